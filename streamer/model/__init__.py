@@ -1,0 +1,1 @@
+"""Immutable types: trimmed cluster objects, log records, violations."""

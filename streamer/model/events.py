@@ -1,0 +1,100 @@
+"""The records of the events log. `time` is the watcher's clock in epoch milliseconds, and never goes back."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from streamer.model import stored
+from streamer.model.objects import Kind, Object, compact
+
+Time = Annotated[int, Meta(ge=0, lt=2**47)]
+Verb = Literal["create", "update", "delete"]
+NOT_LISTED = "the watcher is starting"  # a reason for blindness; nothing opens while a first list is awaited
+
+
+class _Record(Struct, frozen=True, gc=False, kw_only=True, tag_field="type"):
+    schema: Literal[1] = 1
+    time: Time
+
+
+class Started(_Record, frozen=True, kw_only=True, tag="started"):
+    """A watcher took over the log. Every kind is blind until a tick says otherwise."""
+
+    run: str
+    cluster_uid: str
+
+
+class Change(_Record, frozen=True, kw_only=True, tag="change"):
+    """An object's placement changed. `inferred` marks a change that was deduced, not seen as it happened."""
+
+    verb: Verb
+    object: Object
+    resource_version: str = ""
+    inferred: bool = False
+
+
+class KeyframeStart(_Record, frozen=True, kw_only=True, tag="keyframe-start"):
+    """Every object of these kinds follows, with changes in between. A full keyframe is where reading can start."""
+
+    kinds: tuple[Kind, ...]
+    full: bool = False
+    run: str = ""
+    cluster_uid: str = ""
+
+
+class Listed(_Record, frozen=True, kw_only=True, tag="listed"):
+    """A part of a keyframe."""
+
+    objects: list[Object]
+
+
+class KeyframeEnd(_Record, frozen=True, kw_only=True, tag="keyframe-end"):
+    """Objects of these kinds that were not seen since the start no longer exist."""
+
+    kinds: tuple[Kind, ...]
+    full: bool = False
+
+
+class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
+    """Time passed. Says where each watch stands, which kinds cannot be watched and why, and the server's clock skew."""
+
+    versions: dict[Kind, str] = {}
+    blind: dict[Kind, str] = {}
+    skew: int = 0
+
+
+class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
+    """Changes between `since` and `time` may be missing."""
+
+    kinds: tuple[Kind, ...]
+    since: Time
+    reason: str
+
+
+class Write(_Record, frozen=True, kw_only=True, tag="write"):
+    """A successful write from the API server's audit log. `received` and `completed` are by the server's clock."""
+
+    kind: Kind
+    namespace: str
+    name: str
+    verb: Verb | Literal["bind"]
+    user: str
+    impersonated: str | None = None
+    received: Time
+    completed: Time
+    lateness: int = 0  # how far behind the audit events of the same moment may still be
+
+
+Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write
+_decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+
+
+def decode_event(data: bytes) -> Event:
+    event = stored.decode(_decoder, data, "a record of the events log")
+    if type(event) is Change:
+        compact(event.object)
+    elif type(event) is Listed:
+        for obj in event.objects:
+            compact(obj)
+    return event

@@ -1,0 +1,175 @@
+"""Cluster objects, trimmed to what bears on placement. Nothing else leaves the cluster."""
+
+from functools import lru_cache
+from sys import intern
+from typing import ClassVar, Literal, TypeVar, get_args
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+Kind = Literal["Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+Name = tuple[str, str]  # namespace ("" outside any), name
+
+
+class Value(Struct, frozen=True, gc=False, omit_defaults=True):
+    """These never form cycles; keeping 150,000 pods out of the garbage collector's sight saves most of its work."""
+
+
+class Taint(Value, frozen=True, order=True):
+    key: str
+    effect: str
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class Toleration(Value, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    seconds: int | None = None
+
+    def __str__(self) -> str:
+        value = {"Exists": "", "Gt": f">{self.value}", "Lt": f"<{self.value}"}.get(self.operator, f'="{self.value}"')
+        return f"{self.key or 'every key'}{value}{self.effect and ':'}{self.effect}"
+
+
+class Requirement(Value, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        values = f" ({', '.join(value or repr('') for value in self.values)})" if self.values else ""
+        return f"{self.key} {self.operator}{values}"
+
+
+class Term(Value, frozen=True):
+    """One alternative of a required node affinity: all of its requirements must hold."""
+
+    expressions: tuple[Requirement, ...] = ()
+    fields: tuple[Requirement, ...] = ()
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.expressions + self.fields)) or "an empty term"
+
+
+Selector = tuple[tuple[str, str], ...]
+
+
+class Placement(Value, frozen=True, cache_hash=True):
+    """What a pod, or a pod template, asks of a node. No affinity (null) accepts every node; an empty one, none."""
+
+    selector: Selector = ()
+    affinity: tuple[Term, ...] | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    host_network: bool = False
+    priority_class: str = ""
+    node_name: str = ""  # of a template; a pod's own is Pod.node
+
+
+class Owner(Value, frozen=True):
+    kind: str
+    name: str
+    uid: str = ""
+
+
+class _Object(Value, frozen=True, kw_only=True, tag_field="kind", tag=True):
+    kind: ClassVar[Kind]
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    created: int = 0
+
+
+class Node(_Object, frozen=True, kw_only=True):
+    kind = "Node"
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    ready: bool = False
+    ready_since: int = 0
+    kubelet: str = ""
+
+
+class Pod(_Object, frozen=True, kw_only=True):
+    kind = "Pod"
+    node: str = ""
+    placement: Placement = Placement()
+    owner: Owner | None = None
+    pinned: str = ""  # the node that a DaemonSet's controller made this pod for
+    finished: bool = False  # Succeeded or Failed
+    mirror: bool = False
+    apiserver: bool = False  # a mirror pod with a kube-apiserver container
+    debug: bool = False  # made by `oc debug`
+    unschedulable: str = ""  # the scheduler's reason
+
+    @property
+    def of_daemonset(self) -> bool:
+        return self.owner is not None and self.owner.kind == "DaemonSet"
+
+
+class Namespace(_Object, frozen=True, kw_only=True):
+    """An annotation that is present but empty differs from one that is absent (null)."""
+
+    kind = "Namespace"
+    upstream_selector: str | None = None  # scheduler.alpha.kubernetes.io/node-selector
+    openshift_selector: str | None = None  # openshift.io/node-selector
+
+
+class Workload(_Object, frozen=True, kw_only=True):
+    placement: Placement = Placement()
+    terminating: bool = False
+    managed_by: str = ""  # whatever will undo a manual edit
+
+
+class DaemonSet(Workload, frozen=True, kw_only=True):
+    kind = "DaemonSet"
+
+
+class Deployment(Workload, frozen=True, kw_only=True):
+    kind = "Deployment"
+
+
+class StatefulSet(Workload, frozen=True, kw_only=True):
+    kind = "StatefulSet"
+
+
+class Scheduler(_Object, frozen=True, kw_only=True):
+    kind = "Scheduler"
+    masters_schedulable: bool = False
+    default_selector: str = ""
+    policy_set: int = 0  # when mastersSchedulable was last written, as far as managedFields tells
+
+
+Object = Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
+_T = TypeVar("_T")
+
+
+def path(kind: str, namespace: str | None, name: str) -> str:
+    return f"{kind}/{namespace}/{name}" if namespace else f"{kind}/{name}"
+
+
+@lru_cache(maxsize=16384)
+def _first_equal(value: object) -> object:
+    return value
+
+
+def shared(value: _T) -> _T:
+    """An equal value that is already in memory, if there is one."""
+    return _first_equal(value)  # type: ignore[return-value]
+
+
+def compact(obj: Object) -> None:
+    """Make a freshly decoded object share what it has in common with its siblings: two thirds of a pod."""
+    if type(obj) is Pod:
+        force_setattr(obj, "placement", shared(obj.placement))
+        force_setattr(obj, "owner", shared(obj.owner))
+        force_setattr(obj, "namespace", intern(obj.namespace))
+        force_setattr(obj, "node", intern(obj.node))
+        force_setattr(obj, "pinned", intern(obj.pinned))
+    elif type(obj) is Node:
+        force_setattr(obj, "labels", {intern(key): intern(value) for key, value in obj.labels.items()})

@@ -1,0 +1,38 @@
+"""Credentials, and the TLS settings that several sections share."""
+
+import ssl
+
+from streamer.model.errors import StreamerError
+from streamer.model.settings import Section
+
+
+class Secret:
+    """Text that does not show itself in a log, an error or a traceback."""
+
+    def __init__(self, value: str) -> None:
+        self._value = value
+
+    def reveal(self) -> str:
+        return self._value
+
+    def __repr__(self) -> str:
+        return "[secret]"
+
+
+class Tls(Section, frozen=True, kw_only=True):
+    ca_file: str | None = None  # default: the system's authorities
+    cert_file: str | None = None
+    key_file: str | None = None
+
+    def context(self, purpose: ssl.Purpose = ssl.Purpose.SERVER_AUTH) -> ssl.SSLContext:
+        loading = self.ca_file
+        try:
+            context = ssl.create_default_context(purpose, cafile=self.ca_file)
+            if self.cert_file:
+                loading = f"{self.cert_file} with its key {self.key_file or 'inside'}"
+                context.load_cert_chain(self.cert_file, self.key_file, password="")
+        except OSError as error:
+            raise StreamerError(
+                f"Cannot load {loading}: {error.strerror}. It must be readable, unencrypted PEM."
+            ) from None
+        return context

@@ -1,0 +1,31 @@
+"""Wording helpers, and the one place that makes text from a cluster safe to show."""
+
+import re
+from collections.abc import Iterable
+
+# Control characters drive terminals and forge log lines; bidirectional marks reorder what a reader sees.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def clean(text: str) -> str:
+    """One line of inert text."""
+    return _UNSAFE.sub(" ", text)
+
+
+def clean_lines(text: str) -> str:
+    return "\n".join(map(clean, text.split("\n")))
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[str], limit: int = 5) -> str:
+    """The first few names in order, and how many were left out."""
+    ordered = sorted(names)
+    rest = f" and {len(ordered) - limit:,} more" if len(ordered) > limit else ""
+    return ", ".join(ordered[:limit]) + rest

@@ -1,0 +1,37 @@
+"""Times are whole milliseconds since the epoch inside, and RFC 3339 in UTC wherever people read them."""
+
+from datetime import UTC, datetime, timedelta
+
+SECOND = 1000
+MINUTE = 60 * SECOND
+# Kinds are watched separately, so an effect can arrive this long before its cause.
+SETTLE = 2 * SECOND
+# How long a cluster is given to mend itself.
+GRACE = 60 * SECOND
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+def iso(time: int) -> str:
+    """Fixed width, so that these strings sort as their times do."""
+    return (_EPOCH + time * _MILLISECOND).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def millis(moment: datetime | str) -> int:
+    """A moment without a zone is in UTC, as every time in Kubernetes is."""
+    if isinstance(moment, str):
+        moment = datetime.fromisoformat(moment)
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=UTC)
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def duration(span: int) -> str:
+    if span < SECOND:
+        return f"{span} ms"
+    if span < 2 * MINUTE:
+        return f"{span / SECOND:.1f} s"
+    if span < 120 * MINUTE:
+        return f"{span // MINUTE} min {span % MINUTE // SECOND} s"
+    return f"{span // (60 * MINUTE)} h {span // MINUTE % 60} min"

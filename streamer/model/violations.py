@@ -1,0 +1,99 @@
+"""The violation record: what is wrong, which change caused it, who made that change, and the fix."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from streamer.model import stored
+from streamer.model.events import Verb
+from streamer.model.objects import path
+
+Severity = Literal["info", "warning", "critical"]
+RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+Reason = Literal["fixed", "deleted", "reconfigured"]
+Moment = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z$")]
+UNWATCHED = "cluster-unwatched"
+
+
+class Subject(Struct, frozen=True, gc=False):
+    kind: str
+    namespace: str | None
+    name: str
+    uid: str = ""
+
+    def __str__(self) -> str:
+        return path(self.kind, self.namespace, self.name)
+
+
+class Cause(Struct, frozen=True, gc=False, kw_only=True):
+    """The change that made a fault possible. With `earliest`, it was made at some point from then to `time`."""
+
+    time: Moment
+    summary: str
+    actor: str | None = None
+    impersonated: str | None = None  # the identity that the actor assumed
+    candidates: tuple[str, ...] = ()  # when the audit log does not single out one user
+    object: Subject
+    verb: Verb
+    earliest: Moment | None = None
+
+    @property
+    def key(self) -> str:
+        """The same for everything that one write changed."""
+        return f"{self.time} {self.verb} {self.object}"
+
+    @property
+    def author(self) -> str:
+        if self.actor:
+            return f"{self.actor} (as {self.impersonated})" if self.impersonated else self.actor
+        return f"possibly {' or '.join(self.candidates)}" if self.candidates else ""
+
+    def __str__(self) -> str:
+        when = f"between {self.earliest} and {self.time}" if self.earliest else f"at {self.time}"
+        return f"{self.summary} {when}{self.author and ' by '}{self.author}"
+
+
+class Violation(Struct, frozen=True, gc=False, kw_only=True):
+    """Written when it opens, and again with the same `id` when it is attributed or resolved."""
+
+    schema: Literal[1] = 1
+    id: str
+    state: Literal["open", "attributed", "resolved"] = "open"
+    rule: str
+    severity: Severity
+    cluster: str
+    time: Moment  # of this record
+    since: Moment  # when the fault began
+    opened: Moment
+    subject: Subject
+    node: str | None
+    problem: str  # what is wrong, without naming the victim: alike violations share it
+    message: str
+    remedy: str
+    cause: Cause | None
+    reason: Reason | None = None
+
+    @property
+    def victim(self) -> str:
+        on = f" on {self.node}" if self.node and self.subject.kind != "Node" else ""
+        return f"{self.subject}{on}"
+
+
+_decoder = msgspec.json.Decoder(Violation)
+
+
+def decode_violation(data: bytes) -> Violation:
+    return stored.decode(_decoder, data, "a violation record")
+
+
+def track_open(still_open: dict[str, Violation], records: Iterable[Violation]) -> None:
+    """Bring a map of the open violations up to date. An attribution can follow the resolution, and reopens nothing."""
+    for record in records:
+        if record.state == "resolved":
+            still_open.pop(record.id, None)
+        elif record.state == "open":
+            still_open[record.id] = record
+        elif record.id in still_open:
+            still_open[record.id] = msgspec.structs.replace(still_open[record.id], cause=record.cause)

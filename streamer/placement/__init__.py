@@ -1,0 +1,1 @@
+"""Kubernetes' own placement semantics, as pure functions that also say why."""

@@ -1,0 +1,79 @@
+"""What a node is, given the cluster's policy: master or not, dedicated or schedulable, steady or in flux."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from streamer.model.objects import Node, Taint
+from streamer.model.settings import Settings
+from streamer.placement.roles import CRITICAL_ADDONS, ROLE_KEYS, WORKER, role_labels
+from streamer.placement.taints import HARD, is_transient
+
+
+class Policy(NamedTuple):
+    """The facts about the whole cluster that decide what a master is meant to be."""
+
+    masters_schedulable: bool | None  # None outside OpenShift
+    masters_only: bool
+    guard_seen: bool  # some master has a guard, or had one
+
+
+class NodeFacts(Struct, frozen=True, gc=False, kw_only=True):
+    node: Node
+    name: str
+    lasting: tuple[Taint, ...]  # hard and not transient: what the rules judge by, so that a reboot changes nothing
+    steady: bool
+    master: bool = False
+    guards: tuple[Taint, ...] = ()
+    dedicated: bool = False
+    converged: bool = False
+    why: str = ""  # what decided between dedicated and schedulable
+
+
+def guard_keys(settings: Settings, openshift: bool) -> frozenset[str]:
+    return frozenset((*ROLE_KEYS, *settings.guard_keys, *(() if openshift else (CRITICAL_ADDONS,))))
+
+
+def is_master(node: Node, runs_apiserver: bool) -> bool:
+    return runs_apiserver or bool(role_labels(node))
+
+
+def _dedication(node: Node, guarded: bool, policy: Policy, settings: Settings) -> tuple[bool, str]:
+    if settings.masters != "auto":
+        return settings.masters == "dedicated", f"the configuration says `masters: {settings.masters}`"
+    if policy.masters_schedulable is not None:
+        return not policy.masters_schedulable, f"mastersSchedulable is {str(policy.masters_schedulable).lower()}"
+    if guarded:
+        dedicated, evidence = True, "it has a guard taint"
+    elif WORKER in node.labels:
+        dedicated, evidence = False, "it has the worker label and no guard taint"
+    elif policy.masters_only:
+        dedicated, evidence = False, "it has no guard taint and the cluster has only masters"
+    elif policy.guard_seen:
+        dedicated, evidence = True, "it or another master has a guard taint, or had one"
+    else:
+        dedicated, evidence = False, "no master was seen with a guard taint"
+    other = "schedulable" if dedicated else "dedicated"
+    return dedicated, f"{evidence} (if that guess is wrong, set `masters: {other}`)"
+
+
+def facts(node: Node, master: bool, policy: Policy, settings: Settings) -> NodeFacts:
+    hard = [taint for taint in node.taints if taint.effect in HARD]
+    lasting = tuple(taint for taint in hard if not is_transient(taint.key, settings.transient_taints))
+    steady = node.ready and not node.cordoned and len(lasting) == len(hard)
+    if not master:
+        return NodeFacts(node=node, name=node.name, lasting=lasting, steady=steady)
+    keys = guard_keys(settings, policy.masters_schedulable is not None)
+    guards = tuple(taint for taint in hard if taint.key in keys)
+    dedicated, why = _dedication(node, bool(guards), policy, settings)
+    return NodeFacts(
+        node=node,
+        name=node.name,
+        lasting=lasting,
+        steady=steady,
+        master=True,
+        guards=guards,
+        dedicated=dedicated,
+        converged=not dedicated and (WORKER in node.labels or policy.masters_only),
+        why=why,
+    )
