@@ -1,0 +1,57 @@
+"""A pod is on a dedicated master only because it tolerates every taint.
+
+A toleration without a key covers the guard too, which its author seldom meant. The pod's selector and affinity would
+accept a node that is not a master, so it did not ask to be there. Mirror pods, DaemonSet pods and pods in platform
+namespaces (`kube-*`, `openshift`, `openshift-*`, and `platform_namespaces`) are left alone.
+
+Severity: warning; info for `kubectl debug node` pods.
+
+Remedy: replace the toleration with ones that name the taints the pod needs, then delete the pod.
+"""
+
+from fnmatch import fnmatchcase
+
+from streamer.model.objects import Placement, Pod
+from streamer.model.violations import Cause
+from streamer.placement.nodes import NodeFacts
+from streamer.rules import remedies
+from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.common import dedication, labels_match, names_guard, pod_family, pod_title, tolerates_every_key
+
+PLATFORM_NAMESPACES = ("kube-*", "openshift", "openshift-*")
+
+
+def _worker_matches(placement: Placement, node: NodeFacts) -> bool:
+    return not node.master and labels_match(placement, node)
+
+
+class Blanket(Check[Pod]):
+    scopes = (Scope.POD_ON_MASTER,)
+    needs = ("Node", "Scheduler", "Pod")
+
+    def holds(self, cluster: Cluster, pod: Pod) -> bool:
+        platform = PLATFORM_NAMESPACES + cluster.settings.platform_namespaces
+        return (
+            cluster.nodes[pod.node].dedicated
+            and not pod.of_daemonset
+            and tolerates_every_key(pod.placement)
+            and not names_guard(cluster, pod)
+            and not any(fnmatchcase(pod.namespace, pattern) for pattern in platform)
+            and cluster.any_node(_worker_matches, pod.placement)
+        )
+
+    def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
+        arrival = cluster.history.arrival(pod)
+        return arrival.cause if arrival.while_schedulable else cluster.history.change(pod)
+
+    def describe(self, cluster: Cluster, pod: Pod) -> Finding:
+        master, debug = cluster.nodes[pod.node], pod.name.startswith("node-debugger-")
+        source = f"{pod.owner.kind} {pod.owner.name}, or of what owns it" if pod.owner else "this pod"
+        advice = f"First replace the key-less toleration in the manifest of {source}, or the pod may come back."
+        return Finding(
+            "info" if debug else "warning",
+            f"{pod_family(pod)} reach dedicated masters by tolerating every taint",
+            f"{pod_title(pod)} is on master {master.name} only because it has a toleration without a key; its selector "
+            f"and affinity would accept other nodes. {dedication(master)}",
+            remedies.steps("" if debug else remedies.note(advice), remedies.delete(pod)),
+        )

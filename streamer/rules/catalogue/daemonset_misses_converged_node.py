@@ -1,0 +1,41 @@
+"""A DaemonSet skips a master that also serves as a worker.
+
+It says "not on masters" where it means "on workers", and a converged node is both. The DaemonSet still looks healthy,
+because its controller counts only the nodes that it is eligible for: on a compact cluster it wants zero pods.
+
+Severity: critical if the DaemonSet is eligible nowhere, else warning.
+
+Remedy: add an affinity term that accepts nodes with the worker label.
+"""
+
+from streamer.model.text import count
+from streamer.model.violations import Cause
+from streamer.placement.roles import WORKER
+from streamer.rules import remedies
+from streamer.rules.api import Check, Cluster, Finding, Pair, Scope, latest
+from streamer.rules.common import dedication, label_aspects, repelled_by_role, shut_out_by
+
+
+class Repelled(Check[Pair]):
+    scopes = (Scope.DAEMONSET_ON_MASTER,)
+    needs = ("Node", "Scheduler", "DaemonSet")
+
+    def holds(self, cluster: Cluster, pair: Pair) -> bool:
+        return pair.node.converged and repelled_by_role(pair.daemon, pair.node)
+
+    def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
+        return latest(
+            shut_out_by(cluster, pair, *label_aspects([WORKER])), cluster.history.change(pair.node.node, "schedulable")
+        )
+
+    def describe(self, cluster: Cluster, pair: Pair) -> Finding:
+        daemon, nodes = pair.daemon, cluster.nodes.values()
+        eligible = sum(daemon.refusal(node) is None for node in nodes)
+        looks = "" if eligible else ", so it wants no pods and looks healthy"
+        return Finding(
+            "warning" if eligible or not cluster.all_nodes_known else "critical",
+            f"{daemon.title} skips masters that are also workers",
+            f"{daemon.title} skips converged node {pair.node.name} because {pair.refusal}. It is eligible for "
+            f"{eligible:,} of {count(len(nodes), 'node')}{looks}. {dedication(pair.node)}",
+            remedies.admit_to_converged(daemon, pair.node),
+        )

@@ -1,0 +1,115 @@
+"""A node selector imposed by the namespace or the cluster leaves pods nowhere to go.
+
+Admission adds the namespace's node selector annotation, or OpenShift's `defaultNodeSelector`, to every new pod. No
+manifest shows it. Reported for a Pending pod that would match a node without it; for a Deployment or StatefulSet whose
+template gives an imposed key another value, so that its pods are refused; and for a DaemonSet that is eligible for a
+node which fails the selector, and has no pod there. A running pod never violates.
+
+Severity: warning.
+
+Remedy: exempt the namespace with an empty annotation, or change the workload to fit.
+"""
+
+from msgspec.structs import replace
+
+from streamer.model.objects import Deployment, Placement, Pod, StatefulSet
+from streamer.model.text import count
+from streamer.model.violations import Cause
+from streamer.placement.imposed import OPENSHIFT_ANNOTATION, Imposed, clashes, without
+from streamer.placement.labels import format_pairs
+from streamer.rules import remedies
+from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
+from streamer.rules.common import fails_imposed, own_change, pod_family, pod_title, stranded_by_selector
+
+
+def _exempt(imposed: Imposed) -> str:
+    annotation = imposed.annotation or OPENSHIFT_ANNOTATION
+    return remedies.steps(
+        remedies.kubectl("annotate", "namespace", imposed.namespace, f"{annotation}=", "--overwrite"),
+        remedies.note("That lifts the selector for every new pod in the namespace."),
+    )
+
+
+def _own_wishes(placement: Placement) -> str:
+    affinity = " or ".join(map(str, placement.affinity or ()))
+    return " and ".join(filter(None, [format_pairs(placement.selector), affinity]))
+
+
+class Stranded(Check[Pod]):
+    scopes = (Scope.PENDING_POD,)
+    needs = ("Node", "Scheduler", "Namespace", "Pod")
+    self_mending = True
+
+    def holds(self, cluster: Cluster, pod: Pod) -> bool:
+        return stranded_by_selector(cluster, pod) is not None
+
+    def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
+        return own_change(cluster, pod)
+
+    def describe(self, cluster: Cluster, pod: Pod) -> Finding:
+        imposed = cluster.imposed(pod.namespace)
+        assert imposed
+        own = _own_wishes(without(pod.placement, imposed.selector))
+        return Finding(
+            "warning",
+            f"{pod_family(pod)} are stranded by the imposed selector {format_pairs(imposed.selector)}",
+            f"{pod_title(pod)} carries {imposed}. None of {count(len(cluster.nodes), 'node')} has that"
+            f"{own and ' as well as '}{own}; without it, the pod would match one.",
+            remedies.steps(
+                _exempt(imposed),
+                remedies.delete(pod),
+                "" if pod.owner else remedies.note("This pod has no controller: create it again from its manifest."),
+            ),
+        )
+
+
+class Refused(Check[Deployment | StatefulSet]):
+    scopes = (Scope.WORKLOAD,)
+    needs = ("Scheduler", "Namespace")
+
+    def holds(self, cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
+        imposed = cluster.imposed(workload.namespace)
+        return imposed is not None and bool(clashes(workload.placement, imposed.selector))
+
+    def cause(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Cause | None:
+        return own_change(cluster, workload)
+
+    def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
+        imposed = cluster.imposed(workload.namespace)
+        assert imposed
+        clashing = clashes(workload.placement, imposed.selector)
+        kept = tuple(pair for pair in workload.placement.selector if pair not in clashing)
+        title = f"{workload.kind} {workload.namespace}/{workload.name}"
+        return Finding(
+            "warning",
+            f"Admission refuses the pods of {title}",
+            f"{title} selects {format_pairs(clashing)}, against {imposed}. Admission refuses its pods, so none is "
+            "ever created.",
+            remedies.steps(
+                remedies.patch(workload, replace(workload.placement, selector=kept)),
+                remedies.note(f"Its pods then run on {format_pairs(imposed.selector)}. If not wanted, move it out."),
+            ),
+        )
+
+
+class PinnedOutside(Check[Pair]):
+    scopes = (Scope.DAEMONSET_ON_MASTER, Scope.DAEMONSET_ON_WORKER)
+    needs = ("Node", "Scheduler", "Namespace", "DaemonSet", "Pod")
+    self_mending = True
+
+    def holds(self, cluster: Cluster, pair: Pair) -> bool:
+        return pair.has_pod is False and pair.refusal is None and fails_imposed(pair)
+
+    def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
+        return own_change(cluster, pair.daemon.obj)
+
+    def describe(self, cluster: Cluster, pair: Pair) -> Finding:
+        daemon, imposed = pair.daemon, pair.daemon.imposed
+        assert imposed
+        stuck = sorted(cluster.daemon_pods(daemon.obj, pair.node.name), key=lambda pod: pod.name)
+        return Finding(
+            "warning",
+            f"The imposed selector {format_pairs(imposed.selector)} strands pods of {daemon.title}",
+            f"{daemon.title} wants a pod on {pair.node.name}, but that node lacks {imposed}. The pod cannot start.",
+            remedies.steps(_exempt(imposed), *map(remedies.delete, stuck)),
+        )

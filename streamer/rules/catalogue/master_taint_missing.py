@@ -1,0 +1,56 @@
+"""A dedicated master has no guard taint.
+
+The taint is all that keeps ordinary pods off a master. Pods that land while it is gone stay after it returns, and
+compete with etcd and the API server. A master seen to lose its guard is reported however briefly it was gone.
+
+Severity: critical.
+
+Remedy: put back the guard that this cluster uses. If the masters are meant to run workloads, set
+`mastersSchedulable` (OpenShift) or `masters: schedulable` in Streamer's configuration.
+"""
+
+from streamer.model.times import duration
+from streamer.model.violations import Cause
+from streamer.placement.nodes import NodeFacts
+from streamer.rules import remedies
+from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.common import dedication
+
+
+class Unguarded(Check[NodeFacts]):
+    scopes = (Scope.MASTER,)
+    needs = ("Node", "Scheduler")
+
+    def holds(self, cluster: Cluster, master: NodeFacts) -> bool:
+        return master.dedicated and not master.guards
+
+    def witnessed(self, cluster: Cluster, master: NodeFacts) -> bool:
+        exposure = cluster.history.exposure(master.name)
+        return bool(exposure and exposure.lost)
+
+    def excused(self, cluster: Cluster, master: NodeFacts) -> bool:
+        return not master.dedicated
+
+    def cause(self, cluster: Cluster, master: NodeFacts) -> Cause | None:
+        exposure = cluster.history.exposure(master.name)
+        return exposure.cause if exposure else None
+
+    def describe(self, cluster: Cluster, master: NodeFacts) -> Finding:
+        exposure = cluster.history.exposure(master.name)
+        remedy = remedies.restore_guard(cluster, master)
+        if exposure and exposure.lost:
+            what = f"lost its guard taint {', '.join(map(str, exposure.lost))}"
+        else:
+            what = f"lacks its guard taint {', '.join(map(str, remedies.guards_for(cluster, master)))}"
+        effect = ", so any pod can be scheduled on it."
+        if master.guards and exposure and exposure.end is not None:
+            # After a restart both changes arrive together, which says nothing about how far apart they were made.
+            timed = exposure.cause and not exposure.cause.earliest
+            after = f" after {duration(exposure.end - exposure.start)}" if timed else ""
+            effect = f". It was back{after}, but pods that landed meanwhile stay."
+            remedy = remedies.steps(
+                remedies.kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={master.name}"),
+                remedies.note("The taint is back. Each pod that got in is reported as pod-on-master."),
+            )
+        message = f"Master {master.name} {what}{effect} {dedication(master)}"
+        return Finding("critical", f"Master {master.name} {what}", message, remedy)

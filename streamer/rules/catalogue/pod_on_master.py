@@ -1,0 +1,61 @@
+"""An ordinary pod runs on a dedicated master.
+
+The pod is live, is no mirror pod, and has neither a toleration that names a guard key nor a key-less one that covers
+`NoSchedule`. It got there while the guard was missing, by `nodeName`, or before the master became dedicated. The
+guard's return evicts nothing, so it does not resolve this. Also reported: such a pod seen to bind to any cordoned
+master without tolerating the cordon.
+
+Severity: critical; warning if the pod was seen there while the master was schedulable; info for `oc debug` pods.
+
+Remedy: restore the guard, then delete the pod. If it belongs there, give it a toleration that names the guard.
+"""
+
+from streamer.model.objects import Pod
+from streamer.model.violations import Cause, Severity
+from streamer.placement.taints import CORDON, untolerated
+from streamer.rules import remedies
+from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.common import dedication, names_guard, pod_title, tolerates_every_key
+
+
+class Stray(Check[Pod]):
+    scopes = (Scope.POD_ON_MASTER,)
+    needs = ("Node", "Scheduler", "Pod")
+    cause_may_follow = True
+
+    def holds(self, cluster: Cluster, pod: Pod) -> bool:
+        if names_guard(cluster, pod) or tolerates_every_key(pod.placement):
+            return False
+        if cluster.nodes[pod.node].dedicated:
+            return True
+        return bool(untolerated(pod.placement, (CORDON,))) and cluster.history.arrival(pod).while_cordoned
+
+    def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
+        return cluster.history.arrival(pod).cause
+
+    def describe(self, cluster: Cluster, pod: Pod) -> Finding:
+        master, arrival = cluster.nodes[pod.node], cluster.history.arrival(pod)
+        lenient = arrival.while_schedulable or not master.dedicated
+        severity: Severity = "info" if pod.debug else "warning" if lenient else "critical"
+        if master.dedicated:
+            problem = f"Ordinary pods run on dedicated master {master.name}"
+            message = (
+                f"{pod_title(pod)} runs on master {master.name} and tolerates no guard taint. {dedication(master)}"
+            )
+        else:
+            problem = f"Pods were bound to master {master.name} while it was cordoned"
+            message = f"{pod_title(pod)} was bound to master {master.name} while it was cordoned."
+        advice = ""
+        if pod.debug:
+            message += " It is an `oc debug` pod, which should go when its shell exits."
+        elif arrival.preset:
+            message += " It was created with nodeName, which bypasses the scheduler."
+            advice = "Take nodeName out of whatever creates this pod, or it will come back."
+        elif pod.owner is None:
+            advice = "This pod has no controller, so nothing will create it again."
+        if arrival.while_schedulable:
+            message += " It dates from when the master was schedulable."
+        remedy = remedies.steps(
+            remedies.guard_first(cluster, master), remedies.delete(pod), advice and remedies.note(advice)
+        )
+        return Finding(severity, problem, message, remedy)

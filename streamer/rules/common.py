@@ -1,0 +1,112 @@
+"""Questions that several rules ask."""
+
+from collections.abc import Iterable
+
+from streamer.model.objects import Object, Placement, Pod, Taint
+from streamer.model.violations import Cause
+from streamer.placement import roles
+from streamer.placement.fit import label_keys, label_refusal, refusal
+from streamer.placement.imposed import Imposed, without
+from streamer.placement.nodes import NodeFacts
+from streamer.rules.api import Cluster, Daemon, Pair, latest
+
+
+def names_guard(cluster: Cluster, pod: Pod) -> bool:
+    return any(toleration.key in cluster.guard_keys for toleration in pod.placement.tolerations)
+
+
+def tolerates_every_key(placement: Placement) -> bool:
+    return any(not t.key and t.operator == "Exists" and t.effect in ("", "NoSchedule") for t in placement.tolerations)
+
+
+def dedication(master: NodeFacts) -> str:
+    return f"{master.name} counts as {'dedicated' if master.dedicated else 'schedulable'} because {master.why}."
+
+
+def pod_title(pod: Pod) -> str:
+    return f"Pod {pod.namespace}/{pod.name}"
+
+
+def pod_family(pod: Pod) -> str:
+    """A name that the pods of one owner share."""
+    return f"Pods of {pod.owner.kind} {pod.namespace}/{pod.owner.name}" if pod.owner else f"Pods in {pod.namespace}"
+
+
+def accepts(placement: Placement, node: NodeFacts) -> bool:
+    return refusal(placement, node.node, node.lasting) is None
+
+
+def labels_match(placement: Placement, node: NodeFacts) -> bool:
+    return label_refusal(placement, node.node) is None
+
+
+def fits_nowhere(cluster: Cluster, pod: Pod) -> bool:
+    return cluster.all_nodes_known and not cluster.any_node(accepts, pod.placement)
+
+
+def master_accepts_respelled(placement: Placement, node: NodeFacts) -> bool:
+    return node.master and not refusal(
+        roles.unify_placement(placement), roles.unify_node(node.node), roles.unify_taints(node.lasting)
+    )
+
+
+def stranded_by_spelling(cluster: Cluster, pod: Pod) -> bool:
+    return (
+        bool(roles.named_role_keys(pod.placement))
+        and fits_nowhere(cluster, pod)
+        and cluster.any_node(master_accepts_respelled, pod.placement)
+    )
+
+
+def stranded_by_selector(cluster: Cluster, pod: Pod) -> Imposed | None:
+    imposed = cluster.imposed(pod.namespace)
+    stranded = (
+        imposed is not None
+        and cluster.all_nodes_known
+        and set(imposed.selector) <= set(pod.placement.selector)
+        and not cluster.any_node(labels_match, pod.placement)
+        and cluster.any_node(labels_match, without(pod.placement, imposed.selector))
+    )
+    return imposed if stranded else None
+
+
+def fails_imposed(pair: Pair) -> bool:
+    imposed, labels = pair.daemon.imposed, pair.node.node.labels
+    return imposed is not None and any(labels.get(key) != value for key, value in imposed.selector)
+
+
+def repelled_by_role(daemon: Daemon, node: NodeFacts) -> bool:
+    """Not eligible, but would be if the node had no role-key labels."""
+    plain = roles.without_role_labels(node.node)
+    return bool(daemon.refusal(node)) and not refusal(daemon.placement, plain, node.lasting, daemon.namespace_filter)
+
+
+def taint_aspects(taints: Iterable[Taint]) -> list[str]:
+    return [f"taint {taint.key}:{taint.effect}" for taint in taints]
+
+
+def label_aspects(keys: Iterable[str]) -> list[str]:
+    return [f"label {key}" for key in sorted(keys)]
+
+
+def own_change(cluster: Cluster, obj: Object) -> Cause | None:
+    """The latest of the object's creation, its template's change and the change of the selector imposed on it."""
+    history, imposed = cluster.history, cluster.imposed(obj.namespace)
+    own = history.change(obj, "template")
+    if imposed is None:
+        return own
+    default = None if imposed.annotation else history.change(cluster.scheduler, "defaultNodeSelector")
+    return latest(own, default, history.change(cluster.namespace(obj.namespace), "selector"))
+
+
+def shut_out_by(cluster: Cluster, pair: Pair, *node_aspects: str) -> Cause | None:
+    """The latest change to what the DaemonSet asks, or to the node's taints and labels that stand in its way."""
+    daemon, history = pair.daemon, cluster.history
+    keys = label_keys(daemon.placement) | {requirement.key for requirement in daemon.namespace_filter}
+    blocking = pair.refusal.parts if pair.refusal and pair.refusal.by == "taint" else ()
+    taints = taint_aspects(taint for taint in pair.node.lasting if taint in blocking)
+    return latest(
+        history.change(pair.node.node, *taints, *label_aspects(keys), *node_aspects),
+        history.change(daemon.obj, "template"),
+        history.change(cluster.namespace(daemon.obj.namespace), "selector") if daemon.namespace_filter else None,
+    )

@@ -1,0 +1,144 @@
+"""Commands that can be pasted. Every word from the cluster is quoted; advice goes on `#` lines."""
+
+import json
+import shlex
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from streamer.model.objects import Placement, Pod, Requirement, Taint, Term, Toleration, Workload
+from streamer.model.text import clean
+from streamer.placement.fit import label_refusal
+from streamer.placement.labels import satisfies
+from streamer.placement.nodes import NodeFacts
+from streamer.placement.roles import MASTER, ROLE_KEYS, WORKER, role_labels
+from streamer.rules.api import Cluster, Daemon
+from streamer.rules.common import repelled_by_role
+
+
+def kubectl(*words: str) -> str:
+    return shlex.join(["kubectl", *map(clean, words)])
+
+
+def note(text: str) -> str:
+    # Interactive zsh does not take `#` as a comment, so nothing that a shell acts on may follow it.
+    return "# " + "".join(char if char.isalnum() or char in " .,:/=_-+@" else " " for char in text)
+
+
+def steps(*lines: str) -> str:
+    return "\n".join(filter(None, lines))
+
+
+def taint(node: NodeFacts, taints: Iterable[Taint]) -> str:
+    return kubectl("taint", "node", node.name, *map(str, taints), "--overwrite")
+
+
+def untaint(node: NodeFacts, taints: Iterable[Taint]) -> str:
+    return kubectl("taint", "node", node.name, *(f"{taint.key}:{taint.effect}-" for taint in taints))
+
+
+def label(node: NodeFacts, labels: dict[str, str]) -> str:
+    return kubectl("label", "node", node.name, *(f"{key}={value}" for key, value in labels.items()), "--overwrite")
+
+
+def delete(pod: Pod) -> str:
+    return kubectl("-n", pod.namespace, "delete", "pod", pod.name)
+
+
+def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
+    """The guard that this cluster's workloads expect. Another spelling would shut out its DaemonSets."""
+    exposure = cluster.history.exposure(master.name)
+    if cluster.scheduler:
+        return (Taint(MASTER, "NoSchedule"),)
+    if exposure and exposure.lost:
+        return exposure.lost
+    peers = next((peer.guards for peer in cluster.masters() if peer.guards), ())
+    return (
+        peers or tuple(cluster.guards_seen()[:1]) or (Taint((role_labels(master.node) or ROLE_KEYS)[0], "NoSchedule"),)
+    )
+
+
+def restore_guard(cluster: Cluster, master: NodeFacts) -> str:
+    if cluster.scheduler and cluster.scheduler.masters_schedulable:
+        patch = '{"spec":{"mastersSchedulable":false}}'
+        return steps(
+            kubectl("patch", "schedulers.config.openshift.io", "cluster", "--type=merge", "-p", patch),
+            note("While mastersSchedulable is true, the machine-config operator removes a taint added by hand."),
+        )
+    return taint(master, guards_for(cluster, master))
+
+
+def guard_first(cluster: Cluster, master: NodeFacts) -> str:
+    """The step to put ahead of one that would let pods onto an unguarded master."""
+    return restore_guard(cluster, master) if master.dedicated and not master.guards else ""
+
+
+def tolerating(placement: Placement, taints: Iterable[Taint]) -> Placement:
+    added = tuple(Toleration(taint.key, "Exists", effect=taint.effect) for taint in taints)
+    return replace(placement, tolerations=placement.tolerations + added)
+
+
+def _requirements(requirements: tuple[Requirement, ...]) -> list[dict[str, object]]:
+    return [{"key": r.key, "operator": r.operator} | ({"values": r.values} if r.values else {}) for r in requirements]
+
+
+def _term(term: Term) -> dict[str, object]:
+    parts = {"matchExpressions": term.expressions, "matchFields": term.fields}
+    return {name: _requirements(requirements) for name, requirements in parts.items() if requirements}
+
+
+def _toleration(t: Toleration) -> dict[str, object]:
+    fields = {
+        "key": t.key,
+        "operator": t.operator,
+        "value": t.value,
+        "effect": t.effect,
+        "tolerationSeconds": t.seconds,
+    }
+    return {name: value for name, value in fields.items() if value not in ("", None)}
+
+
+def patch(workload: Workload, wanted: Placement) -> str:
+    """The merge patch that turns the template's placement into `wanted`."""
+    have = workload.placement
+    spec: dict[str, object] = {}
+    if wanted.selector != have.selector:
+        spec["nodeSelector"] = dict.fromkeys(dict(have.selector)) | dict(wanted.selector)
+    if wanted.affinity != have.affinity:
+        required = None if wanted.affinity is None else {"nodeSelectorTerms": list(map(_term, wanted.affinity))}
+        spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    if wanted.tolerations != have.tolerations:
+        spec["tolerations"] = list(map(_toleration, wanted.tolerations))
+    body = json.dumps({"spec": {"template": {"spec": spec}}}, separators=(",", ":"))
+    manager = workload.managed_by or ("An OpenShift operator" if workload.namespace.startswith("openshift-") else "")
+    return steps(
+        kubectl("-n", workload.namespace, "patch", workload.kind.lower(), workload.name, "--type=merge", "-p", body),
+        manager and note(f"{manager} manages this {workload.kind} and will undo a manual edit: make the change there."),
+    )
+
+
+def admit_to_converged(daemon: Daemon, node: NodeFacts) -> str:
+    """Let a DaemonSet that repels masters onto converged ones, and where possible only those."""
+    template = daemon.obj.placement
+    if not label_refusal(template, node.node):
+        return note(f"Take the role keys out of the node selector annotation of namespace {daemon.obj.namespace}.")
+    as_worker = (Requirement(WORKER, "Exists"),) if WORKER in node.node.labels else ()
+    added = []
+    for term in template.affinity or ():
+        kept = tuple(r for r in term.expressions if r.key not in ROLE_KEYS or satisfies(node.node.labels, r))
+        if kept != term.expressions:
+            added.append(replace(term, expressions=kept + as_worker))
+    # An empty term matches nothing, so "any node" has to be said by having no affinity.
+    affinity = None if Term() in added else (*(template.affinity or ()), *added)
+    return patch(daemon.obj, replace(template, affinity=affinity))
+
+
+def keep_daemonsets(cluster: Cluster, before: NodeFacts, after: NodeFacts) -> list[str]:
+    """The steps to put ahead of relabelling a master, so that no DaemonSet comes to miss it."""
+    return [
+        admit_to_converged(daemon, after)
+        for daemon in sorted(cluster.daemons(), key=lambda daemon: daemon.title)
+        if after.converged
+        and repelled_by_role(daemon, after)
+        and not (before.converged and repelled_by_role(daemon, before))
+    ]
