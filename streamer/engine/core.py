@@ -1,0 +1,206 @@
+"""The engine: records in, violation records out.
+
+It is a pure function of the log. Nothing it emits depends on how the records were batched, on the order of a set, or
+on whether it ran through or started from a checkpoint. Live detection, recovery and replay all rest on that.
+"""
+
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from streamer.engine.attribution import Attributor, AuditMemory, unskewed
+from streamer.engine.checkpoint import Checkpoint, Sight
+from streamer.engine.history import When
+from streamer.engine.ledger import Ledger
+from streamer.engine.state import ClusterState
+from streamer.model.events import (
+    NOT_LISTED,
+    Change,
+    Event,
+    Gap,
+    KeyframeEnd,
+    KeyframeStart,
+    Listed,
+    Started,
+    Tick,
+    Write,
+)
+from streamer.model.objects import KINDS, Kind, Name, Object
+from streamer.model.settings import Settings
+from streamer.model.times import SETTLE
+from streamer.model.violations import Cause, Violation
+
+_RECENT_GAPS = 20
+Observer = Callable[[Object | None, Object | None, dict[str, Cause]], None]  # before, after, and what changed
+
+
+class Engine:
+    def __init__(self, cluster: str, settings: Settings, checkpoint: Checkpoint | None = None) -> None:
+        """With a checkpoint, the first record must be the start of the keyframe that it was taken at."""
+        self.state = ClusterState(settings)
+        self.sight = Sight()
+        self.now = 0
+        self._ledger = Ledger(cluster, self.state)
+        self._attributor = Attributor(self.state.history, AuditMemory(), 0)
+        self._awaited = checkpoint
+        self._unseen: dict[Kind, set[Name]] = {}
+        self._out: list[Violation] = []
+        self.observer: Observer | None = None
+
+    @property
+    def loading(self) -> bool:
+        return self._awaited is not None
+
+    def open_violations(self) -> list[Violation]:
+        return self._ledger.open()
+
+    def feed(self, record: Event) -> list[Violation]:
+        out = self._out = []
+        if self._awaited is not None:
+            self._load(record, self._awaited)
+            return out
+        if type(record) is Started:
+            # Before the clock moves: no hold may end on what was true when the last watcher died.
+            self._see(dict.fromkeys(KINDS, NOT_LISTED))
+        self._advance(record.time)
+        match record:
+            case Change(object=obj):
+                self._apply(obj, gone=record.verb == "delete", listed=record.inferred)
+            case Listed():
+                for obj in record.objects:
+                    self._apply(obj, gone=False, listed=True)
+            case Tick():
+                self.sight.skew = self._ledger.skew = record.skew
+                self._see(record.blind)
+                self._attributor.expire(self.now)
+            case KeyframeStart():
+                self._unseen |= {kind: set(self.state.objects[kind]) for kind in record.kinds}
+            case KeyframeEnd():
+                self._end_keyframe(record)
+            case Gap():
+                self.sight.gap_count += 1
+                self.sight.gaps = [*self.sight.gaps[1 - _RECENT_GAPS :], record]
+            case Write():
+                self._attributor.add(unskewed(record, self.sight.skew))
+        out += self._ledger.review(self.now)
+        return out
+
+    def advance(self, time: int) -> list[Violation]:
+        """Let time pass with no record."""
+        out = self._out = []
+        self._advance(time)
+        return out
+
+    def checkpoint(self) -> Checkpoint:
+        """Good only right after the end of a full keyframe."""
+        holds = self._ledger.holds()
+        in_use = [*self.state.history.causes(), *(hold.cause for hold in holds if hold.cause)]
+        live = Checkpoint(
+            time=self.now,
+            sight=self.sight,
+            history=self.state.history.memory,
+            audit=self._attributor.memory(in_use),
+            holds=holds,
+            open=self._ledger.open(),
+        )
+        return _copy(live)
+
+    def adopt(self, truth: Iterable[Violation]) -> list[Violation]:
+        """Reconcile with what the violations log says is open. Returns those that these rules no longer uphold."""
+        self._ledger.adopt(truth)
+        return self._ledger.review(self.now)
+
+    def _advance(self, time: int) -> None:
+        """End every hold, and take every attribution decision, that is due by then, each at its own moment."""
+        holds, decisions = self._ledger.schedule, self._attributor.schedule
+        while (holds and holds[0][0] <= time) or (decisions and decisions[0][0] <= time):
+            if holds and (not decisions or holds[0][0] <= decisions[0][0]):
+                due = holds[0][0]
+                if opened := self._ledger.end_hold():
+                    signed = self._attributor.sign(opened)
+                    self._ledger.amend(signed)
+                    self._out += [signed, *self._ledger.review(due)]
+            else:
+                for attributed in self._attributor.decide():
+                    self._ledger.amend(attributed)
+                    self._out.append(attributed)
+        if time > self.now:
+            self.now = time
+
+    def _see(self, blind: dict[Kind, str]) -> None:
+        sight = self.sight
+        for kind in blind.keys() - sight.blind.keys():
+            if kind in sight.listed:
+                sight.last_seen[kind] = self.now
+        for kind in sight.blind.keys() - blind.keys():
+            if kind in sight.last_seen:
+                sight.regained[kind] = self.now
+        sight.blind = blind
+        self._ledger.see(sight.listed, self._unknown(), self.now)
+
+    def _unknown(self) -> set[Kind]:
+        unlisted = set(KINDS) - self.sight.listed
+        if any(self.sight.blind.get(kind) == NOT_LISTED for kind in unlisted):
+            return set(KINDS)
+        return unlisted | self.sight.blind.keys()
+
+    def _apply(self, obj: Object, gone: bool, listed: bool) -> None:
+        kind, name = obj.kind, (obj.namespace, obj.name)
+        if self._unseen and kind in self._unseen:
+            self._unseen[kind].discard(name)
+        old = self.state.objects[kind].get(name)
+        if old is not None and (gone or old.uid != obj.uid):
+            self._change(kind, name, old, None, listed)
+            old = None
+        if not gone and old != obj:
+            self._change(kind, name, old, obj, listed)
+
+    def _change(self, kind: Kind, name: Name, old: Object | None, new: Object | None, listed: bool) -> None:
+        state, sight = self.state, self.sight
+        state.put(kind, name, new)
+        causes = {}
+        if kind in sight.listed:
+            # What a resumed watch delivers first was done while it was away.
+            late = listed or kind in sight.blind or self.now < sight.regained.get(kind, -SETTLE) + SETTLE
+            when = When(self.now, sight.last_seen.get(kind, self.now) if late else None, listed)
+            causes = state.history.record(old, new, when)
+        if state.turns:
+            for before, after in state.turns:
+                state.history.master_turned(before, after, causes, self.now)
+            state.turns.clear()
+        if self.observer:
+            self.observer(old, new, causes)
+
+    def _end_keyframe(self, record: KeyframeEnd) -> None:
+        # Without its start, as when reading began in the middle, a keyframe proves nothing.
+        whole = [kind for kind in record.kinds if kind in self._unseen]
+        for kind in whole:
+            for name in sorted(self._unseen.pop(kind)):
+                self._change(kind, name, self.state.objects[kind][name], None, listed=True)
+        if record.full:
+            self._unseen.clear()
+        self.sight.listed.update(whole)
+        self._see(self.sight.blind)
+
+    def _load(self, record: Event, checkpoint: Checkpoint) -> None:
+        """Take the objects from the keyframe, and then everything else from the checkpoint."""
+        if isinstance(record, Change):
+            self._apply(record.object, gone=record.verb == "delete", listed=True)
+        elif isinstance(record, Listed):
+            for obj in record.objects:
+                self._apply(obj, gone=False, listed=True)
+        elif isinstance(record, KeyframeEnd) and record.full:
+            saved, self._awaited = _copy(checkpoint), None
+            self.now, self.sight, self.state.history.memory = saved.time, saved.sight, saved.history
+            self.state.refresh_policy()
+            self.state.turns.clear()
+            self._attributor = Attributor(self.state.history, saved.audit, self.now)
+            self._ledger.skew = self.sight.skew
+            self._ledger.see(self.sight.listed, self._unknown(), None)
+            self._ledger.restore(saved.holds, saved.open)
+            self._out += self._ledger.review(self.now)
+
+
+def _copy(checkpoint: Checkpoint) -> Checkpoint:
+    # Through its stored form, so that a checkpoint in memory cannot behave better than one on disk.
+    return msgspec.json.decode(msgspec.json.encode(checkpoint), type=Checkpoint)
