@@ -1,0 +1,1 @@
+"""Live watches, dumps, watch captures and API audit logs, turned into records."""

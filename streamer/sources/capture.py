@@ -1,0 +1,169 @@
+"""A watch capture as log records: `kubectl get --watch --output-watch-events -o json`, with or without a `time`."""
+
+import io
+import re
+from collections.abc import Callable, Generator, Iterator
+from datetime import datetime
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+
+from streamer.model.errors import StreamerError
+from streamer.model.events import Change, Event, Gap, KeyframeEnd, KeyframeStart, Listed, Tick, Verb
+from streamer.model.objects import KINDS, Kind, Object
+from streamer.model.times import SETTLE, millis
+from streamer.sources import files
+from streamer.sources.resources import kind_of
+from streamer.sources.trim import RawObject, WatchEvent
+
+HOW_TO_CAPTURE = "Make one with: kubectl get nodes --watch --output-watch-events -o json > capture.json"
+VERBS: dict[str, Verb] = {"ADDED": "create", "MODIFIED": "update", "DELETED": "delete"}
+_PART = 500
+_PAST_MOMENT = re.compile(
+    rb'"(?:creationTimestamp|time|lastHeartbeatTime|lastTransitionTime|timeAdded)": ?"([^"]{20,35})"'
+)
+
+
+class _Seen(NamedTuple):
+    time: int
+    type: str
+    kind: Kind | None
+    object: Object | None
+
+
+class _Other(msgspec.Struct, rename="camel"):
+    kind: str = ""
+    api_version: str = ""
+
+
+_ours: msgspec.json.Decoder[WatchEvent[RawObject]] = msgspec.json.Decoder(WatchEvent[RawObject], strict=False)
+_other = msgspec.json.Decoder(WatchEvent[_Other], strict=False)
+
+
+def _decode(text: bytes) -> tuple[datetime | None, str, Object | None]:
+    try:
+        event = _ours.decode(text)
+    except msgspec.ValidationError:
+        other = _other.decode(text)
+        if not other.object.kind or kind_of(other.object.kind, other.object.api_version):
+            raise
+        return other.time, other.type, None
+    obj, version = event.object.trim(), event.object.api_version
+    if event.type not in VERBS and event.type != "BOOKMARK":
+        raise ValueError(f"{event.type[:40]!r} is no type of watch event")
+    if event.type in VERBS and not obj.name:
+        raise ValueError("the object has no name")
+    return event.time, event.type, obj if version == "v1" or kind_of(obj.kind, version) else None
+
+
+def _texts(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
+    """Each event with the number of its first line. An indented event ends at a `}` in the first column."""
+    lines = enumerate(files.lines(stream, name), 1)
+    for number, line in lines:
+        if len(line) < 8 and line.strip() == b"{":
+            whole = bytearray(line)
+            for _, more in lines:
+                whole += more
+                if more.startswith(b"}") or len(whole) > files.MAX_LINE:
+                    break
+            yield number, bytes(whole)
+        elif not line.isspace():
+            yield number, line
+
+
+class Capture:
+    def __init__(self, stream: io.BufferedReader, name: str, warn: Callable[[str], None]) -> None:
+        self._stream, self._name, self._warn = stream, name, warn
+        self._timed = True
+        self._now = 0
+
+    def _events(self) -> Iterator[_Seen]:
+        texts, read = _texts(self._stream, self._name), 0
+        try:
+            for number, text in texts:
+                try:
+                    moment, type_, obj = _decode(text)
+                except (ValueError, RecursionError) as error:
+                    if not read:
+                        raise StreamerError(self._no_capture(f"line {number}: {error}")) from None
+                    if ("truncated" not in str(error) and text.endswith(b"\n")) or next(texts, None):
+                        raise StreamerError(f"{self._name}, line {number}, is no watch event: {error}.") from None
+                    self._warn(f"{self._name} is cut off in line {number}; replayed up to there")
+                    return
+                if not read:
+                    self._timed = moment is not None
+                read += 1
+                time = millis(moment) if moment else self._now if self._timed else self._estimate(text)
+                if time > self._now:
+                    self._now = time
+                yield _Seen(self._now, type_, obj.kind if obj else None, obj if type_ != "BOOKMARK" else None)
+        except (*files.DAMAGED, UnicodeError) as error:
+            if not read or not (isinstance(error, EOFError) or "truncated" in str(error)):
+                raise StreamerError(f"{self._name} is damaged after {read:,} events: {error}.") from None
+            self._warn(f"{self._name} is cut off after {read:,} events; replayed up to there")
+        if not read:
+            raise StreamerError(self._no_capture("it is empty"))
+
+    def _no_capture(self, why: str) -> str:
+        return (
+            f"{self._name} is neither a log, an export nor a watch capture ({why}). For a dump, use `streamer check`. "
+            f"{HOW_TO_CAPTURE}"
+        )
+
+    def _estimate(self, text: bytes) -> int:
+        """kubectl prints no time, but an event is no older than anything in its object."""
+        try:
+            return max(self._now + 1, millis(max(_PAST_MOMENT.findall(text)).decode()))
+        except ValueError:
+            return self._now + 1
+
+    def records(self) -> Iterator[Event]:
+        events = self._events()
+        first = next(events)
+        if not self._timed:
+            self._warn(f"{self._name} has no times: they are estimated from the objects, and no actor can be named")
+        known: set[Kind] = set()
+        held = yield from self._list(first, events, known)
+        for time, type_, kind, obj in chain(held, events):
+            if kind and kind not in known:
+                known.add(kind)
+                yield KeyframeStart(time=time, kinds=(kind,))
+                yield KeyframeEnd(time=time, kinds=(kind,))
+            if obj is not None:
+                yield Change(time=time, verb=VERBS[type_], object=obj, inferred=not self._timed)
+            elif type_ == "ERROR":
+                yield Gap(time=time, since=time, kinds=(), reason="the captured watch ended with an error")
+            else:
+                yield Tick(time=time)
+        if not self._timed:
+            # The watch went on for an unknown time after its last event: long enough, at least, to settle.
+            yield Tick(time=self._now + SETTLE)
+
+    def _list(self, first: _Seen, events: Iterator[_Seen], known: set[Kind]) -> Generator[Event, None, list[_Seen]]:
+        """The opening ADDED events as a keyframe. Returns the other events that were read meanwhile."""
+        start, held, part = first.time, [], []
+        changed: set[tuple[Kind, str, str]] = set()
+        yield KeyframeStart(time=start, kinds=KINDS)
+        for seen in chain([first], events):
+            obj = seen.object
+            if (seen.time >= start + SETTLE) if self._timed else (obj is not None and seen.type != "ADDED"):
+                held.append(seen)
+                break
+            if seen.kind:
+                known.add(seen.kind)
+            if obj is None or seen.type != "ADDED" or (changed and (obj.kind, obj.namespace, obj.name) in changed):
+                held.append(seen)
+                if obj is not None:
+                    changed.add((obj.kind, obj.namespace, obj.name))
+                continue
+            part.append(obj)
+            if not self._timed:
+                start = seen.time
+            if len(part) == _PART:
+                yield Listed(time=start, objects=part)
+                part = []
+        known.add("Scheduler")  # without one, the cluster is not OpenShift
+        yield Listed(time=start, objects=part)
+        yield KeyframeEnd(time=start, kinds=tuple(kind for kind in KINDS if kind in known))
+        return held

@@ -1,0 +1,93 @@
+"""YAML to plain data, with every scalar but null left as text for a typed decoder to judge.
+
+PyYAML's own constructor guesses types that Kubernetes does not (`on`, `=`, `1:20`), recurses in C without a limit, and
+lets a few aliases stand for gigabytes. Building from the parser's events avoids all three.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+MAX_DEPTH = 100
+MAX_ALIASED = 1_000_000  # values that aliases may stand for, in one file
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class BadYaml(ValueError):
+    pass
+
+
+@dataclass(slots=True)
+class _Open:
+    value: Any
+    anchor: str | None
+    size_before: int
+    key: str | None = None
+
+
+def _merge(mapping: dict[str, Any]) -> None:
+    merged = mapping.pop("<<")
+    for defaults in merged if isinstance(merged, list) else [merged]:
+        if not isinstance(defaults, dict):
+            raise BadYaml("<< needs a mapping")
+        mapping.update(defaults | mapping)
+
+
+def documents(data: bytes) -> Iterator[Any]:
+    parser: Any = yaml.CSafeLoader(data)
+    stack: list[_Open] = []
+    anchors: dict[str, tuple[Any, int]] = {}
+    size = aliased = 0
+    event: Any = None
+    try:
+        while (event := parser.get_event()) is not None:
+            value: Any
+            kind, size = type(event), size + 1
+            if kind is yaml.ScalarEvent:
+                value = None if event.implicit[0] and event.value in _NULLS else event.value
+                if event.anchor:
+                    anchors[event.anchor] = value, 1 + len(event.value) // 64
+                size += len(event.value) // 64
+            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+                if len(stack) >= MAX_DEPTH:
+                    raise BadYaml(f"nested deeper than the limit of {MAX_DEPTH} levels")
+                stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, size))
+                continue
+            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+                closed = stack.pop()
+                value = closed.value
+                if kind is yaml.MappingEndEvent and "<<" in value:
+                    _merge(value)
+                if closed.anchor:
+                    anchors[closed.anchor] = value, size - closed.size_before
+            elif kind is yaml.AliasEvent:
+                if event.anchor not in anchors:
+                    raise BadYaml(f"the alias *{event.anchor} is not defined")
+                value, weight = anchors[event.anchor]
+                size, aliased = size + weight, aliased + weight
+                if aliased > MAX_ALIASED:
+                    raise BadYaml(f"aliases stand for more than the limit of {MAX_ALIASED:,} values")
+            else:
+                continue
+            if not stack:
+                if value is not None:
+                    yield value
+            elif type((parent := stack[-1]).value) is list:
+                parent.value.append(value)
+            elif parent.key is not None:
+                parent.value[parent.key], parent.key = value, None
+            elif type(value) is not str:
+                raise BadYaml("a key is not text")
+            elif value in parent.value:
+                raise BadYaml(f"the key {value[:80]!r} is repeated (documents need `---` between them)")
+            else:
+                parent.key = value
+    except BadYaml as error:
+        raise BadYaml(f"line {event.start_mark.line + 1}: {error}") from None
+    except yaml.MarkedYAMLError as error:
+        # Not str(error): it can quote the line, and the line can hold a secret.
+        raise BadYaml(f"line {error.problem_mark.line + 1 if error.problem_mark else '?'}: {error.problem}") from None
+    except (yaml.YAMLError, UnicodeError):
+        raise BadYaml("not text in UTF-8 or UTF-16") from None
