@@ -1,0 +1,118 @@
+"""What a back end must do. Each cluster has its own topics; each topic has one order and one writer.
+
+Offsets rise but may skip. A reader sees only what is committed.
+"""
+
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, NamedTuple, Protocol, get_args
+
+Topic = Literal["events", "violations", "checkpoints", "notices", "deliveries"]
+TOPICS: tuple[Topic, ...] = get_args(Topic)
+KEYED: Topic = "deliveries"  # only the latest record under each key need be kept
+Role = Literal["watch", "detect", "deliver"]
+WRITES: dict[Role, tuple[Topic, ...]] = {
+    "watch": ("events",),
+    "detect": ("violations", "checkpoints"),
+    "deliver": ("notices", "deliveries"),
+}
+MAX_RECORD = 900_000  # bytes; Kafka's default limit is 1 MiB
+_STALL = 30
+
+
+class LogUnavailable(Exception):
+    """For now. After a failed commit the writer is spent, and whether the commit took effect is in the log."""
+
+
+class Fenced(LogUnavailable):
+    """Another writer has taken the role, or this one's transaction timed out."""
+
+
+class Overrun(Exception):
+    """Retention removed records before they were read. The reader has moved on to the oldest that is left."""
+
+
+class Outgoing(NamedTuple):
+    topic: Topic
+    key: str
+    value: bytes
+    type: str
+    id: str
+    time: str
+
+
+class Entry(NamedTuple):
+    topic: Topic
+    offset: int
+    key: bytes | None
+    value: bytes
+
+
+class Reader(Protocol):
+    positions: dict[Topic, int]  # the next offset to read
+
+    async def read(self, wait: float) -> list[Entry]:
+        """A bounded batch; empty if nothing came in `wait` seconds."""
+
+
+class Writer(Protocol):
+    async def commit(self, records: Sequence[Outgoing], position: int | None = None) -> list[int]:
+        """Store the records and the role's position in the events, all or none. Returns the records' offsets."""
+
+    async def expire(self) -> None:
+        """Apply retention to this role's topics. The events from the watcher's position on always stay."""
+
+
+class ClusterLog(Protocol):
+    name: str
+
+    async def prepare(self) -> None:
+        """Create what is missing, and refuse what is unfit."""
+
+    def writer(self, role: Role) -> AbstractAsyncContextManager[Writer]:
+        """Once entered, no earlier writer of this role can commit, and its last commit is settled."""
+
+    def reader(self, offsets: Mapping[Topic, int]) -> AbstractAsyncContextManager[Reader]: ...
+
+    async def bounds(self, topic: Topic) -> tuple[int, int]:
+        """The oldest offset, and the one after the last that is committed."""
+
+    async def position(self, role: Role) -> int | None: ...
+
+
+Work = Callable[[ClusterLog], Awaitable[None]]
+
+
+class Log(Protocol):
+    async def clusters(self) -> list[str]: ...
+
+    def cluster(self, name: str) -> ClusterLog: ...
+
+    async def share(self, role: Role, only: str | None, work: Work) -> None:
+        """Run `work` for each cluster that falls to this process, for ever, and again whenever the log fails it."""
+
+    async def aclose(self) -> None: ...
+
+
+async def scan(
+    log: ClusterLog, topic: Topic, start: int = 0, end: int | None = None
+) -> AsyncGenerator[list[Entry], None]:
+    """From `start`, or the oldest record if that is later, up to `end` or the end as it is now."""
+    first, last = await log.bounds(topic)
+    start, end = max(start, first), last if end is None else min(end, last)
+    if start >= end:
+        return
+    async with log.reader({topic: start}) as reader:
+        progressed = time.monotonic()
+        while (before := reader.positions[topic]) < end:
+            try:
+                entries = await reader.read(0.05)
+            except Overrun:
+                raise LogUnavailable(f"retention removed {topic} of {log.name} while they were being read") from None
+            if entries:
+                yield entries if entries[-1].offset < end else [entry for entry in entries if entry.offset < end]
+            if reader.positions[topic] > before:
+                progressed = time.monotonic()
+            elif time.monotonic() - progressed > _STALL:
+                raise LogUnavailable(f"reading {topic} of {log.name} has stalled at offset {before}")

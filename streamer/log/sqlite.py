@@ -1,0 +1,257 @@
+"""The embedded log: one cluster in one SQLite file, with a table per topic and a file lock per role."""
+
+import asyncio
+import fcntl
+import random
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, contextmanager
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+from typing import TypeVar
+
+import structlog
+
+from streamer.log.protocol import KEYED, TOPICS, WRITES, Entry, LogUnavailable, Outgoing, Overrun, Role, Topic, Work
+from streamer.log.settings import LogSettings
+from streamer.model.backoff import Backoff
+from streamer.model.errors import NewerFormat, StreamerError
+
+log = structlog.get_logger()
+
+_APPLICATION_ID = 0x5354524D  # "STRM"
+_VERSION = 1
+_POLL = 0.04
+_BATCH_BYTES = 1 << 20
+_T = TypeVar("_T")
+_SCHEMA = [
+    "CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
+    *(
+        f"CREATE TABLE {topic} (offset INTEGER PRIMARY KEY, stored INTEGER NOT NULL, key TEXT, value TEXT NOT NULL)"
+        for topic in TOPICS
+    ),
+    f"CREATE UNIQUE INDEX {KEYED}_key ON {KEYED} (key)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_VERSION}",
+]
+
+
+@contextmanager
+def _unavailable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise LogUnavailable(f"{path}: {error}") from None
+    except sqlite3.DatabaseError as error:
+        raise StreamerError(f"{path} is damaged: {error}. Restore it from a copy, or start a new log.") from None
+
+
+def _meta(db: sqlite3.Connection, name: str) -> str | int | None:
+    row = db.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchone()
+    return row[0] if row else None
+
+
+def _set_meta(db: sqlite3.Connection, name: str, value: str | int) -> None:
+    db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (name, value))
+
+
+def _offset(db: sqlite3.Connection, name: str) -> int:
+    return int(_meta(db, name) or 0)
+
+
+class SqliteLog:
+    def __init__(self, path: Path, settings: LogSettings, *, create: bool) -> None:
+        self.path, self.settings, self._mode = path, settings, "rwc" if create else "ro"
+        if not create and not path.exists():
+            raise StreamerError(f"There is no log at {path}. Give the --log that `streamer run` was started with.")
+        try:
+            self.db = self.connect()
+            if create:
+                self._create()
+            application, version = (
+                self.db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
+            )
+        except (sqlite3.Error, OSError) as error:
+            raise StreamerError(
+                f"Cannot open {path} as a log: {error}. Give --log a file in a folder that you can write to."
+            ) from None
+        if application != _APPLICATION_ID:
+            raise StreamerError(f"{path} is a SQLite file, but not a Streamer log. Give --log another path.")
+        if version > _VERSION:
+            raise NewerFormat(str(path), version)
+
+    def connect(self) -> sqlite3.Connection:
+        uri = f"{self.path.absolute().as_uri()}?mode={self._mode}"
+        db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+        return db
+
+    def _create(self) -> None:
+        def empty() -> bool:
+            return self.db.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+
+        # Roles may start together, and SQLite does not wait for a lock when it changes the journal mode.
+        with Path(f"{self.path}.create.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if empty():
+                self.db.execute("PRAGMA journal_mode = WAL")
+                self.db.executescript(f"BEGIN IMMEDIATE; {'; '.join(_SCHEMA)}; COMMIT")
+
+    async def clusters(self) -> list[str]:
+        with _unavailable(self.path):
+            name = _meta(self.db, "cluster")
+        return [str(name)] if name else []
+
+    def cluster(self, name: str) -> "SqliteCluster":
+        return SqliteCluster(self, name)
+
+    async def share(self, role: Role, only: str | None, work: Work) -> None:
+        backoff = Backoff(0.5, 10, random.random)
+        while True:
+            began = time.monotonic()
+            try:
+                while not (names := await self.clusters()):
+                    await asyncio.sleep(0.1)
+                cluster = self.cluster(only or names[0])
+                await cluster.prepare()
+                await work(cluster)
+            except LogUnavailable as error:
+                log.warning("the log failed; starting again from it", role=role, reason=str(error))
+            if time.monotonic() - began > 30:
+                backoff.reset()
+            await asyncio.sleep(backoff.next())
+
+    async def aclose(self) -> None:
+        self.db.close()
+
+
+class SqliteCluster:
+    def __init__(self, owner: SqliteLog, name: str) -> None:
+        self._log, self._db, self.name = owner, owner.db, name
+
+    async def prepare(self) -> None:
+        with _unavailable(self._log.path):
+            if _meta(self._db, "cluster") is None:
+                self._db.execute("INSERT OR IGNORE INTO meta VALUES ('cluster', ?)", (self.name,))
+            held = _meta(self._db, "cluster")
+        if held != self.name:
+            raise StreamerError(
+                f"{self._log.path} is the log of cluster {held}, not {self.name}. Give each cluster its own --log."
+            )
+
+    @asynccontextmanager
+    async def writer(self, role: Role) -> AsyncIterator["_Writer"]:
+        with Path(f"{self._log.path.resolve()}.{role}.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StreamerError(
+                    f"Another Streamer is already writing to {self._log.path} (it holds the {role} lock). Stop it, or "
+                    "give this one another --log."
+                ) from None
+            with _unavailable(self._log.path):
+                db = self._log.connect()
+            # Leaving waits for the thread, so the lock outlasts a commit that was under way.
+            with closing(db), ThreadPoolExecutor(1) as thread:
+                yield _Writer(self._log, db, thread, role)
+
+    @asynccontextmanager
+    async def reader(self, offsets: Mapping[Topic, int]) -> AsyncIterator["_Reader"]:
+        yield _Reader(self._log, dict(offsets))
+
+    async def bounds(self, topic: Topic) -> tuple[int, int]:
+        with _unavailable(self._log.path):
+            return _offset(self._db, f"first {topic}"), _offset(self._db, f"end {topic}")
+
+    async def position(self, role: Role) -> int | None:
+        with _unavailable(self._log.path):
+            position = _meta(self._db, f"position {role}")
+        return None if position is None else int(position)
+
+
+class _Reader:
+    def __init__(self, owner: SqliteLog, positions: dict[Topic, int]) -> None:
+        self._log, self.positions = owner, positions
+
+    async def read(self, wait: float) -> list[Entry]:
+        deadline = time.monotonic() + wait
+        await asyncio.sleep(0)
+        while True:
+            with _unavailable(self._log.path):
+                batches = {topic: self._next(topic) for topic in self.positions}
+            self.positions |= {topic: batch[-1].offset + 1 for topic, batch in batches.items() if batch}
+            if any(batches.values()) or time.monotonic() >= deadline:
+                return [entry for batch in batches.values() for entry in batch]
+            await asyncio.sleep(_POLL)
+
+    def _next(self, topic: Topic) -> list[Entry]:
+        db, position = self._log.db, self.positions[topic]
+        query = (
+            f"SELECT offset, CAST(key AS BLOB), CAST(value AS BLOB) FROM {topic} WHERE offset >= ? ORDER BY offset "
+            "LIMIT 2000"
+        )
+        entries, size = [], 0
+        with closing(db.execute(query, (position,))) as rows:
+            for offset, key, value in rows:
+                entries.append(Entry(topic, offset, key, value))
+                if (size := size + len(value)) > _BATCH_BYTES:
+                    break
+        if entries and entries[0].offset > position and (first := _offset(db, f"first {topic}")) > position:
+            self.positions[topic] = first
+            raise Overrun(f"{topic} from offset {position} to {first} expired before they were read")
+        return entries
+
+
+class _Writer:
+    def __init__(self, owner: SqliteLog, db: sqlite3.Connection, thread: ThreadPoolExecutor, role: Role) -> None:
+        self._log, self._db, self._thread, self._role = owner, db, thread, role
+
+    async def _transaction(self, body: Callable[[], _T]) -> _T:
+        def run() -> _T:
+            with _unavailable(self._log.path), self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                return body()
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, run)
+
+    async def commit(self, records: Sequence[Outgoing], position: int | None = None) -> list[int]:
+        def append() -> list[int]:
+            offsets, now = [0] * len(records), round(time.time() * 1000)
+            for topic in {record.topic for record in records}:
+                start = _offset(self._db, f"end {topic}")
+                rows: list[tuple[int, int, str, bytes]] = []
+                for index, record in enumerate(records):
+                    if record.topic == topic:
+                        offsets[index] = start + len(rows)
+                        rows.append((offsets[index], now, record.key, record.value))
+                verb = "REPLACE" if topic == KEYED else "INSERT"
+                self._db.executemany(f"{verb} INTO {topic} VALUES (?, ?, ?, CAST(? AS TEXT))", rows)
+                _set_meta(self._db, f"end {topic}", start + len(rows))
+            if position is not None:
+                _set_meta(self._db, f"position {self._role}", position)
+            return offsets
+
+        return await self._transaction(append)
+
+    async def expire(self) -> None:
+        cutoff = round(time.time() * 1000) - self._log.settings.retention
+
+        def step(topic: Topic) -> bool:
+            """A few thousand rows at a time, so that no other role waits long for the write lock."""
+            keep = _offset(self._db, "position watch" if topic == "events" else f"end {topic}")
+            rows = self._db.execute(
+                f"SELECT offset, stored FROM {topic} WHERE offset < ? ORDER BY offset LIMIT 5000", (keep,)
+            )
+            old = [offset for offset, _ in takewhile(lambda row: row[1] < cutoff, rows.fetchall())]
+            if old:
+                self._db.execute(f"DELETE FROM {topic} WHERE offset <= ?", (old[-1],))
+                _set_meta(self._db, f"first {topic}", old[-1] + 1)
+            return bool(old)
+
+        for topic in WRITES[self._role]:
+            while await self._transaction(partial(step, topic)):
+                await asyncio.sleep(0.01)
