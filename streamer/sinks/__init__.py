@@ -1,0 +1,14 @@
+"""Destinations. A sink's module is named after its `type`; it formats, sends once and classifies the outcome."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streamer.sinks.settings import SinkSettings
+
+if TYPE_CHECKING:
+    from streamer.sinks.api import Sink
+
+
+def make_sink(settings: SinkSettings) -> "Sink[Any]":
+    sink: Sink[Any] = import_module(f"{__name__}.{settings.type}").SINK(settings)
+    return sink

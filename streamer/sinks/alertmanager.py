@@ -1,0 +1,56 @@
+"""Prometheus Alertmanager, API v2. An alert lapses unless it is sent again, which `outlets.Firing` sees to."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from streamer.model.text import clean, clean_lines
+from streamer.model.times import MINUTE, iso
+from streamer.model.violations import Violation
+from streamer.sinks.api import Item, Outcome
+from streamer.sinks.http import HttpSink, authorization
+from streamer.sinks.settings import Alertmanager
+
+# Alertmanager tells nobody of an alert that ends within its group_wait, so a fault that was over at once lingers.
+_LINGER = 2 * MINUTE
+
+
+def _inert(text: str) -> str:
+    # Its templates pass annotations to chat unescaped, where `<!channel>` would be a mention.
+    return clean_lines(text).replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
+
+
+class AlertmanagerSink(HttpSink[Item]):
+    settings: Alertmanager
+    audience = "pager"
+    batch = 200
+
+    def _alert(self, violation: Violation, now: int) -> dict[str, Any]:
+        subject, cause = violation.subject, violation.cause
+        labels = {"alertname": violation.rule, "severity": violation.severity, "cluster": violation.cluster}
+        where = {"kind": subject.kind, "namespace": subject.namespace, "name": subject.name, "node": violation.node}
+        notes = {"summary": violation.problem, "description": violation.message, "remedy": violation.remedy}
+        notes |= {"cause": str(cause or ""), "actor": cause.author if cause else ""}
+        lasts = round(4000 * self.settings.resend_seconds)
+        if violation.state == "resolved":
+            lasts = _LINGER if violation.time == violation.opened else 0
+        return {
+            "labels": labels
+            | {key: _inert(clean(value)) for key, value in where.items() if value}
+            | {"violation_id": violation.id},
+            "annotations": {key: _inert(text) for key, text in notes.items() if text},
+            "startsAt": min(violation.since, iso(now - 1)),
+            "endsAt": iso(now + lasts),
+        }
+
+    async def send(self, batch: Sequence[Item]) -> Outcome:
+        now, settings = int(time.time() * 1000), self.settings
+        latest = {item.record.id: item.record for item in batch if isinstance(item.record, Violation)}
+        body = orjson.dumps([self._alert(violation, now) for violation in latest.values()])
+        headers = authorization(settings.token, settings.username, settings.password)
+        return (await self.post(self.endpoint("/api/v2/alerts"), body, headers)).outcome
+
+
+SINK = AlertmanagerSink

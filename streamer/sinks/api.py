@@ -1,0 +1,97 @@
+"""What a sink is. Retrying, pacing and cursors are not its business."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from enum import Enum
+from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+
+from streamer.model.events import Change, Gap
+from streamer.model.secrets import Secret
+from streamer.model.text import clean, shorten
+from streamer.model.violations import Violation
+from streamer.sinks.settings import SinkSettings
+
+
+class Item(NamedTuple):
+    """A record on its way out."""
+
+    id: str  # the same on every attempt, and on no other record
+    cluster: str
+    record: Violation | Change | Gap
+    json: bytes
+
+    @classmethod
+    def of(cls, violation: Violation, json: bytes | None = None) -> "Item":
+        return cls(
+            f"{violation.id}-{violation.state}", violation.cluster, violation, json or msgspec.json.encode(violation)
+        )
+
+
+class Verdict(Enum):
+    ACCEPTED = "accepted"
+    RETRY = "retry"  # the receiver is down or busy
+    PAUSE = "pause"  # the credential or the address is wrong, and a person must mend it
+    REJECTED = "rejected"  # this record will never be taken
+    SPLIT = "split"  # something in this batch will never be taken
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+    retry_after: float = 0
+    each: Sequence[Verdict] = ()  # per record, when they fared differently
+
+
+ACCEPTED = Outcome(Verdict.ACCEPTED)
+T = TypeVar("T")
+
+
+class Sink(ABC, Generic[T]):
+    audience: ClassVar[Literal["siem", "pager", "chat"]] = "siem"
+    batch: ClassVar[int] = 1
+    per_second: ClassVar[float | None] = None  # the service's own limit
+    keeps_order: ClassVar[bool] = True  # False: it may take a later record of a batch and refuse an earlier one
+    threads = False
+
+    def __init__(self, settings: SinkSettings) -> None:
+        self.settings = settings
+        self._next_turn = 0.0
+
+    @abstractmethod
+    async def send(self, batch: Sequence[T]) -> Outcome:
+        """Try once."""
+
+    async def close(self) -> None:
+        pass
+
+    async def turn(self) -> None:
+        """Wait for the rate limit, which all the clusters of a process share."""
+        if rate := self.settings.max_per_second or self.per_second:
+            now = time.monotonic()
+            mine = max(self._next_turn, now)
+            self._next_turn = mine + 1 / rate
+            await asyncio.sleep(mine - now)
+
+    def scrub(self, text: str) -> str:
+        """Receivers and libraries quote what they were sent."""
+        for value in msgspec.structs.astuple(self.settings):
+            if isinstance(value, Secret):
+                whole = value.reveal()
+                url = urlsplit(whole if whole.startswith(("http://", "https://")) else "")
+                pieces = [
+                    whole,
+                    url.path,
+                    url.query,
+                    url.password or "",
+                    *url.path.split("/")[-1:],
+                    *url.query.split("&"),
+                ]
+                for piece in pieces:
+                    if piece == whole or len(piece) > 5:
+                        text = text.replace(piece, "[secret]") if piece else text
+        return shorten(clean(text), 400)

@@ -1,0 +1,100 @@
+"""Decides when chat hears what: one message per cause, the rest as digests, and never a flood."""
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from streamer.model.times import MINUTE, SECOND
+from streamer.model.violations import Violation
+from streamer.sinks.chat import Message
+from streamer.sinks.incidents import Incident, follow_up, incident_key, overview
+
+GATHER = 1500  # the first victims follow their cause by milliseconds
+FOLLOW_UP = 20 * SECOND  # doubles with each one
+_FOLLOW_UP_CEILING = 10 * MINUTE
+_FRESH_AFTER = 30 * MINUTE  # the same change after this much quiet is a new incident, not a flap
+_BURST, _REFILL = 5, 30 * SECOND  # messages in the channel itself
+_SEPARATELY = 3
+_MAX_INCIDENTS = 80  # keeps the stored form well below the size of one Kafka record
+_OVERFLOW = "other problems"
+
+
+class Digest(Struct):
+    """Stored with the sink's cursor, so news that has been read but not yet posted survives a restart."""
+
+    incidents: dict[str, Incident] = field(default_factory=dict)
+    spent_until: int = 0  # the channel's budget is whole again at this time
+
+    def add(self, record: Violation, now: int) -> None:
+        key = incident_key(record)
+        if key not in self.incidents and record.state == "open":
+            self._make_room(now)
+            if len(self.incidents) >= _MAX_INCIDENTS:
+                key, record = _OVERFLOW, replace(record, problem="Other problems", cause=None)
+            self.incidents.setdefault(key, Incident.of(record))
+        incident = self.incidents.get(key)
+        if incident is None and record.state == "resolved":
+            incident = self.incidents.get(_OVERFLOW)
+        if incident is None:
+            return
+        if record.state == "open" and incident.announced and now - incident.last_record > _FRESH_AFTER:
+            left = incident.still_open
+            incident = self.incidents[key] = replace(Incident.of(record), opened=left, fixes=incident.fixes)
+        if incident.add(record):
+            incident.last_record = now
+            if incident.due is None:
+                pause = (
+                    min(FOLLOW_UP * 2 ** min(incident.times_told - 1, 10), _FOLLOW_UP_CEILING)
+                    if incident.announced
+                    else 0
+                )
+                incident.due = max(now + GATHER, incident.last_told + int(pause))
+
+    def _make_room(self, now: int) -> None:
+        over = sorted((i.last_record, key) for key, i in self.incidents.items() if i.due is None and not i.still_open)
+        for last_record, key in over:
+            if now - last_record > _FRESH_AFTER or len(self.incidents) >= _MAX_INCIDENTS:
+                del self.incidents[key]
+
+    def due(self, now: int, everything: bool = False) -> list[Message]:
+        waiting = {key: incident for key, incident in self.incidents.items() if incident.due is not None}
+        ripe = {key for key, incident in waiting.items() if everything or (incident.due or 0) <= now}
+        budget = _BURST if everything else _BURST - max(self.spent_until - now + _REFILL - 1, 0) // _REFILL
+        messages: list[Message] = []
+
+        def tell(message: Message, keys: list[str], reply_to: str = "", replaces: str = "") -> None:
+            message.incidents, message.reply_to, message.replaces = keys, reply_to, replaces
+            messages.append(message)
+
+        # What is nearly due goes along with what is.
+        new = [key for key, incident in waiting.items() if not incident.announced]
+        if ripe.intersection(new) and budget > 0:
+            if len(new) > min(_SEPARATELY, budget):
+                tell(overview([waiting[key] for key in new]), new)
+            else:
+                for key in new:
+                    tell(waiting[key].first_message(), [key])
+        for thread in sorted({waiting[key].thread for key in ripe if waiting[key].announced}):
+            # Two are kept back for new alarms.
+            if thread or budget - len(messages) > 2:
+                keys = [key for key, incident in waiting.items() if incident.announced and incident.thread == thread]
+                first = waiting[keys[0]]
+                if first.owns_thread and (first.new_author or first.shown_resolved != (not first.still_open)):
+                    tell(first.first_message(), keys, replaces=thread)
+                tell(follow_up([waiting[key] for key in keys]), keys, reply_to=thread)
+        return messages
+
+    def told(self, message: Message, now: int) -> None:
+        if not message.reply_to and not message.replaces:
+            self.spent_until = max(self.spent_until, now) + _REFILL
+        for incident in (self.incidents[key] for key in message.incidents):
+            if message.replaces:
+                incident.shown_resolved = not incident.still_open
+                continue
+            if not incident.announced:
+                incident.thread, incident.owns_thread = (
+                    message.thread,
+                    bool(message.thread) and len(message.incidents) == 1,
+                )
+            incident.announced, incident.due, incident.last_told = True, None, now
+            incident.times_told += 1
+            incident.new_victims, incident.new_opened, incident.new_resolved, incident.new_author = [], 0, 0, False

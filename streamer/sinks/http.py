@@ -1,0 +1,95 @@
+"""What the HTTP sinks share: one POST, and what its status means."""
+
+import time
+from base64 import b64encode
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from streamer import __version__
+from streamer.model.secrets import Secret
+from streamer.sinks.api import ACCEPTED, Outcome, Sink, T, Verdict
+from streamer.sinks.settings import HttpSettings
+
+_MAX_ANSWER = 8 * 2**20
+_MAX_RETRY_AFTER = 3600
+
+
+class Answer(NamedTuple):
+    outcome: Outcome
+    status: int = 0
+    body: bytes = b""
+
+
+def _retry_after(header: str) -> float:
+    try:
+        seconds = int(header) if header.isdecimal() else parsedate_to_datetime(header).timestamp() - time.time()
+    except ValueError:
+        return 0
+    return min(max(seconds, 0), _MAX_RETRY_AFTER)
+
+
+def classify(status: int) -> Verdict:
+    if 200 <= status < 300:
+        return Verdict.ACCEPTED
+    if status in (408, 425, 429) or status >= 500:
+        return Verdict.RETRY
+    if status in (401, 403, 404, 405, 407, 410) or status < 400:
+        return Verdict.PAUSE
+    return Verdict.SPLIT
+
+
+def authorization(token: Secret | None, username: str | None = None, password: Secret | None = None) -> dict[str, str]:
+    if token:
+        return {"Authorization": f"Bearer {token.reveal()}"}
+    pair = f"{username}:{password.reveal() if password else ''}"
+    return {"Authorization": f"Basic {b64encode(pair.encode()).decode()}"} if username else {}
+
+
+class HttpSink(Sink[T]):
+    def __init__(self, settings: HttpSettings) -> None:
+        super().__init__(settings)
+        self.url = settings.url.reveal()
+        self._tls = settings.tls.context()
+        self._proxy = settings.proxy.reveal() if settings.proxy else None
+        self._session: aiohttp.ClientSession | None = None
+
+    def endpoint(self, path: str) -> str:
+        base = self.url.rstrip("/")
+        return base if base.endswith(path) else base + path
+
+    async def post(self, url: str, body: bytes, headers: dict[str, str] | None = None) -> Answer:
+        self._session = self._session or aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(total=self.settings.timeout_seconds),
+            headers={"User-Agent": f"streamer/{__version__}", "Content-Type": "application/json; charset=utf-8"},
+            trust_env=True,
+        )
+        try:
+            # `encoded`: a signed URL must go out exactly as it was given.
+            async with self._session.post(
+                URL(url, encoded=True),
+                data=body,
+                headers=headers,
+                ssl=self._tls,
+                proxy=self._proxy,
+                allow_redirects=False,
+            ) as response:
+                answer = bytearray()
+                while len(answer) < _MAX_ANSWER and (more := await response.content.readany()):
+                    answer += more
+        except TimeoutError:
+            return Answer(Outcome(Verdict.RETRY, f"no answer within {self.settings.timeout_seconds:g} s"))
+        except aiohttp.ClientConnectorError as error:
+            return Answer(Outcome(Verdict.RETRY, str(error)))
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return Answer(Outcome(Verdict.RETRY, f"the request failed: {type(error).__name__}"))  # its text has the URL
+        verdict = classify(response.status)
+        reason = f"HTTP {response.status} {answer[:2000].decode(errors='replace')}".strip()
+        outcome = Outcome(verdict, reason, _retry_after(response.headers.get("Retry-After", "")))
+        return Answer(ACCEPTED if verdict is Verdict.ACCEPTED else outcome, response.status, bytes(answer))
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()

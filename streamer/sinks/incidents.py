@@ -1,0 +1,167 @@
+"""Violations with one cause, as chat tells them. Holds counts and a few samples, so its size does not follow theirs."""
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from streamer.model.text import count, shorten
+from streamer.model.violations import RANK, UNWATCHED, Cause, Severity, Violation
+from streamer.sinks.chat import ICONS, Message
+
+_SAMPLES = 6
+_LISTED = 10
+
+
+def incident_key(violation: Violation) -> str:
+    """By what was changed and not when, so that a fault that flaps stays one incident."""
+    cause = violation.cause
+    if cause is None or cause.object.kind == "Pod":  # each pod's own creation would make an incident per pod
+        return shorten(violation.problem, 200)
+    return shorten(cause.summary, 200)
+
+
+class Incident(Struct):
+    lead: Violation
+    cause: Cause | None
+    opened: int = 0
+    resolved: int = 0
+    repeats: int = 0
+    victims: list[str] = field(default_factory=list)
+    fixes: dict[str, str] = field(default_factory=dict)  # of a few that are still open, by id
+    # What the channel has not heard yet.
+    announced: bool = False
+    new_victims: list[str] = field(default_factory=list)
+    new_opened: int = 0
+    new_resolved: int = 0
+    new_author: bool = False
+    # When it may hear it.
+    due: int | None = None
+    last_record: int = 0
+    last_told: int = 0
+    times_told: int = 0
+    thread: str = ""
+    owns_thread: bool = False
+    shown_resolved: bool = False
+
+    @classmethod
+    def of(cls, violation: Violation) -> "Incident":
+        return cls(replace(violation, message=shorten(violation.message, 1500), remedy=""), violation.cause)
+
+    @property
+    def still_open(self) -> int:
+        return max(self.opened - self.resolved, 0)
+
+    @property
+    def severity(self) -> Severity | None:
+        return self.lead.severity if self.still_open else None
+
+    def add(self, record: Violation) -> bool:
+        """Returns whether that is news."""
+        if (
+            record.cause
+            and self.cause
+            and record.cause.key == self.cause.key
+            and record.cause.author
+            and not self.cause.author
+        ):
+            self.cause, self.new_author = record.cause, True
+        if record.state == "attributed":
+            return self.new_author
+        if record.state == "resolved":
+            self.resolved, self.new_resolved = min(self.resolved + 1, self.opened), self.new_resolved + 1
+            self.fixes.pop(record.id, None)
+            return True
+        if record.cause and self.cause and record.cause.time > self.cause.time and record.cause.object.kind != "Pod":
+            self.cause, self.repeats = record.cause, self.repeats + 1
+        if _weight(record) > _weight(self.lead):
+            self.lead = Incident.of(record).lead
+        self.opened, self.new_opened = self.opened + 1, self.new_opened + 1
+        for samples in (self.victims, self.new_victims):
+            if len(samples) < _SAMPLES and (victim := shorten(record.victim, 150)) not in samples:
+                samples.append(victim)
+        if len(self.fixes) < _SAMPLES and sum(map(len, self.fixes.values())) + len(record.remedy) < 2500:
+            self.fixes[record.id] = record.remedy
+        return True
+
+    def status(self) -> str:
+        again = f" It has happened {self.repeats + 1} times." if self.repeats else ""
+        return (
+            f"{self.still_open:,} of {count(self.opened, 'violation')} still open."
+            if self.still_open
+            else "All resolved."
+        ) + again
+
+    def fix(self) -> str:
+        lines = dict.fromkeys(line for remedy in self.fixes.values() for line in remedy.splitlines())
+        more = self.still_open - len(self.fixes)
+        return "\n".join([*lines, *([f"# For the other {more:,}, see: streamer status"] if more > 0 else [])])
+
+    def first_message(self) -> Message:
+        lead = self.lead
+        parts = [("", lead.message)]
+        if self.cause:
+            parts.append(("Cause", str(self.cause)))
+        if self.opened > 1:
+            parts.append(("It hit", _listing(self.victims, self.opened)))
+        parts.append(("Now", self.status()))
+        # A fault that was over before anyone could be told is still an alarm, not an all-clear.
+        severity = self.severity if self.announced else lead.severity
+        title = f"{lead.cluster}: {'' if severity else 'resolved: '}{lead.problem}"
+        story = "" if lead.rule == UNWATCHED else f" · the whole story: streamer explain LOG {lead.id}"
+        return Message(severity, title, parts, self.fix(), f"{lead.severity} · {lead.rule}{story}")
+
+    def news(self) -> str:
+        items = []
+        if self.new_opened:
+            items.append(f"It also hit {_listing(self.new_victims, self.new_opened)}.")
+        if self.new_author and self.cause:
+            items.append(
+                f"The change was made {'' if self.cause.actor else 'at an uncertain moment or '}by {self.cause.author}."
+            )
+        if self.new_resolved and self.still_open:
+            items.append(f"{self.new_resolved:,} resolved.")
+        return " ".join([*items, self.status()])
+
+
+def _weight(violation: Violation) -> tuple[int, bool]:
+    return RANK[violation.severity], violation.subject.kind == "Node"
+
+
+def _listing(samples: list[str], total: int) -> str:
+    return ", ".join(samples) + (f" and {total - len(samples):,} more" if total > len(samples) else "")
+
+
+def _worst_first(incidents: list[Incident]) -> list[Incident]:
+    return sorted(
+        incidents, key=lambda incident: (not incident.still_open, -RANK[incident.lead.severity], -incident.opened)
+    )
+
+
+def _rest(incidents: list[Incident]) -> list[tuple[str, str]]:
+    return [("", f"And {len(incidents) - _LISTED:,} more.")] if len(incidents) > _LISTED else []
+
+
+def overview(incidents: list[Incident]) -> Message:
+    """Many new incidents at once, as on a first start."""
+    ordered = _worst_first(incidents)
+    parts = [
+        (
+            f"{ICONS[incident.severity]} {incident.lead.problem}",
+            incident.status() + (f" Cause: {incident.cause}" if incident.cause else ""),
+        )
+        for incident in ordered[:_LISTED]
+    ]
+    title = (
+        f"{ordered[0].lead.cluster}: {count(len(ordered), 'problem')}, "
+        f"{count(sum(i.opened for i in ordered), 'violation')}"
+    )
+    footer = "The fix is for the first. All of them: streamer status"
+    return Message(ordered[0].lead.severity, title, parts + _rest(ordered), ordered[0].fix(), footer)
+
+
+def follow_up(incidents: list[Incident]) -> Message:
+    ordered = _worst_first(incidents)
+    first = ordered[0]
+    what = first.lead.problem if len(ordered) == 1 else count(len(ordered), "incident")
+    title = f"{first.lead.cluster}: {'update' if first.still_open else 'resolved'}: {what}"
+    parts = [(incident.lead.problem if len(ordered) > 1 else "", incident.news()) for incident in ordered[:_LISTED]]
+    return Message(first.severity, title, parts + _rest(ordered), first.fix() if first.new_opened else "")

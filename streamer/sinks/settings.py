@@ -1,0 +1,166 @@
+"""The `sinks` and `silences` sections of the configuration."""
+
+import binascii
+from base64 import b64decode
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta
+
+from streamer.model.secrets import Secret, Tls
+from streamer.model.settings import Section
+from streamer.model.times import millis
+from streamer.model.violations import RANK, Severity, Violation
+
+Format = Literal["native", "ocsf"]
+
+
+def _matches(value: str, patterns: tuple[str, ...]) -> bool:
+    return not patterns or any(fnmatchcase(value, pattern) for pattern in patterns)
+
+
+def _check_url(name: str, url: Secret | None) -> None:
+    try:
+        parts = urlsplit(url.reveal()) if url else None
+        usable = parts is None or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0)
+    except ValueError:
+        usable = False
+    if not usable or (url and not all(" " < char <= "~" for char in url.reveal())):
+        raise ValueError(f"{name} must be an http:// or https:// address, in ASCII and without blanks")
+
+
+class Silence(Section, frozen=True, kw_only=True):
+    """Mutes chat and pagers for what matches every pattern given. A date alone ends at its first moment, in UTC."""
+
+    reason: Annotated[str, Meta(min_length=1)]
+    until: str
+    rule: str = "*"
+    cluster: str = "*"
+    namespace: str = "*"
+    node: str = "*"
+    name: str = "*"
+
+    def __post_init__(self) -> None:
+        try:
+            millis(self.until)
+        except ValueError:
+            raise ValueError(f"until must look like 2027-06-01 or 2027-06-01T12:00:00Z, not {self.until!r}") from None
+
+    def covers(self, violation: Violation) -> bool:
+        subject = violation.subject
+        values = (violation.rule, violation.cluster, subject.namespace or "", violation.node or "", subject.name)
+        return all(map(fnmatchcase, values, (self.rule, self.cluster, self.namespace, self.node, self.name)))
+
+
+class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
+    min_severity: Severity = "info"
+    rules: tuple[str, ...] = ()  # these three are patterns; none means all
+    clusters: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    max_per_second: Annotated[float, Meta(gt=0)] | None = None  # requests
+    timeout_seconds: Annotated[float, Meta(gt=0, le=120)] = 15
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    def serves(self, cluster: str) -> bool:
+        return _matches(cluster, self.clusters)
+
+    def takes(self, violation: Violation) -> bool:
+        return (
+            RANK[violation.severity] >= RANK[self.min_severity]
+            and _matches(violation.rule, self.rules)
+            and _matches(violation.subject.namespace or "", self.namespaces)
+        )
+
+
+class HttpSettings(SinkSettings, frozen=True, kw_only=True):
+    url: Secret
+    tls: Tls = Tls()
+    proxy: Secret | None = None
+
+    def __post_init__(self) -> None:
+        _check_url("url", self.url)
+        _check_url("proxy", self.proxy)
+        for name in ("token", "api_key"):
+            if (secret := getattr(self, name, None)) and not all(" " < char <= "~" for char in secret.reveal() or " "):
+                raise ValueError(f"{name} is empty, or holds a blank or a character that cannot go in a header")
+
+
+class Splunk(HttpSettings, frozen=True, kw_only=True, tag="splunk"):
+    token: Secret
+    index: str | None = None
+    format: Format = "native"
+    events: bool = False  # also send the trimmed changes and the gaps
+
+
+class Elasticsearch(HttpSettings, frozen=True, kw_only=True, tag="elasticsearch"):
+    index: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9._-]{0,200}$")] = "streamer"
+    username: str | None = None
+    password: Secret | None = None
+    api_key: Secret | None = None
+    format: Literal["ecs", "ocsf"] = "ecs"
+    events: bool = False
+
+
+class Webhook(HttpSettings, frozen=True, kw_only=True, tag="webhook"):
+    secret: Secret | None = None
+    token: Secret | None = None  # sent as a bearer token
+    format: Format = "native"
+    events: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            if self.secret and not self.signing_key():
+                raise binascii.Error
+        except ValueError:
+            raise ValueError("secret must be base64, after an optional whsec_: try `openssl rand -base64 32`") from None
+
+    def signing_key(self) -> bytes:
+        return b64decode(self.secret.reveal().removeprefix("whsec_"), validate=True) if self.secret else b""
+
+
+class Alertmanager(HttpSettings, frozen=True, kw_only=True, tag="alertmanager"):
+    username: str | None = None
+    password: Secret | None = None
+    token: Secret | None = None
+    resend_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60
+
+
+class Slack(HttpSettings, frozen=True, kw_only=True, tag="slack"):
+    """Either `url`, an incoming webhook; or a bot's `token` and a `channel`."""
+
+    url: Secret = Secret("https://slack.com/api")
+    token: Secret | None = None
+    channel: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.token) != bool(self.channel) or (not self.token and self.url.reveal().endswith("slack.com/api")):
+            raise ValueError("give either url (an incoming webhook), or token and channel (a bot)")
+
+
+class Teams(HttpSettings, frozen=True, kw_only=True, tag="teams"):
+    pass
+
+
+class Syslog(SinkSettings, frozen=True, kw_only=True, tag="syslog"):
+    host: str
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None  # default: 514, or 6514 with TLS
+    tls: Tls | None = None
+    facility: Annotated[int, Meta(ge=0, le=23)] = 13  # log audit
+    max_bytes: Annotated[int, Meta(ge=2048)] = 8000  # rsyslog splits longer ones
+    events: bool = False
+
+
+class File(SinkSettings, frozen=True, kw_only=True, tag="file"):
+    path: str
+    format: Format = "native"
+    events: bool = False
+
+
+AnySink = Splunk | Elasticsearch | Webhook | Alertmanager | Slack | Teams | Syslog | File

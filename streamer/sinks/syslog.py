@@ -1,0 +1,93 @@
+"""CEF in RFC 5424 syslog, over TCP or TLS, framed by octet counting.
+
+Syslog has no acknowledgement. Each batch gets its own connection, and counts as accepted only when the receiver, having
+read to the end, closes its side.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+from streamer import __version__
+from streamer.model.text import clean, clean_lines, shorten
+from streamer.model.times import iso
+from streamer.model.violations import Violation
+from streamer.sinks import formats
+from streamer.sinks.api import ACCEPTED, Item, Outcome, Sink, Verdict
+from streamer.sinks.settings import Syslog
+
+_LEVELS = {"info": (6, 2), "warning": (4, 6), "critical": (2, 10)}  # syslog's severity, and CEF's
+
+
+def _header(text: str) -> str:
+    return clean(text).replace("\\", "\\\\").replace("|", "\\|")
+
+
+def _value(text: str) -> str:
+    return clean_lines(text).replace("\\", "\\\\").replace("=", "\\=").replace("\n", "\\n")
+
+
+def _cef(item: Item, room: int) -> str:
+    record = item.record
+    fields = {"rt": str(formats.time_of(item)), "externalId": item.id}
+    custom = {"cluster": item.cluster}
+    if isinstance(record, Violation):
+        signature, name, level = record.rule, record.problem, _LEVELS[record.severity][1]
+        fields |= {
+            "externalId": record.id,
+            "act": record.state,
+            "dhost": record.node or "",
+            "reason": record.reason or "",
+        }
+        fields |= {"suser": (record.cause and record.cause.actor) or "", "msg": shorten(record.message, 1000)}
+        custom |= {"subject": str(record.subject), "cause": str(record.cause or ""), "remedy": record.remedy}
+    else:
+        signature, name, level = formats.type_of(item), formats.trail_summary(record), 0
+        custom["record"] = item.json.decode()
+    for number, (label, text) in enumerate(custom.items(), 1):
+        fields |= {f"cs{number}Label": label, f"cs{number}": text} if text else {}
+    extension = " ".join(f"{key}={_value(shorten(text, room))}" for key, text in fields.items() if text)
+    return f"CEF:0|Streamer|Streamer|{__version__}|{_header(signature)}|{_header(shorten(name, min(room, 500)))}|{level}|{extension}"
+
+
+class SyslogSink(Sink[Item]):
+    settings: Syslog
+    batch = 500
+
+    def __init__(self, settings: Syslog) -> None:
+        super().__init__(settings)
+        self._tls = settings.tls.context() if settings.tls else None
+
+    def frame(self, item: Item) -> bytes:
+        level = _LEVELS[item.record.severity if isinstance(item.record, Violation) else "info"][0]
+        head = (
+            f"<{self.settings.facility * 8 + level}>1 {iso(formats.time_of(item))} {item.cluster} streamer - "
+            f"{formats.type_of(item)} - "
+        )
+        room = 4000
+        # Shorten the values, never the line: a cut could land inside an escape.
+        while len(message := (head + _cef(item, room)).encode()) > self.settings.max_bytes:
+            room = room * 2 // 3
+        return b"%d %b" % (len(message), message)
+
+    async def send(self, batch: Sequence[Item]) -> Outcome:
+        settings, writer = self.settings, None
+        port = settings.port or (6514 if self._tls else 514)
+        try:
+            async with asyncio.timeout(settings.timeout_seconds):
+                reader, writer = await asyncio.open_connection(settings.host, port, ssl=self._tls)
+                writer.write(b"".join(map(self.frame, batch)))
+                await writer.drain()
+                if writer.can_write_eof():
+                    writer.write_eof()
+                    await reader.read(1)
+                writer.close()  # with TLS, this waits for the receiver's own close
+                await writer.wait_closed()
+        except OSError as error:
+            return Outcome(Verdict.RETRY, f"{settings.host}:{port}: {str(error) or 'no answer in time'}")
+        finally:
+            if writer:
+                writer.transport.abort()
+        return ACCEPTED
+
+
+SINK = SyslogSink

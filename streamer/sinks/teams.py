@@ -1,0 +1,51 @@
+"""Microsoft Teams, through a Workflows webhook, as an Adaptive Card."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from streamer.model.text import clean_lines, shorten
+from streamer.sinks.api import Outcome
+from streamer.sinks.chat import Message
+from streamer.sinks.http import HttpSink
+
+# The limit of 28 kB applies after Teams has expanded the card, and a card above it vanishes without an error.
+_MAX_BYTES = 18_000
+
+
+def _card(message: Message, room: int) -> bytes:
+    def run(text: str, **style: object) -> dict[str, Any]:
+        # A TextRun has no Markdown, but still expands {{DATE()}}.
+        inert = shorten(clean_lines(text), room).replace("{{", "{ {").replace("<at>", "(at)")
+        return {"type": "TextRun", "text": inert, **style}
+
+    rows = [[run(message.headline, weight="Bolder", size="Large")]]
+    rows += [
+        [run(label and f"{label}: ", weight="Bolder"), run(text)][not label :] for label, text in message.parts[:20]
+    ]
+    rows += [[run(line, fontType="Monospace")] for line in message.fix.splitlines()[:12]]
+    rows += [[run(message.footer, isSubtle=True, size="Small")]] if message.footer else []
+    card = {
+        "type": "AdaptiveCard",
+        "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+        "version": "1.4",
+        "msteams": {"width": "Full"},
+        "body": [{"type": "RichTextBlock", "inlines": row} for row in rows],
+    }
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+    return orjson.dumps({"type": "message", "attachments": [attachment]})
+
+
+class TeamsSink(HttpSink[Message]):
+    audience = "chat"
+    per_second = 1 / 12.5  # 25 in 300 s; what is over is dropped after the webhook has said yes
+
+    async def send(self, batch: Sequence[Message]) -> Outcome:
+        room = 3000
+        while len(body := _card(batch[0], room)) > _MAX_BYTES:
+            room = room * 2 // 3
+        return (await self.post(self.url, body)).outcome
+
+
+SINK = TeamsSink
