@@ -1,0 +1,53 @@
+"""Arguments and rendering. Commands import what they need when they run, so that `--help` is quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from streamer import __version__
+from streamer.cli import history, now, roles
+from streamer.model.errors import StreamerError
+from streamer.model.text import clean_lines
+
+app = typer.Typer(
+    help="Audits where pods may run in Kubernetes and OpenShift: what is wrong, which change caused it, who made it, "
+    "and the fix. Start with `streamer demo`, then `streamer check`.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would print local variables, secrets among them
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    history.demo, now.check, now.coverage, now.whatif, now.rules,
+    roles.run, roles.watch, roles.detect, roles.deliver, roles.status, roles.doctor,
+    history.replay, history.explain, history.report, history.export,
+):  # fmt: skip
+    app.command()(_command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"streamer {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="streamer")
+    except StreamerError as error:
+        sys.stdout.flush()
+        print(f"error: {clean_lines(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,91 @@
+"""The flags that commands share."""
+
+import re
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamer.model.errors import StreamerError
+from streamer.model.times import millis
+
+DEFAULT_LOG = "streamer.db"
+
+
+class Output(StrEnum):
+    text = "text"
+    jsonl = "jsonl"
+
+
+class FailOn(StrEnum):
+    info = "info"
+    warning = "warning"
+    critical = "critical"
+    never = "never"
+
+
+def _cluster(name: str | None) -> str | None:
+    # It becomes part of a Kafka topic's name and of a syslog header.
+    if name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", name):
+        raise StreamerError(
+            f"{name!r} cannot name a cluster. Give --cluster up to 128 letters, digits, '.', '_' and '-'."
+        )
+    return name
+
+
+def moment(text: str | None) -> int | None:
+    if text is None:
+        return None
+    if ago := re.fullmatch(r"([0-9]{1,4})([smhd])", text):
+        return max(round((time.time() - int(ago[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[ago[2]]) * 1000), 1)
+    try:
+        return min(max(millis(text.upper()), 1), 2**47 - 1)
+    except ValueError:
+        raise StreamerError(
+            f"{text!r} is no time. Write 2027-03-01T10:00:00Z (UTC unless it has an offset), or an age such as "
+            "90m, 6h or 2d."
+        ) from None
+
+
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", envvar="STREAMER_CONFIG", help="The configuration file.")
+]
+Kubeconfig = Annotated[
+    Path | None, typer.Option("--kubeconfig", metavar="FILE", help="Default: as kubectl, or the pod's own account.")
+]
+Context = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context.")]
+Cluster = Annotated[
+    str | None,
+    typer.Option("--cluster", metavar="NAME", callback=_cluster, help="The cluster's name in records and topics."),
+]
+LogLocation = Annotated[
+    str, typer.Option("--log", metavar="PATH|kafka://HOST:PORT", envvar="STREAMER_LOG", help="Where the log is kept.")
+]
+Format = Annotated[Output, typer.Option("-o", "--output", help="Text for people, or one JSON object a line.")]
+Threshold = Annotated[FailOn, typer.Option("--fail-on", help="Exit 1 at this severity or above.")]
+Listen = Annotated[
+    str | None, typer.Option("--listen", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")
+]
+AuditLogs = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--audit-log", metavar="PATH", help="The API server's audit log, to name who made each change. Repeatable."
+    ),
+]
+Paths = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PATH]...", help="Dumps: files, folders, archives, or - for standard input. Default: the live cluster."
+    ),
+]
+Source = Annotated[
+    str,
+    typer.Argument(metavar="SOURCE", help="A log (a SQLite path or kafka://HOST:PORT), an export, or a watch capture."),
+]
+Since = Annotated[
+    str | None, typer.Option("--since", metavar="TIME", help="As 2027-03-01T10:00:00Z, or an age such as 6h.")
+]
+Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="As --since.")]
+Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="The file to write.")]

@@ -1,0 +1,114 @@
+"""Writing to standard output and standard error. All text is made inert on its way out."""
+
+import shutil
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import typer
+
+from streamer.model.errors import StreamerError
+from streamer.model.text import clean
+
+COLOURS = {"critical": "red", "warning": "yellow", "info": "blue", "resolved": "green", "attributed": "cyan"}
+_T = TypeVar("_T")
+
+
+def styled(text: str, colour: str | None = None) -> str:
+    return typer.style(clean(text), fg=COLOURS.get(colour or ""), bold=True)
+
+
+def say(text: str = "", heading: str = "") -> None:
+    """`heading` is made by `styled`."""
+    typer.echo(heading + clean(text))
+
+
+def field(label: str, lines: Iterable[str], *, width: int = 7, wrap: bool = True) -> None:
+    """Commands are not wrapped, so that they can be pasted."""
+    columns = min(shutil.get_terminal_size((120, 0)).columns, 120) - width - 2
+    for line in map(clean, lines):
+        for piece in (
+            textwrap.wrap(line, max(columns, 40), break_long_words=False, break_on_hyphens=False) if wrap else [line]
+        ):
+            typer.echo(f"  {label:<{width}}{piece}")
+            label = ""
+
+
+def jsonl(records: Iterable[Any]) -> None:
+    import msgspec
+
+    sys.stdout.flush()
+    # JSON escapes the ASCII controls, but not the others that a terminal obeys.
+    sys.stdout.buffer.write(b"".join(_escape_controls(msgspec.json.encode(record)) + b"\n" for record in records))
+    sys.stdout.buffer.flush()
+
+
+def _escape_controls(line: bytes) -> bytes:
+    if line.isascii():
+        return line
+    return "".join(char if clean(char) == char else f"\\u{ord(char):04x}" for char in line.decode()).encode()
+
+
+def warn(text: str) -> None:
+    typer.echo(f"warning: {clean(text)}", err=True)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Silent for a quick read; then a status line on a terminal, or a line every few seconds elsewhere."""
+    due, status = time.monotonic() + 1, None
+
+    def step(what: str) -> None:
+        nonlocal due, status
+        if time.monotonic() < due:
+            return
+        text = f"reading {clean(what)[-100:]}"
+        if not sys.stderr.isatty():
+            typer.echo(text, err=True)
+            due = time.monotonic() + 5
+            return
+        from rich.console import Console
+        from rich.text import Text
+
+        status = status or stack.enter_context(Console(stderr=True).status(""))
+        status.update(Text(text))
+
+    with ExitStack() as stack:
+        yield step
+
+
+def start_logging(as_json: bool, quiet: bool = False) -> None:
+    import structlog
+
+    def inert(_: Any, __: str, event: Any) -> Any:
+        return {
+            key: clean(value) if isinstance(value, str) and key != "exception" else value
+            for key, value in event.items()
+        }
+
+    console = structlog.dev.ConsoleRenderer(
+        colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+    )
+    rendering: list[Any] = (
+        [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()] if as_json else [console]
+    )
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), inert, *rendering],
+        wrapper_class=structlog.make_filtering_bound_logger(30 if quiet else 20),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+
+
+def run(work: Coroutine[Any, Any, _T]) -> _T:
+    """For a command that ends, a log that is unavailable is an error and not something to wait out."""
+    import asyncio
+
+    from streamer.log.protocol import LogUnavailable
+
+    try:
+        return asyncio.run(work)
+    except LogUnavailable as error:
+        raise StreamerError(f"The log is unavailable: {error}. Check --log, and try again.") from None

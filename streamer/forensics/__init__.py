@@ -1,0 +1,1 @@
+"""Looking back, and ahead: replay, explain, report, export, coverage and whatif."""

@@ -1,0 +1,43 @@
+"""Each DaemonSet against each node, as its controller sees it."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from streamer.engine.state import ClusterState
+from streamer.model.objects import DaemonSet
+from streamer.placement.fit import Refusal, as_daemon, refusal
+from streamer.placement.imposed import daemonset_filter
+
+
+class Coverage(Struct):
+    namespace: str
+    name: str
+    eligible: list[str]
+    excluded: dict[str, str]
+    caveat: str | None = None
+
+
+def refusals(state: ClusterState, daemonset: DaemonSet) -> dict[str, Refusal | None]:
+    """Every taint counts here, transient ones too."""
+    namespace, placement = state.namespace(daemonset.namespace), as_daemon(daemonset.placement)
+    wanted = daemonset_filter(namespace) if namespace and state.scheduler else ()
+    return {
+        name: refusal(placement, facts.node, facts.node.taints, wanted) for name, facts in sorted(state.nodes.items())
+    }
+
+
+def coverage(state: ClusterState) -> Iterator[Coverage]:
+    for (namespace, name), daemonset in sorted(state.objects["DaemonSet"].items()):
+        if daemonset.terminating:
+            continue
+        verdicts = refusals(state, daemonset)
+        words = {why: str(why) for why in set(verdicts.values())}
+        unknown = state.scheduler and state.namespace(namespace) is None
+        yield Coverage(
+            namespace,
+            name,
+            [node for node, why in verdicts.items() if why is None],
+            {node: words[why] for node, why in verdicts.items() if why},
+            f"namespace {namespace} was not read, and its node selector may exclude more" if unknown else None,
+        )

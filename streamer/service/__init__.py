@@ -1,0 +1,1 @@
+"""The three long-running roles, their configuration, health and metrics."""

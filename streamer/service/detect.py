@@ -1,0 +1,138 @@
+"""The detect role: events in, violations and checkpoints out, exactly once."""
+
+from collections import Counter
+from contextlib import aclosing
+
+import structlog
+
+from streamer.engine.core import Engine
+from streamer.log.protocol import ClusterLog, Entry, LogUnavailable, Outgoing, Overrun, Writer, scan
+from streamer.log.records import outgoing_violation
+from streamer.model.events import Event, Gap, KeyframeEnd, KeyframeStart
+from streamer.model.settings import Settings
+from streamer.model.times import millis
+from streamer.model.violations import Violation
+from streamer.rules import all_rules
+from streamer.service import health, stored
+from streamer.service.tasks import wall_clock
+
+log = structlog.get_logger()
+
+
+class Detector:
+    def __init__(self, cluster: ClusterLog, writer: Writer, settings: Settings, pulse: health.Pulse) -> None:
+        self._cluster, self._writer, self._settings, self._pulse = cluster, writer, settings, pulse
+        self._engine = Engine(cluster.name, settings)
+        self._keyframe: int | None = None  # where the full keyframe that is being read began
+        self._violations_end = 0
+
+    async def run(self) -> None:
+        position = await self._recover()
+        log.info("detecting", cluster=self._cluster.name, open=len(self._engine.open_violations()))
+        self._pulse.ready()
+        health.DETECT_LAG.labels(self._cluster.name).set_function(
+            lambda: max(wall_clock() - self._engine.now, 0) / 1000
+        )
+        async with self._cluster.reader({"events": position}) as reader:
+            while True:
+                self._pulse.beat()
+                try:
+                    entries = await reader.read(1)
+                except Overrun as overrun:
+                    raise LogUnavailable(str(overrun)) from None
+                if entries:
+                    await self._commit(self._judge(entries), reader.positions["events"])
+
+    async def _commit(self, records: list[Outgoing], position: int) -> None:
+        """The records, and the position of the events that led to them, are stored together or not at all.
+
+        After a crash, the next detector replays up to the stored position in silence and speaks from there on.
+        """
+        offsets = await self._writer.commit(records, position)
+        for record, offset in zip(records, offsets, strict=True):
+            if record.topic == "violations":
+                self._violations_end = offset + 1
+        if any(record.topic == "checkpoints" for record in records):
+            await self._writer.expire()
+
+    def _judge(self, entries: list[Entry]) -> list[Outgoing]:
+        records: list[Outgoing] = []
+        for entry in entries:
+            event = stored.event_of(entry, self._cluster.name, self._engine.now)
+            if found := self._feed(entry.offset, event):
+                records += map(outgoing_violation, found)
+                self._count(found)
+            if type(event) is KeyframeEnd and event.full and self._keyframe is not None:
+                records += stored.outgoing_checkpoint(
+                    stored.Saved(self._engine.checkpoint(), self._keyframe, self._violations_end)
+                )
+            elif type(event) is Gap:
+                health.GAPS.labels(self._cluster.name, "detect").inc()
+        return records
+
+    def _feed(self, offset: int, event: Event) -> list[Violation]:
+        if type(event) is KeyframeStart and event.full:
+            self._keyframe = offset
+        return self._engine.feed(event)
+
+    async def _recover(self) -> int:
+        """Rebuild the engine as it was at the stored position, and square it with what the violations log says."""
+        cluster = self._cluster
+        position, saved = await cluster.position("detect"), await stored.find_checkpoint(cluster)
+        verdicts = await stored.read_verdicts(cluster, saved)
+        first, end = await cluster.bounds("events")
+        self._violations_end = (await cluster.bounds("violations"))[1]
+        start = first
+        if saved and first <= saved.keyframe < end:
+            self._engine, start = Engine(cluster.name, self._settings, saved.checkpoint), saved.keyframe
+        elif saved or (position or 0) < first:
+            self._begin_after_loss(saved, first)
+        if position is not None and position <= end:
+            position = await self._replay(start, max(position, start), None)
+        else:
+            # Kafka forgets the offsets of a group that has been idle for a week. The records' times still tell.
+            spoken = max(millis(verdicts.last.time) if verdicts.last else -1, saved.checkpoint.time if saved else -1)
+            position = await self._replay(start, end, spoken)
+        reconfigured = self._engine.adopt(verdicts.open)
+        await self._commit(list(map(outgoing_violation, reconfigured)), position)
+        counts = Counter(violation.rule for violation in self._engine.open_violations())
+        for rule in all_rules():
+            health.OPEN.labels(cluster.name, rule).set(counts[rule])
+        return position
+
+    def _begin_after_loss(self, saved: stored.Saved | None, first: int) -> None:
+        reason = f"the events before offset {first} were lost to retention"
+        log.warning(f"{reason}; starting from the next keyframe", cluster=self._cluster.name)
+        since = saved.checkpoint.time if saved else 0
+        if saved:
+            self._engine.state.history.memory.master_taints = saved.checkpoint.history.master_taints
+        self._engine.feed(Gap(time=since, since=since, kinds=(), reason=reason))
+        health.GAPS.labels(self._cluster.name, "detect").inc()
+
+    async def _replay(self, start: int, end: int, until: int | None) -> int:
+        """In silence, up to an offset or a time. Returns the offset to go on from."""
+        async with aclosing(scan(self._cluster, "events", start, end)) as batches:
+            async for entries in batches:
+                self._pulse.beat()
+                for entry in entries:
+                    event = stored.event_of(entry, self._cluster.name, self._engine.now)
+                    if until is not None and event.time > until and not self._engine.loading:
+                        self._engine.advance(until)
+                        return entry.offset
+                    self._feed(entry.offset, event)
+        return end
+
+    def _count(self, records: list[Violation]) -> None:
+        for record in records:
+            if record.state != "attributed":
+                health.OPEN.labels(self._cluster.name, record.rule).inc(1 if record.state == "open" else -1)
+
+
+async def detect(cluster: ClusterLog, settings: Settings) -> None:
+    try:
+        with health.pulse(f"detect {cluster.name}") as pulse:
+            async with cluster.writer("detect") as writer:
+                await Detector(cluster, writer, settings, pulse).run()
+    finally:
+        health.forget(health.OPEN, cluster.name)
+        health.forget(health.DETECT_LAG, cluster.name)

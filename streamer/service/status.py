@@ -1,0 +1,69 @@
+"""What a log says of each cluster: open violations, sight, gaps, and how each sink is doing."""
+
+from msgspec import Struct
+
+from streamer.log.protocol import ClusterLog, scan
+from streamer.log.records import TICK_KEY
+from streamer.model.events import Gap, Tick
+from streamer.model.objects import Kind
+from streamer.model.times import iso
+from streamer.model.violations import Violation
+from streamer.service import stored
+from streamer.service.cursors import Cursor, Rejection, read_deliveries
+
+
+class SinkStatus(Struct):
+    name: str
+    state: str
+    problem: str
+    lag: int  # violation records that it has yet to read
+    rejected: list[Rejection]
+    overruns: list[str]
+
+
+class Status(Struct):
+    cluster: str
+    last_tick: str | None
+    blind: dict[Kind, str]
+    detector_lag: int  # records
+    gap_count: int
+    gaps: list[Gap]  # the latest few
+    open: list[Violation]
+    sinks: list[SinkStatus]
+
+
+async def _sink_status(cluster: ClusterLog, cursor: Cursor, rejections: list[Rejection]) -> SinkStatus:
+    lag = 0
+    for topic in ("violations", "notices"):
+        async for entries in scan(cluster, topic, cursor.offsets.get(topic, 0)):
+            lag += len(entries)
+    rejected = [rejection for rejection in rejections if rejection.sink == cursor.sink]
+    return SinkStatus(cursor.sink, cursor.state, cursor.problem, lag, rejected, cursor.overruns)
+
+
+async def read_status(cluster: ClusterLog) -> Status:
+    saved, position = await stored.find_checkpoint(cluster), await cluster.position("detect") or 0
+    gaps, count = (list(saved.checkpoint.sight.gaps), saved.checkpoint.sight.gap_count) if saved else ([], 0)
+    tick, lag, now = None, 0, 0
+    async for entries in scan(cluster, "events", saved.keyframe if saved else 0):
+        for entry in entries:
+            lag += entry.offset >= position and entry.key != TICK_KEY
+            if entry.key == b"listed":
+                continue
+            event = stored.event_of(entry, cluster.name, now)
+            now = event.time
+            if isinstance(event, Tick):
+                tick = event
+            elif isinstance(event, Gap) and event not in gaps:
+                gaps, count = [*gaps[-19:], event], count + 1
+    cursors, rejections = await read_deliveries(cluster, rejections=True)
+    return Status(
+        cluster=cluster.name,
+        last_tick=iso(tick.time) if tick else None,
+        blind=tick.blind if tick else {},
+        detector_lag=lag,
+        gap_count=count,
+        gaps=gaps,
+        open=(await stored.read_verdicts(cluster, saved)).open + await stored.open_notices(cluster),
+        sinks=[await _sink_status(cluster, cursor, rejections) for _, cursor in sorted(cursors.items())],
+    )

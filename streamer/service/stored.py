@@ -1,0 +1,155 @@
+"""Reading back what the roles have stored: events, checkpoints, and which violations are open."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from typing import Literal, NamedTuple
+
+import msgspec
+import structlog
+
+from streamer.engine.checkpoint import Checkpoint
+from streamer.log.protocol import ClusterLog, Entry, Outgoing, Topic, scan
+from streamer.model import stored
+from streamer.model.events import Event, Gap, decode_event
+from streamer.model.times import iso
+from streamer.model.violations import Violation, decode_violation, track_open
+
+log = structlog.get_logger()
+_PART = 200_000  # characters; even escaped, a part fits a Kafka record
+
+
+def event_of(entry: Entry, cluster: str, now: int) -> Event:
+    """A record that is not ours may have displaced one that was, so it counts as a gap."""
+    try:
+        return decode_event(entry.value)
+    except stored.Undecodable as error:
+        log.warning(
+            "skipped an undecodable record",
+            cluster=cluster,
+            topic=entry.topic,
+            offset=entry.offset,
+            reason=str(error)[:200],
+        )
+        return Gap(time=now, since=now, kinds=(), reason=f"the record at offset {entry.offset} could not be decoded")
+
+
+def violation_of(entry: Entry, cluster: str) -> Violation | None:
+    try:
+        return decode_violation(entry.value)
+    except stored.Undecodable as error:
+        log.warning(
+            "skipped an undecodable record",
+            cluster=cluster,
+            topic=entry.topic,
+            offset=entry.offset,
+            reason=str(error)[:200],
+        )
+        return None
+
+
+async def events(cluster: ClusterLog, start: int, end: int | None = None) -> AsyncGenerator[list[Event], None]:
+    now = 0
+    async for entries in scan(cluster, "events", start, end):
+        batch = []
+        for entry in entries:
+            batch.append(event := event_of(entry, cluster.name, now))
+            now = event.time
+        yield batch
+
+
+async def violations(
+    cluster: ClusterLog, topic: Topic, start: int = 0, end: int | None = None
+) -> AsyncIterator[list[Violation]]:
+    async for entries in scan(cluster, topic, start, end):
+        yield [violation for entry in entries if (violation := violation_of(entry, cluster.name))]
+
+
+class CheckpointPart(msgspec.Struct, kw_only=True):
+    """A slice of a checkpoint's JSON. All the parts of one are committed together."""
+
+    schema: Literal[1] = 1
+    time: int
+    keyframe: int  # the offset in the events at which its keyframe starts
+    violations: int  # an offset in the violations, at or before the first record that it does not reflect
+    part: int
+    parts: int
+    text: str
+
+
+class Saved(NamedTuple):
+    checkpoint: Checkpoint
+    keyframe: int
+    violations: int
+
+
+_part = msgspec.json.Decoder(CheckpointPart)
+_checkpoint = msgspec.json.Decoder(Checkpoint)
+
+
+def outgoing_checkpoint(saved: Saved) -> Iterator[Outgoing]:
+    text, time = msgspec.json.encode(saved.checkpoint).decode(), saved.checkpoint.time
+    slices = [text[start : start + _PART] for start in range(0, len(text), _PART)]
+    for number, piece in enumerate(slices):
+        part = CheckpointPart(
+            time=time, keyframe=saved.keyframe, violations=saved.violations, part=number, parts=len(slices), text=piece
+        )
+        yield Outgoing(
+            "checkpoints",
+            str(saved.keyframe),
+            msgspec.json.encode(part),
+            "checkpoint",
+            f"checkpoint-{time}-{number}",
+            iso(time),
+        )
+
+
+async def find_checkpoint(cluster: ClusterLog, *, by: int | None = None, oldest_keyframe: int = 0) -> Saved | None:
+    """The last one taken `by` that time. If events have been lost and none is that old, the first one still of use."""
+    chosen: list[CheckpointPart] = []
+    parts: list[CheckpointPart] = []
+    async for entries in scan(cluster, "checkpoints"):
+        for entry in entries:
+            try:
+                part = stored.decode(_part, entry.value, "a checkpoint")
+            except stored.Undecodable:
+                log.warning(
+                    "skipped an undecodable record", cluster=cluster.name, topic=entry.topic, offset=entry.offset
+                )
+                continue
+            parts = [*parts, part] if part.part else [part]
+            whole = len(parts) == part.parts and part.keyframe >= oldest_keyframe
+            if whole and (by is None or part.time < by or (oldest_keyframe and not chosen)):
+                chosen = parts
+    if not chosen:
+        return None
+    try:
+        checkpoint = stored.decode(_checkpoint, "".join(part.text for part in chosen).encode(), "a checkpoint")
+    except stored.Undecodable as error:
+        log.warning("skipped a damaged checkpoint", cluster=cluster.name, reason=str(error)[:200])
+        return await find_checkpoint(cluster, by=chosen[0].time, oldest_keyframe=0) if not oldest_keyframe else None
+    return Saved(checkpoint, chosen[0].keyframe, chosen[0].violations)
+
+
+class Verdicts(NamedTuple):
+    open: list[Violation]
+    last: Violation | None  # the latest record since the checkpoint
+
+
+async def read_verdicts(cluster: ClusterLog, saved: Saved | None) -> Verdicts:
+    """What the violations log says is open. The checkpoint stands in for records that may be older than retention."""
+    still_open = {violation.id: violation for violation in saved.checkpoint.open} if saved else {}
+    last = None
+    async for batch in violations(cluster, "violations", saved.violations if saved else 0):
+        track_open(still_open, batch)
+        last = batch[-1] if batch else last
+    return Verdicts(list(still_open.values()), last)
+
+
+async def open_notices(cluster: ClusterLog) -> list[Violation]:
+    still_open: dict[str, Violation] = {}
+    async for batch in violations(cluster, "notices"):
+        track_open(still_open, batch)
+    return list(still_open.values())
+
+
+async def everything_open(cluster: ClusterLog) -> list[Violation]:
+    return (await read_verdicts(cluster, await find_checkpoint(cluster))).open + await open_notices(cluster)
