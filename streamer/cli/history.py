@@ -139,9 +139,8 @@ def _tell(chronicle: "Chronicle", target: str, audited: bool, output: Output) ->
     story = story_of(chronicle, target, audited)
     if output is Output.jsonl:
         return terminal.jsonl([story])
-    say(
-        heading=f"{styled(story.severity.upper() + '  ', story.severity) if story.severity else ''}{styled(story.target)}"
-    )
+    badge = styled(f"{story.severity.upper()}  ", story.severity) if story.severity else ""
+    say(heading=badge + styled(story.target))
     field("", [story.headline], width=0)
     say()
     for title, lines in story.sections.items():

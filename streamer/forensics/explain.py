@@ -60,6 +60,14 @@ def diff(edit: Edit) -> list[str]:
     return [f"- {line}" for line in before if line not in after] + [f"+ {line}" for line in after if line not in before]
 
 
+def fix_lines(cases: list[Case]) -> list[str]:
+    """The remedies of what is still open, each line once, without the repairs of a node that have since been made."""
+    ended = (case.opened for case in cases if case.resolved and case.opened.subject.kind == "Node")
+    done = {line for violation in ended for line in violation.remedy.splitlines()}
+    lines = (line for case in cases if not case.resolved for line in case.opened.remedy.splitlines())
+    return [line for line in dict.fromkeys(lines) if line not in done]
+
+
 def _clock(moment: str) -> str:
     return moment[11:23]
 
@@ -201,10 +209,7 @@ def _tell(chronicle: Chronicle, story: Story, main: Case, mine: list[Case], audi
     story.add("Repair", _repair(chronicle, cause, edit, cases))
     left = [case.opened for case in cases if not case.resolved]
     story.add("Still wrong", [f"{violation.rule}: {violation.victim}" for violation in left] or ["Nothing."])
-    fixes = dict.fromkeys(line for violation in left for line in violation.remedy.splitlines())
-    if restored := [case.opened.remedy for case in cases if case.resolved and case.opened.subject.kind == "Node"]:
-        fixes = {line: None for line in fixes if not any(line in remedy for remedy in restored)}
-    story.add("Fix", list(fixes), 2 * _LINES)
+    story.add("Fix", fix_lines(cases), 2 * _LINES)
     start = min(cause.earliest or cause.time, main.opened.since) if cause else main.opened.since
     end = iso(chronicle.engine.now) if left else max(case.resolved.time for case in cases if case.resolved)
     story.add(
@@ -240,7 +245,7 @@ def explain(chronicle: Chronicle, target: str, audited: bool) -> Story:
         raise _unknown(chronicle, target)
     story = Story(path(kind, namespace, name), "It has no violation in this source.")
     if isinstance(obj, Pod):
-        story.add("Why there" if obj.node else "Why nowhere", _why_there(chronicle, obj))
+        story.add("Why there" if obj.node else "Why unbound", _why_there(chronicle, obj))
     if mine:
         main = max(mine, key=lambda case: (not case.resolved, RANK[case.opened.severity], case.opened.since))
         story.headline, story.severity = f"{main.opened.rule}: {main.opened.message}", main.opened.severity

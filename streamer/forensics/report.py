@@ -10,7 +10,7 @@ import jinja2
 from msgspec.structs import replace
 
 from streamer.forensics.chronicle import Case, Chronicle
-from streamer.forensics.explain import diff
+from streamer.forensics.explain import diff, fix_lines
 from streamer.model.text import clean_lines, count
 from streamer.model.times import duration, iso, millis
 from streamer.model.violations import RANK, Cause, Violation
@@ -31,11 +31,7 @@ class Incident:
 
     @property
     def fix(self) -> str:
-        lines = list(dict.fromkeys(line for violation in self.left[:200] for line in violation.remedy.splitlines()))
-        ended = [
-            case.opened.remedy for case in self.cases[:200] if case.resolved and case.opened.subject.kind == "Node"
-        ]
-        lines = [line for line in lines if not any(line in remedy for remedy in ended)]
+        lines = fix_lines(self.cases)
         return "\n".join(lines[:_VICTIMS] + ["# … and more: see streamer check"] * (len(lines) > _VICTIMS))
 
 
@@ -78,17 +74,14 @@ def _timeline(chronicle: Chronicle, incidents: list[Incident], diffs: dict[str, 
         for case in incident.cases:
             v = case.opened
             mark = {
-                "incident": incident.number, "rule": v.rule, "severity": v.severity, "victim": v.victim, "start": millis(v.since),
-                "end": millis(case.resolved.time) if case.resolved else None, "message": v.message, "remedy": v.remedy,
-                "change": change(v.cause),
+                "incident": incident.number, "rule": v.rule, "severity": v.severity, "victim": v.victim,
+                "start": millis(v.since), "end": millis(case.resolved.time) if case.resolved else None,
+                "message": v.message, "remedy": v.remedy, "change": change(v.cause),
             }  # fmt: skip
-            own = v.subject.kind == "DaemonSet" or not v.node
-            lane(
-                (f"Pending in {v.subject.namespace}" if v.subject.kind == "Pod" else str(v.subject))
-                if own
-                else f"Node/{v.node}"
-            )["violations"].append(mark)
-            if own and v.node:
+            if v.subject.kind == "DaemonSet" or not v.node:
+                name = f"Pending in {v.subject.namespace}" if v.subject.kind == "Pod" else str(v.subject)
+                lane(name)["violations"].append(mark)
+            if v.node:
                 lane(f"Node/{v.node}")["violations"].append(mark)
     for master, exposures in chronicle.exposures.items():
         if f"Node/{master}" in lanes:

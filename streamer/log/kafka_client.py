@@ -28,7 +28,13 @@ class _LastError(logging.Handler):
     text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.text = record.getMessage()
+        # Of several bootstrap servers, one that is down says less than one that turned us away.
+        if not self.text or not _no_answer(record.getMessage()):
+            self.text = record.getMessage()
+
+
+def _no_answer(said: str) -> bool:
+    return any(sign in said for sign in ("Connect call failed", "not known", "name resolution"))
 
 
 last_error = _LastError(logging.ERROR)
@@ -68,7 +74,7 @@ def why_not_connected(settings: KafkaSettings) -> str:
         return f"it does not offer that SASL mechanism ({said}). Correct log.kafka.sasl.mechanism"
     if "uthenticat" in said:
         return f"authentication failed ({said}). Check the username and password under log.kafka.sasl"
-    if any(sign in said for sign in ("Connect call failed", "not known", "name resolution")):
+    if _no_answer(said):
         return f"no broker answers ({said}). Check the address"
     using = f"TLS {'on' if settings.tls else 'off'} and SASL {'on' if settings.sasl else 'off'}"
     return (

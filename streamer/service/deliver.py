@@ -69,6 +69,8 @@ class Follower:
             if cursor.offsets[topic] < 0:
                 cursor.offsets[topic] = (await self._cluster.bounds(topic))[0]
         health.SINK_LAG.labels(self._cluster.name, cursor.sink).set_function(self._lag)
+        for verdict in ("retry", "pause", "rejected", "overrun"):  # from zero, or no rate would show the first one
+            health.SINK_FAILURES.labels(self._cluster.name, cursor.sink, verdict)
         await self._mind_silences(starting=True)
         await self._save()
         async with self._cluster.reader(cursor.offsets) as reader:

@@ -47,6 +47,7 @@ class WatchRole:
     async def run(self) -> None:
         """When the log fails, everything in memory is dropped: the log alone says where to resume."""
         backoff = Backoff(0.5, 8, random.random)
+        health.GAPS.labels(self._cluster.name, "watch")
         with health.pulse(f"watch {self._cluster.name}") as pulse:
             while True:
                 began, wait = time.monotonic(), 0

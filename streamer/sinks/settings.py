@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from streamer.model.secrets import Secret, Tls
 from streamer.model.settings import Section
@@ -134,7 +134,7 @@ class Alertmanager(HttpSettings, frozen=True, kw_only=True, tag="alertmanager"):
 class Slack(HttpSettings, frozen=True, kw_only=True, tag="slack"):
     """Either `url`, an incoming webhook; or a bot's `token` and a `channel`."""
 
-    url: Secret = Secret("https://slack.com/api")
+    url: Secret = field(default_factory=lambda: Secret("https://slack.com/api"))
     token: Secret | None = None
     channel: str | None = None
 

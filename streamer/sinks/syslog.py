@@ -46,7 +46,8 @@ def _cef(item: Item, room: int) -> str:
     for number, (label, text) in enumerate(custom.items(), 1):
         fields |= {f"cs{number}Label": label, f"cs{number}": text} if text else {}
     extension = " ".join(f"{key}={_value(shorten(text, room))}" for key, text in fields.items() if text)
-    return f"CEF:0|Streamer|Streamer|{__version__}|{_header(signature)}|{_header(shorten(name, min(room, 500)))}|{level}|{extension}"
+    title = _header(shorten(name, min(room, 500)))
+    return f"CEF:0|Streamer|Streamer|{__version__}|{_header(signature)}|{title}|{level}|{extension}"
 
 
 class SyslogSink(Sink[Item]):
