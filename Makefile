@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint lab bench faults generate
+
+demo: .venv/.product
+	@$(BIN)/streamer demo
+
+test: lab-tools
+	$(BIN)/pytest -q -n 3 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+lab: lab-tools
+	@$(BIN)/python -m tests.lab
+
+bench: lab-tools
+	$(BIN)/python -m benchmarks $(ARGS)
+
+faults: lab-tools
+	$(BIN)/python -m tests.campaign $(ARGS)
+
+# The JSON Schemas and docs/rules.md, from the types and the docstrings.
+generate: .venv/.dev
+	$(BIN)/python -m tests.generated
+
+.PHONY: lab-tools
+lab-tools: .venv/.dev
+	@$(BIN)/python -m tests.lab.tools
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[dev]'
+	@touch $@ .venv/.product

@@ -1,0 +1,137 @@
+"""Kubernetes objects as the API spells them, for fixtures and for the lab."""
+
+import uuid
+
+MASTER = "node-role.kubernetes.io/master"
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+WORKER = "node-role.kubernetes.io/worker"
+GUARD = f"{MASTER}:NoSchedule"
+OLD = "2026-01-01T00:00:00Z"
+PASSWORD = "correct-horse-battery"  # in every pod's environment; it must never be stored
+EVERYTHING = [{"operator": "Exists"}]
+
+
+def _metadata(kind, name, namespace=None, uid=None, created=OLD, **more):
+    uid = uid or str(uuid.uuid5(uuid.NAMESPACE_URL, f"{kind}/{namespace}/{name}"))
+    fields = {"name": name, "namespace": namespace, "uid": uid, "creationTimestamp": created} | more
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def taint(text):
+    pair, _, effect = text.rpartition(":")
+    key, _, value = pair.partition("=")
+    return {"key": key, "effect": effect} | ({"value": value} if value else {})
+
+
+def tolerate(key, effect=None):
+    return {"key": key, "operator": "Exists"} | ({"effect": effect} if effect else {})
+
+
+def node(name, labels=None, taints=(), ready=True, cordoned=False, kubelet="v1.31.2", **metadata):
+    room = {"cpu": "64", "memory": "256Gi", "pods": "5000"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": _metadata("Node", name, labels={"kubernetes.io/hostname": name} | (labels or {}), **metadata),
+        "spec": {"taints": [taint(text) for text in taints], "unschedulable": cordoned},
+        "status": {
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "nodeInfo": {"kubeletVersion": kubelet},
+            "allocatable": room,
+            "capacity": room,
+        },
+    }
+
+
+def master(name="master-0", taints=(GUARD,), labels=None, **more):
+    return node(name, {MASTER: "", CONTROL_PLANE: ""} | (labels or {}), taints, **more)
+
+
+def worker(name="worker-0", taints=(), labels=None, **more):
+    return node(name, {WORKER: ""} | (labels or {}), taints, **more)
+
+
+def term(*requirements):
+    """Each requirement is "key Operator value…"."""
+    parts = [text.split() for text in requirements]
+    return {"matchExpressions": [{"key": k, "operator": op} | ({"values": v} if v else {}) for k, op, *v in parts]}
+
+
+def pod_spec(selector=None, terms=None, tolerations=(), container="app", **more):
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    environment = [{"name": "DB_PASSWORD", "value": PASSWORD}]
+    spec = {
+        "containers": [{"name": container, "image": "example.test/app:1", "env": environment}],
+        "nodeSelector": selector,
+        "affinity": None if terms is None else {"nodeAffinity": required},
+        "tolerations": list(tolerations),
+    }
+    return {key: value for key, value in (spec | more).items() if value}
+
+
+def pod(
+    name, on=None, namespace="shop", phase=None, owner=None, annotations=None, uid=None, created=OLD, why=None, **spec
+):
+    owners = owner and [
+        {"apiVersion": "apps/v1", "kind": owner["kind"], "controller": True}
+        | {k: owner["metadata"][k] for k in ("name", "uid")}
+    ]
+    status = {"phase": phase or ("Running" if on else "Pending")}
+    if why:
+        status["conditions"] = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why}]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": _metadata("Pod", name, namespace, uid, created, ownerReferences=owners, annotations=annotations),
+        "spec": pod_spec(nodeName=on, **spec),
+        "status": status,
+    }
+
+
+def mirror_apiserver(on):
+    mirror = {"kubernetes.io/config.mirror": "1"}
+    return pod(f"kube-apiserver-{on}", on, "kube-system", annotations=mirror, container="kube-apiserver")
+
+
+def workload(kind, name, namespace="shop", replicas=None, uid=None, deleted=None, **spec):
+    labels = {"app": name}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": _metadata(kind, name, namespace, uid, deletionTimestamp=deleted),
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": pod_spec(**spec)},
+        }
+        | ({} if replicas is None else {"replicas": replicas}),
+    }
+
+
+def daemonset(name="agent", **more):
+    return workload("DaemonSet", name, **more)
+
+
+def daemon_pod(of, on, bound=True, **more):
+    pin = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [on]}]}]
+    tolerations = of["spec"]["template"]["spec"].get("tolerations", ())
+    name, namespace = f"{of['metadata']['name']}-{on}", of["metadata"]["namespace"]
+    return pod(name, on if bound else None, namespace, owner=of, terms=pin, tolerations=tolerations, **more)
+
+
+def namespace(name="shop", openshift=None, upstream=None):
+    given = {"openshift.io/node-selector": openshift, "scheduler.alpha.kubernetes.io/node-selector": upstream}
+    annotations = {key: value for key, value in given.items() if value is not None}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": _metadata("Namespace", name, annotations=annotations)}
+
+
+def scheduler(schedulable=False, default=""):
+    return {
+        "apiVersion": "config.openshift.io/v1",
+        "kind": "Scheduler",
+        "metadata": _metadata("Scheduler", "cluster"),
+        "spec": {"mastersSchedulable": schedulable, "defaultNodeSelector": default},
+    }
+
+
+def as_list(objects):
+    return {"apiVersion": "v1", "kind": "List", "items": list(objects)}

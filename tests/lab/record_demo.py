@@ -1,0 +1,73 @@
+"""Records the incident that `streamer demo` plays: python -m tests.lab.record_demo"""
+
+import contextlib
+import gzip
+import http.client
+import json
+import ssl
+import tempfile
+import threading
+import time
+import urllib.request
+from datetime import UTC, datetime
+
+from streamer.sources.resources import RESOURCES
+from tests import builders as b
+from tests.lab.control_plane import ControlPlane, token_of
+from tests.lab.processes import wait_for
+from tests.lab.tools import ROOT
+
+
+def _stamp(event):
+    return {"time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")} | event
+
+
+def capture(plane, events):
+    """What `kubectl get --watch` would show of every kind, with the time of each event."""
+
+    def follow(kind, resource):
+        listed = plane.call("GET", resource.path)
+        for item in listed["items"]:
+            events.append(
+                _stamp({"type": "ADDED", "object": {"kind": kind, "apiVersion": listed["apiVersion"]} | item})
+            )
+        url = f"https://127.0.0.1:{plane.port}{resource.path}?watch=true&resourceVersion={listed['metadata']['resourceVersion']}"
+        request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token_of('admin')}"})
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            for line in urllib.request.urlopen(
+                request, context=ssl.create_default_context(cafile=plane.folder / "ca.pem")
+            ):
+                events.append(_stamp(json.loads(line)))
+
+    for item in RESOURCES.items():
+        threading.Thread(target=follow, args=item, daemon=True).start()
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(folder) as plane:
+        plane.reset().make_openshift(b.scheduler())
+        plane.create(
+            b.daemonset("dns", tolerations=[b.tolerate(b.MASTER)]), b.workload("Deployment", "checkout", replicas=2)
+        )
+        wait_for(lambda: sum("nodeName" in pod["spec"] for pod in plane.items("/api/v1/pods")) == 7)
+        events = []
+        capture(plane, events)
+        time.sleep(8)
+        plane.set_taints("master-1", user="node-tuner")
+        time.sleep(0.8)
+        plane.call("PATCH", "/apis/apps/v1/namespaces/shop/deployments/checkout", {"spec": {"replicas": 6}})
+        time.sleep(0.7)
+        plane.set_taints("master-1", b.GUARD, user="on-call")
+        time.sleep(12)
+        events.append(_stamp({"type": "BOOKMARK", "object": {"kind": "Node", "apiVersion": "v1", "metadata": {}}}))
+        demo = ROOT / "streamer/demo"
+        demo.mkdir(exist_ok=True)
+        lines = "".join(
+            json.dumps(event, separators=(",", ":")) + "\n" for event in sorted(events, key=lambda e: e["time"])
+        )
+        (demo / "capture.jsonl.gz").write_bytes(gzip.compress(lines.encode(), mtime=0))
+        (demo / "audit.log.gz").write_bytes(gzip.compress(plane.audit_log.read_bytes(), mtime=0))
+
+
+if __name__ == "__main__":
+    main()

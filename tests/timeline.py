@@ -1,0 +1,66 @@
+"""Builds an events log by hand, as a watcher would write it."""
+
+import msgspec
+
+from streamer.engine.core import Engine
+from streamer.log.records import outgoing_event
+from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed, Tick, Write
+from streamer.model.objects import KINDS
+from streamer.model.settings import Settings
+from streamer.model.times import millis
+from streamer.sources.trim import DECODERS
+
+START = millis("2026-06-01T10:00:00Z")
+
+
+def trimmed(raw):
+    return DECODERS[raw["kind"]].decode(msgspec.json.encode(raw)).trim()
+
+
+class Timeline:
+    def __init__(self, *objects, start=START):
+        self.now, self.events, self.objects = start, [], {}
+        for obj in map(trimmed, objects):
+            self.objects[obj.kind, obj.namespace, obj.name] = obj
+        self.keyframe()
+
+    def add(self, record, **fields):
+        self.events.append(record(time=self.now, **fields))
+        return self
+
+    def keyframe(self):
+        self.add(KeyframeStart, kinds=KINDS, full=True).add(Listed, objects=list(self.objects.values()))
+        return self.add(KeyframeEnd, kinds=KINDS, full=True)
+
+    def wait(self, seconds, blind=()):
+        self.now += round(seconds * 1000)
+        return self.add(Tick, blind=dict.fromkeys(blind, "it is down"))
+
+    def put(self, *raws):
+        for obj in map(trimmed, raws):
+            key = (obj.kind, obj.namespace, obj.name)
+            self.add(Change, verb="update" if key in self.objects else "create", object=obj)
+            self.objects[key] = obj
+        return self
+
+    def delete(self, raw):
+        obj = trimmed(raw)
+        return self.add(Change, verb="delete", object=self.objects.pop((obj.kind, obj.namespace, obj.name)))
+
+    def audit(self, user, name, *, ago=0.02, kind="Node", verb="update", namespace=""):
+        moment = self.now - round(ago * 1000)
+        fields = {"received": moment, "completed": moment + 10, "lateness": 1000}
+        return self.add(Write, kind=kind, namespace=namespace, name=name, verb=verb, user=user, **fields)
+
+    def records(self, cluster="test", **settings):
+        engine = Engine(cluster, msgspec.convert(settings, Settings))
+        return [record for event in self.events for record in engine.feed(event)]
+
+    def told(self, **settings):
+        """(seconds from the start, state, rule, subject's name) of each record."""
+        return [((millis(r.time) - START) / 1000, r.state, r.rule, r.subject.name) for r in self.records(**settings)]
+
+    async def write(self, cluster, start=0, end=None):
+        await cluster.prepare()
+        async with cluster.writer("watch") as writer:
+            return await writer.commit([record for event in self.events[start:end] for record in outgoing_event(event)])
