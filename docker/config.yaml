@@ -1,0 +1,2 @@
+sinks:
+  - {name: file, type: file, path: /var/lib/streamer/violations.jsonl}
