@@ -1,0 +1,87 @@
+"""The files that are generated from the code. `make generate` writes them; a test fails when they drift."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from streamer.engine.checkpoint import Checkpoint
+from streamer.model.events import Event
+from streamer.model.violations import Violation
+from streamer.rules import all_rules
+from streamer.service import config
+
+ROOT = Path(__file__).resolve().parent.parent
+_RULES_PAGE = """# Rules
+
+<!-- Generated from the docstrings in streamer/rules/catalogue by `make generate`. -->
+
+A violation is one rule, one subject and one node. [How rules are judged](judging.md) defines the words used here, and
+says how long a fault must last before it is reported. `streamer rules RULE` prints the same text.
+"""
+
+
+def _schema(schema):
+    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=2) + "\n"
+
+
+def _chart_values():
+    """The chart's own keys, with the configuration's schema under `config`."""
+
+    def only(**properties):
+        return {"type": "object", "additionalProperties": False, "properties": properties}
+
+    text, flag, anything, count = (
+        {"type": "string"},
+        {"type": "boolean"},
+        {"type": "object"},
+        {"type": "integer", "minimum": 0},
+    )
+    texts, configuration = {"type": "array", "items": text}, config.schema()
+    values = only(
+        cluster={"type": "string", "pattern": "^([A-Za-z0-9][A-Za-z0-9._-]{0,127})?$"},
+        image=only(
+            repository=text | {"minLength": 1},
+            tag=text,
+            pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
+            pullSecrets=texts,
+        ),
+        config={"$ref": configuration["$ref"]},
+        secretEnv=texts,
+        secretFiles=texts,
+        storage=only(size={"type": "string", "pattern": "^[0-9]+(Mi|Gi|Ti|M|G|T)$"}, className=text),
+        kafka=only(
+            brokers={"type": "array", "items": {"type": "string", "pattern": "^[^/,@ ]+:[0-9]+$"}},
+            watchers=count | {"maximum": 1},
+            detectors=count,
+            deliverers=count,
+        ),
+        openshift={"enum": ["auto", True, False]},
+        resources=anything,
+        priorityClassName=text,
+        nodeSelector=anything,
+        affinity=anything,
+        tolerations={"type": "array", "items": anything},
+        monitoring=only(serviceMonitor=flag, alerts=flag, labels=anything),
+        **{"global": anything},  # Helm adds it to a subchart
+    )
+    return {"$schema": "http://json-schema.org/draft-07/schema#"} | values | {"$defs": configuration["$defs"]}
+
+
+def generated():
+    rules = all_rules().values()
+    index = "".join(f"| [`{rule.name}`](#{rule.name}) | {rule.summary} |\n" for rule in rules)
+    pages = "".join(f"\n## {rule.name}\n\n{rule.manual}\n" for rule in rules)
+    return {
+        "schemas/event.v1.json": _schema(msgspec.json.schema(Event)),
+        "schemas/violation.v1.json": _schema(msgspec.json.schema(Violation)),
+        "schemas/checkpoint.v1.json": _schema(msgspec.json.schema(Checkpoint)),
+        "schemas/config.json": _schema(config.schema()),
+        "deploy/chart/values.schema.json": json.dumps(_chart_values(), indent=2) + "\n",
+        "docs/rules.md": f"{_RULES_PAGE}\n| Rule | Reports that |\n|---|---|\n{index}{pages}",
+    }
+
+
+if __name__ == "__main__":
+    for name, text in generated().items():
+        (ROOT / name).write_text(text)

@@ -1,0 +1,35 @@
+"""`streamer`, dying without warning at one step of the first commit that holds a violation: STEP ARGUMENTS…"""
+
+import os
+import sys
+
+from aiokafka import AIOKafkaProducer
+
+from streamer.cli import main
+from streamer.log.kafka import _Writer
+
+step = sys.argv.pop(1)
+armed = False
+
+
+def die_after(owner, name):
+    original = getattr(owner, name)
+
+    async def dying(self, *arguments):
+        result = await original(self, *arguments)
+        if armed:
+            os._exit(9)
+        return result
+
+    setattr(owner, name, dying)
+
+
+async def commit(self, records, position=None, original=_Writer.commit):
+    global armed
+    armed = any(record.topic == "violations" for record in records)
+    return await original(self, records, position)
+
+
+_Writer.commit = commit
+die_after(_Writer if step == "_send" else AIOKafkaProducer, step)
+main()

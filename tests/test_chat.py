@@ -1,0 +1,80 @@
+"""What chat hears, and when."""
+
+import msgspec
+
+from streamer.model.times import millis
+from streamer.sinks.digest import Digest
+from tests import builders as b
+from tests.timeline import START, Timeline
+
+M, OPEN = b.master(), b.master(taints=[])
+
+
+def channel(timeline, threads=False):
+    """Every message, with the digest stored and read back each second."""
+    records, digest, posted = timeline.records(), Digest(), []
+    for now in range(START, timeline.now + 900_000, 1000):
+        while records and millis(records[0].time) <= now:
+            digest.add(records.pop(0), now)
+        for message in digest.due(now):
+            message.thread = f"C1 {len(posted)}" * threads
+            digest.told(message, now)
+            posted.append(message)
+        digest = msgspec.json.decode(msgspec.json.encode(digest), type=Digest)
+    assert len(msgspec.json.encode(digest)) < 800_000
+    return posted
+
+
+def incident():
+    timeline = Timeline(M, b.worker()).wait(5).put(OPEN)
+    pods = [b.pod(f"p{n}", "master-0") for n in range(100)]
+    for n, pod in enumerate(pods):
+        timeline.wait(6 * (n == 50)).put(b.pod(f"p{n}"), pod)
+    timeline.audit("tuner", "master-0", ago=6.02).wait(300).put(M)
+    for pod in pods:
+        timeline.delete(pod)
+    return timeline
+
+
+def test_one_cause_is_one_message_then_a_digest_then_the_all_clear():
+    first, later, over = channel(incident())
+    parts = dict(first.parts)
+    assert (
+        "lost its guard" in first.title and "removed from master-0" in parts["Cause"] and "45 more" in parts["It hit"]
+    )
+    assert first.fix.startswith("kubectl taint node master-0") and first.severity == "critical"
+    assert "also hit" in later.parts[0][1] and "made by tuner" in later.parts[0][1]
+    assert (over.severity, over.parts) == (None, [("", "All resolved.")])
+
+
+def test_a_bot_replies_in_the_thread_and_updates_its_first_message():
+    first, *rest = channel(incident(), threads=True)
+    assert all(first.thread in (message.reply_to, message.replaces) for message in rest)
+    assert "resolved" in [message for message in rest if message.replaces][-1].title
+
+
+def test_a_blip_is_an_alarm_although_it_is_over():
+    (message,) = channel(Timeline(M, b.worker()).wait(5).put(OPEN).wait(0.2).put(M).wait(5))
+    assert message.severity == "critical" and dict(message.parts)["Now"] == "All resolved."
+
+
+def test_an_hour_of_flapping_is_a_dozen_messages_and_a_later_loss_is_news_again():
+    timeline = Timeline(M, b.worker())
+    for _ in range(360):
+        timeline.wait(5).put(OPEN).wait(5).put(M)
+    *flapping, again = channel(timeline.wait(4000).put(OPEN).wait(5))
+    assert len(flapping) <= 12 and "360 times" in flapping[-1].parts[0][1] and again.fix and "update" not in again.title
+
+
+def test_a_first_start_with_many_old_faults_is_one_message():
+    old = [obj for n in range(150) for obj in (b.master(f"m{n}", []), b.pod(f"p{n}", f"m{n}"))]
+    (message,) = channel(Timeline(b.scheduler(), *old).wait(5))
+    assert "300 violations" in message.title
+
+
+def test_a_stream_of_different_causes_is_rationed_and_none_is_dropped():
+    timeline = Timeline(b.scheduler(), *(b.master(f"m{n}") for n in range(60)))
+    for n in range(60):
+        timeline.wait(5).put(b.master(f"m{n}", []))
+    messages = channel(timeline.wait(5))
+    assert len(messages) < 20 and len({key for message in messages for key in message.incidents}) == 60

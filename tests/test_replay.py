@@ -1,0 +1,204 @@
+"""Captures, audit logs, exports, stories and forecasts. The fixture is the demo's recording."""
+
+import asyncio
+import gzip
+import json
+from datetime import datetime, timedelta
+
+import pytest
+
+from streamer.log import open_log
+from streamer.log.settings import KafkaSettings, LogSettings
+from streamer.model.times import iso
+from tests import builders as b
+from tests.lab.processes import jsonl, refusal, streamer, wait_for
+from tests.lab.tools import ROOT
+from tests.timeline import START, Timeline
+
+CAPTURE, AUDIT = ROOT / "streamer/demo/capture.jsonl.gz", ROOT / "streamer/demo/audit.log.gz"
+TEXT, AUDIT_TEXT = (gzip.decompress(path.read_bytes()).decode() for path in (CAPTURE, AUDIT))
+EVENTS = [json.loads(line) for line in TEXT.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def clean():
+    records = jsonl("replay", CAPTURE)
+    assert {record["rule"] for record in records} == {"master-taint-missing", "pod-on-master"}
+    return records
+
+
+def test_the_demo_shows_the_lost_taint_its_author_and_the_pods_it_let_in(tmp_path):
+    text = streamer("demo", "--save", tmp_path / "demo").stdout
+    assert all(words in text for words in ("master-taint-missing", "pod-on-master", "by node-tuner"))
+    assert "node-tuner" in streamer(*text.splitlines()[-1].split()[2:]).stdout, "the command that it suggests"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TEXT.replace("\n", "\r\n\r\n"),
+        "\ufeff" + TEXT,
+        TEXT.encode("utf-16"),
+        "\n".join(json.dumps(event, indent=2) for event in EVENTS),
+        TEXT.replace('Z","type"', '+00:00","type"'),
+        TEXT + json.dumps({"type": "ADDED", "object": {"kind": "Service", "apiVersion": "v1"}}),
+    ],
+    ids=["CRLF and blank lines", "BOM", "UTF-16", "indented", "offsets", "other kinds"],
+)
+def test_every_spelling_of_a_capture_replays_alike(write, clean, saved):
+    assert jsonl("replay", write("capture", saved)) == clean
+
+
+@pytest.mark.parametrize(
+    "cut", [(TEXT + TEXT[:500]).encode(), gzip.compress(TEXT.encode())[:-8]], ids=["plain", "gzip"]
+)
+def test_a_cut_off_capture_is_replayed_up_to_there(write, clean, cut):
+    done = streamer("replay", write("capture", cut), "-o", "jsonl")
+    assert list(map(json.loads, done.stdout.splitlines())) == clean and "cut off" in done.stderr
+
+
+def test_kubectls_own_capture_has_no_times(write):
+    events = [
+        {"type": event["type"], "object": event["object"]} for event in EVENTS if event["object"]["kind"] == "Node"
+    ]
+    done = streamer("replay", write("capture", "\n".join(map(json.dumps, events))))
+    assert "lost its guard" in done.stdout and "no times" in done.stderr and "no list of Namespace" in done.stderr
+
+
+def test_what_is_no_capture_is_refused(write):
+    for content in ("", "hello\n", json.dumps(b.as_list([b.master()]), indent=2), b"\x00\x01\xff\xfe" * 9):
+        assert "given" in refusal("replay", write("given", content))
+    assert "line 3" in refusal(
+        "replay", write("given", "\n".join([*TEXT.splitlines()[:2], "{oops", *TEXT.splitlines()[2:]]))
+    )
+
+
+def actors(*paths):
+    done = streamer("replay", CAPTURE, *(word for path in paths for word in ("--audit-log", path)), "-o", "jsonl")
+    return {json.loads(line)["cause"]["actor"] for line in done.stdout.splitlines()}, done.stderr
+
+
+def shifted(**span):
+    events = [json.loads(line) for line in AUDIT_TEXT.splitlines()]
+    for event in events:
+        for field in ("requestReceivedTimestamp", "stageTimestamp"):
+            event[field] = (datetime.fromisoformat(event[field]) + timedelta(**span)).isoformat()
+    return "\n".join(map(json.dumps, events))
+
+
+def test_audit_logs_as_people_have_them(write):
+    lines = AUDIT_TEXT.splitlines(keepends=True)
+    write("logs/master-0/audit-1.log.gz", gzip.compress("".join(lines[::2]).encode()))
+    folder = write("logs/master-1/audit.log", "".join(lines[1::2])).parents[1]
+    prefixed = write("prefixed", "".join(f"master-0 {line}" for line in lines))
+    for paths in ([AUDIT], [folder], [prefixed], [AUDIT, AUDIT], [write("utf16", AUDIT_TEXT.encode("utf-16"))]):
+        assert actors(*paths) == ({"node-tuner"}, "")
+    named, warnings = actors(write("damaged", "junk\n" + AUDIT_TEXT + lines[0][:50]))
+    assert named == {"node-tuner"} and "2 damaged lines" in warnings
+
+
+@pytest.mark.parametrize("seconds", [-90, -1.6, 0.5, 7])
+def test_clock_skew_is_measured_and_allowed_for(write, seconds):
+    assert actors(write("audit.log", shifted(seconds=seconds)))[0] == {"node-tuner"}
+
+
+def test_an_audit_log_that_is_none_or_of_another_day_is_said_to_be_so(write):
+    assert "no API server audit log" in refusal("replay", CAPTURE, "--audit-log", CAPTURE)
+    named, warnings = actors(write("audit.log", shifted(days=1)))
+    assert named == {None} and "does not overlap" in warnings
+
+
+def test_explain_tells_the_story_in_order_on_one_screen(clean):
+    stray = next(record for record in clean if record["rule"] == "pod-on-master")
+    text = streamer("explain", CAPTURE, f"pod/shop/{stray['subject']['name']}", "--audit-log", AUDIT).stdout
+    story = [
+        "no taint to",
+        "Before",
+        f"- taint {b.GUARD}",
+        "node-tuner",
+        "Followed",
+        "on-call",
+        "gap of 1.",
+        "Still wrong",
+        "delete pod",
+    ]
+    positions = [" ".join(text.split()).index(words) for words in story]
+    assert positions == sorted(positions) and len(text.splitlines()) <= 40
+    assert streamer("explain", CAPTURE, stray["id"][:8], "--audit-log", AUDIT).stdout == text
+    assert "Node/master-1" in refusal("explain", CAPTURE, "Node/mastr-1")
+    assert "no violation" in streamer("explain", CAPTURE, "Node/worker-0").stdout
+
+
+def test_a_slice_of_either_log_replays_and_exports_to_the_same_records(log_flags, prefix, start, tmp_path):
+    timeline = Timeline(b.master(), b.worker(), b.pod("homeless", selector={b.MASTER: ""}))
+    for n in range(6):
+        timeline.wait(20).put(b.master(taints=[]), b.pod(f"p{n}", "master-0")).wait(1).keyframe().wait(9).put(
+            b.master()
+        )
+
+    async def write_log():
+        log = await open_log(str(log_flags[1]), LogSettings(kafka=KafkaSettings(prefix=prefix)), create=True)
+        await timeline.wait(5).write(log.cluster("test"))
+
+    asyncio.run(write_log())
+    start("detect", *log_flags)
+    wait_for(lambda: len(jsonl("status", *log_flags)[0]["open"]) == 6)
+    since, until, source = iso(START + 82_000), iso(START + 142_000), log_flags[1:]
+    wanted = [record for record in jsonl("replay", *source) if since <= record["time"] <= until]
+    assert len(wanted) == 8 and jsonl("replay", *source, "--since", since, "--until", until) == wanted
+    (written,) = jsonl("export", *source, "--since", since, "--until", until, "--out", out := tmp_path / "slice.gz")
+    assert written["records"] < len(timeline.events) / 2, "it began at the nearest keyframe"
+    assert jsonl("replay", out) == wanted
+    assert "does not tolerate" in streamer("explain", source[0], "Pod/shop/homeless", *source[1:]).stdout
+
+    lines = gzip.decompress(out.read_bytes()).splitlines(keepends=True)
+    out.write_bytes(b"".join(lines[:-3]))
+    assert "cut off" in refusal("replay", out)
+    out.write_bytes(b"".join(lines).replace(b'"schema":1', b'"schema":2', 1))
+    assert "format version 2" in refusal("replay", out)
+
+
+def test_whatif(write):
+    agent, patient = b.daemonset(), [b.tolerate("drain", "NoExecute") | {"tolerationSeconds": 30}]
+    objects = [
+        b.scheduler(),
+        b.namespace(),
+        b.master(),
+        b.worker(),
+        agent,
+        b.daemon_pod(agent, "worker-0"),
+        b.pod("slow", "worker-0", tolerations=patient),
+    ]
+    dump = write("dump.json", b.as_list(objects))
+
+    def forecast(*flags, exits):
+        return [
+            (row.get("rule") or row["type"], row.get("after_seconds"))
+            for row in jsonl("whatif", dump, *flags, exits=(exits,))
+        ]
+
+    assert forecast("--node", "worker-0", "--taint", "drain:NoExecute", exits=0) == [
+        ("coverage", None),
+        ("eviction", 0),
+        ("eviction", 30),
+    ]
+    assert [rule for rule, _ in forecast("-l", b.MASTER, "--taint", f"{b.MASTER}-", exits=1)] == [
+        "master-taint-missing",
+        "pod-on-master",
+        "coverage",
+    ]
+    manifest = write("new.yaml", b.daemonset("new"))
+    assert forecast("-f", manifest, exits=0) == [("coverage", None)]
+    assert forecast("-f", manifest, "--default-node-selector", "disk=ssd", exits=1)[0][0] == "default-selector-conflict"
+    assert (
+        "It would evict 2 pods" in streamer("whatif", dump, "--node", "worker-0", "--taint", "drain:NoExecute").stdout
+    )
+    for flags, cause in [
+        ([], "Propose a change"),
+        (["--taint", "a:NoSchedule"], "which nodes"),
+        (["--node", "master0", "--label", "a=b"], "master-0"),
+        (["--node", "master-0", "--taint", "a:Never"], "no taint"),
+        (["--node", "master-0", "--label", "tpyo-"], "nothing to remove"),
+        (["--default-node-selector", "a in (b)"], "refuse every new pod"),
+    ]:
+        assert cause in refusal("whatif", dump, *flags)

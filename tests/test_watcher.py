@@ -1,0 +1,213 @@
+"""The list-and-watch loop against injected faults that a real API server cannot be made to give on cue."""
+
+import asyncio
+import json
+from collections import deque
+
+import pytest
+from aiohttp import web
+
+from streamer.model.events import Change, Gap, Tick
+from streamer.sources import api, watcher
+from streamer.sources.audit_live import follow_file
+from streamer.sources.journal import Clock, Journal
+from tests import builders as b
+
+
+def event(type_, obj, version):
+    return (
+        json.dumps({"type": type_, "object": obj | {"metadata": obj["metadata"] | {"resourceVersion": version}}}) + "\n"
+    )
+
+
+def status(code, message=""):
+    return (
+        json.dumps(
+            {"type": "ERROR", "object": {"kind": "Status", "status": "Failure", "code": code, "message": message}}
+        )
+        + "\n"
+    )
+
+
+class Faulty:
+    """Nodes follow a script, a step per request: a status, a body, or None to hang. Other kinds are empty and idle."""
+
+    def __init__(self):
+        self.lists, self.watches, self.asked, self.log, self.token = deque(), deque(), [], [], "first"
+
+    async def answer(self, request):
+        if request.headers.get("Authorization") != f"Bearer {self.token}":
+            return web.json_response({"message": "Unauthorized"}, status=401)
+        if "openshift" in request.path:
+            return web.Response(status=404)
+        watching, script = "watch" in request.query, ()
+        if request.path.endswith("nodes"):
+            self.asked.append(dict(request.query))
+            script = self.watches if watching else self.lists
+        step = script.popleft() if script else None if watching else {"metadata": {"resourceVersion": "1"}, "items": []}
+        if isinstance(step, int):
+            return web.Response(
+                status=step, text="<html>no</html>", headers={"Retry-After": "1"} if step == 429 else {}
+            )
+        if step is not None:
+            return web.Response(text=step if watching else json.dumps(step))
+        await web.StreamResponse().prepare(request)
+        await asyncio.sleep(60)
+
+    async def until(self, condition):
+        async with asyncio.timeout(30):
+            while not condition():
+                await asyncio.sleep(0.02)
+
+    def of(self, kind):
+        return [record for record in self.log if isinstance(record, kind)]
+
+    def resumed_from(self):
+        return [query["resourceVersion"] for query in self.asked if "watch" in query]
+
+
+def page(*nodes, version="10", more=""):
+    return {"metadata": {"resourceVersion": version, "continue": more}, "items": list(nodes)}
+
+
+@pytest.fixture
+async def server(write):
+    faulty, app = Faulty(), web.Application()
+    app.router.add_get("/{path:.*}", faulty.answer)
+    runner = web.AppRunner(app, shutdown_timeout=0.01, handler_cancellation=True)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    faulty.token_file = write("token", "first\n")
+    kubeconfig = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}}],
+        "users": [{"name": "u", "user": {"tokenFile": str(faulty.token_file)}}],
+    }
+    faulty.journal = journal = Journal()
+    tasks = []
+
+    async def drain():
+        while True:
+            faulty.log += await journal.take()
+
+    def start(draining=True):
+        watching = watcher.Watcher(api.ApiServer(write("kubeconfig", kubeconfig)), journal, "run", "uid", 10**9)
+        tasks.extend(map(asyncio.create_task, [watching.run(), *([drain()] if draining else [])]))
+
+    faulty.start = start
+    yield faulty
+    for task in tasks:
+        assert task.cancel(), task.exception()
+    await asyncio.wait(tasks)
+    await runner.cleanup()
+
+
+async def test_pages_bookmarks_and_updates_that_change_nothing(server):
+    server.lists += [page(b.master(), more="a"), page(more="b"), page(b.worker())]
+    bookmark = event("BOOKMARK", {"kind": "Node", "metadata": {}}, "30")
+    server.watches += [event("MODIFIED", b.worker(), "11") + event("MODIFIED", b.master(taints=[]), "12") + bookmark]
+    server.start()
+    await server.until(lambda: server.resumed_from() == ["10", "30"])
+    assert [change.resource_version for change in server.of(Change)] == ["12"]
+    assert len(server.journal.objects["Node"]) == 2 and not server.of(Gap)
+
+
+@pytest.mark.parametrize("fault", [429, 502, 403, status(500), "<html>\n", '{"type": "MODIF'])
+async def test_a_passing_fault_keeps_the_version_and_is_told_as_blindness(server, fault):
+    server.lists += [page(b.master())]
+    server.watches += [fault]
+    server.start()
+    await server.until(lambda: server.resumed_from() == ["10", "10"] and not server.of(Tick)[-1].blind)
+    assert any(tick.blind.get("Node") not in (None, watcher.NOT_LISTED) for tick in server.of(Tick)) and not server.of(
+        Gap
+    )
+
+
+@pytest.mark.parametrize(
+    "fault", [410, status(410, "too old"), status(504, "Too large resource version: 10, current: 3")]
+)
+async def test_a_refused_version_gives_a_gap_a_relist_and_inferred_deletes(server, fault):
+    # The first relist loses its continue token, and what its first page showed is gone by the second.
+    server.lists += [
+        page(b.master(), b.worker()),
+        page(b.worker("brief"), more="a"),
+        410,
+        page(b.master(), version="50"),
+    ]
+    server.watches += [fault]
+    server.start()
+    await server.until(lambda: server.resumed_from() == ["10", "50"] and server.of(Change))
+    assert [(c.object.name, c.verb, c.inferred) for c in server.of(Change)] == [
+        ("brief", "delete", True),
+        ("worker-0", "delete", True),
+    ]
+    assert {gap.kinds for gap in server.of(Gap)} == {("Node",)}
+
+
+async def test_a_hung_connection_is_given_up(server, monkeypatch):
+    monkeypatch.setattr(watcher, "WATCH_SECONDS", (-4, -4))  # one second of silence
+    server.start()
+    await server.until(lambda: len(server.resumed_from()) > 1)
+    assert any("did not answer in time" in tick.blind.get("Node", "") for tick in server.of(Tick))
+
+
+async def test_an_expired_token_is_read_again(server):
+    server.watches += [503]
+    server.start()
+    await server.until(server.resumed_from)
+    server.token = "second"
+    server.token_file.write_text("second\n")
+    server.watches += [event("ADDED", b.worker(), "2")]
+    await server.until(lambda: server.of(Change))
+
+
+async def test_an_unreadable_object_is_a_gap_and_not_a_loop(server):
+    server.watches += [event("ADDED", b.worker() | {"spec": {"taints": 7}}, "2")]
+    server.start()
+    await server.until(lambda: server.resumed_from() == ["1", "2"])
+    assert "could not be read" in server.of(Gap)[0].reason
+
+
+async def test_reading_pauses_while_the_log_takes_nothing(server):
+    server.watches += ["".join(event("ADDED", b.worker(f"n{n}"), str(n + 2)) for n in range(40_000))]
+    server.start(draining=False)
+    await server.until(lambda: len(server.journal.objects["Node"]) >= 4000)
+    await asyncio.sleep(1)
+    assert len(server.journal.objects["Node"]) < 20_000
+
+
+def test_the_clock_neither_goes_back_nor_jumps_and_catches_up():
+    wall, steady = 1000.0, 0.0
+    clock = Clock(0, lambda: wall, lambda: steady)
+    for step in (-30, 30):
+        wall += step
+        for _ in range(400):
+            before = clock.now()
+            wall, steady = wall + 1, steady + 1
+            assert 899 <= clock.now() - before <= 1101
+        assert clock.now() == wall * 1000
+
+
+async def test_a_followed_audit_file_loses_nothing_to_rotation_or_half_lines(tmp_path):
+    def line(name):
+        times = dict.fromkeys(("requestReceivedTimestamp", "stageTimestamp"), b.OLD)
+        request = {"verb": "patch", "objectRef": {"resource": "nodes", "name": name}, "user": {"username": "u"}}
+        return json.dumps({"stage": "ResponseComplete", "responseStatus": {"code": 200}} | request | times) + "\n"
+
+    async def accept(writes):
+        seen.extend(write.name for write in writes)
+
+    seen, path = [], tmp_path / "audit.log"
+    follower = asyncio.create_task(follow_file(path, accept))
+    with path.open("w", buffering=1) as old:
+        old.write(line("a") + line("b")[:40])
+        await Faulty().until(lambda: seen)
+        path.rename(tmp_path / "audit-1.log")
+        old.write(line("b")[40:])
+        path.write_text(line("c") + line("d"))
+    await Faulty().until(lambda: len(seen) == 4)
+    path.write_text(line("e"))
+    await Faulty().until(lambda: len(seen) == 5)
+    follower.cancel()
+    assert seen == list("abcde")
