@@ -126,6 +126,7 @@ class KafkaCluster:
         partition = self.partition(topic)
         async with self._consumer() as consumer, bounded(f"reading the offsets of {partition.topic}"):
             first, end = await consumer.beginning_offsets([partition]), await consumer.end_offsets([partition])
+            kafka_topics.require_one_partition(partition.topic, len(consumer.partitions_for_topic(partition.topic)))
         return first[partition], end[partition]
 
     async def position(self, role: Role) -> int | None:

@@ -30,17 +30,25 @@ def _configs(topic: Topic, settings: LogSettings, replicas: int) -> dict[str, st
     }
 
 
+def require_one_partition(name: str, partitions: int) -> None:
+    if partitions > 1:
+        raise StreamerError(
+            f"Topic {name} has {partitions} partitions, and a cluster's records need one order. Delete it and create "
+            "it with one partition, or use another --cluster name."
+        )
+
+
 async def describe(admin: Any, names: list[str]) -> list[dict[str, Any]]:
     # Asking for a topic by name could make the broker create it, with its own defaults.
     existing = sorted(set(await admin.list_topics()).intersection(names))
     found: list[dict[str, Any]] = await admin.describe_topics(existing) if existing else []
     for topic in found:
-        if len(topic["partitions"]) > 1:
-            raise StreamerError(
-                f"Topic {topic['topic']} has {len(topic['partitions'])} partitions, and a cluster's records need one "
-                "order. Delete it and create it with one partition, or use another --cluster name."
-            )
+        require_one_partition(topic["topic"], len(topic["partitions"]))
     return found
+
+
+def _has_leader(topic: dict[str, Any]) -> bool:
+    return any(partition["leader"] >= 0 for partition in topic["partitions"])
 
 
 async def prepare(admin: Any, cluster: str, settings: LogSettings, server: str) -> None:
@@ -69,7 +77,5 @@ async def prepare(admin: Any, cluster: str, settings: LogSettings, server: str) 
         raise StreamerError(
             f"Kafka refused to create {name}: {error.__name__} {said[0] or ''}. Have these created:{commands}"
         )
-    while sum(any(p["leader"] >= 0 for p in topic["partitions"]) for topic in await describe(admin, list(names))) < len(
-        names
-    ):
+    while sum(map(_has_leader, await describe(admin, list(names)))) < len(names):
         await asyncio.sleep(0.1)
