@@ -1,5 +1,6 @@
 """Arguments and rendering. Commands import what they need when they run, so that `--help` is quick."""
 
+import ctypes
 import os
 import sys
 from typing import Annotated
@@ -42,7 +43,15 @@ def _root(
     pass
 
 
+def _return_large_blocks() -> None:
+    """Left to itself, glibc keeps every table that the pod dictionary has outgrown."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(-3, 4_000_000)  # M_MMAP_THRESHOLD
+        mallopt(-1, 8_000_000)  # M_TRIM_THRESHOLD
+
+
 def main() -> None:
+    _return_large_blocks()
     try:
         app(prog_name="streamer")
     except StreamerError as error:

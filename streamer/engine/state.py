@@ -46,7 +46,7 @@ class ClusterState:
         self._policy = Policy(None, False, False)
         self._masters: set[str] = set()
         self._daemons: dict[Name, Daemon] = {}
-        self._on_node: dict[str, dict[Name, Pod]] = {}
+        self._on_node: dict[str, list[Pod]] = {}  # lists: under churn, 5,000 dictionaries double in size
         self._apiservers: dict[str, int] = {}
         self._daemon_pods: dict[str, dict[str, tuple[Pod, ...]]] = {}  # by node, then by the owner's name
         self._pending: dict[str, set[str]] = {}  # by namespace
@@ -78,7 +78,7 @@ class ClusterState:
         ]
 
     def pods_on(self, node: str) -> Iterable[Pod]:
-        return self._on_node.get(node, {}).values()
+        return self._on_node.get(node, ())
 
     def namespace(self, name: str) -> Namespace | None:
         return self.objects["Namespace"].get(("", name))
@@ -169,8 +169,8 @@ class ClusterState:
 
     def _on_master(self, node: str) -> Iterator[Target]:
         yield "Node", "", node, node
-        for namespace, name in self._on_node.get(node, ()):
-            yield "Pod", namespace, name, node
+        for pod in self.pods_on(node):
+            yield "Pod", pod.namespace, pod.name, node
 
     def _in_namespace(self, namespace: str) -> Iterator[Target]:
         for name in self._pending.get(namespace, ()):
@@ -184,13 +184,11 @@ class ClusterState:
     def put(self, kind: Kind, name: Name, new: Object | None) -> None:
         """Add, replace or (with None) remove an object."""
         store = self.objects[kind]
-        old = store.get(name)
-        if new is None:
-            del store[name]
-        else:
+        old = store.pop(name, None)  # or the dictionary would keep the old key, and a second copy of the name
+        if new is not None:
             store[name] = new
         if kind == "Pod":
-            self._pod_changed(name, old, cast(Pod | None, new))
+            self._pod_changed(old, cast(Pod | None, new))
         elif kind == "Node":
             self._refresh_node(name[1])
             self.refresh_policy()
@@ -201,23 +199,23 @@ class ClusterState:
         else:
             self._workload_changed(kind, name, cast(Workload | None, new))
 
-    def _pod_changed(self, name: Name, old: Pod | None, new: Pod | None) -> None:
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:
-            self._index_pod(name, old, add=False)
+            self._index_pod(old, add=False)
         if new is not None:
-            self._index_pod(name, new, add=True)
+            self._index_pod(new, add=True)
         for pod in (old, new):
             if pod is not None and pod.apiserver:
                 self._refresh_node(pod.node)
                 self.refresh_policy()
 
-    def _index_pod(self, name: Name, pod: Pod, add: bool) -> None:
+    def _index_pod(self, pod: Pod, add: bool) -> None:
         node, owner = pod.node, pod.owner
         if node:
             if add:
-                self._on_node.setdefault(node, {})[name] = pod
+                self._on_node.setdefault(node, []).append(pod)
             else:
-                _remove(self._on_node, node, name)
+                _discard(self._on_node, node, pod)
             if pod.apiserver and not pod.finished:
                 self._apiservers[node] = self._apiservers.get(node, 0) + (1 if add else -1)
             if node in self._masters:
@@ -318,7 +316,7 @@ def _remove(index: dict[str, dict[Any, Any]], group: str, key: object) -> None:
         del index[group]
 
 
-def _discard(index: dict[str, set[Any]], group: str, member: object) -> None:
-    index[group].discard(member)
+def _discard(index: dict[str, set[Any]] | dict[str, list[Any]], group: str, member: object) -> None:
+    index[group].remove(member)
     if not index[group]:
         del index[group]

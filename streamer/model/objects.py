@@ -2,7 +2,8 @@
 
 from functools import lru_cache
 from sys import intern
-from typing import ClassVar, Literal, TypeVar, get_args
+from typing import ClassVar, Literal, get_args
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -71,7 +72,7 @@ class Placement(Value, frozen=True, cache_hash=True):
     node_name: str = ""  # of a template; a pod's own is Pod.node
 
 
-class Owner(Value, frozen=True):
+class Owner(Value, frozen=True, gc=True, weakref=True):
     kind: str
     name: str
     uid: str = ""
@@ -146,28 +147,31 @@ class Scheduler(_Object, frozen=True, kw_only=True):
 
 
 Object = Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
-_T = TypeVar("_T")
+_owners: WeakValueDictionary[str, Owner] = WeakValueDictionary()  # weak, because every rollout brings new ones
 
 
 def path(kind: str, namespace: str | None, name: str) -> str:
     return f"{kind}/{namespace}/{name}" if namespace else f"{kind}/{name}"
 
 
-@lru_cache(maxsize=16384)
-def _first_equal(value: object) -> object:
-    return value
+@lru_cache(maxsize=4096)
+def shared_placement(placement: Placement) -> Placement:
+    """An equal one that is already in memory, if there is one."""
+    return placement
 
 
-def shared(value: _T) -> _T:
-    """An equal value that is already in memory, if there is one."""
-    return _first_equal(value)  # type: ignore[return-value]
+def shared_owner(owner: Owner) -> Owner:
+    known = _owners.get(owner.uid)
+    if known is None or known != owner:
+        known = _owners[owner.uid] = owner
+    return known
 
 
 def compact(obj: Object) -> None:
     """Make a freshly decoded object share what it has in common with its siblings: two thirds of a pod."""
     if type(obj) is Pod:
-        force_setattr(obj, "placement", shared(obj.placement))
-        force_setattr(obj, "owner", shared(obj.owner))
+        force_setattr(obj, "placement", shared_placement(obj.placement))
+        force_setattr(obj, "owner", obj.owner and shared_owner(obj.owner))
         force_setattr(obj, "namespace", intern(obj.namespace))
         force_setattr(obj, "node", intern(obj.node))
         force_setattr(obj, "pinned", intern(obj.pinned))

@@ -51,9 +51,8 @@ class Journal:
         self.time = record.time
         match record:
             case Change(object=obj):
-                if record.verb == "delete":
-                    self.objects[obj.kind].pop((obj.namespace, obj.name), None)
-                else:
+                self.objects[obj.kind].pop((obj.namespace, obj.name), None)
+                if record.verb != "delete":
                     self.objects[obj.kind][obj.namespace, obj.name] = obj
                 if record.resource_version:
                     self.versions[obj.kind] = record.resource_version

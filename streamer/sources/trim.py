@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from streamer.model import objects as model
-from streamer.model.objects import Kind, Owner, Placement, Requirement, Taint, Term, Toleration, shared
+from streamer.model.objects import Kind, Owner, Placement, Requirement, Taint, Term, Toleration
 from streamer.model.text import shorten
 from streamer.model.times import millis
 
@@ -73,11 +73,11 @@ class _OwnerReference(_Part, frozen=True):
     controller: bool | None = None
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=512)
 def _owner(references: bytes) -> Owner | None:
     owners = _decode(references, list[_OwnerReference] | None, "ownerReferences") or ()
     first = min(owners, key=lambda owner: not owner.controller, default=None)
-    return Owner(intern(first.kind), first.name, first.uid) if first else None
+    return model.shared_owner(Owner(intern(first.kind), first.name, first.uid)) if first else None
 
 
 class _Requirement(_Part, frozen=True):
@@ -142,7 +142,7 @@ def _placement(
         Toleration(t.key or "", t.operator or "", t.value or "", t.effect or "", t.toleration_seconds)
         for t in _decode(tolerations, list[_Toleration] | None, "tolerations") or ()
     )
-    return shared(
+    return model.shared_placement(
         Placement(
             tuple(sorted((key, value or "") for key, value in pairs.items())),
             _terms(node_affinity),
