@@ -18,7 +18,7 @@ from streamer.log.protocol import ClusterLog, Fenced, LogUnavailable, Outgoing, 
 from streamer.log.records import outgoing_event
 from streamer.model.backoff import Backoff
 from streamer.model.errors import StreamerError
-from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Write
+from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed, Write
 from streamer.model.objects import KINDS, Kind
 from streamer.model.times import SECOND
 from streamer.service import health, stored
@@ -32,7 +32,7 @@ from streamer.sources.watcher import Watcher
 log = structlog.get_logger()
 
 _RIVAL_WAIT = 5  # seconds for whoever fenced us to commit its `started` record
-_GATHER = 0.02  # a commit costs the same for one record as for hundreds
+_GATHER = 0.1  # a commit costs the same for one record as for hundreds
 
 
 class WatchRole:
@@ -128,7 +128,7 @@ class WatchRole:
                         health.RELISTS.labels(self._cluster.name, event.kinds[0]).inc()
                     case Gap():
                         health.GAPS.labels(self._cluster.name, "watch").inc()
-            await asyncio.sleep(_GATHER if len(events) < 500 else 0)
+            await asyncio.sleep(_GATHER if len(events) < 1000 and Listed not in map(type, events) else 0)
 
     @asynccontextmanager
     async def _audit_webhook(self, accept: Callable[[int, list[Write]], Awaitable[None]]) -> AsyncIterator[None]:

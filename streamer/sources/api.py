@@ -1,6 +1,7 @@
 """Raw reads from the API server, with kubernetes-asyncio's credentials."""
 
 import asyncio
+import io
 import logging
 import os
 import time
@@ -25,6 +26,8 @@ from streamer.sources.files import MAX_LINE
 from streamer.sources.resources import RESOURCES
 
 _PAGE = 500
+_POD_DOZE = 0.1  # seconds; only pods are many enough to need it, and the times of the other kinds stay exact
+_SMALL_READ = 32_000  # bytes; less than any socket's buffer
 _CREDENTIALS_LAST = 240  # seconds; well inside the 15 minutes of an EKS token
 _PLUGIN_TIMEOUT = 60
 
@@ -158,16 +161,34 @@ class Connection:
         """The lines of a watch, as they arrive. The server ends it after `seconds`, so longer silence is a hang."""
         query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         async with self._get(RESOURCES[kind].path, query, seconds + 5) as response:
-            yield _lines(response)
+            yield _lines(response, _POD_DOZE if kind == "Pod" else 0)
 
 
-async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
-    rest = b""
+async def _doze(response: aiohttp.ClientResponse, seconds: float) -> None:
+    """Leave the socket unread for a moment. Waking for each event costs several times what handling it does."""
+    protocol = response.connection.protocol if response.connection else None
+    if protocol is None or protocol.transport is None:
+        return
+    if limit := getattr(protocol.transport, "set_read_buffer_limits", None):
+        limit(high=1, low=0)  # or TLS would go on reading into a buffer of its own
+    protocol.pause_reading()
+    await asyncio.sleep(seconds)
+    protocol.resume_reading()
+
+
+async def _lines(response: aiohttp.ClientResponse, pause: float) -> AsyncIterator[list[bytes]]:
+    rest, woke = b"", 0.0
     async for chunk in response.content.iter_any():
-        *complete, rest = (rest + chunk).split(b"\n")
+        complete = io.BytesIO(chunk).readlines()  # three times as fast as `split`
+        complete[0] = rest + complete[0]
+        rest = b"" if chunk.endswith(b"\n") else complete.pop()
         if len(rest) > MAX_LINE:
             raise ApiError(410, "a watch event is larger than the limit of 16 MiB")
         yield complete
+        # Never while catching up: a large read, or one just after a doze, may have more behind it.
+        if pause and len(chunk) < _SMALL_READ and time.monotonic() - woke > pause / 20:
+            await _doze(response, pause)
+            woke = time.monotonic()
     if rest.strip():
         raise ApiError(0, "the watch ended in the middle of an event")
 

@@ -30,7 +30,7 @@ WATCH_SECONDS = (20, 30)
 UNSERVED_RECHECK = 20
 _PART = 200
 _BUSY_FOR = 2 * MINUTE  # ticks come every second for this long after a change, so that holds end on time
-_IDLE_TICK = 10 * SECOND
+_BUSY_TICK, _IDLE_TICK = 950, 10 * SECOND
 _OLDEST_KEPT = re.compile(r"too old resource version: \d+ \((\d+)\)")
 _EVENTS: dict[Kind, msgspec.json.Decoder[WatchEvent[RawObject]]] = {
     kind: msgspec.json.Decoder(WatchEvent[raw], strict=False)  # type: ignore[valid-type]
@@ -147,7 +147,7 @@ class Watcher:
             async for lines in chunks:
                 self.heard[kind] = time.monotonic()
                 for line in lines:
-                    if line:
+                    if not line.isspace():
                         self._event(kind, line)
                 await self._journal.room()
 
@@ -207,16 +207,18 @@ class Watcher:
 
     async def _keep_time(self) -> None:
         while True:
-            await asyncio.sleep(0.05)
             now = self.clock.now()
-            if now - self._ticked >= (SECOND - 50 if now - self._changed < _BUSY_FOR else _IDLE_TICK):
+            left = self._ticked + (_BUSY_TICK if now - self._changed < _BUSY_FOR else _IDLE_TICK) - now
+            if left > 0:
+                await asyncio.sleep(min(left, _BUSY_TICK) / SECOND)
+            else:
                 self._tick()
                 await self._journal.room()
 
     async def _keep_keyframes(self) -> None:
         journal = self._journal
         while True:
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(1 if journal.keyframe_time else 0.1)
             due = journal.keyframe_time is None or self.clock.now() - journal.keyframe_time >= self._keyframe_every
             if (
                 due
