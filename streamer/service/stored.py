@@ -1,7 +1,8 @@
 """Reading back what the roles have stored: events, checkpoints, and which violations are open."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import Literal, NamedTuple
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from functools import partial
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 import structlog
@@ -14,36 +15,28 @@ from streamer.model.times import iso
 from streamer.model.violations import Violation, decode_violation, track_open
 
 log = structlog.get_logger()
+_T = TypeVar("_T")
 _PART = 200_000  # characters; even escaped, a part fits a Kafka record
+
+
+def _decoded(decode: Callable[[bytes], _T], entry: Entry, cluster: str) -> _T | None:
+    try:
+        return decode(entry.value)
+    except stored.Undecodable as error:
+        where = {"cluster": cluster, "topic": entry.topic, "offset": entry.offset}
+        log.warning("skipped an undecodable record", **where, reason=str(error)[:200])
+        return None
 
 
 def event_of(entry: Entry, cluster: str, now: int) -> Event:
     """A record that is not ours may have displaced one that was, so it counts as a gap."""
-    try:
-        return decode_event(entry.value)
-    except stored.Undecodable as error:
-        log.warning(
-            "skipped an undecodable record",
-            cluster=cluster,
-            topic=entry.topic,
-            offset=entry.offset,
-            reason=str(error)[:200],
-        )
-        return Gap(time=now, since=now, kinds=(), reason=f"the record at offset {entry.offset} could not be decoded")
+    return _decoded(decode_event, entry, cluster) or Gap(
+        time=now, since=now, kinds=(), reason=f"the record at offset {entry.offset} could not be decoded"
+    )
 
 
 def violation_of(entry: Entry, cluster: str) -> Violation | None:
-    try:
-        return decode_violation(entry.value)
-    except stored.Undecodable as error:
-        log.warning(
-            "skipped an undecodable record",
-            cluster=cluster,
-            topic=entry.topic,
-            offset=entry.offset,
-            reason=str(error)[:200],
-        )
-        return None
+    return _decoded(decode_violation, entry, cluster)
 
 
 async def events(cluster: ClusterLog, start: int, end: int | None = None) -> AsyncGenerator[list[Event], None]:
@@ -108,12 +101,8 @@ async def find_checkpoint(cluster: ClusterLog, *, by: int | None = None, oldest_
     parts: list[CheckpointPart] = []
     async for entries in scan(cluster, "checkpoints"):
         for entry in entries:
-            try:
-                part = stored.decode(_part, entry.value, "a checkpoint")
-            except stored.Undecodable:
-                log.warning(
-                    "skipped an undecodable record", cluster=cluster.name, topic=entry.topic, offset=entry.offset
-                )
+            part = _decoded(partial(stored.decode, _part, what="a checkpoint"), entry, cluster.name)
+            if part is None:
                 continue
             parts = [*parts, part] if part.part else [part]
             whole = len(parts) == part.parts and part.keyframe >= oldest_keyframe
