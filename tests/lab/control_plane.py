@@ -66,7 +66,8 @@ class ControlPlane:
         self.etcd = self._process(
             "etcd", f"--data-dir={self.folder}/etcd", "--unsafe-no-fsync", f"--listen-client-urls={self._etcd_url}",
             f"--advertise-client-urls={self._etcd_url}", f"--listen-peer-urls={peer}",
-            f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}", "--max-txn-ops=2000",
+            f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}",
+            f"--quota-backend-bytes={8 << 30}",
         )  # fmt: skip
         key = self.folder / "accounts.key"
         self.apiserver = self._process(
@@ -189,21 +190,26 @@ class ControlPlane:
     def store(self, objects):
         """Straight into etcd, the one way to make objects that are old, or a great many, quickly."""
 
-        def put(obj):
-            plural = {"Node": "minions", "Scheduler": "config.openshift.io/schedulers"}.get(
-                obj["kind"], f"{obj['kind'].lower()}s"
-            )
-            key = "/".join(
-                filter(None, ["/registry", plural, obj["metadata"].get("namespace"), obj["metadata"]["name"]])
-            )
-            return {"requestPut": {"key": _base64(key), "value": _base64(json.dumps(obj))}}
+        def key(obj):
+            kind, metadata = obj["kind"], obj["metadata"]
+            plural = {"Node": "minions", "Scheduler": "config.openshift.io/schedulers"}.get(kind, f"{kind.lower()}s")
+            return "/".join(filter(None, ["/registry", plural, metadata.get("namespace"), metadata["name"]])).encode()
 
-        objects = list(objects)
-        for start in range(0, len(objects), 100):
-            self.etcd_call("kv/txn", {"success": [put(obj) for obj in objects[start : start + 100]]})
+        self.store_raw((key(obj), json.dumps(obj).encode()) for obj in objects)
+
+    def store_raw(self, pairs):
+        """Keys and values; no value deletes the key."""
+        batch = {}
+        for key, value in pairs:
+            if key in batch or len(batch) == 100:
+                self.etcd_call("kv/txn", {"success": list(batch.values())})
+                batch = {}
+            put = value and {"requestPut": {"key": _base64(key), "value": _base64(value)}}
+            batch[key] = put or {"requestDeleteRange": {"key": _base64(key)}}
+        self.etcd_call("kv/txn", {"success": list(batch.values())})
 
     def compact(self):
-        revision = self.etcd_call("kv/range", {"key": _base64("/")})["header"]["revision"]
+        revision = self.etcd_call("kv/range", {"key": _base64(b"/")})["header"]["revision"]
         with contextlib.suppress(urllib.error.HTTPError):  # already compacted that far
             self.etcd_call("kv/compaction", {"revision": revision, "physical": True})
 
@@ -240,5 +246,5 @@ class ControlPlane:
                         self.call("DELETE", path, user="lab-kubelet")
 
 
-def _base64(text):
-    return base64.b64encode(text.encode()).decode()
+def _base64(data):
+    return base64.b64encode(data).decode()

@@ -1,0 +1,22 @@
+"""`make bench`, or some of it: `make bench ARGS="replay check"`. Exits 1 if a target is missed."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import engine, files, live, logs, measure
+
+ALL = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        files.replay, files.growth, files.turnover, files.check, files.audit, engine.pod_event, engine.storms,
+        logs.kafka, logs.fleet, logs.drain, live.watcher, live.full_size,
+    )
+}  # fmt: skip
+
+if unknown := set(sys.argv[1:]) - ALL.keys():
+    sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from: {' '.join(ALL)}")
+for name in sys.argv[1:] or ALL:
+    with tempfile.TemporaryDirectory() as folder:
+        ALL[name](Path(folder))
+sys.exit(bool(measure.misses))

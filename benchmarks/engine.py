@@ -1,0 +1,80 @@
+"""What one event costs once the cluster is loaded, from its raw JSON to the verdict: in quiet times and in storms."""
+
+import gc
+import statistics
+import time
+
+import orjson
+
+from benchmarks.cluster import MASTERS, Cluster
+from benchmarks.measure import ratio, report
+from streamer.engine.core import Engine
+from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed, Tick
+from streamer.model.objects import KINDS
+from streamer.model.settings import Settings
+from streamer.sources.capture import VERBS
+from streamer.sources.trim import DECODERS
+from tests.timeline import START
+
+
+class Loaded:
+    def __init__(self, cluster):
+        self.cluster, self.engine, self.now = cluster, Engine("bench", Settings()), START
+        objects = [DECODERS[obj["kind"]].decode(orjson.dumps(obj)).trim() for obj in cluster.all_but_pods()]
+        objects += (DECODERS["Pod"].decode(pod.json).trim() for pod in cluster.pods())
+        self.engine.feed(KeyframeStart(time=START, kinds=KINDS))
+        self.engine.feed(Listed(time=START, objects=objects))
+        self.engine.feed(KeyframeEnd(time=START, kinds=KINDS))
+        assert self.play([]) and not self.opened, "the cluster is healthy"
+
+    def play(self, events):
+        """(kind, type, JSON) each. Returns the CPU seconds of each, and last of the tick that ends every hold."""
+        events, costs, self.opened = list(events), [], 0
+        gc.collect()
+        for event in [*events, None]:
+            began = time.thread_time()
+            if event:
+                self.now += 1
+                record = Change(time=self.now, verb=VERBS[event[1]], object=DECODERS[event[0]].decode(event[2]).trim())
+            else:
+                self.now += 61_000
+                record = Tick(time=self.now)
+            found = self.engine.feed(record)
+            costs.append(time.thread_time() - began)
+            self.opened += sum(violation.state == "open" for violation in found)
+        return costs
+
+    def pod_event(self, events=12_000):
+        return sum(self.play(("Pod", type_.decode(), pod.json) for type_, pod in self.cluster.churn(events))) / events
+
+
+def pod_event(folder):
+    small, large = Loaded(Cluster(50, 1500)), Loaded(Cluster())
+    rounds = [(large.pod_event(), small.pod_event()) for _ in range(5)]
+    medians = (statistics.median(costs) * 1e6 for costs in zip(*rounds, strict=True))
+    ratio("one pod event, with 150,000 pods against 1,500", *medians, "µs", at_most=1.5)
+
+
+def storms(folder):
+    loaded = Loaded(cluster := Cluster())
+    quiet, workers = loaded.pod_event(), range(len(cluster.workers))
+
+    def nodes(objects):
+        return [("Node", "MODIFIED", orjson.dumps(obj)) for obj in objects]
+
+    def storm(what, events, opens):
+        costs = loaded.play(events)
+        assert loaded.opened == opens, loaded.opened
+        detail = f"{len(events):,} events in {sum(costs):.2f} s; the longest step {max(costs) * 1000:,.0f} ms"
+        report(f"storm, per event against a quiet one: {what}", sum(costs) / len(events) / quiet, "x", detail)
+
+    down = {"taints": ["node.kubernetes.io/unreachable:NoExecute"], "ready": False}
+    storm("reboots", nodes(cluster.worker(n, **how) for n in workers for how in (down, {})), 0)
+    storm("a new label", nodes(cluster.worker(n, {"release": "next"}) for n in workers), 0)
+    strays = [
+        ("Pod", type_, cluster.replica(10 * cluster.replicas + n, MASTERS[n % 3], bound=type_ != "ADDED").json)
+        for n in range(5000)
+        for type_ in ("ADDED", "MODIFIED")
+    ]
+    unguarded, guarded = (nodes(cluster.master(name, guard) for name in MASTERS) for guard in (False, True))
+    storm("5,000 pods on masters", unguarded + strays + guarded, 5003)

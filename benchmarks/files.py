@@ -1,0 +1,92 @@
+"""The commands that read files: replay, check, and the scan of an audit log."""
+
+import gzip
+import itertools
+import subprocess
+import time
+
+import orjson
+
+from benchmarks.cluster import Cluster
+from benchmarks.measure import cpu, memory, orjson_lines, python, ratio, report, side_by_side, streamer
+from tests.lab.tools import ROOT
+
+
+def _write(path, *parts):
+    with path.open("wb") as file:
+        file.writelines(itertools.chain(*parts))
+    return path
+
+
+def _capture(path, nodes, pods, events):
+    cluster = Cluster(nodes, pods)
+    return _write(path, cluster.listing(), cluster.life(events))
+
+
+def replay(folder):
+    capture = _capture(folder / "capture", 5000, 150_000, 150_000)
+    ours, baseline = side_by_side(streamer("replay", capture), orjson_lines(capture))
+    ratio("replay: CPU against orjson.loads", ours.cpu, baseline.cpu, at_most=1.5)
+    report("replay: peak memory", ours.peak, "MiB", f"a capture of {capture.stat().st_size / 1e9:.1f} GB", at_most=250)
+
+
+def growth(folder):
+    """Net of the CPU that starting takes, which would flatter the ratio."""
+    sizes = {
+        "pods": [(500, 15_000, 0), (500, 150_000, 0)],
+        "nodes": [(500, 0, 0), (5000, 0, 0)],
+        "events": [(10, 200, 30_000), (10, 200, 300_000)],
+    }
+    for what, pair in sizes.items():
+        captures = [_capture(folder / str(n), *size) for n, size in enumerate([(4, 0, 0), *pair])]
+        start, small, large = side_by_side(*(streamer("replay", capture) for capture in captures), rounds=5)
+        ratio(f"replay: CPU for ten times the {what}", large.cpu - start.cpu, small.cpu - start.cpu, at_most=12)
+
+
+def turnover(folder):
+    cluster = Cluster(slim=True)
+    with subprocess.Popen(streamer("replay", "-"), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as child:
+
+        def resident_after(*parts):
+            child.stdin.writelines(itertools.chain(*parts))
+            child.stdin.flush()
+            used = None
+            while used != (used := cpu(child.pid)):
+                time.sleep(0.5)
+            return memory(child.pid, "VmRSS")
+
+        before = resident_after(cluster.listing(), cluster.life(3000, status_updates=0))
+        after = resident_after(cluster.life(3_000_000, after=20_000, status_updates=0))
+    assert child.returncode == 0
+    ratio("memory after a million pods have come and gone", after, before, "MiB", at_most=1.1)
+
+
+def check(folder):
+    def dump(name, nodes, pods):
+        items = (b"," * bool(n) + json for n, json in enumerate(Cluster(nodes, pods).everything()))
+        return _write(folder / name, [b'{"apiVersion":"v1","kind":"List","items":['], items, [b"]}"])
+
+    small, large = dump("small.json", 500, 15_000), dump("large.json", 5000, 150_000)
+    # Without the collector and without freeing, either of which would make the baseline several times slower.
+    loads = python(
+        "import gc, os, sys, orjson; gc.disable(); x = orjson.loads(open(sys.argv[1], 'rb').read()); os._exit(0)", large
+    )
+    tenth, ours, baseline = side_by_side(streamer("check", small), streamer("check", large), loads)
+    ratio("check: CPU against orjson.loads", ours.cpu, baseline.cpu, at_most=2)
+    ratio("check: CPU against a tenth of the size", ours.cpu, tenth.cpu, at_most=12)
+    report("check: peak memory", ours.peak, "MiB", f"a dump of {large.stat().st_size / 2**20:,.0f} MiB")
+
+
+def audit(folder):
+    """The demo's real audit events, then copies of them about other objects: all are writes, the costly case."""
+    demo = ROOT / "streamer/demo"
+    real = gzip.decompress((demo / "audit.log.gz").read_bytes())
+    events = [orjson.loads(line) for line in real.splitlines()]
+    for event in events:
+        event["objectRef"]["name"] = "another"
+    others = b"".join(orjson.dumps(event) + b"\n" for event in events)
+    small, large = (_write(folder / f"{size}.log", [real], [others] * (size // len(others))) for size in (10**8, 10**9))
+    scans = (streamer("replay", demo / "capture.jsonl.gz", "--audit-log", log) for log in (small, large))
+    tenth, ours, baseline = side_by_side(*scans, orjson_lines(large))
+    ratio("audit log of 1 GB: CPU against orjson.loads", ours.cpu, baseline.cpu, at_most=1)
+    ratio("audit log of 1 GB: memory against a tenth of it", ours.peak, tenth.peak, "MiB", at_most=1.1)

@@ -1,0 +1,191 @@
+"""The roles against a real kube-apiserver. Pods go straight into its etcd, the one way to make them fast enough."""
+
+import itertools
+import json
+import signal
+import sqlite3
+import threading
+import time
+from contextlib import ExitStack, closing, contextmanager
+
+from benchmarks.cluster import MASTERS, Cluster
+from benchmarks.measure import cost, cpu, memory, python, ratio, report
+from tests import builders as b
+from tests.lab import standins
+from tests.lab.broker import Broker
+from tests.lab.control_plane import ControlPlane
+from tests.lab.processes import Streamer, wait_for
+
+_LIBRARY_WATCH = """
+import asyncio, sys
+from kubernetes_asyncio import client, config, watch
+async def main(kubeconfig, version, events):
+    await config.load_kube_config(kubeconfig)
+    async with client.ApiClient() as api, watch.Watch() as watcher:
+        left = int(events)
+        async for _ in watcher.stream(client.CoreV1Api(api).list_pod_for_all_namespaces, resource_version=version):
+            if not (left := left - 1):
+                return
+asyncio.run(main(*sys.argv[1:]))
+"""
+_RATE, _SECONDS = 1000, 60
+_SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+
+
+def _apply(plane, events):
+    plane.store_raw(
+        (b"/registry/pods/%b/%b" % (pod.namespace, pod.name), None if type_ == b"DELETED" else pod.json)
+        for type_, pod in events
+    )
+
+
+def _paced(plane, events):
+    """At `_RATE` a second. Returns the rate that was reached."""
+    began, sent = time.monotonic(), 0
+    while part := list(itertools.islice(events, 50)):
+        time.sleep(max(began + sent / _RATE - time.monotonic(), 0))
+        _apply(plane, part)
+        sent += len(part)
+    return sent / (time.monotonic() - began)
+
+
+@contextmanager
+def _serving(folder, cluster):
+    """Without its watch cache, the server can send any stream twice, and holds 150,000 pods in little memory."""
+    with ControlPlane(folder, controllers=False, flags=["--watch-cache=false"]) as plane:
+        plane.make_openshift(b.scheduler())
+        plane.store(cluster.all_but_pods())
+        _apply(plane, ((b"ADDED", pod) for pod in cluster.pods()))
+        yield plane
+
+
+def _ask(log, query, *values):
+    with closing(sqlite3.connect(log)) as db:
+        return db.execute(query, values).fetchone()[0]
+
+
+def _wait_keyframe(log):
+    wait_for(lambda: _ask(log, "SELECT count(*) FROM meta WHERE name = 'position watch'"), "a keyframe", 600, 0.5)
+
+
+def watcher(folder):
+    cluster, events, log = Cluster(500, 15_000), 30_000, folder / "log.db"
+
+    def cpu_per_event(before, marker):
+        plane.create(b.pod(marker, namespace="agents"))
+        logged = "SELECT count(*) FROM (SELECT key FROM events ORDER BY offset DESC LIMIT 100) WHERE key = ?"
+        wait_for(lambda: _ask(log, logged, f"Pod/agents/{marker}"), "the log to hold the last change", 120, 0.2)
+        return (cpu(watch.child.pid) - before) / events
+
+    with _serving(folder, cluster) as plane:
+        watch = Streamer(folder / "watch", "watch", "--log", log, "--kubeconfig", plane.kubeconfig()).start()
+        watch.wait_logged('"watching"', timeout=300)
+        _wait_keyframe(log)
+        size, before = _ask(log, _SIZE), cpu(watch.child.pid)
+        _paced(plane, cluster.churn(events))
+        paced, grown = cpu_per_event(before, "paced"), _ask(log, _SIZE) - size
+        # The library cannot keep that pace, so it is always reading a backlog. Give the watcher one too.
+        watch.signal(signal.SIGSTOP)
+        version = plane.call("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
+        _apply(plane, cluster.churn(events))
+        watch.signal(signal.SIGCONT)
+        ours = cpu_per_event(cpu(watch.child.pid), "backlog")
+        watch.stop()
+        assert "changes may have been missed" not in watch.logged()
+        one, many = (cost(*python(_LIBRARY_WATCH, plane.kubeconfig(), version, count)).cpu for count in (1, 6001))
+    library = (many - one) / 6000 * 1e6
+    ratio("watcher: the library's CPU per event against ours", library, ours * 1e6, "µs", at_least=30)
+    ratio("watcher: the same, with ours fed 1,000 events a second", library, paced * 1e6, "µs", at_least=30)
+    report("SQLite: bytes per change", grown / (events // 2), "B")
+
+
+def _latency(plane, cluster, hook, name):
+    """Four pods a second are put on masters, and a master's guard blips every 5 s. Each is timed to the webhook."""
+    made, rates = {}, []
+    load = threading.Thread(target=lambda: rates.append(_paced(plane, cluster.churn(_RATE * _SECONDS))))
+    load.start()
+    for n in itertools.takewhile(lambda _: load.is_alive(), itertools.count()):
+        made[f"{name}-{n}".lower()] = time.monotonic()
+        plane.create(b.pod(f"{name}-{n}".lower(), MASTERS[0], "agents"))
+        if n % 20 == 0:
+            made[n // 20] = time.monotonic()
+            plane.set_taints(MASTERS[1])
+            plane.set_taints(MASTERS[1], b.GUARD)
+        time.sleep(0.25)
+
+    def delays():
+        blips, arrived = itertools.count(), {}
+        for request in list(hook.requests):
+            record = json.loads(request.body)
+            if record["state"] == "open":
+                subject = record["subject"]
+                arrived[subject["name"] if subject["kind"] == "Pod" else next(blips)] = request.time
+        return made.keys() <= arrived.keys() and sorted(arrived[fault] - moment for fault, moment in made.items())
+
+    taken = wait_for(delays, "every alert", 300, 1)
+    detail = f"{len(taken)} faults, median {taken[len(taken) // 2]:.2f} s, at {rates[0]:,.0f} events/s"
+    report(f"{name}: fault to webhook, 99th percentile", taken[len(taken) * 99 // 100], "s", detail, at_most=3.5)
+
+
+def _full_size(folder, plane, cluster, name, log):
+    with ExitStack() as stack:
+        hook = stack.enter_context(closing(standins.Receiver()))
+        # A keyframe is due again as soon as one ends.
+        settings = {"log": {"keyframe_hours": 0.0001}, "sinks": [{"name": "hook", "type": "webhook", "url": hook.url}]}
+        (config := folder / "config.yaml").write_text(json.dumps(settings))
+
+        def start(role, *flags):
+            process = Streamer(folder / f"{name}-{role}", role, "--log", log, "--config", config, *flags)
+            stack.callback(process.kill)
+            return process
+
+        def timed(process, event):
+            began = time.monotonic()
+            process.start().wait_logged(f'"{event}"', timeout=900)
+            return time.monotonic() - began
+
+        watch, detect, deliver = start("watch", "--kubeconfig", plane.kubeconfig()), start("detect"), start("deliver")
+        listing = timed(watch, "watching")
+        timed(detect, "detecting")
+        timed(deliver, "delivering")
+        plane.create(b.pod(f"{name.lower()}-first", MASTERS[0], "agents"))
+        wait_for(
+            lambda: any(r["subject"]["name"] == f"{name.lower()}-first" for r in hook.accepted), detect.logged, 300
+        )
+        _latency(plane, cluster, hook, name)
+
+        watch.signal(signal.SIGSTOP)
+        plane.apiserver.kill()
+        _apply(plane, cluster.churn(600))
+        plane.compact()
+        plane.start_apiserver()
+        watch.signal(signal.SIGCONT)
+        wait_for(
+            lambda: (
+                watch.logged().count('"event": "watching"') > 1
+                and '"kind": "Pod", "reason": "the server no' in watch.logged()
+            ),
+            watch.logged,
+            900,
+            1,
+        )
+        time.sleep(15)
+        for role, process in (("watch, through a relist", watch), ("detect", detect)):
+            report(f"{name}: peak memory of {role}", memory(process.child.pid), "MiB", at_most=250)
+        for role, process, event in (("watch", watch, "watching"), ("detect", detect, "detecting")):
+            process.kill()
+            ratio(f"{name}: recovery of {role} against the first list", timed(process, event), listing)
+
+
+def full_size(folder):
+    cluster = Cluster()
+    with _serving(folder, cluster) as plane:
+        _full_size(folder, plane, cluster, "SQLite", log := folder / "log.db")
+        last = "(SELECT value FROM meta WHERE name = 'position watch')"
+        end = f"(SELECT min(offset) FROM events WHERE key = 'keyframe-end' AND offset > {last})"
+        size = _ask(
+            log, f"SELECT sum(length(value)) FROM events WHERE key = 'listed' AND offset BETWEEN {last} AND {end}"
+        )
+        report("one keyframe, uncompressed", size / 2**20, "MiB")
+        with Broker(folder / "broker") as broker:
+            _full_size(folder, plane, cluster, "Kafka", broker.url)

@@ -1,0 +1,152 @@
+"""Through the log: the Kafka back end's rate, a fleet in one detector, and a backlog drained to a sink."""
+
+import asyncio
+import json
+import pickle
+import time
+from contextlib import closing
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from msgspec.structs import replace
+
+from benchmarks.cluster import Cluster
+from benchmarks.measure import cost, cpu, memory, python, ratio, report
+from streamer.log import open_log
+from streamer.log.records import outgoing_event, outgoing_violation
+from streamer.log.settings import LogSettings
+from streamer.model.events import Change
+from streamer.service import stored
+from streamer.sources.trim import DECODERS
+from tests import builders as b
+from tests.lab import standins
+from tests.lab.broker import Broker
+from tests.lab.processes import Streamer, wait_for
+from tests.timeline import START, Timeline
+
+_BARE_POSTS = """
+import asyncio, pickle, sys, aiohttp
+async def main(batches):
+    async with aiohttp.ClientSession(headers={"Authorization": sys.argv[3]}) as session:
+        for body in batches:
+            async with session.post(sys.argv[2], data=body) as response:
+                await response.read()
+asyncio.run(main(pickle.load(open(sys.argv[1], "rb"))))
+"""
+
+
+async def _cluster(location, name):
+    cluster = (await open_log(str(location), LogSettings(), create=True)).cluster(name)
+    await cluster.prepare()
+    return cluster
+
+
+async def _rate(count, work):
+    began = time.monotonic()
+    await work
+    return count / (time.monotonic() - began)
+
+
+async def _kafka_round(broker, events, name):
+    """Ours also encodes, adds the CloudEvents headers and commits transactions; then decodes."""
+    ours, bare = (
+        await _cluster(broker.url, name),
+        (await _cluster(broker.url, f"{name}-bare")).partition("events").topic,
+    )
+    ready = [(record.key.encode(), record.value) for event in events for record in outgoing_event(event)]
+
+    async def commit(writer):
+        for start in range(0, len(events), 5000):  # the watcher's backlog
+            await writer.commit([record for event in events[start : start + 5000] for record in outgoing_event(event)])
+
+    async def send(producer):
+        for key, value in ready:
+            await producer.send(bare, value, key)
+        await producer.flush()
+
+    async def read():
+        assert sum([len(batch) async for batch in stored.events(ours, 0)]) == len(events)
+
+    async def consume():
+        async with AIOKafkaConsumer(bootstrap_servers=broker.address, auto_offset_reset="earliest") as consumer:
+            consumer.assign([TopicPartition(bare, 0)])
+            for _ in events:
+                await consumer.getone()
+
+    async with ours.writer("watch") as writer, AIOKafkaProducer(bootstrap_servers=broker.address) as producer:
+        return [await _rate(len(events), work) for work in (commit(writer), send(producer), read(), consume())]
+
+
+def kafka(folder):
+    pods = (DECODERS["Pod"].decode(pod.json).trim() for _, pod in Cluster().churn(100_000, status_updates=0))
+    events = [Change(time=START + n, verb="update", object=pod, resource_version=str(n)) for n, pod in enumerate(pods)]
+    with Broker(folder) as broker:
+        rounds = [asyncio.run(_kafka_round(broker, events, f"round{n}")) for n in range(4)][1:]  # one warms the JVM
+    committed, sent, read, consumed = (sorted(rates)[1] for rates in zip(*rounds, strict=True))
+    ratio("Kafka: written against a bare send() loop", committed, sent, "records/s", at_least=1)
+    ratio("Kafka: read and decoded against a bare consumer", read, consumed, "records/s")
+    size = sum(file.stat().st_size for file in folder.glob("data/streamer.events.round1-0/*.log"))
+    report("Kafka: bytes per change, in full batches", size / len(events), "B")
+
+
+def fleet(folder):
+    timeline = Timeline(b.master(), b.worker(), *(b.pod(f"p{n}", "worker-0") for n in range(300)))
+    timeline.wait(5).put(b.master(taints=[])).wait(5)
+
+    async def feed(names):
+        for name in names:
+            await timeline.write(await _cluster(broker.url, name))
+
+    def serve(clusters):
+        began = time.monotonic()
+        detect = Streamer(folder / f"detect-{clusters}", "detect", "--log", broker.url).start()
+        wait_for(lambda: detect.logged().count('"detecting"') >= clusters, detect.logged, 300)
+        took = time.monotonic() - began
+        for n in range(clusters):
+            wait_for(lambda n=n: broker.messages(f"streamer.violations.c{n}"), "each cluster's violation")
+        before = cpu(detect.child.pid)
+        time.sleep(10)
+        measured = memory(detect.child.pid), (cpu(detect.child.pid) - before) * 10, took
+        detect.stop()
+        return measured
+
+    with Broker(folder / "broker") as broker:
+        asyncio.run(feed(["c0"]))
+        one = serve(1)
+        asyncio.run(feed(f"c{n}" for n in range(1, 100)))
+        hundred = serve(100)
+    for index, (what, unit) in enumerate([("memory", "MiB"), ("idle CPU", "% of a core"), ("time to start", "s")]):
+        ratio(f"100 clusters in one detector against one: {what}", hundred[index], max(one[index], 0.1), unit)
+
+
+def drain(folder):
+    """The receiver is the tests' Splunk stand-in, which parses every event."""
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[]), b.pod("p", "master-0")).wait(5)
+    stray = timeline.records()[-1]
+
+    async def fill(log, count):
+        async with (await _cluster(log, "test")).writer("detect") as writer:
+            await writer.commit([outgoing_violation(replace(stray, id=f"{n:016x}")) for n in range(count)])
+
+    def rate(splunk):
+        return len(splunk.accepted) / (splunk.requests[-1].time - splunk.requests[0].time)
+
+    def ours_and_bare(name, count):
+        asyncio.run(fill(log := folder / f"{name}.db", count))
+        with closing(standins.Splunk()) as splunk:
+            sink = {"name": "siem", "type": "splunk", "url": splunk.url, "token": standins.TOKEN}
+            (config := folder / "config.yaml").write_text(json.dumps({"sinks": [sink]}))
+            deliver = Streamer(folder / name, "deliver", "--log", log, "--config", config).start()
+            wait_for(lambda: len(splunk.accepted) >= count, deliver.logged, every=0.2)
+            ours, peak = rate(splunk), memory(deliver.child.pid)
+            deliver.stop()
+            (batches := folder / "batches").write_bytes(pickle.dumps([request.body for request in splunk.requests]))
+        del splunk
+        with closing(standins.Splunk()) as splunk:
+            cost(*python(_BARE_POSTS, batches, f"{splunk.url}/services/collector/event", f"Splunk {standins.TOKEN}"))
+            return ours / rate(splunk), ours, rate(splunk), peak
+
+    _, ours, bare, peak = sorted(ours_and_bare(f"round{n}", 100_000) for n in range(3))[1]
+    ratio("a backlog of 100,000 against a bare aiohttp loop", ours, bare, "records/s", at_least=0.5)
+    ratio(
+        "deliver: memory against a tenth of that backlog", peak, ours_and_bare("tenth", 10_000)[3], "MiB", at_most=1.1
+    )

@@ -1,0 +1,67 @@
+"""CPU and memory of a process, by the kernel's own count, and the table that they are printed in."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.lab.processes import STREAMER
+
+misses = []
+
+
+class Cost(NamedTuple):
+    cpu: float  # seconds, user and system
+    peak: float  # MiB
+
+
+def memory(pid, field="VmHWM"):
+    found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else 0
+
+
+def cpu(pid):
+    threads = Path(f"/proc/{pid}").joinpath("stat").read_text().rpartition(")")[2].split()
+    return (int(threads[11]) + int(threads[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def cost(*command):
+    """The peak is polled: the one that wait4 gives includes the parent's memory at the fork."""
+    child, peak = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE), 0
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        time.sleep(0.02)
+        peak = memory(child.pid) or peak
+    assert ended[1] == 0, child.stderr.read().decode()
+    return Cost(ended[2].ru_utime + ended[2].ru_stime, peak)
+
+
+def side_by_side(*commands, rounds=3):
+    """The median round of each. They take turns, so that a slow spell of the machine hits all alike."""
+    taken = [[cost(*command) for command in commands] for _ in range(rounds)]
+    return [sorted(costs)[rounds // 2] for costs in zip(*taken, strict=True)]
+
+
+def streamer(*arguments):
+    return [*STREAMER, *arguments]
+
+
+def python(program, *arguments):
+    return [sys.executable, "-c", program, *arguments]
+
+
+def orjson_lines(path):
+    return python("import sys, orjson\nfor line in open(sys.argv[1], 'rb', 2**20): orjson.loads(line)", path)
+
+
+def report(what, value, unit, detail="", at_most=None, at_least=None):
+    missed = (at_most is not None and value > at_most) or (at_least is not None and value < at_least)
+    target = f"at most {at_most}" if at_most is not None else f"at least {at_least}" if at_least is not None else ""
+    misses.extend([what] * missed)
+    print(f"{what:<58}{value:>8.2f} {unit:<6}{target:<14}{'MISSED  ' * missed}{detail}", flush=True)
+
+
+def ratio(what, ours, baseline, unit="s", **target):
+    report(what, ours / baseline, "x", f"{ours:,.2f} against {baseline:,.2f} {unit}", **target)
