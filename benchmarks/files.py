@@ -8,7 +8,8 @@ import time
 import orjson
 
 from benchmarks.cluster import Cluster
-from benchmarks.measure import cpu, memory, orjson_lines, python, ratio, report, side_by_side, streamer
+from benchmarks.measure import cpu, orjson_lines, python, ratio, report, side_by_side, streamer
+from tests.lab.processes import memory
 from tests.lab.tools import ROOT
 
 

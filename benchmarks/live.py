@@ -9,12 +9,12 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 
 from benchmarks.cluster import MASTERS, Cluster
-from benchmarks.measure import cost, cpu, memory, python, ratio, report
+from benchmarks.measure import cost, cpu, python, ratio, report
 from tests import builders as b
 from tests.lab import standins
 from tests.lab.broker import Broker
 from tests.lab.control_plane import ControlPlane
-from tests.lab.processes import Streamer, wait_for
+from tests.lab.processes import Streamer, memory, wait_for
 
 _LIBRARY_WATCH = """
 import asyncio, sys

@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from msgspec.structs import replace
 
 from benchmarks.cluster import Cluster
-from benchmarks.measure import cost, cpu, memory, python, ratio, report
+from benchmarks.measure import cost, cpu, python, ratio, report
 from streamer.log import open_log
 from streamer.log.records import outgoing_event, outgoing_violation
 from streamer.log.settings import LogSettings
@@ -20,7 +20,7 @@ from streamer.sources.trim import DECODERS
 from tests import builders as b
 from tests.lab import standins
 from tests.lab.broker import Broker
-from tests.lab.processes import Streamer, wait_for
+from tests.lab.processes import Streamer, memory, wait_for
 from tests.timeline import START, Timeline
 
 _BARE_POSTS = """

@@ -1,14 +1,13 @@
 """CPU and memory of a process, by the kernel's own count, and the table that they are printed in."""
 
 import os
-import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.lab.processes import STREAMER
+from tests.lab.processes import STREAMER, memory
 
 misses = []
 
@@ -16,11 +15,6 @@ misses = []
 class Cost(NamedTuple):
     cpu: float  # seconds, user and system
     peak: float  # MiB
-
-
-def memory(pid, field="VmHWM"):
-    found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(found[1]) / 1024 if found else 0
 
 
 def cpu(pid):

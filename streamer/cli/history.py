@@ -108,8 +108,8 @@ def replay(
     from streamer.forensics.replay import replay as play
 
     chosen = _source(source, config, cluster, since, until, sinks=deliver)
-    if deliver and not chosen.config.sinks:
-        raise StreamerError("There is nothing to deliver to. Give --config a file with a `sinks` section.")
+    if deliver:
+        chosen.config.require_sinks()
 
     async def streaming() -> None:
         opened = 0

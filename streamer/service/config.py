@@ -62,6 +62,10 @@ class Config(Settings, frozen=True, kw_only=True):
         if twice := {name for name in names if names.count(name) > 1}:
             raise ValueError(f"two sinks are named {min(twice)}, and each needs its own cursor")
 
+    def require_sinks(self) -> None:
+        if not self.sinks:
+            raise StreamerError("There is nothing to deliver to. Give --config a file with a `sinks` section.")
+
 
 def did_you_mean(word: str, known: list[str]) -> str:
     close = get_close_matches(word, known, 1)

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from streamer.log import is_kafka, open_log
-from streamer.log.protocol import ClusterLog, Log, LogUnavailable, Overrun, Role, Work
-from streamer.model.errors import StreamerError
+from streamer.log.protocol import ClusterLog, Log, LogUnavailable, Overrun, Reader, Role, Work
 from streamer.model.violations import Violation
 from streamer.service import health, stored
 from streamer.service.config import Config
@@ -52,24 +51,21 @@ def _minding(role: Role, work: Work) -> Work:
 
 async def _follow_violations(cluster: ClusterLog, position: int, show: Show) -> None:
     """From the log, not from the detector: what is shown has been committed, whichever process found it."""
+
+    async def show_next(reader: Reader, wait: float) -> None:
+        with suppress(Overrun):
+            show([found for entry in await reader.read(wait) if (found := stored.violation_of(entry, cluster.name))])
+
     while True:
         try:
             async with cluster.reader({"violations": position}) as reader:
                 try:
                     while True:
-                        with suppress(Overrun):
-                            entries = await reader.read(1)
-                            show([found for entry in entries if (found := stored.violation_of(entry, cluster.name))])
+                        await show_next(reader, 1)
                         position = reader.positions["violations"]
                 except asyncio.CancelledError:
-                    with suppress(LogUnavailable, Overrun):
-                        show(
-                            [
-                                found
-                                for entry in await reader.read(0.1)
-                                if (found := stored.violation_of(entry, cluster.name))
-                            ]
-                        )
+                    with suppress(LogUnavailable):
+                        await show_next(reader, 0.1)
                     raise
         except LogUnavailable:
             await asyncio.sleep(1)
@@ -78,6 +74,8 @@ async def _follow_violations(cluster: ClusterLog, position: int, show: Show) -> 
 async def serve(
     roles: Collection[Role], where: Where, config: Config, listen: str | None, show: Show | None = None
 ) -> None:
+    if list(roles) == ["deliver"]:
+        config.require_sinks()
     async with AsyncExitStack() as stack:
         starting = stack.enter_context(health.pulse("start"))
         if listen:
@@ -114,8 +112,6 @@ async def serve(
             work.append(share("detect", partial(detect, settings=config)))
         if sinks:
             work.append(share("deliver", partial(deliver, sinks=sinks, config=config)))
-        elif list(roles) == ["deliver"]:
-            raise StreamerError("There is nothing to deliver to. Give --config a file with a `sinks` section.")
         starting.end()
         gc.freeze()  # spares every later collection a walk over the imported modules
         await together(*work)

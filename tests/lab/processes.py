@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -38,6 +39,12 @@ def wait_for(condition, what="the condition", timeout=60, every=0.05):
             last = error
         time.sleep(every)
     raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what}; last saw {last!r}")
+
+
+def memory(pid, field="VmHWM"):
+    """In MiB; by default, the peak."""
+    found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else 0
 
 
 class Process:

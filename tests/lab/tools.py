@@ -114,6 +114,12 @@ def debian(program):
     return shutil.which(program) or path
 
 
+def faketime():
+    """The library that changes the time for one process."""
+    debian("faketime")
+    return next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
+
+
 def install_all():
     for name in ("kubernetes", "helm", "opensearch"):
         conda(name)
