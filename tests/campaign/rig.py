@@ -1,0 +1,136 @@
+"""The servers, the receivers, and Streamer's roles, which are started again when they exit, as a kubelet would."""
+
+import json
+import sqlite3
+import sys
+from contextlib import ExitStack, closing
+
+from tests import builders as b
+from tests.lab import standins, tools
+from tests.lab.broker import Broker
+from tests.lab.control_plane import ControlPlane
+from tests.lab.processes import Streamer, free_port, jsonl, memory
+from tests.lab.proxy import Proxy
+
+POISON = "poison"  # the SIEM refuses, for good, any record with this word in it
+CONVERGED = "converged"
+
+
+class ProxiedBroker(Broker):
+    def _properties(self):
+        self.proxy = Proxy(self.ports["PLAIN"])
+        properties = super()._properties()
+        properties["advertised.listeners"] = properties["listeners"].replace(
+            self.address, f"127.0.0.1:{self.proxy.port}"
+        )
+        return properties
+
+
+class Rig:
+    def __init__(self, folder, back_end, masters, sabotage=None):
+        self.folder, self._back_end, self._sabotage = folder, back_end, sabotage
+        self.masters = [f"master-{n}" for n in range(masters)]
+        self.broker = None
+        self.held_down = set()
+        self._config = folder / "config.yaml"
+        self._stack = ExitStack()
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            self._start_servers(stack)
+            self._start_roles(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def _start_servers(self, stack):
+        self.plane = stack.enter_context(ControlPlane(self.folder / "plane"))
+        converged = b.master(CONVERGED, taints=(), labels={b.WORKER: ""})
+        self.plane.reset([*map(b.master, self.masters), converged, b.worker("worker-0"), b.worker("worker-1")])
+        self.proxies = {"the API server": stack.enter_context(closing(Proxy(self.plane.port)))}
+        self.log = self.folder / "log.db"
+        if self._back_end == "kafka":
+            self.broker = ProxiedBroker(self.folder / "broker")
+            self.proxies["the broker"] = stack.enter_context(closing(self.broker.proxy))
+            self.log = stack.enter_context(self.broker).url
+        self.receivers = {
+            name: stack.enter_context(closing(kind()))
+            for name, kind in (("hook", standins.Receiver), ("siem", standins.Splunk))
+        }
+        self.receivers["siem"].poison = POISON
+
+    def _configure(self, **more):
+        siem = {"name": "siem", "type": "splunk", "url": self.receivers["siem"].url, "token": standins.TOKEN}
+        sinks = [
+            {"name": "dead", "type": "webhook", "url": f"http://127.0.0.1:{self._dead_port}", "events": True},
+            {"name": "hook", "type": "webhook", "url": self.receivers["hook"].url, "timeout_seconds": 2},
+            siem | {"events": True},
+        ]
+        log = {"keyframe_hours": 20 / 3600, "kafka": {"session_timeout_seconds": 4}}
+        self._config.write_text(json.dumps({"sinks": sinks, "log": log, "unwatched_seconds": 15} | more))
+
+    def _start_roles(self, stack):
+        self._dead_port = free_port()
+        self._configure()
+        names = ["watch", "detect", "deliver", *["detect-standby", "deliver-standby"] * bool(self.broker)]
+        self.roles = {name: self._role(name) for name in names}
+        for process in self.roles.values():
+            stack.callback(process.kill)
+        for name in names[:3]:
+            self.roles[name].start().ready()
+        self._memory = {name: [memory(self.roles[name].child.pid)] * 2 for name in names[:3]}
+
+    def _role(self, name):
+        role, options = name.partition("-")[0], {}
+        flags = ["--log", self.log, "--config", self._config]
+        if role == "watch":
+            flags += ["--kubeconfig", self.plane.kubeconfig(port=self.proxies["the API server"].port)]
+        if role == "detect" and self._sabotage:
+            options["program"] = [sys.executable, "-m", "tests.campaign.sabotage", self._sabotage, self.folder / "died"]
+        self.set_clock(name, 0)
+        environment = {
+            "PYTHONPATH": str(tools.ROOT),
+            "LD_PRELOAD": str(tools.faketime()),
+            "FAKETIME_TIMESTAMP_FILE": str(self.folder / f"{name}.clock"),
+            "FAKETIME_CACHE_DURATION": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+        }
+        return Streamer(self.folder / name, role, *flags, env=environment, **options)
+
+    def set_clock(self, name, offset):
+        (draft := self.folder / "clock").write_text(f"{offset:+d}\n")
+        draft.replace(self.folder / f"{name}.clock")
+
+    def supervise(self):
+        for name, process in self.roles.items():
+            if process.alive:
+                sizes = self._memory[name.partition("-")[0]]
+                sizes[1] = max(sizes[1], memory(process.child.pid))
+            elif name not in self.held_down:
+                process.start()
+
+    def retire(self, rule):
+        self._configure(rules={rule: {"enabled": False}})
+        for name, process in self.roles.items():
+            if name.startswith("detect"):
+                process.kill()
+
+    def stored(self, topic):
+        """Read without the product: by librdkafka, or by SQL."""
+        if self.broker:
+            return self.broker.records(f"streamer.{topic}.lab")
+        with closing(sqlite3.connect(self.log)) as db:
+            return [json.loads(value) for (value,) in db.execute(f"SELECT value FROM {topic} ORDER BY offset")]
+
+    def replay(self):
+        return jsonl("replay", self.log, "--config", self._config)
+
+    def memory(self):
+        """For each role: MiB when it was first ready, and the most that it ever took."""
+        return self._memory
+
+    def logged(self):
+        return "".join(process.logged() for process in self.roles.values())

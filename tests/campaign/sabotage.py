@@ -1,0 +1,24 @@
+"""`streamer`, with the detector's commit split in two, and one crash in between: ORDER MARKER-FILE ARGUMENTS…"""
+
+import os
+import sys
+from pathlib import Path
+
+from streamer.cli import main
+from streamer.service.detect import Detector
+
+order, died = sys.argv.pop(1), Path(sys.argv.pop(1))
+
+
+async def commit_in_two(self, records, position):
+    halves = [(records, None), ([], position)]
+    first, second = halves if order == "records-first" else reversed(halves)
+    await self._writer.commit(*first)
+    if any(record.type == "violation.resolved" for record in records) and not died.exists():
+        died.touch()
+        os._exit(9)
+    await self._writer.commit(*second)
+
+
+Detector._commit = commit_in_two
+main()
