@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint lab bench faults generate
+.PHONY: demo test test-oldest lint lab bench faults generate
 
 demo: .venv/.product
 	@$(BIN)/streamer demo
 
 test: lab-tools
 	$(BIN)/pytest -q -n 3 $(ARGS)
+
+test-oldest: lab-tools
+	$(PYTHON) -m venv .lab/oldest
+	.lab/oldest/bin/python -m pip install -q -e '.[dev]'
+	sed -n 's/^  "\(.*\)>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml | xargs .lab/oldest/bin/python -m pip install -q
+	.lab/oldest/bin/pytest -q -n 3 -k 'not generated_files' $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

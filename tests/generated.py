@@ -22,7 +22,8 @@ says how long a fault must last before it is reported. `streamer rules RULE` pri
 
 
 def _schema(schema):
-    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=2) + "\n"
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(msgspec.to_builtins(dialect | schema), indent=2) + "\n"
 
 
 def _chart_values():
