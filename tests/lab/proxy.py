@@ -18,20 +18,22 @@ class Proxy:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # the listener was closed
             while True:
-                client, _ = self._listener.accept()
-                try:
-                    if self.refusing:
-                        raise ConnectionRefusedError
-                    server = socket.create_connection(("127.0.0.1", self._target))
-                except OSError:
-                    client.close()
-                    continue
-                self._sockets |= {client, server}
-                for source, sink in ((client, server), (server, client)):
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._pump, args=(source, sink), daemon=True).start()
+                self._connect(self._listener.accept()[0])
+
+    def _connect(self, client):
+        try:
+            if self.refusing:
+                raise ConnectionRefusedError
+            server = socket.create_connection(("127.0.0.1", self._target))
+            for each in (client, server):  # before either pump starts, as it may close them at once
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except OSError:
+            return client.close()
+        self._sockets |= {client, server}
+        for ends in ((client, server), (server, client)):
+            threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, sink):
         with contextlib.suppress(OSError):
