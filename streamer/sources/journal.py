@@ -58,7 +58,9 @@ class Journal:
                     self.versions[obj.kind] = record.resource_version
             case Listed():
                 for obj in record.objects:
-                    self.objects[obj.kind][obj.namespace, obj.name] = obj
+                    # Swapping in an equal object would leave its key holding a second copy of the name.
+                    if self.objects[obj.kind].get(name := (obj.namespace, obj.name)) != obj:
+                        self.objects[obj.kind][name] = obj
             case Tick():
                 self.versions = dict(record.versions)
                 self.last_seen |= {kind: record.time for kind in KINDS if kind not in record.blind}
