@@ -4,12 +4,14 @@ import itertools
 import json
 import signal
 import sqlite3
+import statistics
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 
 from benchmarks.cluster import MASTERS, Cluster
 from benchmarks.measure import cost, cpu, python, ratio, report
+from streamer.model.times import millis
 from tests import builders as b
 from tests.lab import standins
 from tests.lab.broker import Broker
@@ -105,26 +107,33 @@ def _latency(plane, cluster, hook, name):
     load = threading.Thread(target=lambda: rates.append(_paced(plane, cluster.churn(_RATE * _SECONDS))))
     load.start()
     for n in itertools.takewhile(lambda _: load.is_alive(), itertools.count()):
-        made[f"{name}-{n}".lower()] = time.monotonic()
+        # A fault exists once the API server has accepted it.
         plane.create(b.pod(f"{name}-{n}".lower(), MASTERS[0], "agents"))
+        made[f"{name}-{n}".lower()] = time.monotonic()
         if n % 20 == 0:
-            made[n // 20] = time.monotonic()
             plane.set_taints(MASTERS[1])
+            made[n // 20] = time.monotonic()
             plane.set_taints(MASTERS[1], b.GUARD)
         time.sleep(0.25)
 
-    def delays():
+    def alerts():
         blips, arrived = itertools.count(), {}
         for request in list(hook.requests):
             record = json.loads(request.body)
             if record["state"] == "open":
                 subject = record["subject"]
-                arrived[subject["name"] if subject["kind"] == "Pod" else next(blips)] = request.time
-        return made.keys() <= arrived.keys() and sorted(arrived[fault] - moment for fault, moment in made.items())
+                arrived[subject["name"] if subject["kind"] == "Pod" else next(blips)] = request.time, record
+        return made.keys() <= arrived.keys() and [(moment, *arrived[fault]) for fault, moment in made.items()]
 
-    taken = wait_for(delays, "every alert", 300, 1)
-    detail = f"{len(taken)} faults, median {taken[len(taken) // 2]:.2f} s, at {rates[0]:,.0f} events/s"
-    report(f"{name}: fault to webhook, 99th percentile", taken[len(taken) * 99 // 100], "s", detail, at_most=3.5)
+    epoch, taken = time.time() - time.monotonic(), wait_for(alerts, "every alert", 300, 1)
+    legs = {
+        "fault to webhook": [heard - moment for moment, heard, _ in taken],
+        "of which, until the watcher has it": [millis(r["since"]) / 1000 - epoch - moment for moment, _, r in taken],
+        "of which, after the hold": [heard + epoch - millis(r["opened"]) / 1000 for _, heard, r in taken],
+    }
+    for (leg, delays), target in zip(legs.items(), (3.5, None, None), strict=True):
+        detail = f"{len(delays)} faults, median {statistics.median(delays):.2f} s, at {rates[0]:,.0f} events/s"
+        report(f"{name}: {leg}, p99", sorted(delays)[len(delays) * 99 // 100], "s", detail, at_most=target)
 
 
 def _full_size(folder, plane, cluster, name, log):
@@ -160,15 +169,8 @@ def _full_size(folder, plane, cluster, name, log):
         plane.compact()
         plane.start_apiserver()
         watch.signal(signal.SIGCONT)
-        wait_for(
-            lambda: (
-                watch.logged().count('"event": "watching"') > 1
-                and '"kind": "Pod", "reason": "the server no' in watch.logged()
-            ),
-            watch.logged,
-            900,
-            1,
-        )
+        relist = '"kind": "Pod", "reason": "the server no'
+        wait_for(lambda: '"event": "watching"' in watch.logged().partition(relist)[2], watch.logged, 900, 1)
         time.sleep(15)
         for role, process in (("watch, through a relist", watch), ("detect", detect)):
             report(f"{name}: peak memory of {role}", memory(process.child.pid), "MiB", at_most=250)
