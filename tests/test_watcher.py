@@ -7,6 +7,7 @@ from collections import deque
 import pytest
 from aiohttp import web
 
+from streamer.model.errors import StreamerError
 from streamer.model.events import Change, Gap, Tick
 from streamer.sources import api, watcher
 from streamer.sources.audit_live import follow_file
@@ -34,10 +35,14 @@ class Faulty:
 
     def __init__(self):
         self.lists, self.watches, self.asked, self.log, self.token = deque(), deque(), [], [], "first"
+        self.discovery = False
 
     async def answer(self, request):
         if request.headers.get("Authorization") != f"Bearer {self.token}":
             return web.json_response({"message": "Unauthorized"}, status=401)
+        if "openshift" in request.path and self.discovery:
+            listing = {"resources": [{"name": "schedulers"}]} | page(b.scheduler())
+            return web.Response() if "watch" in request.query else web.json_response(listing)
         if "openshift" in request.path:
             return web.Response(status=404)
         watching, script = "watch" in request.query, ()
@@ -70,6 +75,15 @@ def page(*nodes, version="10", more=""):
     return {"metadata": {"resourceVersion": version, "continue": more}, "items": list(nodes)}
 
 
+def kubeconfig(cluster, user):
+    return {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "u", "user": user}],
+    }
+
+
 @pytest.fixture
 async def server(write):
     faulty, app = Faulty(), web.Application()
@@ -78,12 +92,7 @@ async def server(write):
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     faulty.token_file = write("token", "first\n")
-    kubeconfig = {
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}}],
-        "users": [{"name": "u", "user": {"tokenFile": str(faulty.token_file)}}],
-    }
+    access = kubeconfig({"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}, {"tokenFile": str(faulty.token_file)})
     faulty.journal = journal = Journal()
     tasks = []
 
@@ -92,7 +101,7 @@ async def server(write):
             faulty.log += await journal.take()
 
     def start(draining=True):
-        watching = watcher.Watcher(api.ApiServer(write("kubeconfig", kubeconfig)), journal, "run", "uid", 10**9)
+        watching = watcher.Watcher(api.ApiServer(write("kubeconfig", access)), journal, "run", "uid", 10**9)
         tasks.extend(map(asyncio.create_task, [watching.run(), *([drain()] if draining else [])]))
 
     faulty.start = start
@@ -143,6 +152,42 @@ async def test_a_refused_version_gives_a_gap_a_relist_and_inferred_deletes(serve
         ("worker-0", "delete", True),
     ]
     assert {gap.kinds for gap in server.of(Gap)} == {("Node",)}
+
+
+async def test_a_watch_that_is_refused_inside_a_200_gives_no_sight(server):
+    server.lists += [page(b.master()), page(b.master(), version="50")]
+    server.watches += [status(500), status(500), status(500), status(410)]
+    server.start()
+    await server.until(lambda: server.of(Gap))
+    (gap,) = server.of(Gap)
+    ticks = [tick for tick in server.log[: server.log.index(gap)] if isinstance(tick, Tick)]
+    lost = next(n for n, tick in enumerate(ticks) if "500" in tick.blind.get("Node", ""))
+    assert all("Node" in tick.blind for tick in ticks[lost:]) and gap.since <= ticks[lost].time
+
+
+async def test_a_kind_that_discovery_denies_is_blind_before_it_is_gone(server, monkeypatch):
+    server.discovery = True
+    server.start()
+    await server.until(lambda: server.journal.objects["Scheduler"])
+    server.discovery = False
+    await server.until(lambda: any("no such kind" in tick.blind.get("Scheduler", "") for tick in server.of(Tick)))
+    assert server.journal.objects["Scheduler"]
+    monkeypatch.setattr(watcher, "UNSERVED_AFTER", 0)
+    await server.until(lambda: not server.journal.objects["Scheduler"] and not server.of(Tick)[-1].blind)
+
+
+async def test_the_password_of_a_proxy_stays_out_of_errors(write):
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1") as proxy:
+        address = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        cluster = {"server": f"https://{address}", "proxy-url": f"http://user:s3cr3t@{address}"}
+        with pytest.raises(StreamerError, match="Bad Gateway") as refusal:
+            await api.ApiServer(write("kubeconfig", kubeconfig(cluster, {"token": "t"}))).preflight()
+    assert "s3cr3t" not in str(refusal.value)
 
 
 async def test_a_hung_connection_is_given_up(server, monkeypatch):

@@ -4,6 +4,7 @@ import asyncio
 import io
 import logging
 import os
+import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -30,6 +31,7 @@ _POD_DOZE = 0.1  # seconds; only pods are many enough to need it, and the times 
 _SMALL_READ = 32_000  # bytes; less than any socket's buffer
 _CREDENTIALS_LAST = 240  # seconds; well inside the 15 minutes of an EKS token
 _PLUGIN_TIMEOUT = 60
+_USERINFO = re.compile(r"(?<=://)\S*@")  # aiohttp's errors quote a proxy's URL, password and all
 
 # It logs what a credential plugin printed. We report the failure ourselves.
 logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
@@ -39,6 +41,7 @@ class ApiError(Exception):
     """`status` is 0 when there was no usable answer."""
 
     def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        message = _USERINFO.sub("", message[:2000])
         super().__init__(shorten(clean(f"HTTP {status}: {message}" if status else message), 400))
         self.status, self.retry_after = status, retry_after
 
@@ -242,7 +245,8 @@ class ApiServer:
         async with self._loading:
             if time.monotonic() >= self._expires:
                 self._configuration = await self._load()
-                self._expires, self.host = time.monotonic() + _CREDENTIALS_LAST, self._configuration.host
+                self._expires = time.monotonic() + _CREDENTIALS_LAST
+                self.host = _USERINFO.sub("", self._configuration.host)
         try:
             api = client.ApiClient(self._configuration)
         except OSError as error:

@@ -28,6 +28,8 @@ log = structlog.get_logger()
 # Short, so that a hung connection is found and declared blind well inside the rules' 60 s grace.
 WATCH_SECONDS = (20, 30)
 UNSERVED_RECHECK = 20
+UNSERVED_AFTER = 30  # a server that has just started can deny a custom resource that it has
+_REFUSAL_WITHIN = 1  # a watch is refused with a 200 and then an error, so the 200 alone is no proof of sight
 _PART = 200
 _BUSY_FOR = 2 * MINUTE  # ticks come every second for this long after a change, so that holds end on time
 _BUSY_TICK, _IDLE_TICK = 950, 10 * SECOND
@@ -47,6 +49,7 @@ class Watcher:
         self.heard: dict[Kind, float] = dict.fromkeys(KINDS, time.monotonic())
         self._listing = {kind: asyncio.Lock() for kind in KINDS}
         self._changed = self._ticked = 0
+        self._denied_since: dict[Kind, float] = {}
 
     async def run(self) -> None:
         journal = self._journal
@@ -69,9 +72,12 @@ class Watcher:
                         await self._unserved(kind)
                         why = ""
                         continue
+                    self._denied_since.pop(kind, None)
                     if kind not in journal.versions:
                         exactly, oldest = oldest, ""
                         await self._list(kind, connection.pages(kind, exactly), why)
+                        if not exactly:
+                            self._set_blind(kind, None)
                     await self._watch(connection, kind)
                     rewound = False
             except ApiError as error:
@@ -95,6 +101,9 @@ class Watcher:
                 await asyncio.sleep(backoff.next(wait))
 
     async def _unserved(self, kind: Kind) -> None:
+        denied_for = time.monotonic() - self._denied_since.setdefault(kind, time.monotonic())
+        if self._journal.objects[kind] and denied_for < UNSERVED_AFTER:
+            raise ApiError(404, "the server says that it has no such kind")
         if self._journal.objects[kind] or kind not in self._journal.listed:
             await self._list(kind, _no_pages(), "the kind is no longer served")
         self._journal.versions.pop(kind, None)
@@ -142,14 +151,18 @@ class Watcher:
 
     async def _watch(self, connection: Connection, kind: Kind) -> None:
         async with connection.watch(kind, self._journal.versions[kind], random.randint(*WATCH_SECONDS)) as chunks:
-            self._set_blind(kind, None)
+            sight = asyncio.get_running_loop().call_later(_REFUSAL_WITHIN, self._set_blind, kind, None)
             self.heard[kind] = time.monotonic()
-            async for lines in chunks:
-                self.heard[kind] = time.monotonic()
-                for line in lines:
-                    if not line.isspace():
-                        self._event(kind, line)
-                await self._journal.room()
+            try:
+                async for lines in chunks:
+                    self.heard[kind] = time.monotonic()
+                    for line in lines:
+                        if not line.isspace():
+                            self._event(kind, line)
+                    await self._journal.room()
+            finally:
+                sight.cancel()
+        self._set_blind(kind, None)
 
     def _event(self, kind: Kind, line: bytes) -> None:
         journal = self._journal
