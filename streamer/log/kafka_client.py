@@ -42,6 +42,10 @@ _logger = logging.getLogger("aiokafka")
 _logger.addHandler(last_error)
 _logger.setLevel(logging.ERROR)
 _logger.propagate = False
+# When its sender dies, it also fails futures that nobody holds. The commit that was under way reports the cause.
+logging.getLogger("asyncio").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], errors.KafkaError))
+)
 
 
 def connection_options(location: str, settings: KafkaSettings) -> dict[str, Any]:
