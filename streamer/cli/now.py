@@ -1,7 +1,6 @@
 """The commands that look at one moment: check, coverage, whatif; and rules."""
 
 import gc
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ import typer
 from streamer.cli import options, render, terminal
 from streamer.cli.options import FailOn, Output
 from streamer.cli.terminal import field, say, styled
+from streamer.clock import wall_clock
 from streamer.model.errors import StreamerError
 from streamer.model.text import count, some
 from streamer.model.violations import RANK, Violation
@@ -81,7 +81,7 @@ def check(
     state = state_of(snapshot, settings)
     if not rules_run(state, snapshot):
         _require(snapshot, paths, "Node")
-    violations, too_young = scan(cluster or "default", state, snapshot, int(time.time() * 1000))
+    violations, too_young = scan(cluster or "default", state, snapshot, wall_clock())
     if output is Output.jsonl:
         terminal.jsonl(violations)
     elif violations:
@@ -198,7 +198,7 @@ def whatif(
     )
     snapshot = _snapshot(paths, kubeconfig, context)
     _require(snapshot, paths, "Node")
-    result = forecast(cluster or "default", snapshot, proposal, settings, int(time.time() * 1000))
+    result = forecast(cluster or "default", snapshot, proposal, settings, wall_clock())
     if output is Output.jsonl:
         terminal.jsonl([*result.opened, *result.resolved, *result.coverage, *result.evictions])
     else:

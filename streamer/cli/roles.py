@@ -1,6 +1,5 @@
 """The commands of a running installation: run, watch, detect, deliver, status, doctor."""
 
-import time
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +9,7 @@ import typer
 from streamer.cli import options, render, terminal
 from streamer.cli.options import DEFAULT_LOG, Output
 from streamer.cli.terminal import field, say, styled
+from streamer.clock import wall_clock
 from streamer.model.text import count
 from streamer.model.times import MINUTE, duration, iso, millis
 
@@ -99,7 +99,7 @@ def deliver(
 
 
 def _show_status(found: "Status") -> None:
-    age = int(time.time() * 1000) - millis(found.last_tick) if found.last_tick else None
+    age = wall_clock() - millis(found.last_tick) if found.last_tick else None
     say(heading=styled(f"Cluster {found.cluster}"))
     sight = (
         "never ticked" if age is None else f"last tick {duration(max(age, 0))} ago{': NOT WATCHED' * (age > MINUTE)}"

@@ -15,6 +15,7 @@ from typing import TypeVar
 
 import structlog
 
+from streamer.clock import wall_clock
 from streamer.log.protocol import KEYED, TOPICS, WRITES, Entry, LogUnavailable, Outgoing, Overrun, Role, Topic, Work
 from streamer.log.settings import LogSettings
 from streamer.model.backoff import Backoff
@@ -220,7 +221,7 @@ class _Writer:
 
     async def commit(self, records: Sequence[Outgoing], position: int | None = None) -> list[int]:
         def append() -> list[int]:
-            offsets, now = [0] * len(records), round(time.time() * 1000)
+            offsets, now = [0] * len(records), wall_clock()
             for topic in {record.topic for record in records}:
                 start = _offset(self._db, f"end {topic}")
                 rows: list[tuple[int, int, str, bytes]] = []
@@ -238,7 +239,7 @@ class _Writer:
         return await self._transaction(append)
 
     async def expire(self) -> None:
-        cutoff = round(time.time() * 1000) - self._log.settings.retention
+        cutoff = wall_clock() - self._log.settings.retention
 
         def step(topic: Topic) -> bool:
             """A few thousand rows at a time, so that no other role waits long for the write lock."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 import structlog
 
+from streamer.clock import wall_clock
 from streamer.log.protocol import ClusterLog, Entry, Overrun, Topic, Writer
 from streamer.log.records import event_id
 from streamer.model.errors import StreamerError
@@ -18,7 +19,7 @@ from streamer.model.violations import Violation
 from streamer.service import cursors, health, stored
 from streamer.service.config import Config
 from streamer.service.cursors import Cursor, Rejection
-from streamer.service.tasks import together, wall_clock
+from streamer.service.tasks import together
 from streamer.service.unwatched import keep_watch
 from streamer.sinks import courier, make_sink
 from streamer.sinks.api import Item, Outcome, Sink, Verdict

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 import structlog
 
+from streamer.clock import wall_clock
 from streamer.engine.core import Engine
 from streamer.log.protocol import ClusterLog, Entry, LogUnavailable, Outgoing, Overrun, Writer, scan
 from streamer.log.records import outgoing_violation
@@ -14,7 +15,6 @@ from streamer.model.times import millis
 from streamer.model.violations import Violation
 from streamer.rules import all_rules
 from streamer.service import health, stored
-from streamer.service.tasks import wall_clock
 
 log = structlog.get_logger()
 

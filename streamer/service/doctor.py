@@ -9,6 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from streamer.clock import wall_clock
 from streamer.engine.checks import violation_id
 from streamer.log import is_kafka, open_log
 from streamer.log.protocol import LogUnavailable
@@ -20,7 +21,6 @@ from streamer.service.config import Config
 from streamer.service.deliver import open_sinks
 from streamer.service.roles import Where, cluster_name
 from streamer.service.status import read_status
-from streamer.service.tasks import wall_clock
 from streamer.sinks import courier
 from streamer.sinks.api import Item, Sink, Verdict
 from streamer.sinks.chat import Message

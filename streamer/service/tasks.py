@@ -2,14 +2,9 @@
 
 import asyncio
 import signal
-import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
-
-
-def wall_clock() -> int:
-    return int(time.time() * 1000)
 
 
 async def together(*work: Coroutine[Any, Any, None]) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import structlog
 from msgspec.structs import replace
 
+from streamer.clock import wall_clock
 from streamer.engine.checks import violation_id
 from streamer.log.protocol import ClusterLog, Overrun, Writer
 from streamer.log.records import TICK_KEY, outgoing_violation
@@ -13,7 +14,6 @@ from streamer.model.events import Tick
 from streamer.model.times import duration, iso
 from streamer.model.violations import UNWATCHED, Subject, Violation
 from streamer.service import health, stored
-from streamer.service.tasks import wall_clock
 
 log = structlog.get_logger()
 

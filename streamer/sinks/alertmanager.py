@@ -1,11 +1,11 @@
 """Prometheus Alertmanager, API v2. An alert lapses unless it is sent again, which `outlets.Firing` sees to."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
 import orjson
 
+from streamer.clock import wall_clock
 from streamer.model.text import clean, clean_lines
 from streamer.model.times import MINUTE, iso
 from streamer.model.violations import Violation
@@ -46,7 +46,7 @@ class AlertmanagerSink(HttpSink[Item]):
         }
 
     async def send(self, batch: Sequence[Item]) -> Outcome:
-        now, settings = int(time.time() * 1000), self.settings
+        now, settings = wall_clock(), self.settings
         latest = {item.record.id: item.record for item in batch if isinstance(item.record, Violation)}
         body = orjson.dumps([self._alert(violation, now) for violation in latest.values()])
         headers = authorization(settings.token, settings.username, settings.password)

@@ -1,8 +1,8 @@
 """A snapshot of a live cluster."""
 
-import time
 from collections.abc import Callable
 
+from streamer.clock import wall_clock
 from streamer.model.objects import KINDS
 from streamer.model.snapshot import Snapshot
 from streamer.sources.api import ApiError, ApiServer
@@ -29,5 +29,5 @@ async def read_cluster(server: ApiServer, progress: Callable[[str], None]) -> Sn
                     snapshot.unread.append(f"RBAC forbids this account to list {RESOURCES[kind]}")
     except ApiError as error:
         raise server.explain(error, "list", str(RESOURCES[kind])) from None
-    snapshot.taken = round(time.time() * 1000) + server.skew.millis
+    snapshot.taken = wall_clock() + server.skew.millis
     return snapshot
