@@ -1,9 +1,16 @@
 """What chat hears, and when."""
 
+from itertools import count
+
 import msgspec
+import pytest
+from msgspec.structs import replace
 
 from streamer.model.times import millis
-from streamer.sinks.digest import Digest
+from streamer.sinks.api import Item
+from streamer.sinks.digest import GATHER, Digest
+from streamer.sinks.outlets import Chat
+from streamer.sinks.settings import Silence
 from tests import builders as b
 from tests.timeline import START, Timeline
 
@@ -78,3 +85,59 @@ def test_a_stream_of_different_causes_is_rationed_and_none_is_dropped():
         timeline.wait(5).put(b.master(f"m{n}", []))
     messages = channel(timeline.wait(5))
     assert len(messages) < 20 and len({key for message in messages for key in message.incidents}) == 60
+
+
+def test_a_second_blip_is_an_alarm_too():
+    timeline = Timeline(M, b.worker())
+    for _ in range(2):
+        timeline.wait(600).put(OPEN).wait(0.2).put(M)
+    _, second = channel(timeline.wait(5))
+    assert second.severity == "critical" and "again" in second.title
+
+
+def test_nodes_that_join_with_the_same_fault_are_one_incident():
+    timeline = Timeline(M, b.namespace(), b.daemonset(priorityClassName="system-node-critical"))
+    for n in range(20):
+        timeline.wait(60).put(b.worker(f"gpu-{n}", taints=["gpu:NoSchedule"]))
+    assert len({key for message in channel(timeline.wait(5)) for key in message.incidents}) == 1
+
+
+def test_lesser_problems_never_crowd_out_a_critical_one():
+    (lost,), digest = Timeline(M, b.worker()).wait(5).put(OPEN).wait(5).records(), Digest()
+    for n in range(200):
+        digest.add(replace(lost, id=str(n), severity="warning", problem=f"lesser {n}", cause=None), START)
+    for message in digest.due(START, everything=True):
+        digest.told(message, START)
+    digest.add(lost, START)
+    (message,) = digest.due(START + GATHER)
+    assert "lost its guard" in message.title
+
+
+def test_a_worse_violation_does_not_wait_for_the_next_digest():
+    (lost,), digest = Timeline(M, b.worker()).wait(5).put(OPEN).wait(5).records(), Digest()
+    digest.add(replace(lost, id="lesser", severity="info"), START)
+    digest.told(digest.due(START + GATHER)[0], START + GATHER)
+    digest.add(lost, START + GATHER)
+    assert [message.severity for message in digest.due(START + 2 * GATHER)] == ["critical"]
+
+
+@pytest.mark.parametrize("resolved_under_it", [False, True])
+def test_what_was_announced_before_a_silence_is_counted_once_and_gets_its_all_clear(resolved_under_it):
+    opened, resolved = Timeline(M, b.worker()).wait(5).put(OPEN).wait(5).put(M).records()
+    chat, silence, times = Chat(Digest()), Silence(reason="agreed", until="2030-01-01"), count(START, 600_000)
+
+    def heard(*records):
+        chat.take(list(map(Item.of, records)), next(times))
+        messages = chat.due(now := next(times))
+        for message in messages:
+            chat.sent(message, now)
+        return [message.parts[-1][1] for message in messages]
+
+    assert heard(opened) == ["1 of 1 violation still open."]
+    chat.silences = [silence]
+    assert heard(*[resolved] * resolved_under_it) == []
+    chat.silences = []
+    chat.recall([] if resolved_under_it else [opened], [silence], next(times))
+    if not resolved_under_it:
+        assert heard() == ["1 of 1 violation still open."]
+    assert heard(*[resolved] * (not resolved_under_it)) == ["All resolved."]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -129,6 +130,19 @@ def test_routing_and_silences(setup, receiver, start):
     (message,) = wait_for(lambda: slack.accepted)
     assert datetime.now(UTC).isoformat() > until and "Ordinary pods" in message["text"], "told when the silence ended"
     assert [record["rule"] for record in narrow.accepted] == ["pod-on-master"] and not other.requests
+
+
+def test_a_new_channel_hears_what_is_open_and_recent_and_a_new_siem_everything(setup, receiver, start):
+    siem, slack, masters = receiver(), receiver(standins.Slack), [b.master(f"master-{n}") for n in range(3)]
+    timeline = Timeline(*masters, b.worker(), start=round(time.time() - 86_400) * 1000)
+    timeline.wait(5).put(b.master("master-0", []), b.master("master-1", [])).wait(5).put(masters[0])
+    timeline.wait(86_000).put(b.master("master-2", []), masters[2]).wait(5)
+    sinks = [{"name": "siem", "type": "webhook", "url": siem.url}, {"name": "chat", "type": "slack", "url": slack.url}]
+    flags = setup(timeline, sinks)
+    wait_for(lambda: jsonl("status", *flags)[0]["open"])
+    start("deliver", *flags)
+    wait_for(lambda: len(siem.accepted) == 5 and len(slack.accepted) >= 2)
+    assert sorted(re.search(r"master-\d", message["text"])[0] for message in slack.accepted) == ["master-1", "master-2"]
 
 
 def test_real_alertmanager_is_told_again_after_both_have_restarted(setup, start, tmp_path):

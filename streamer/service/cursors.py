@@ -17,13 +17,11 @@ class Cursor(Struct, kw_only=True, tag="cursor"):
     schema: Literal[1] = 1
     sink: str
     time: int = 0
-    offsets: dict[Topic, int] = field(
-        default_factory=dict
-    )  # everything before these is accepted, rejected or in `digest`
+    offsets: dict[Topic, int] = field(default_factory=dict)  # all before is accepted, rejected or in `digest`
     state: Literal["ok", "retrying", "paused"] = "ok"
     problem: str = ""
     overruns: list[str] = field(default_factory=list)  # the latest few
-    silences: list[Silence] = field(default_factory=list)  # in force when it was stored
+    silences: list[Silence] = field(default_factory=list)  # those whose end is still to be told
     digest: Digest = field(default_factory=Digest)
 
 

@@ -31,6 +31,7 @@ log = structlog.get_logger()
 
 _SAVE_EVERY = 500  # while there is a backlog; a crash repeats at most this many milliseconds of it
 _REFRESH_EVERY = 60 * MINUTE  # so that retention never takes an idle sink's cursor
+_NEWS = 60 * MINUTE
 _NOT_TRAIL = {b"tick", b"listed", b"write", b"started", b"keyframe-start", b"keyframe-end"}
 _REPLAY_PATIENCE = 45  # seconds
 
@@ -65,18 +66,20 @@ class Follower:
         topics: list[Topic] = ["notices", "violations"]
         if getattr(self._sink.settings, "events", False):
             topics.append("events")
+        self._note_silences()
         cursor.offsets = {topic: cursor.offsets.get(topic, -1) for topic in topics}
         for topic in topics:
             if cursor.offsets[topic] < 0:
-                cursor.offsets[topic] = (await self._cluster.bounds(topic))[0]
+                cursor.offsets[topic] = await self._first_offset(topic)
         health.SINK_LAG.labels(self._cluster.name, cursor.sink).set_function(self._lag)
         for verdict in ("retry", "pause", "rejected", "overrun"):  # from zero, or no rate would show the first one
             health.SINK_FAILURES.labels(self._cluster.name, cursor.sink, verdict)
-        await self._mind_silences(starting=True)
+        if self._sink.audience == "pager":
+            await self._recall(())
         await self._save()
         async with self._cluster.reader(cursor.offsets) as reader:
             while True:
-                await self._mind_silences(starting=False)
+                self._note_silences()
                 try:
                     entries = await reader.read(0.25)
                 except Overrun as overrun:
@@ -88,7 +91,17 @@ class Follower:
                 self._behind_since = (self._behind_since or time.monotonic()) if entries else None
                 await self._forward(entries)
                 if len(entries) < 200:  # a digest is written from the whole backlog, not from its first page
+                    await self._end_silences()
                     await self._send_what_is_due()
+
+    async def _first_offset(self, topic: Topic) -> int:
+        """A new SIEM gets the whole log. People get what is still open and the last hour, not every fault there was."""
+        start, end = await self._cluster.bounds(topic)
+        if self._sink.audience == "siem":
+            return start
+        still_open, start = await stored.open_before(self._cluster, topic, wall_clock() - _NEWS, end)
+        self._outlet.take([*map(Item.of, filter(self._sink.settings.takes, still_open))], wall_clock())
+        return start
 
     async def _forward(self, entries: list[Entry]) -> None:
         cursor, step = self._cursor, self._sink.batch if self._sink.audience != "chat" else max(len(entries), 1)
@@ -151,17 +164,21 @@ class Follower:
                 cursor.state, cursor.problem = state, outcome.reason
                 await self._save()
 
-    async def _mind_silences(self, starting: bool) -> None:
+    def _note_silences(self) -> None:
+        if self._sink.audience != "siem":
+            self._outlet.silences = _in_force(self._silences, wall_clock())
+            self._cursor.silences = list(dict.fromkeys([*self._cursor.silences, *self._outlet.silences]))
+
+    async def _end_silences(self) -> None:
         """What a silence kept quiet, and is still open when it ends, is told then."""
-        if self._sink.audience == "siem":
-            return
-        in_force = self._outlet.silences = _in_force(self._silences, wall_clock())
-        ended = [silence for silence in self._cursor.silences if silence not in in_force]
-        self._cursor.silences = in_force
-        if ended or (starting and self._sink.audience == "pager"):
-            still_open = filter(self._sink.settings.takes, await stored.everything_open(self._cluster))
-            self._outlet.recall(still_open, ended, wall_clock())
+        if ended := [silence for silence in self._cursor.silences if silence not in self._outlet.silences]:
+            await self._recall(ended)
+            self._cursor.silences = list(self._outlet.silences)
             await self._save()
+
+    async def _recall(self, ended: Sequence[Silence]) -> None:
+        still_open = filter(self._sink.settings.takes, await stored.everything_open(self._cluster))
+        self._outlet.recall(list(still_open), ended, wall_clock())
 
     async def _save(self, rejections: Sequence[Rejection] = ()) -> None:
         self._cursor.time = wall_clock()

@@ -1,6 +1,7 @@
 """Reading back what the roles have stored: events, checkpoints, and which violations are open."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
@@ -142,3 +143,18 @@ async def open_notices(cluster: ClusterLog) -> list[Violation]:
 
 async def everything_open(cluster: ClusterLog) -> list[Violation]:
     return (await read_verdicts(cluster, await find_checkpoint(cluster))).open + await open_notices(cluster)
+
+
+async def open_before(cluster: ClusterLog, topic: Topic, time: int, end: int) -> tuple[list[Violation], int]:
+    """What was open at that time, and the offset of the first record since, or `end`."""
+    saved, moment = await find_checkpoint(cluster) if topic == "violations" else None, iso(time)
+    # The checkpoint stands in for openings that are older than retention.
+    still_open = {old.id: old for old in saved.checkpoint.open if old.opened < moment} if saved else {}
+    async with aclosing(scan(cluster, topic, 0, end)) as batches:
+        async for entries in batches:
+            for entry in entries:
+                if record := violation_of(entry, cluster.name):
+                    if record.time >= moment:
+                        return list(still_open.values()), entry.offset
+                    track_open(still_open, [record])
+    return list(still_open.values()), end

@@ -7,13 +7,15 @@ import orjson
 
 from streamer.clock import wall_clock
 from streamer.model.text import clean, clean_lines
-from streamer.model.times import MINUTE, iso
+from streamer.model.times import MINUTE, iso, millis
 from streamer.model.violations import Violation
 from streamer.sinks.api import Item, Outcome
 from streamer.sinks.http import HttpSink, authorization
 from streamer.sinks.settings import Alertmanager
 
-# Alertmanager tells nobody of an alert that ends within its group_wait, so a fault that was over at once lingers.
+# Alertmanager tells nobody of an alert that ends within its group_wait (30 s by default). A node's brief fault leaves
+# its harm behind, so it lingers.
+_BRIEF = MINUTE
 _LINGER = 2 * MINUTE
 
 
@@ -35,7 +37,8 @@ class AlertmanagerSink(HttpSink[Item]):
         notes |= {"cause": str(cause or ""), "actor": cause.author if cause else ""}
         lasts = round(4000 * self.settings.resend_seconds)
         if violation.state == "resolved":
-            lasts = _LINGER if violation.time == violation.opened else 0
+            brief = millis(violation.time) - millis(violation.opened) < _BRIEF
+            lasts = _LINGER if brief and subject.kind == "Node" else 0
         return {
             "labels": labels
             | {key: _inert(clean(value)) for key, value in where.items() if value}

@@ -1,10 +1,13 @@
 """Decides when chat hears what: one message per cause, the rest as digests, and never a flood."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamer.model.times import MINUTE, SECOND
-from streamer.model.violations import Violation
+from streamer.model.violations import RANK, Severity, Violation
 from streamer.sinks.chat import Message
 from streamer.sinks.incidents import Incident, follow_up, incident_key, overview
 
@@ -14,8 +17,19 @@ _FOLLOW_UP_CEILING = 10 * MINUTE
 _FRESH_AFTER = 30 * MINUTE  # the same change after this much quiet is a new incident, not a flap
 _BURST, _REFILL = 5, 30 * SECOND  # messages in the channel itself
 _SEPARATELY = 3
-_MAX_INCIDENTS = 80  # keeps the stored form well below the size of one Kafka record
-_OVERFLOW = "other problems"
+# 80 keep the stored form well below the size of one Kafka record. Lesser problems leave room for worse ones.
+_MAX_INCIDENTS: dict[Severity, int] = {"info": 40, "warning": 60, "critical": 80}
+
+
+def _overflow(violation: Violation) -> str:
+    return f"Other {violation.severity} problems"
+
+
+def _schedule(incident: Incident, now: int) -> None:
+    incident.last_record = now
+    if incident.due is None:
+        pause = min(FOLLOW_UP << min(incident.times_told - 1, 10), _FOLLOW_UP_CEILING) if incident.announced else 0
+        incident.due = max(now + GATHER, incident.last_told + pause)
 
 
 class Digest(Struct):
@@ -27,33 +41,44 @@ class Digest(Struct):
     def add(self, record: Violation, now: int) -> None:
         key = incident_key(record)
         if key not in self.incidents and record.state == "open":
-            self._make_room(now)
-            if len(self.incidents) >= _MAX_INCIDENTS:
-                key, record = _OVERFLOW, replace(record, problem="Other problems", cause=None)
+            if not self._make_room(_MAX_INCIDENTS[record.severity], now):
+                key, record = _overflow(record), replace(record, problem=_overflow(record), cause=None)
             self.incidents.setdefault(key, Incident.of(record))
         incident = self.incidents.get(key)
         if incident is None and record.state == "resolved":
-            incident = self.incidents.get(_OVERFLOW)
+            incident = self.incidents.get(_overflow(record))
         if incident is None:
             return
         if record.state == "open" and incident.announced and now - incident.last_record > _FRESH_AFTER:
             left = incident.still_open
             incident = self.incidents[key] = replace(Incident.of(record), opened=left, fixes=incident.fixes)
+        if record.state == "open" and RANK[record.severity] > RANK[incident.lead.severity]:
+            incident.due = min(incident.due or now + GATHER, now + GATHER)
         if incident.add(record):
-            incident.last_record = now
-            if incident.due is None:
-                pause = (
-                    min(FOLLOW_UP * 2 ** min(incident.times_told - 1, 10), _FOLLOW_UP_CEILING)
-                    if incident.announced
-                    else 0
-                )
-                incident.due = max(now + GATHER, incident.last_told + int(pause))
+            _schedule(incident, now)
 
-    def _make_room(self, now: int) -> None:
+    def recount(self, still_open: Sequence[Violation], unmuted: Iterable[Violation], now: int) -> None:
+        """A silence hides openings and resolutions alike, so after one only the open violations tell the counts."""
+        totals, ids = Counter(map(incident_key, still_open)), {violation.id for violation in still_open}
+        totals.update(_overflow(violation) for violation in still_open if incident_key(violation) not in self.incidents)
+        for key, incident in self.incidents.items():
+            if (gone := incident.still_open - totals[key]) > 0:
+                incident.resolved, incident.new_resolved = incident.resolved + gone, incident.new_resolved + gone
+                incident.fixes = {id_: fix for id_, fix in incident.fixes.items() if id_ in ids}
+                _schedule(incident, now)
+        for violation in sorted(unmuted, key=lambda violation: violation.opened, reverse=True):
+            known = self.incidents.get(key := incident_key(violation))
+            if known and known.still_open >= totals[key]:
+                _schedule(known, now)
+            else:
+                self.add(violation, now)
+
+    def _make_room(self, limit: int, now: int) -> bool:
         over = sorted((i.last_record, key) for key, i in self.incidents.items() if i.due is None and not i.still_open)
         for last_record, key in over:
-            if now - last_record > _FRESH_AFTER or len(self.incidents) >= _MAX_INCIDENTS:
+            if now - last_record > _FRESH_AFTER or len(self.incidents) >= limit:
                 del self.incidents[key]
+        return len(self.incidents) < limit
 
     def due(self, now: int, everything: bool = False) -> list[Message]:
         waiting = {key: incident for key, incident in self.incidents.items() if incident.due is not None}

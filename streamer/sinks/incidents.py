@@ -11,12 +11,15 @@ _SAMPLES = 6
 _LISTED = 10
 
 
+def _one_of_many(cause: Cause) -> bool:
+    """Pods and nodes come by the hundred, and the coming of each is no change of its own."""
+    return cause.object.kind == "Pod" or (cause.object.kind, cause.verb) == ("Node", "create")
+
+
 def incident_key(violation: Violation) -> str:
     """By what was changed and not when, so that a fault that flaps stays one incident."""
     cause = violation.cause
-    if cause is None or cause.object.kind == "Pod":  # each pod's own creation would make an incident per pod
-        return shorten(violation.problem, 200)
-    return shorten(cause.summary, 200)
+    return shorten(violation.problem if cause is None or _one_of_many(cause) else cause.summary, 200)
 
 
 class Incident(Struct):
@@ -52,7 +55,9 @@ class Incident(Struct):
 
     @property
     def severity(self) -> Severity | None:
-        return self.lead.severity if self.still_open else None
+        """A fault that came and went before anyone could be told is still an alarm, not an all-clear."""
+        untold = not self.announced or (self.repeats and self.new_opened)
+        return self.lead.severity if self.still_open or untold else None
 
     def add(self, record: Violation) -> bool:
         """Returns whether that is news."""
@@ -70,7 +75,7 @@ class Incident(Struct):
             self.resolved, self.new_resolved = min(self.resolved + 1, self.opened), self.new_resolved + 1
             self.fixes.pop(record.id, None)
             return True
-        if record.cause and self.cause and record.cause.time > self.cause.time and record.cause.object.kind != "Pod":
+        if record.cause and self.cause and record.cause.time > self.cause.time and not _one_of_many(record.cause):
             self.cause, self.repeats = record.cause, self.repeats + 1
         if _weight(record) > _weight(self.lead):
             self.lead = Incident.of(record).lead
@@ -103,8 +108,7 @@ class Incident(Struct):
         if self.opened > 1:
             parts.append(("It hit", _listing(self.victims, self.opened)))
         parts.append(("Now", self.status()))
-        # A fault that was over before anyone could be told is still an alarm, not an all-clear.
-        severity = self.severity if self.announced else lead.severity
+        severity = None if self.announced and not self.still_open else lead.severity
         title = f"{lead.cluster}: {'' if severity else 'resolved: '}{lead.problem}"
         story = "" if lead.rule == UNWATCHED else f" · the whole story: streamer explain LOG {lead.id}"
         return Message(severity, title, parts, self.fix(), f"{lead.severity} · {lead.rule}{story}")
@@ -132,7 +136,7 @@ def _listing(samples: list[str], total: int) -> str:
 
 def _worst_first(incidents: list[Incident]) -> list[Incident]:
     return sorted(
-        incidents, key=lambda incident: (not incident.still_open, -RANK[incident.lead.severity], -incident.opened)
+        incidents, key=lambda incident: (not incident.severity, -RANK[incident.lead.severity], -incident.opened)
     )
 
 
@@ -162,6 +166,7 @@ def follow_up(incidents: list[Incident]) -> Message:
     ordered = _worst_first(incidents)
     first = ordered[0]
     what = first.lead.problem if len(ordered) == 1 else count(len(ordered), "incident")
-    title = f"{first.lead.cluster}: {'update' if first.still_open else 'resolved'}: {what}"
+    state = "update" if first.still_open else "again" if first.severity else "resolved"
+    title = f"{first.lead.cluster}: {state}: {what}"
     parts = [(incident.lead.problem if len(ordered) > 1 else "", incident.news()) for incident in ordered[:_LISTED]]
     return Message(first.severity, title, parts + _rest(ordered), first.fix() if first.new_opened else "")

@@ -1,6 +1,7 @@
 """What each audience is sent, given the records routed to it: a SIEM all of them, a pager what fires, chat a digest."""
 
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from streamer.model.violations import Violation, track_open
@@ -27,8 +28,8 @@ class Outlet:
     def sent(self, what: Any, now: int) -> None:
         pass
 
-    def recall(self, still_open: Iterable[Violation], ended: Sequence[Silence], now: int) -> None:
-        """Called with the open violations at the start, and whenever silences have ended."""
+    def recall(self, still_open: Sequence[Violation], ended: Sequence[Silence], now: int) -> None:
+        """Called with the open violations whenever silences have ended, and for a pager at the start too."""
 
     def muted(self, violation: Violation) -> bool:
         return any(silence.covers(violation) for silence in self.silences)
@@ -59,7 +60,7 @@ class Firing(Outlet):
         self._last = now
         return [Item.of(violation) for violation in self._open.values() if not self.muted(violation)]
 
-    def recall(self, still_open: Iterable[Violation], ended: Sequence[Silence], now: int) -> None:
+    def recall(self, still_open: Sequence[Violation], ended: Sequence[Silence], now: int) -> None:
         self._open |= {violation.id: violation for violation in still_open}
         self._last = 0
 
@@ -81,10 +82,9 @@ class Chat(Outlet):
     def sent(self, what: Message, now: int) -> None:
         self._digest.told(what, now)
 
-    def recall(self, still_open: Iterable[Violation], ended: Sequence[Silence], now: int) -> None:
-        for violation in still_open:
-            if any(silence.covers(violation) for silence in ended) and not self.muted(violation):
-                self._digest.add(violation, now)
+    def recall(self, still_open: Sequence[Violation], ended: Sequence[Silence], now: int) -> None:
+        was_muted = (violation for violation in still_open if any(silence.covers(violation) for silence in ended))
+        self._digest.recount(still_open, filterfalse(self.muted, was_muted), now)
 
 
 def outlet_for(sink: Sink[Any], digest: Digest) -> Outlet:
