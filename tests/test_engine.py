@@ -1,6 +1,8 @@
 """Holds, causes, blindness and attribution."""
 
+from streamer.engine.core import Engine
 from streamer.model.events import Started
+from streamer.model.settings import Settings
 from streamer.model.times import iso
 from tests.builders import (
     CONTROL_PLANE,
@@ -77,7 +79,8 @@ def test_a_preset_pod_is_its_own_cause_even_while_the_guard_is_gone():
 
 def test_what_was_wrong_from_the_start_has_no_cause():
     records = Timeline(OPEN, scheduler()).wait(10).put(pod("p"), pod("p", "master-0")).wait(5).records()
-    assert [(r.cause, "already so" in r.message) for r in records] == [(None, True)] * 2
+    assert [record.cause for record in records] == [None, None]
+    assert "already so" in records[0].message and "cause is older than the log" in records[1].message
 
 
 def test_a_daemonsets_cause_is_the_change_that_shut_it_out_and_not_the_latest():
@@ -108,6 +111,30 @@ def test_while_a_kind_is_blind_nothing_opens_or_resolves_and_holds_restart():
         260,
         "resolved",
     )
+
+
+def test_a_daemonset_is_not_judged_by_a_namespace_that_may_be_out_of_date():
+    agent = daemon_pod(daemonset(), "worker-0")
+    timeline = cluster(scheduler(), daemonset(), agent).wait(1, blind=["Namespace"]).delete(agent)
+    assert timeline.wait(70, blind=["Namespace"]).put(namespace(openshift="a=b")).wait(70).told() == []
+
+
+def test_only_a_fault_that_was_there_at_the_start_is_said_to_be_older_than_the_log():
+    agent = daemon_pod(daemonset(), "worker-0")
+    (old,) = cluster(daemonset()).wait(70).records()
+    (new,) = cluster(daemonset(), agent).delete(agent).wait(70).records()
+    assert old.cause is new.cause is None
+    assert "when the log begins" in old.message and "when the log begins" not in new.message
+
+
+def test_what_was_never_announced_is_not_attributed():
+    timeline, engine = cluster().put(OPEN).wait(5), Engine("test", Settings())
+    replayed = len(timeline.events)
+    for event in timeline.events:
+        engine.feed(event)
+    engine.adopt([])
+    later = timeline.audit("tuner", "master-0", ago=5.02).wait(10).events[replayed:]
+    assert [record.state for event in later for record in engine.feed(event)] == ["open"]
 
 
 def test_no_hold_ends_while_no_watcher_runs():

@@ -99,6 +99,11 @@ class Attributor:
             else:
                 self._waiting.setdefault(obj, []).append(violation)
 
+    def forget(self, ids: set[str]) -> None:
+        """Of violations that were never announced."""
+        kept = {obj: [one for one in waiting if one.id not in ids] for obj, waiting in self._waiting.items()}
+        self._waiting = {obj: waiting for obj, waiting in kept.items() if waiting}
+
     def expire(self, now: int) -> None:
         while self._recent and self._recent[0].time < now - PATIENCE:
             write = self._recent.popleft()

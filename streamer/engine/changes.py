@@ -17,10 +17,10 @@ def _node(old: Node, new: Node) -> dict[str, str]:
     changed = {}
     for taint in old.taints:
         if taint not in new.taints:
-            changed[f"taint {taint.key}:{taint.effect}"] = f"taint {taint} removed from {new.name}"
+            changed[taint.aspect] = f"taint {taint} removed from {new.name}"
     for taint in new.taints:
         if taint not in old.taints:
-            changed[f"taint {taint.key}:{taint.effect}"] = f"taint {taint} added to {new.name}"
+            changed[taint.aspect] = f"taint {taint} added to {new.name}"
     for key in sorted({key for key, _ in old.labels.items() ^ new.labels.items()}):
         what = f"label {key}={new.labels[key]} set on" if key in new.labels else f"label {key} removed from"
         changed[f"label {key}"] = f"{what} {new.name}"

@@ -46,6 +46,12 @@ def by_scope(checks: dict[tuple[str, Kind], Check[Any]], known: Collection[Kind]
     return arranged
 
 
+def kinds_read(check: Check[Any], subject: Kind) -> set[Kind]:
+    """More than it needs: these others may be absent from a source, but must not be out of date."""
+    namespaced = subject == "DaemonSet" or Scope.PENDING_POD in check.scopes
+    return {*check.needs, subject, "Namespace" if namespaced else subject}
+
+
 def subject_of(state: ClusterState, target: Target) -> Subject | None:
     kind, namespace, name, _ = target
     obj = state.objects[kind].get((namespace, name))

@@ -107,7 +107,9 @@ class Engine:
 
     def adopt(self, truth: Iterable[Violation]) -> list[Violation]:
         """Reconcile with what the violations log says is open. Returns those that these rules no longer uphold."""
+        mine = {violation.id for violation in self._ledger.open()}
         self._ledger.adopt(truth)
+        self._attributor.forget(mine - {violation.id for violation in self._ledger.open()})
         return self._ledger.review(self.now)
 
     def _advance(self, time: int) -> None:

@@ -186,7 +186,7 @@ class History:
 
 def _decisive(causes: dict[str, Cause], lost: tuple[Taint, ...]) -> Cause | None:
     """One write can change several aspects: tell it by those that bear on a master's standing."""
-    guards = {f"taint {taint.key}:{taint.effect}" for taint in lost}
+    guards = {taint.aspect for taint in lost}
     telling = [cause for aspect, cause in causes.items() if aspect in guards] or [
         cause for aspect, cause in causes.items() if aspect in _ROLE_ASPECTS or not aspect.startswith("label")
     ]

@@ -7,14 +7,15 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamer.engine.checks import by_scope, enabled_checks, make_violation, subject_of, target_of
+from streamer.engine.checks import by_scope, enabled_checks, kinds_read, make_violation, subject_of, target_of
 from streamer.engine.state import ClusterState, Target
 from streamer.model.objects import KINDS, Kind
 from streamer.model.times import GRACE, SETTLE, iso
 from streamer.model.violations import Cause, Reason, Subject, Violation
 from streamer.rules.api import Check, Finding
 
-NO_CAUSE = "It was already so when the log begins, so no cause is known."
+_FROM_THE_START = "It was already so when the log begins, so no cause is known."
+_UNEXPLAINED = "Its cause is older than the log, or is no change to placement."
 
 
 class Hold(Struct, gc=False):
@@ -27,6 +28,7 @@ class Hold(Struct, gc=False):
     due: int
     cause: Cause | None
     witnessed: Finding | None = None  # set if it opens even once it has cleared; the words, should its subject go
+    from_the_start: bool = False
 
 
 class Ledger:
@@ -38,6 +40,7 @@ class Ledger:
         self._unknown = set(KINDS)
         self._cases: dict[Target, dict[str, Hold | Violation]] = {}
         self._inherited: set[str] = set()
+        self._first_look = False
         self.schedule: list[tuple[int, Target, str]] = []
         self.skew = 0
 
@@ -77,7 +80,7 @@ class Ledger:
     def see(self, listed: set[Kind], unknown: set[Kind], now: int | None) -> None:
         """Which kinds were ever listed, and which cannot be trusted now. Holds that needed a regained one restart."""
         if listed != self._listed:
-            self._listed = set(listed)
+            self._listed, self._first_look = set(listed), now is not None
             self._active = by_scope(self._checks, listed)
             self._state.mark_all()
         regained, self._unknown = self._unknown - unknown, unknown
@@ -85,7 +88,7 @@ class Ledger:
             self._state.mark(self._cases)
             for hold in self.holds():
                 check = self._checks.get((hold.rule, hold.target[0]))
-                if check and regained.intersection(check.needs):
+                if check and regained & kinds_read(check, hold.target[0]):
                     hold.due = now + _span(check)
                     self._hold(hold)
 
@@ -105,6 +108,7 @@ class Ledger:
             if holding or target in cases:
                 for rule in {*holding, *cases.get(target, ())}:
                     resolved += self._step(target, rule, subject, rule in holding, now)
+        self._first_look = False
         if len(resolved) > 1:
             resolved.sort(key=lambda violation: (target_of(violation), violation.rule))
         return resolved
@@ -114,7 +118,7 @@ class Ledger:
         entry, current = self._cases.get(target, {}).get(rule), subject_of(state, target)
         resolved = []
         if isinstance(entry, Violation):
-            if check and (self._unknown.intersection(check.needs) or state.undecided(target)):
+            if check and (self._blind(check, target) or state.undecided(target)):
                 return []
             reconfigured = check is None or entry.id in self._inherited
             self._inherited.discard(entry.id)
@@ -133,14 +137,18 @@ class Ledger:
             self._drop(target, rule)
         if check and current and holding and check.may_open(state, subject):
             witnessed = check.describe(state, subject) if check.witnessed(state, subject) else None
-            self._hold(Hold(rule, target, current, now, now + _span(check), check.cause(state, subject), witnessed))
+            cause = check.cause(state, subject)
+            self._hold(Hold(rule, target, current, now, now + _span(check), cause, witnessed, self._first_look))
         return resolved
+
+    def _blind(self, check: Check[Any], target: Target) -> bool:
+        return any(kind in self._listed or kind in check.needs for kind in self._unknown & kinds_read(check, target[0]))
 
     def end_hold(self) -> Violation | None:
         """Take the next hold off the schedule, and open its violation if nothing else holds it."""
         now, target, rule = heapq.heappop(self.schedule)
         hold, check, state = self._cases.get(target, {}).get(rule), self._checks.get((rule, target[0])), self._state
-        if not isinstance(hold, Hold) or hold.due != now or check is None or self._unknown.intersection(check.needs):
+        if not isinstance(hold, Hold) or hold.due != now or check is None or self._blind(check, target):
             return None
         if not hold.witnessed and (later := self._node_grace(target[3])) > now:
             hold.due = later
@@ -152,7 +160,8 @@ class Ledger:
             cause = check.cause(state, found[1]) if check.cause_may_follow else cause
         assert finding
         if cause is None:
-            finding = replace(finding, message=f"{finding.message} {NO_CAUSE}")
+            why = _FROM_THE_START if hold.from_the_start else _UNEXPLAINED
+            finding = replace(finding, message=f"{finding.message} {why}")
         violation = make_violation(
             self._cluster,
             state.settings,

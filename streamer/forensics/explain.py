@@ -198,7 +198,7 @@ def _tell(chronicle: Chronicle, story: Story, main: Case, mine: list[Case], audi
     if cause:
         edit = _change(chronicle, story, cause, audited)
     else:
-        story.add("Change", ["None is known: it was already so when the log begins."])
+        story.add("Change", ["The log holds none that explains it."])
     # The target's own line is never among those left out.
     shown = (
         cases

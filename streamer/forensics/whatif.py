@@ -68,8 +68,7 @@ def _run_controller(before: ClusterState, after: ClusterState, daemonset: Daemon
             for pod in pods:
                 after.put("Pod", (pod.namespace, pod.name), None)
         if (rolled and any(pod.node for pod in pods)) or (node in gained and not pods):
-            labels = after.nodes[node].node.labels
-            binds = imposed is None or all(labels.get(key) == value for key, value in imposed.selector)
+            binds = imposed is None or imposed.admits(after.nodes[node].node.labels)
             name = pods[0].name if pods else f"{daemonset.name}-(new on {node})"
             owner = Owner("DaemonSet", daemonset.name, daemonset.uid)
             pod = Pod(

@@ -25,6 +25,11 @@ class Taint(Value, frozen=True, order=True):
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
+    @property
+    def aspect(self) -> str:
+        """Its name in the history of a node's changes."""
+        return f"taint {self.key}:{self.effect}"
+
 
 class Toleration(Value, frozen=True):
     key: str = ""

@@ -1,5 +1,6 @@
 """The node selector that admission adds to a namespace's new pods."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +16,9 @@ class Imposed(NamedTuple):
     selector: Selector
     namespace: str
     annotation: str | None  # None: the cluster's default
+
+    def admits(self, labels: Mapping[str, str]) -> bool:
+        return all(labels.get(key) == value for key, value in self.selector)
 
     def __str__(self) -> str:
         source = f"the {self.annotation} annotation" if self.annotation else "the Scheduler's defaultNodeSelector"

@@ -71,8 +71,7 @@ def stranded_by_selector(cluster: Cluster, pod: Pod) -> Imposed | None:
 
 
 def fails_imposed(pair: Pair) -> bool:
-    imposed, labels = pair.daemon.imposed, pair.node.node.labels
-    return imposed is not None and any(labels.get(key) != value for key, value in imposed.selector)
+    return pair.daemon.imposed is not None and not pair.daemon.imposed.admits(pair.node.node.labels)
 
 
 def repelled_by_role(daemon: Daemon, node: NodeFacts) -> bool:
@@ -82,7 +81,7 @@ def repelled_by_role(daemon: Daemon, node: NodeFacts) -> bool:
 
 
 def taint_aspects(taints: Iterable[Taint]) -> list[str]:
-    return [f"taint {taint.key}:{taint.effect}" for taint in taints]
+    return [taint.aspect for taint in taints]
 
 
 def label_aspects(keys: Iterable[str]) -> list[str]:

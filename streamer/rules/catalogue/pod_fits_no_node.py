@@ -40,8 +40,8 @@ class Homeless(Check[Pod]):
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         return (
-            common.fits_nowhere(cluster, pod)
-            and (cluster.masters_only or asks_for_master(pod.placement))
+            (cluster.masters_only or asks_for_master(pod.placement))
+            and common.fits_nowhere(cluster, pod)
             and not common.stranded_by_spelling(cluster, pod)
             and not common.stranded_by_selector(cluster, pod)
         )
