@@ -54,6 +54,10 @@ def test_a_file_as_people_save_it(write, saved):
     assert load_config(write("config.yaml", saved)).masters == "dedicated"
 
 
+def test_an_empty_tls_section_does_not_mean_plain_text(write):
+    assert load_config(write("config.yaml", "log:\n  kafka:\n    tls:\n")).log.kafka.tls is not None
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -73,6 +77,8 @@ def test_a_file_as_people_save_it(write, saved):
         ("audit: {webhook: {listen: '127.0.0.1:1'}}", "needs a token"),
         ("masters: auto\nmasters: dedicated", "repeated"),
         ("token: 's3cr3t", "line"),
+        ("sinks: [{name: s, type: syslog, host: a..b}]", "host must be"),
+        ("sinks: [{name: s, type: syslog, host: 'tcp://a:514'}]", "host must be"),
     ],
 )
 def test_a_mistake_is_named_and_no_secret_is(write, text, cause):

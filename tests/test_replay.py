@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import os
 from datetime import datetime, timedelta
 
 import pytest
@@ -156,6 +157,13 @@ def test_a_slice_of_either_log_replays_and_exports_to_the_same_records(log_flags
     assert "cut off" in refusal("replay", out)
     out.write_bytes(b"".join(lines).replace(b'"schema":1', b'"schema":2', 1))
     assert "format version 2" in refusal("replay", out)
+
+
+@pytest.mark.parametrize("command", ["report", "export"])
+def test_out_replaces_nothing_but_a_plain_file(command, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert all("not a plain file" in refusal(command, CAPTURE, "--out", out) for out in (pipe, "."))
+    assert pipe.is_fifo()
 
 
 def test_whatif(write):

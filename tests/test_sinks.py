@@ -1,6 +1,7 @@
 """One kit for every sink, then each format against a real receiver or an independent validator."""
 
 import json
+import os
 import ssl
 import time
 
@@ -14,6 +15,7 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
 from streamer.model.events import Change, Gap
 from streamer.model.secrets import Secret
+from streamer.model.times import iso
 from streamer.sinks import courier, make_sink
 from streamer.sinks.api import Item, Verdict
 from streamer.sinks.incidents import Incident, overview
@@ -155,6 +157,14 @@ async def test_a_file_survives_a_torn_line_and_an_absent_folder_is_retried(sink,
     assert (await sink("file", path=str(tmp_path / "absent/out")).send(TRAIL)).verdict is Verdict.RETRY
 
 
+async def test_a_file_can_be_a_pipe(sink):
+    out, into = os.pipe()
+    await send_all(sink("file", path=f"/dev/fd/{into}"), [Item.of(RECORDS[0])])
+    os.close(into)
+    with open(out) as pipe:
+        assert json.load(pipe)["id"] == RECORDS[0].id
+
+
 @pytest.mark.parametrize("tls", [False, True], ids=["TCP", "TLS"])
 async def test_real_rsyslog_holds_one_line_per_record(sink, tmp_path, tls):
     assert (await sink("syslog", host="127.0.0.1", port=free_port()).send(TRAIL)).verdict is Verdict.RETRY
@@ -196,7 +206,7 @@ async def test_real_alertmanager_fires_and_resolves(sink, tmp_path):
         assert alerts[opened.id]["labels"]["alertname"] == opened.rule and "<" not in str(
             alerts[NASTY.id]["annotations"]
         )
-        blip = replace(NASTY, state="resolved")
-        await send_all(target, [Item.of(RECORDS[-1]), Item.of(blip)])
+        blip, lasting = replace(RECORDS[-1], id=NASTY.id), replace(RECORDS[-1], time=iso(START + 600_000))
+        await send_all(target, [Item.of(lasting), Item.of(blip)])
         time.sleep(0.01)
         assert [alert["labels"]["violation_id"] for alert in alertmanager.alerts()] == [blip.id], "a blip lingers"

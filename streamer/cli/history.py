@@ -167,6 +167,8 @@ def explain(
 @contextmanager
 def _writing(out: Path, source: str) -> Iterator[Path]:
     """Beside the file, then over it: a failure leaves what was there."""
+    if out.exists() and not out.is_file():
+        raise StreamerError(f"--out {out} is not a plain file. Give a file's name.")
     if out.exists() and Path(source).exists() and out.samefile(source):
         raise StreamerError(f"--out {out} is the source itself. Give another name.")
     draft = out.with_name(f".{out.name}.partial")

@@ -11,7 +11,7 @@ from streamer.cli.options import DEFAULT_LOG, Output
 from streamer.cli.terminal import field, say, styled
 from streamer.clock import wall_clock
 from streamer.model.text import count
-from streamer.model.times import MINUTE, duration, iso, millis
+from streamer.model.times import duration, iso, millis
 
 if TYPE_CHECKING:
     from streamer.log.protocol import Role
@@ -98,12 +98,10 @@ def deliver(
     _serve(("deliver",), log, config, cluster, listen, output)
 
 
-def _show_status(found: "Status") -> None:
-    age = wall_clock() - millis(found.last_tick) if found.last_tick else None
+def _show_status(found: "Status", patience: float) -> None:
     say(heading=styled(f"Cluster {found.cluster}"))
-    sight = (
-        "never ticked" if age is None else f"last tick {duration(max(age, 0))} ago{': NOT WATCHED' * (age > MINUTE)}"
-    )
+    age = duration(max(wall_clock() - millis(found.last_tick), 0)) if found.last_tick else ""
+    sight = (f"last tick {age} ago" if age else "never ticked") + ("" if found.watched(patience) else ": NOT WATCHED")
     field("watcher", [sight, *(f"blind to {kind}: {why}" for kind, why in found.blind.items())], width=10)
     field(
         "detector", [f"{count(found.detector_lag, 'record')} behind" if found.detector_lag else "up to date"], width=10
@@ -141,12 +139,15 @@ def status(
     from streamer.service.status import read_status
 
     async def work() -> None:
-        failures = []
-        async with aclosing(await open_log(log, _config(config, None, sinks=False).log, create=False)) as opened:
+        failures, settings = [], _config(config, None, sinks=False)
+        async with aclosing(await open_log(log, settings.log, create=False)) as opened:
             for chosen in await choose_clusters(opened, log, cluster):
                 try:
                     found = await read_status(chosen)
-                    terminal.jsonl([found]) if output is Output.jsonl else _show_status(found)
+                    if output is Output.jsonl:
+                        terminal.jsonl([found])
+                    else:
+                        _show_status(found, settings.unwatched_seconds)
                 except StreamerError as error:  # one broken cluster must not hide the rest
                     failures.append(f"Cluster {chosen.name}: {error}")
         if failures:

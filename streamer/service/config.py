@@ -89,6 +89,8 @@ def _resolve(reference: re.Match[str]) -> str:
 def _expand(value: Any) -> Any:
     """After parsing, so that a secret cannot change the document's structure. A key left empty counts as absent."""
     if isinstance(value, dict):
+        if value.get("tls", {}) is None:  # except this one, which would then mean plain text
+            value["tls"] = {}
         return {key: _expand(inner) for key, inner in value.items() if inner is not None}
     if isinstance(value, list):
         return list(map(_expand, value))

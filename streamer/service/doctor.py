@@ -15,7 +15,7 @@ from streamer.log import is_kafka, open_log
 from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import StreamerError
 from streamer.model.text import count
-from streamer.model.times import MINUTE, SECOND, duration, iso, millis
+from streamer.model.times import SECOND, duration, iso
 from streamer.model.violations import Subject, Violation
 from streamer.service.config import Config
 from streamer.service.deliver import open_sinks
@@ -63,8 +63,7 @@ async def _log(where: Where, config: Config, context: str | None) -> Diagnosis:
             status = await read_status(log.cluster(name))
     except (StreamerError, LogUnavailable) as error:
         return Diagnosis("log", "failed", str(error))
-    age = wall_clock() - millis(status.last_tick) if status.last_tick else None
-    if age is None or age > MINUTE:
+    if not status.watched(config.unwatched_seconds):
         return Diagnosis(
             "log", "note", f"The log of {name} can be read, but no watcher is writing to it. Start `streamer run`."
         )

@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
+from streamer.clock import wall_clock
 from streamer.log.protocol import ClusterLog, scan
 from streamer.log.records import TICK_KEY
 from streamer.model.events import Gap, Tick
 from streamer.model.objects import Kind
-from streamer.model.times import iso
+from streamer.model.times import iso, millis
 from streamer.model.violations import Violation
 from streamer.service import stored
 from streamer.service.cursors import Cursor, Rejection, read_deliveries
@@ -30,6 +31,9 @@ class Status(Struct):
     gaps: list[Gap]  # the latest few
     open: list[Violation]
     sinks: list[SinkStatus]
+
+    def watched(self, patience: float) -> bool:
+        return self.last_tick is not None and wall_clock() - millis(self.last_tick) <= patience * 1000
 
 
 async def _sink_status(cluster: ClusterLog, cursor: Cursor, rejections: list[Rejection]) -> SinkStatus:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from streamer.sinks import formats
 from streamer.sinks.api import ACCEPTED, Item, Outcome, Sink, Verdict
@@ -14,7 +15,11 @@ class FileSink(Sink[Item]):
     batch = 1000
 
     def _append(self, data: bytes) -> None:
-        with open(self.settings.path, "ab+") as file:
+        path = Path(self.settings.path)
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which can be neither read back nor synced
+            path.write_bytes(data)
+            return
+        with path.open("ab+") as file:
             # A crash or a full disk can leave half a line, which must not swallow the next record.
             size = os.fstat(file.fileno()).st_size
             file.write(b"\n" + data if size and os.pread(file.fileno(), 1, size - 1) != b"\n" else data)

@@ -1,6 +1,7 @@
 """The `sinks` and `silences` sections of the configuration."""
 
 import binascii
+import re
 from base64 import b64decode
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
@@ -14,6 +15,7 @@ from streamer.model.times import millis
 from streamer.model.violations import RANK, Severity, Violation
 
 Format = Literal["native", "ocsf"]
+_HOST = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-fA-F]*:[0-9a-fA-F]*:[\w:.%]*", re.ASCII)
 
 
 def _matches(value: str, patterns: tuple[str, ...]) -> bool:
@@ -155,6 +157,10 @@ class Syslog(SinkSettings, frozen=True, kw_only=True, tag="syslog"):
     facility: Annotated[int, Meta(ge=0, le=23)] = 13  # log audit
     max_bytes: Annotated[int, Meta(ge=2048)] = 8000  # rsyslog splits longer ones
     events: bool = False
+
+    def __post_init__(self) -> None:
+        if not _HOST.fullmatch(self.host):
+            raise ValueError("host must be a name or an address, with no scheme; the port has a key of its own")
 
 
 class File(SinkSettings, frozen=True, kw_only=True, tag="file"):

@@ -203,6 +203,8 @@ class Watcher:
             self.blind[kind] = reason
             log.warning("cannot watch; rules that need this kind are silent until it is back", kind=kind, reason=reason)
         else:
+            if reason:
+                self.blind[kind] = reason  # the next tick has the latest, which is the one to mend
             return
         self._changed = self.clock.now()
         self._tick()
