@@ -241,3 +241,10 @@ def test_a_name_stays_one_word_in_a_remedy():
     command, advice = found.remedy.splitlines()
     assert shlex.split(command) == ["kubectl", "-n", "shop", "delete", "pod", name.replace("\n", " ")]
     assert advice.startswith("# ")
+
+
+def test_a_snapshot_tells_from_the_template_that_a_pod_will_come_back():
+    pinned = pod("web-5d9c-x", "master-0")
+    pinned["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "web-5d9c", "uid": "u", "controller": True}]
+    (found,) = check(M, pinned, workload("Deployment", "web", nodeName="master-0"))
+    assert "Take nodeName out" in found.remedy

@@ -80,6 +80,11 @@ class ClusterState:
     def pods_on(self, node: str) -> Iterable[Pod]:
         return self._on_node.get(node, ())
 
+    def workload_of(self, pod: Pod) -> Workload | None:
+        kind, name = pod.owner.workload if pod.owner else ("", "")
+        found = next((store.get((pod.namespace, name)) for known, store in self.objects.items() if known == kind), None)
+        return found if isinstance(found, Workload) else None
+
     def namespace(self, name: str) -> Namespace | None:
         return self.objects["Namespace"].get(("", name))
 

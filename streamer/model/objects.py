@@ -82,6 +82,11 @@ class Owner(Value, frozen=True, gc=True, weakref=True):
     name: str
     uid: str = ""
 
+    @property
+    def workload(self) -> tuple[str, str]:
+        """Kind and name. A Deployment's ReplicaSets add a hash to its name."""
+        return ("Deployment", self.name.rpartition("-")[0]) if self.kind == "ReplicaSet" else (self.kind, self.name)
+
 
 class _Object(Value, frozen=True, kw_only=True, tag_field="kind", tag=True):
     kind: ClassVar[Kind]

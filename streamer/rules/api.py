@@ -18,6 +18,7 @@ from streamer.model.objects import (
     Scheduler,
     StatefulSet,
     Taint,
+    Workload,
 )
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, Severity
@@ -113,6 +114,9 @@ class Cluster(Protocol):
     def daemons(self) -> Iterable[Daemon]: ...
     def daemon_pods(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]: ...
     def namespace(self, name: str) -> Object | None: ...
+    def workload_of(self, pod: Pod) -> Workload | None:
+        """For `describe` only: a change to the workload does not have its pods judged again."""
+
     def imposed(self, namespace: str) -> Imposed | None: ...
     def guards_seen(self) -> list[Taint]: ...
     def any_node(self, test: NodeTest, placement: Placement) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -98,8 +98,22 @@ def _toleration(t: Toleration) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value not in ("", None)}
 
 
+def _patch(workload: Workload, style: str, body: object) -> str:
+    target = (workload.kind.lower(), workload.name, f"--type={style}")
+    return kubectl("-n", workload.namespace, "patch", *target, "-p", json.dumps(body, separators=(",", ":")))
+
+
+def _add_tolerations(workload: Workload, tolerations: Sequence[Toleration]) -> str:
+    """By appending: a merge patch replaces the list, and would undo the fix that was pasted before this one."""
+    path, values = "/spec/template/spec/tolerations", list(map(_toleration, tolerations))
+    append = _patch(workload, "json", [{"op": "add", "path": f"{path}/-", "value": value} for value in values])
+    if workload.placement.tolerations:
+        return append
+    return f"{append} 2>/dev/null || {_patch(workload, 'json', [{'op': 'add', 'path': path, 'value': values}])}"
+
+
 def patch(workload: Workload, wanted: Placement) -> str:
-    """The merge patch that turns the template's placement into `wanted`."""
+    """The commands that turn the template's placement into `wanted`. Tolerations can only be added."""
     have = workload.placement
     spec: dict[str, object] = {}
     if wanted.selector != have.selector:
@@ -107,12 +121,11 @@ def patch(workload: Workload, wanted: Placement) -> str:
     if wanted.affinity != have.affinity:
         required = None if wanted.affinity is None else {"nodeSelectorTerms": list(map(_term, wanted.affinity))}
         spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
-    if wanted.tolerations != have.tolerations:
-        spec["tolerations"] = list(map(_toleration, wanted.tolerations))
-    body = json.dumps({"spec": {"template": {"spec": spec}}}, separators=(",", ":"))
+    added = wanted.tolerations[len(have.tolerations) :]
     manager = workload.managed_by or ("An OpenShift operator" if workload.namespace.startswith("openshift-") else "")
     return steps(
-        kubectl("-n", workload.namespace, "patch", workload.kind.lower(), workload.name, "--type=merge", "-p", body),
+        _add_tolerations(workload, added) if added else "",
+        _patch(workload, "merge", {"spec": {"template": {"spec": spec}}}) if spec else "",
         manager and note(f"{manager} manages this {workload.kind} and will undo a manual edit: make the change there."),
     )
 

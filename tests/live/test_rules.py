@@ -141,6 +141,15 @@ def test_the_printed_remedy_mends_it_and_breaks_nothing(plane, write, rule):
     wait_for(lambda: check(plane, write) == [], "a clean check", 30)
 
 
+def test_two_remedies_for_one_daemonset_add_up(plane, write):
+    plane.reset([b.worker("worker-0", taints=["ssd:NoSchedule"]), b.worker("worker-1", taints=["gpu:NoSchedule"])])
+    plane.create(b.daemonset(priorityClassName="system-node-critical"))
+    settled(plane)
+    first, second = jsonl("check", "--kubeconfig", plane.kubeconfig())
+    plane.shell(f"{first['remedy']}\n{second['remedy']}")
+    assert jsonl("coverage", "--kubeconfig", plane.kubeconfig())[0]["eligible"] == ["worker-0", "worker-1"]
+
+
 def make_schedulable(plane):
     plane.call("PATCH", SCHEDULER, {"spec": {"mastersSchedulable": True}})
     plane.shell(f"kubectl label nodes -l {b.MASTER} {b.WORKER}=; kubectl taint nodes -l {b.MASTER} {b.GUARD}-")

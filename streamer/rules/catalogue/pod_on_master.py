@@ -45,10 +45,10 @@ class Stray(Check[Pod]):
         else:
             problem = f"Pods were bound to master {master.name} while it was cordoned"
             message = f"{pod_title(pod)} was bound to master {master.name} while it was cordoned."
-        advice = ""
+        advice, workload = "", cluster.workload_of(pod)
         if pod.debug:
             message += " It is an `oc debug` pod, which should go when its shell exits."
-        elif arrival.preset:
+        elif arrival.preset or (workload and workload.placement.node_name == master.name):
             message += " It was created with nodeName, which bypasses the scheduler."
             advice = "Take nodeName out of whatever creates this pod, or it will come back."
         elif pod.owner is None:
