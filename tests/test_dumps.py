@@ -142,7 +142,7 @@ def test_a_damaged_file_is_named_and_the_rest_is_checked(write):
     assert "master-taint-missing" in text and "core/pods.yaml" in text and "daemonset-pod-missing" not in text
     lost_policy = MUST_GATHER | {"img/cluster-scoped-resources/config.openshift.io/schedulers.yaml": ""}
     text = streamer("check", pack(write, lost_policy, "zip")).stdout
-    assert "Not run" in text and "no violations" not in text.lower()
+    assert "Skipped" in text and "no violations" not in text.lower()
 
 
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x, x]\n" + "".join(

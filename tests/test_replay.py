@@ -166,6 +166,18 @@ def test_out_replaces_nothing_but_a_plain_file(command, tmp_path):
     assert pipe.is_fifo()
 
 
+def test_explain_takes_the_ids_of_the_demo_and_the_owners_of_its_pods():
+    stray = next(record for record in jsonl("demo") if record["rule"] == "pod-on-master")
+    replica_set = stray["subject"]["name"].rpartition("-")[0]
+    for target in (stray["id"], "Deployment/shop/checkout", f"ReplicaSet/shop/{replica_set}"):
+        assert jsonl("explain", CAPTURE, target)[0]["headline"].startswith("pod-on-master")
+
+
+def test_a_log_where_a_dump_belongs_and_an_address_without_its_scheme_are_told_so(write):
+    assert "it is a log" in refusal("check", write("log.db", "SQLite format 3\0"))
+    assert "kafka://127.0.0.1:9" in refusal("detect", "--log", "127.0.0.1:9")
+
+
 def test_whatif(write):
     agent, patient = b.daemonset(), [b.tolerate("drain", "NoExecute") | {"tolerationSeconds": 30}]
     objects = [

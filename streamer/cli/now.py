@@ -13,7 +13,7 @@ from streamer.cli.terminal import field, say, styled
 from streamer.clock import wall_clock
 from streamer.model.errors import StreamerError
 from streamer.model.text import count, some
-from streamer.model.violations import RANK, Violation
+from streamer.model.violations import RANK, UNWATCHED, Violation
 
 if TYPE_CHECKING:
     from streamer.engine.state import ClusterState
@@ -238,6 +238,10 @@ def rules(
     from streamer.service.config import did_you_mean, load_config
 
     known, settings = all_rules(), load_config(config, sinks=False)
+    if rule == UNWATCHED:
+        from streamer.service.unwatched import RULE
+
+        known = {rule: RULE}
     if rule is not None and rule not in known:
         raise StreamerError(f"There is no rule {rule}{did_you_mean(rule, list(known))}. `streamer rules` lists them.")
     for entry in [known[rule]] if rule else known.values():

@@ -11,7 +11,7 @@ from streamer.model.errors import StreamerError
 from streamer.model.objects import KINDS, Namespace, Node, Object, Pod, Scheduler, Workload, path
 from streamer.model.text import count, some
 from streamer.model.times import duration, iso, millis
-from streamer.model.violations import RANK, Cause, Severity
+from streamer.model.violations import RANK, Cause, Severity, Violation
 from streamer.placement.fit import refusal
 from streamer.placement.taints import HARD, untolerated
 
@@ -193,6 +193,8 @@ def _tell(chronicle: Chronicle, story: Story, main: Case, mine: list[Case], audi
     related = [
         case for case in chronicle.cases.values() if cause and case.opened.cause and case.opened.cause.key == cause.key
     ]
+    if cause:  # what was over before this change did not follow from it
+        mine = [case for case in mine if case is main or not case.resolved or case.resolved.time >= cause.time]
     cases = sorted({case.opened.id: case for case in related + mine}.values(), key=lambda case: case.opened.since)
     edit = None
     if cause:
@@ -226,13 +228,25 @@ def _tell(chronicle: Chronicle, story: Story, main: Case, mine: list[Case], audi
     )
 
 
+def _involved(chronicle: Chronicle, violation: Violation) -> list[str]:
+    """The objects, besides its subject, that someone may ask about: the cause's, the node, and a pod's owners."""
+    subject, namespace = violation.subject, violation.subject.namespace or ""
+    involved = [str(violation.cause and violation.cause.object), path("Node", "", violation.node or "")]
+    pod = chronicle.find(subject.kind, namespace, subject.name)
+    if isinstance(pod, Pod) and pod.owner:
+        involved += [
+            path(kind, namespace, name) for kind, name in (pod.owner.workload, (pod.owner.kind, pod.owner.name))
+        ]
+    return involved
+
+
 def explain(chronicle: Chronicle, target: str, audited: bool) -> Story:
     kind, namespace, name = parse_target(target)
     cases = list(chronicle.cases.values())
     if kind:
         wanted = path(kind, namespace, name)
         mine = [case for case in cases if str(case.opened.subject) == wanted]
-        mine = mine or [case for case in cases if case.opened.cause and str(case.opened.cause.object) == wanted]
+        mine = mine or [case for case in cases if wanted in _involved(chronicle, case.opened)]
     else:
         mine = [
             case for case in cases if case.opened.id == name or (len(name) >= 6 and case.opened.id.startswith(name))

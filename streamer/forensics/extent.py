@@ -15,10 +15,8 @@ def rules_run(state: ClusterState, snapshot: Snapshot) -> set[str]:
 
 def checked(state: ClusterState, snapshot: Snapshot) -> list[str]:
     read = [count(len(state.objects[kind]), kind) for kind in KINDS if kind in snapshot.kinds and kind != "Scheduler"]
-    lines = [
-        f"{', '.join(read)}{' on OpenShift' if state.scheduler else ''}, against "
-        f"{count(len(rules_run(state, snapshot)), 'rule')}."
-    ]
+    flavour = "on OpenShift" if state.scheduler else "and no OpenShift Scheduler"
+    lines = [f"{', '.join(read)} {flavour}, against {count(len(rules_run(state, snapshot)), 'rule')}."]
     standings: dict[tuple[bool, str], list[str]] = {}
     for master in state.masters():
         standings.setdefault((master.dedicated, master.why), []).append(master.name)
@@ -37,10 +35,10 @@ def not_checked(state: ClusterState, snapshot: Snapshot) -> list[str]:
         run = rules_run(state, snapshot)
         effects = [
             f"{label}: {some(rules, 12)}."
-            for label, rules in (("Not run", silent - run), ("Run in part", silent & run))
+            for label, rules in (("Skipped", silent - run), ("Partly skipped", silent & run))
             if rules
         ]
-        lines.append(" ".join([f"No {', '.join(unknown)} was read, so these are unknown.", *effects]))
+        lines.append(" ".join([f"No {', '.join(unknown)} was read, so any that exist are unknown.", *effects]))
     if not state.all_nodes_known:
         lines.append("Some nodes may be missing, so no pod is said to fit none.")
     daemonsets = {namespace for namespace, _ in state.objects["DaemonSet"]}

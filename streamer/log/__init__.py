@@ -1,12 +1,18 @@
 """The log: one protocol, two back ends."""
 
+import re
 from pathlib import Path
 
 from streamer.log.protocol import Log
 from streamer.log.settings import LogSettings
+from streamer.model.errors import StreamerError
+
+_ADDRESSES = re.compile(r"[\w.-]+:[0-9]+(,[\w.-]+:[0-9]+)*")
 
 
 def is_kafka(location: str) -> bool:
+    if _ADDRESSES.fullmatch(location) and not Path(location).exists():
+        raise StreamerError(f"{location} looks like a broker's address. Write kafka://{location}, or ./ before a file.")
     return location.startswith("kafka://")
 
 

@@ -1,10 +1,12 @@
 """The part of the configuration that decides what is a violation."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from streamer.model.violations import Severity
+
+_TaintKey = Annotated[str, Meta(pattern="^[^=:]+$")]
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -21,6 +23,6 @@ class Settings(Section, frozen=True, kw_only=True):
 
     masters: Literal["auto", "dedicated", "schedulable"] = "auto"
     rules: dict[str, RuleSettings] = {}
-    guard_keys: tuple[str, ...] = ()
-    transient_taints: tuple[str, ...] = ()
+    guard_keys: tuple[_TaintKey, ...] = ()
+    transient_taints: tuple[_TaintKey, ...] = ()
     platform_namespaces: tuple[str, ...] = ()

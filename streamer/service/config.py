@@ -14,6 +14,7 @@ from streamer.log.settings import LogSettings
 from streamer.model.errors import StreamerError
 from streamer.model.secrets import Secret, Tls
 from streamer.model.settings import Section, Settings
+from streamer.model.text import some
 from streamer.model.violations import UNWATCHED
 from streamer.rules import all_rules
 from streamer.sinks.settings import AnySink, Silence
@@ -21,6 +22,12 @@ from streamer.sources import files, yaml_text
 
 MAX_CONFIG = files.MIB
 _REFERENCE = re.compile(r"\$(\$?)\{(file:)?([^${}]*)\}")
+_ADVICE = {
+    "Expected `bool`": "write true or false",
+    "at `rules[...]`": "a rule is set like this: pod-on-master: {enabled: false}",
+    "did not find expected ','": 'between braces or brackets, a "${NAME}" needs its quotes',
+    "'^[^=:]+$'": "give the taint's key alone, without value or effect",
+}
 
 
 class AuditWebhook(Section, frozen=True, kw_only=True):
@@ -103,12 +110,20 @@ def _secret(_: type, value: Any) -> Secret:
     return Secret(value)
 
 
-def _all_keys(schema: Any) -> list[str]:
-    return [key for part in schema["$defs"].values() for key in part.get("properties", ())]
-
-
 def schema() -> dict[str, Any]:
-    return msgspec.json.schema(Config, schema_hook=lambda _: {"type": "string"})
+    whole = msgspec.json.schema(Config, schema_hook=lambda _: {"type": "string"})
+    whole["$defs"]["Config"]["properties"]["rules"]["propertyNames"] = {"enum": list(all_rules())}
+    return whole
+
+
+def _hint(problem: str) -> str:
+    keys = [item for part in schema()["$defs"].values() for item in part.get("properties", {}).items()]
+    if unknown := re.match(r"unknown key `(.*?)`", problem):
+        return did_you_mean(unknown[1], [key for key, _ in keys if key != unknown[1]])
+    if wrong := re.fullmatch(r"Invalid (?:enum )?value .* - at `(?:.*\.)?(\w+)`", problem):
+        forms = [form for key, shape in keys if key == wrong[1] for form in shape.get("anyOf", [shape])]
+        return f" (one of: {some({str(value) for form in forms for value in form.get('enum', ())}, 10)})"
+    return next((f" ({advice})" for sign, advice in _ADVICE.items() if sign in problem), "")
 
 
 def load_config(path: Path | None, *, sinks: bool = True) -> Config:
@@ -128,6 +143,4 @@ def load_config(path: Path | None, *, sinks: bool = True) -> Config:
         return msgspec.convert(_expand(document), Config, strict=False, dec_hook=_secret)
     except (ValueError, RecursionError, *files.DAMAGED) as error:
         problem = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
-        unknown = re.match(r"unknown key `(.*?)`", problem)
-        hint = did_you_mean(unknown[1], [key for key in _all_keys(schema()) if key != unknown[1]]) if unknown else ""
-        raise StreamerError(f"{path}: {problem}{hint}. docs/configuration.md lists every key.") from None
+        raise StreamerError(f"{path}: {problem}{_hint(problem)}. docs/configuration.md lists every key.") from None

@@ -43,7 +43,7 @@ async def play(save: Path | None) -> list[Violation]:
             except OSError as error:
                 raise StreamerError(f"Cannot write to {save}: {error.strerror}.") from None
         async with aclosing(await open_log(f"{scratch}/demo.db", Config().log, create=True)) as log:
-            cluster = log.cluster("demo")
+            cluster = log.cluster("default")  # as for a replay of its capture, so that the ids are the same
             await cluster.prepare()
             async with cluster.writer("watch") as writer:
                 last = (

@@ -151,4 +151,4 @@ async def examine(where: Where, config: Config, send_test: bool) -> AsyncIterato
         yield diagnosis
     async with open_sinks(config) as sinks:
         for sink in sinks:
-            yield await _sink(sink, where.cluster or "default", send_test)
+            yield await _sink(sink, where.name(server.context), send_test)

@@ -16,8 +16,6 @@ from streamer.service.config import Config
 from streamer.sources import files
 from streamer.sources.capture import Capture
 
-_SQLITE = b"SQLite format 3\0"
-
 
 async def _batches(records: Iterator[Event]) -> AsyncIterator[list[Event]]:
     while batch := list(islice(records, 50)):
@@ -69,7 +67,7 @@ async def open_recording(
                     header.cluster, checkpoint, _batches(records), period.within(header.since, header.until)
                 )
                 return
-            if not head.startswith(_SQLITE) or not Path(source).is_file():
+            if not head.startswith(files.SQLITE) or not Path(source).is_file():
                 yield Recording(cluster or "default", None, _batches(Capture(stream, source, warn).records()), period)
                 return
     async with _from_log(source, cluster, config, period, warn) as recording:

@@ -28,13 +28,14 @@ class Where:
     kubeconfig: Path | None = None
     context: str | None = None
 
+    def name(self, context: str | None) -> str:
+        return self.cluster or re.sub(r"[^A-Za-z0-9]+", "-", context or "")[-100:].strip("-") or "default"
+
 
 async def cluster_name(log: Log, where: Where, context: str | None) -> str:
     """The one given; else the one that an embedded log already holds; else the kubeconfig context's, made to fit."""
     held = [] if is_kafka(where.log) else await log.clusters()
-    return where.cluster or (
-        held[0] if held else re.sub(r"[^A-Za-z0-9]+", "-", context or "")[-100:].strip("-") or "default"
-    )
+    return held[0] if held and not where.cluster else where.name(context)
 
 
 def _minding(role: Role, work: Work) -> Work:

@@ -13,9 +13,22 @@ from streamer.log.records import TICK_KEY, outgoing_violation
 from streamer.model.events import Tick
 from streamer.model.times import duration, iso
 from streamer.model.violations import UNWATCHED, Subject, Violation
+from streamer.rules.api import Rule
 from streamer.service import health, stored
 
 log = structlog.get_logger()
+RULE = Rule(
+    UNWATCHED,
+    """No watcher sees all of the cluster.
+
+`deliver` raises this when, for `unwatched_seconds`, the watcher has been dead or unable to read some kind. Rules that
+need that kind are silent meanwhile. It can be routed and silenced like any rule, but not switched off.
+
+Severity: critical.
+
+Remedy: run `streamer doctor` with the watcher's flags.""",
+    (),
+)
 
 
 def notice(cluster: str, blind: Tick | None, span: int, now: int) -> Violation:

@@ -13,8 +13,8 @@ from streamer.sinks.api import Item, Outcome
 from streamer.sinks.http import HttpSink, authorization
 from streamer.sinks.settings import Alertmanager
 
-# Alertmanager tells nobody of an alert that ends within its group_wait (30 s by default). A node's brief fault leaves
-# its harm behind, so it lingers.
+# Alertmanager tells nobody of an alert that ends within its group_wait (30 s by default). A brief fault of a node or of
+# the whole cluster can leave its harm behind, so it lingers.
 _BRIEF = MINUTE
 _LINGER = 2 * MINUTE
 
@@ -38,7 +38,7 @@ class AlertmanagerSink(HttpSink[Item]):
         lasts = round(4000 * self.settings.resend_seconds)
         if violation.state == "resolved":
             brief = millis(violation.time) - millis(violation.opened) < _BRIEF
-            lasts = _LINGER if brief and subject.kind == "Node" else 0
+            lasts = _LINGER if brief and subject.kind in ("Node", "Cluster") else 0
         return {
             "labels": labels
             | {key: _inert(clean(value)) for key, value in where.items() if value}

@@ -36,7 +36,7 @@ class Silence(Section, frozen=True, kw_only=True):
     """Mutes chat and pagers for what matches every pattern given. A date alone ends at its first moment, in UTC."""
 
     reason: Annotated[str, Meta(min_length=1)]
-    until: str
+    until: Annotated[str, Meta(extra_json_schema={"pattern": "^[0-9]{4}"})]
     rule: str = "*"
     cluster: str = "*"
     namespace: str = "*"

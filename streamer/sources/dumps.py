@@ -88,6 +88,8 @@ class _Collector:
             head = stream.peek(512)
             if head.startswith(b"PK\x03\x04"):
                 self._members(str(path), _zip(stream, str(path)))
+            elif head.startswith(files.SQLITE):
+                raise Unusable("it is a log, which `streamer status --log` and `streamer replay` read")
             elif head[257:262] == b"ustar":
                 self._members(str(path), _tar(stream))
             else:

@@ -16,6 +16,7 @@ from streamer.model.errors import StreamerError
 
 MIB = 2**20
 MAX_FILE = 4096 * MIB  # read whole; 150,000 indented pods take about 2,500 MiB
+SQLITE = b"SQLite format 3\0"
 MAX_LINE = 16 * MIB  # etcd refuses objects above 1.5 MiB
 MAX_EXPANSION = 500  # real dumps shrink 10 to 60 times
 _EXPANSION_FLOOR = 128 * MIB

@@ -24,7 +24,7 @@ and in a third, with the same export:
   kubectl taint node master-1 {builders.GUARD}-
   kubectl -n shop create deployment web --image=example.test/web --replicas=6
 
-Ctrl-C stops it.""",
+No kubelet runs, so deleting a pod takes --force. Ctrl-C stops the lab.""",
         flush=True,
     )
     with contextlib.suppress(KeyboardInterrupt):

@@ -141,6 +141,8 @@ def test_the_charts_arguments_configuration_and_token_catch_a_lost_taint(plane, 
         ({"kafka": {"brokers": ["k:9092"]}}, "cluster"),
         (KAFKA | {"kafka": {"watchers": 2}}, "watchers"),
         ({"config": {"mastres": "auto"}}, "mastres"),
+        ({"config": {"rules": {"pod-on-mastr": {"enabled": False}}}}, "pod-on-mastr"),
+        ({"config": {"silences": [{"reason": "r", "until": "next-week"}]}}, "until"),
     ],
 )
 def test_wrong_values_fail_with_the_key_named(write, values, key):
