@@ -5,8 +5,9 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from aiokafka.errors import KafkaConnectionError
 
-from streamer.log import open_log
+from streamer.log import kafka_client, open_log  # noqa: F401
 from streamer.log.protocol import MAX_RECORD, Fenced, Outgoing, Overrun, scan
 from streamer.log.records import outgoing_event
 from streamer.log.settings import KafkaSettings, LogSettings
@@ -117,3 +118,9 @@ async def test_sqlite_refuses_what_is_not_its_own(tmp_path, write):
 def test_an_oversized_keyframe_part_is_split_and_an_oversized_object_becomes_a_gap():
     nodes = [Node(name=str(size), labels={"a": "x" * size}) for size in (500_000, 500_001, 1_000_000)]
     assert [part.type for part in outgoing_event(Listed(time=1, objects=nodes))] == ["listed", "listed", "gap"]
+
+
+async def test_futures_that_aiokafka_abandons_log_no_traceback_and_ours_still_do(caplog):
+    for error in (KafkaConnectionError, ValueError):
+        asyncio.get_running_loop().create_future().set_exception(error())
+    assert [record.exc_info[0] for record in caplog.records] == [ValueError]

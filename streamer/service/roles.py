@@ -39,7 +39,12 @@ async def cluster_name(log: Log, where: Where, context: str | None) -> str:
 
 
 def _minding(role: Role, work: Work) -> Work:
+    served = set[str]()
+
     async def minded(cluster: ClusterLog) -> None:
+        if cluster.name in served:
+            gc.collect()  # or the old copy of the cluster would stay beside the new one
+        served.add(cluster.name)
         health.STOPPED.labels(cluster.name, role).set(0)
         try:
             await work(cluster)

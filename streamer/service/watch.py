@@ -1,6 +1,7 @@
 """The watch role: the API server's changes, and its audit events, into the events log."""
 
 import asyncio
+import gc
 import random
 import ssl
 import time
@@ -61,6 +62,7 @@ class WatchRole:
                 if time.monotonic() - began > 30:
                     backoff.reset()
                 await asyncio.sleep(backoff.next(wait))
+                gc.collect()  # or the old copy of the cluster would stay beside the new one
 
     async def _session(self, pulse: health.Pulse) -> None:
         cluster, journal = self._cluster, Journal()
@@ -73,8 +75,8 @@ class WatchRole:
             watcher = Watcher(
                 self._server, journal, self._run, self._cluster_uid, round(self._config.log.keyframe_hours * 3_600_000)
             )
-            for kind in KINDS:
-                health.EVENT_AGE.labels(cluster.name, kind).set_function(partial(_silence, watcher, kind))
+            for kind in KINDS:  # the gauges outlive the session, so they must not hold the watcher
+                health.EVENT_AGE.labels(cluster.name, kind).set_function(partial(_silence, watcher.heard, kind))
                 health.BLIND.labels(cluster.name, kind).set_function(partial(watcher.blind.__contains__, kind))
             accept = partial(_accept_writes, journal, watcher)
             async with self._audit_webhook(accept):
@@ -155,8 +157,8 @@ class WatchRole:
             await runner.cleanup()
 
 
-def _silence(watcher: Watcher, kind: Kind) -> float:
-    return time.monotonic() - watcher.heard[kind]
+def _silence(heard: dict[Kind, float], kind: Kind) -> float:
+    return time.monotonic() - heard[kind]
 
 
 async def _accept_writes(journal: Journal, watcher: Watcher, lateness: int, writes: list[Write]) -> None:
