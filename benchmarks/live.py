@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import os
 import signal
 import sqlite3
 import statistics
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
@@ -52,9 +54,14 @@ def _paced(plane, events):
 
 
 @contextmanager
-def _serving(folder, cluster):
+def _serving(cluster):
     """Without its watch cache, the server can send any stream twice, and holds 150,000 pods in little memory."""
-    with ControlPlane(folder, controllers=False, flags=["--watch-cache=false"]) as plane:
+    with ExitStack() as stack:
+        in_memory = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))  # the disk is left to the log
+        plane = ControlPlane(in_memory, controllers=False, flags=["--watch-cache=false"])
+        # With so small a heap, Go would collect all the time, and the server could not keep up with the load.
+        plane.apiserver.env = os.environ | {"GOGC": "400"}
+        stack.enter_context(plane)
         plane.make_openshift(b.scheduler())
         plane.store(cluster.all_but_pods())
         _apply(plane, ((b"ADDED", pod) for pod in cluster.pods()))
@@ -77,27 +84,30 @@ def watcher(folder):
         plane.create(b.pod(marker, namespace="agents"))
         logged = "SELECT count(*) FROM (SELECT key FROM events ORDER BY offset DESC LIMIT 100) WHERE key = ?"
         wait_for(lambda: _ask(log, logged, f"Pod/agents/{marker}"), "the log to hold the last change", 120, 0.2)
-        return (cpu(watch.child.pid) - before) / events
+        return (cpu(watch.child.pid) - before) / events * 1e6
 
-    with _serving(folder, cluster) as plane:
+    def on_a_backlog(marker):
+        """The library cannot keep the pace, so it is always reading a backlog. Give the watcher one too."""
+        watch.signal(signal.SIGSTOP)
+        version = plane.call("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
+        _apply(plane, cluster.churn(events))
+        one, before = cost(*python(_LIBRARY_WATCH, plane.kubeconfig(), version, 1)).cpu, cpu(watch.child.pid)
+        watch.signal(signal.SIGCONT)  # both at once, so that a slow spell of the machine hits them alike
+        many = cost(*python(_LIBRARY_WATCH, plane.kubeconfig(), version, 10_001)).cpu
+        return (many - one) / 10_000 * 1e6, cpu_per_event(before, marker)
+
+    with _serving(cluster) as plane:
         watch = Streamer(folder / "watch", "watch", "--log", log, "--kubeconfig", plane.kubeconfig()).start()
         watch.wait_logged('"watching"', timeout=300)
         _wait_keyframe(log)
         size, before = _ask(log, _SIZE), cpu(watch.child.pid)
         _paced(plane, cluster.churn(events))
         paced, grown = cpu_per_event(before, "paced"), _ask(log, _SIZE) - size
-        # The library cannot keep that pace, so it is always reading a backlog. Give the watcher one too.
-        watch.signal(signal.SIGSTOP)
-        version = plane.call("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
-        _apply(plane, cluster.churn(events))
-        watch.signal(signal.SIGCONT)
-        ours = cpu_per_event(cpu(watch.child.pid), "backlog")
+        library, ours = map(statistics.median, zip(*(on_a_backlog(f"backlog-{n}") for n in range(3)), strict=True))
         watch.stop()
         assert "changes may have been missed" not in watch.logged()
-        one, many = (cost(*python(_LIBRARY_WATCH, plane.kubeconfig(), version, count)).cpu for count in (1, 6001))
-    library = (many - one) / 6000 * 1e6
-    ratio("watcher: the library's CPU per event against ours", library, ours * 1e6, "µs", at_least=30)
-    ratio("watcher: the same, with ours fed 1,000 events a second", library, paced * 1e6, "µs", at_least=30)
+    ratio("watcher: the library's CPU per event against ours", library, ours, "µs", at_least=30)
+    ratio("watcher: the same, with ours fed 1,000 events a second", library, paced, "µs", at_least=30)
     report("SQLite: bytes per change", grown / (events // 2), "B")
 
 
@@ -161,7 +171,12 @@ def _full_size(folder, plane, cluster, name, log):
         wait_for(
             lambda: any(r["subject"]["name"] == f"{name.lower()}-first" for r in hook.accepted), detect.logged, 300
         )
+        sharers = {"watch": watch, "detect": detect, "deliver": deliver, "server": plane.apiserver, "etcd": plane.etcd}
+        began, before = time.monotonic(), {who: cpu(process.child.pid) for who, process in sharers.items()}
         _latency(plane, cluster, hook, name)
+        took = time.monotonic() - began
+        for who, process in sharers.items():
+            report(f"{name}: CPU of {who} meanwhile", (cpu(process.child.pid) - before[who]) / took, "cores")
 
         watch.signal(signal.SIGSTOP)
         plane.apiserver.kill()
@@ -181,7 +196,7 @@ def _full_size(folder, plane, cluster, name, log):
 
 def full_size(folder):
     cluster = Cluster()
-    with _serving(folder, cluster) as plane:
+    with _serving(cluster) as plane:
         _full_size(folder, plane, cluster, "SQLite", log := folder / "log.db")
         last = "(SELECT value FROM meta WHERE name = 'position watch')"
         end = f"(SELECT min(offset) FROM events WHERE key = 'keyframe-end' AND offset > {last})"

@@ -1,6 +1,7 @@
 """Times are whole milliseconds since the epoch inside, and RFC 3339 in UTC wherever people read them."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 SECOND = 1000
 MINUTE = 60 * SECOND
@@ -13,6 +14,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
+@lru_cache(maxsize=16)  # the records of a burst share their millisecond
 def iso(time: int) -> str:
     """Fixed width, so that these strings sort as their times do."""
     return (_EPOCH + time * _MILLISECOND).isoformat(timespec="milliseconds")[:-6] + "Z"
