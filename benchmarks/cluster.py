@@ -20,15 +20,15 @@ MASTERS = ["master-0", "master-1", "master-2"]
 class Pod(NamedTuple):
     namespace: bytes
     name: bytes
-    json: bytes
+    body: bytes
 
 
 class Cluster:
-    def __init__(self, nodes=5000, pods=150_000, slim=False):
+    def __init__(self, nodes=5000, pods=150_000, encode=objects.pod):
         self.workers = [f"worker-{n}.compute.example.test" for n in range(nodes - len(MASTERS))]
         self.pools = min(POOLS, len(self.workers))
         self.replicas = max(pods - nodes * EVERYWHERE - len(self.workers), 0)
-        self._slim = slim
+        self._encode = encode
         self._replaced = 0
 
     def master(self, name, guarded=True):
@@ -62,10 +62,8 @@ class Cluster:
                     "owner_uid": objects.uid(n, 1),
                     "uid": objects.uid(index * 64 + n, 2),
                 }
-                json = objects.pod(
-                    "DaemonSet", slim=self._slim, name=name, namespace=b"agents", node=node.encode(), **fields
-                )
-                yield Pod(b"agents", name, json)
+                body = self._encode("DaemonSet", name=name, namespace=b"agents", node=node.encode(), **fields)
+                yield Pod(b"agents", name, body)
         yield from map(self.replica, range(self.replicas))
 
     def replica(self, number, node=None, **how):
@@ -80,7 +78,7 @@ class Cluster:
             "node": node.encode(),
             "pool": b"pool-%d" % (service % self.pools),
         }
-        return Pod(namespace, name, objects.pod("ReplicaSet", slim=self._slim, **fields, **how))
+        return Pod(namespace, name, self._encode("ReplicaSet", **fields, **how))
 
     def churn(self, events, status_updates=3):
         """Pods are replaced fifty at a time: created, bound, updated in status alone, and the old one deleted."""
@@ -98,7 +96,7 @@ class Cluster:
 
     def everything(self):
         yield from map(orjson.dumps, self.all_but_pods())
-        yield from (pod.json for pod in self.pods())
+        yield from (pod.body for pod in self.pods())
 
     def listing(self):
         """The opening lines of a capture."""
@@ -106,7 +104,7 @@ class Cluster:
 
     def life(self, events, after=10_000, **how):
         """The lines of a capture, at a thousand a second."""
-        return (capture_line(after + n, type_, pod.json) for n, (type_, pod) in enumerate(self.churn(events, **how)))
+        return (capture_line(after + n, type_, pod.body) for n, (type_, pod) in enumerate(self.churn(events, **how)))
 
 
 def capture_line(millis, type_, json):

@@ -21,7 +21,7 @@ class Loaded:
     def __init__(self, cluster):
         self.cluster, self.engine, self.now = cluster, Engine("bench", Settings()), START
         objects = [DECODERS[obj["kind"]].decode(orjson.dumps(obj)).trim() for obj in cluster.all_but_pods()]
-        objects += (DECODERS["Pod"].decode(pod.json).trim() for pod in cluster.pods())
+        objects += (DECODERS["Pod"].decode(pod.body).trim() for pod in cluster.pods())
         self.engine.feed(KeyframeStart(time=START, kinds=KINDS))
         self.engine.feed(Listed(time=START, objects=objects))
         self.engine.feed(KeyframeEnd(time=START, kinds=KINDS))
@@ -45,7 +45,7 @@ class Loaded:
         return costs
 
     def pod_event(self, events=12_000):
-        return sum(self.play(("Pod", type_.decode(), pod.json) for type_, pod in self.cluster.churn(events))) / events
+        return sum(self.play(("Pod", type_.decode(), pod.body) for type_, pod in self.cluster.churn(events))) / events
 
 
 def pod_event(folder):
@@ -72,7 +72,7 @@ def storms(folder):
     storm("reboots", nodes(cluster.worker(n, **how) for n in workers for how in (down, {})), 0)
     storm("a new label", nodes(cluster.worker(n, {"release": "next"}) for n in workers), 0)
     strays = [
-        ("Pod", type_, cluster.replica(10 * cluster.replicas + n, MASTERS[n % 3], bound=type_ != "ADDED").json)
+        ("Pod", type_, cluster.replica(10 * cluster.replicas + n, MASTERS[n % 3], bound=type_ != "ADDED").body)
         for n in range(5000)
         for type_ in ("ADDED", "MODIFIED")
     ]

@@ -4,9 +4,11 @@ import gzip
 import itertools
 import subprocess
 import time
+from functools import partial
 
 import orjson
 
+from benchmarks import objects
 from benchmarks.cluster import Cluster
 from benchmarks.measure import cpu, orjson_lines, python, ratio, report, side_by_side, streamer
 from tests.lab.processes import memory
@@ -45,7 +47,7 @@ def growth(folder):
 
 
 def turnover(folder):
-    cluster = Cluster(slim=True)
+    cluster = Cluster(encode=partial(objects.pod, slim=True))
     with subprocess.Popen(streamer("replay", "-"), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as child:
 
         def resident_after(*parts):

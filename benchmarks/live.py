@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from benchmarks.cluster import MASTERS, Cluster
 from benchmarks.measure import cost, cpu, python, ratio, report
+from benchmarks.protobuf import Protobuf
 from streamer.model.times import millis
 from tests import builders as b
 from tests.lab import standins
@@ -38,7 +39,7 @@ _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 
 def _apply(plane, events):
     plane.store_raw(
-        (b"/registry/pods/%b/%b" % (pod.namespace, pod.name), None if type_ == b"DELETED" else pod.json)
+        (b"/registry/pods/%b/%b" % (pod.namespace, pod.name), None if type_ == b"DELETED" else pod.body)
         for type_, pod in events
     )
 
@@ -54,7 +55,7 @@ def _paced(plane, events):
 
 
 @contextmanager
-def _serving(cluster):
+def _serving(*size):
     """Without its watch cache, the server can send any stream twice, and holds 150,000 pods in little memory."""
     with ExitStack() as stack:
         in_memory = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))  # the disk is left to the log
@@ -63,9 +64,10 @@ def _serving(cluster):
         plane.apiserver.env = os.environ | {"GOGC": "400"}
         stack.enter_context(plane)
         plane.make_openshift(b.scheduler())
+        cluster = Cluster(*size, encode=Protobuf(plane).pod)
         plane.store(cluster.all_but_pods())
         _apply(plane, ((b"ADDED", pod) for pod in cluster.pods()))
-        yield plane
+        yield plane, cluster
 
 
 def _ask(log, query, *values):
@@ -78,7 +80,7 @@ def _wait_keyframe(log):
 
 
 def watcher(folder):
-    cluster, events, log = Cluster(500, 15_000), 30_000, folder / "log.db"
+    events, log = 30_000, folder / "log.db"
 
     def cpu_per_event(before, marker):
         plane.create(b.pod(marker, namespace="agents"))
@@ -96,7 +98,7 @@ def watcher(folder):
         many = cost(*python(_LIBRARY_WATCH, plane.kubeconfig(), version, 10_001)).cpu
         return (many - one) / 10_000 * 1e6, cpu_per_event(before, marker)
 
-    with _serving(cluster) as plane:
+    with _serving(500, 15_000) as (plane, cluster):
         watch = Streamer(folder / "watch", "watch", "--log", log, "--kubeconfig", plane.kubeconfig()).start()
         watch.wait_logged('"watching"', timeout=300)
         _wait_keyframe(log)
@@ -141,8 +143,9 @@ def _latency(plane, cluster, hook, name):
         "of which, until the watcher has it": [millis(r["since"]) / 1000 - epoch - moment for moment, _, r in taken],
         "of which, after the hold": [heard + epoch - millis(r["opened"]) / 1000 for _, heard, r in taken],
     }
+    report(f"{name}: load reached", rates[0], "/s", at_least=_RATE - 50)
     for (leg, delays), target in zip(legs.items(), (3.5, None, None), strict=True):
-        detail = f"{len(delays)} faults, median {statistics.median(delays):.2f} s, at {rates[0]:,.0f} events/s"
+        detail = f"{len(delays)} faults, median {statistics.median(delays):.2f} s"
         report(f"{name}: {leg}, p99", sorted(delays)[len(delays) * 99 // 100], "s", detail, at_most=target)
 
 
@@ -178,11 +181,12 @@ def _full_size(folder, plane, cluster, name, log):
         for who, process in sharers.items():
             report(f"{name}: CPU of {who} meanwhile", (cpu(process.child.pid) - before[who]) / took, "cores")
 
+        missed = list(cluster.churn(600))  # encoding needs the server
         watch.signal(signal.SIGSTOP)
         plane.apiserver.kill()
-        _apply(plane, cluster.churn(600))
+        _apply(plane, missed)
         plane.compact()
-        plane.start_apiserver()
+        plane.start_apiserver(900)  # it reads every pod before it is ready
         watch.signal(signal.SIGCONT)
         relist = '"kind": "Pod", "reason": "the server no'
         wait_for(lambda: '"event": "watching"' in watch.logged().partition(relist)[2], watch.logged, 900, 1)
@@ -195,8 +199,7 @@ def _full_size(folder, plane, cluster, name, log):
 
 
 def full_size(folder):
-    cluster = Cluster()
-    with _serving(cluster) as plane:
+    with _serving() as (plane, cluster):
         _full_size(folder, plane, cluster, "SQLite", log := folder / "log.db")
         last = "(SELECT value FROM meta WHERE name = 'position watch')"
         end = f"(SELECT min(offset) FROM events WHERE key = 'keyframe-end' AND offset > {last})"

@@ -77,7 +77,7 @@ async def _kafka_round(broker, events, name):
 
 
 def kafka(folder):
-    pods = (DECODERS["Pod"].decode(pod.json).trim() for _, pod in Cluster().churn(100_000, status_updates=0))
+    pods = (DECODERS["Pod"].decode(pod.body).trim() for _, pod in Cluster().churn(100_000, status_updates=0))
     events = [Change(time=START + n, verb="update", object=pod, resource_version=str(n)) for n, pod in enumerate(pods)]
     with Broker(folder) as broker:
         rounds = [asyncio.run(_kafka_round(broker, events, f"round{n}")) for n in range(4)][1:]  # one warms the JVM

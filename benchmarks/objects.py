@@ -88,7 +88,10 @@ def uid(number, family=0):
     return b"%08x-%04x-4000-8000-%012x" % (number * 2654435761 % 2**32, family, number)
 
 
+def values(beat, fields):
+    return {key.encode(): value for key, value in fields.items()} | {b"beat": b"%064x" % beat}
+
+
 def pod(owner_kind, *, bound=True, slim=False, beat=0, **fields):
     """`beat` changes only the status, as most updates do. A `slim` pod has only the fields that Streamer keeps."""
-    values = {key.encode(): value for key, value in fields.items()} | {b"beat": b"%064x" % beat}
-    return _template(owner_kind, bound, slim) % values
+    return _template(owner_kind, bound, slim) % values(beat, fields)

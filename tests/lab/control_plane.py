@@ -137,16 +137,16 @@ class ControlPlane:
         for process in [*self.controllers, self.apiserver, self.etcd]:
             process.kill()
 
-    def start_apiserver(self):
+    def start_apiserver(self, timeout=120):
         self.apiserver.start()
-        self.wait_ready()
+        self.wait_ready(timeout)
 
-    def wait_ready(self):
+    def wait_ready(self, timeout=120):
         def ready():
             assert self.apiserver.alive, self.apiserver.logged()[-2000:]
             return self.call("GET", "/readyz") and self.call("GET", "/api/v1/namespaces/kube-system")
 
-        wait_for(ready, "the API server", 120, every=0.1)
+        wait_for(ready, "the API server", timeout, every=0.1)
 
     def call(self, method, path, body=None, user="admin", token=None, headers=None, timeout=30):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
