@@ -113,6 +113,13 @@ def watcher(folder):
     report("SQLite: bytes per change", grown / (events // 2), "B")
 
 
+def _catch_up(plane, hook, name):
+    """The detector starts behind the whole first list. With each alert that is waited for, it is less behind."""
+    for pod in (f"{name}-{nth}".lower() for nth in ("first", "second", "third")):
+        plane.create(b.pod(pod, MASTERS[0], "agents"))
+        wait_for(lambda pod=pod: any(r["subject"]["name"] == pod for r in hook.accepted), f"the alert for {pod}", 300)
+
+
 def _latency(plane, cluster, hook, name):
     """Four pods a second are put on masters, and a master's guard blips every 5 s. Each is timed to the webhook."""
     made, rates = {}, []
@@ -170,10 +177,7 @@ def _full_size(folder, plane, cluster, name, log):
         listing = timed(watch, "watching")
         timed(detect, "detecting")
         timed(deliver, "delivering")
-        plane.create(b.pod(f"{name.lower()}-first", MASTERS[0], "agents"))
-        wait_for(
-            lambda: any(r["subject"]["name"] == f"{name.lower()}-first" for r in hook.accepted), detect.logged, 300
-        )
+        _catch_up(plane, hook, name)
         sharers = {"watch": watch, "detect": detect, "deliver": deliver, "server": plane.apiserver, "etcd": plane.etcd}
         began, before = time.monotonic(), {who: cpu(process.child.pid) for who, process in sharers.items()}
         _latency(plane, cluster, hook, name)
