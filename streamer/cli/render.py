@@ -21,7 +21,7 @@ def records(batch: Iterable[Violation], output: Output) -> None:
         why = f" ({record.reason})" if record.reason else ""
         say(
             f"{record.rule}  {record.victim}{why}  [{record.id}]",
-            f"{record.time[:19].replace('T', ' ')}  {styled(word.upper(), word)}  ",
+            f"{record.time[:19].replace('T', ' ')} UTC  {styled(word.upper(), word)}  ",
         )
         if record.state == "open":
             field("what", [record.message])
