@@ -4,13 +4,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import engine, files, live, logs, measure
+from benchmarks import engine, files, full_size, logs, measure, watcher
 
 ALL = {
     benchmark.__name__: benchmark
     for benchmark in (
         files.replay, files.growth, files.turnover, files.check, files.audit, engine.pod_event, engine.storms,
-        logs.kafka, logs.fleet, logs.drain, live.watcher, live.full_size,
+        logs.kafka, logs.fleet, logs.drain, watcher.watcher, full_size.full_size,
     )
 }  # fmt: skip
 

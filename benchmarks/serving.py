@@ -1,0 +1,53 @@
+"""A real kube-apiserver under load. Pods go straight into its etcd, the one way to make them fast enough."""
+
+import itertools
+import os
+import sqlite3
+import tempfile
+import time
+from contextlib import ExitStack, closing, contextmanager
+
+from benchmarks.cluster import Cluster
+from benchmarks.protobuf import Protobuf
+from tests import builders as b
+from tests.lab.control_plane import ControlPlane
+
+RATE = 1000
+
+
+def apply(plane, events):
+    plane.store_raw(
+        (b"/registry/pods/%b/%b" % (pod.namespace, pod.name), None if type_ == b"DELETED" else pod.body)
+        for type_, pod in events
+    )
+
+
+def paced(plane, events):
+    """At `RATE` a second. Returns the rate that was reached."""
+    began, sent = time.monotonic(), 0
+    while part := list(itertools.islice(events, 50)):
+        time.sleep(max(began + sent / RATE - time.monotonic(), 0))
+        apply(plane, part)
+        sent += len(part)
+    return sent / (time.monotonic() - began)
+
+
+@contextmanager
+def serving(*size):
+    """Without its watch cache, the server can send any stream twice, and holds 150,000 pods in little memory."""
+    with ExitStack() as stack:
+        in_memory = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))  # the disk is left to the log
+        plane = ControlPlane(in_memory, controllers=False, flags=["--watch-cache=false"])
+        # With so small a heap, Go would collect all the time, and the server could not keep up with the load.
+        plane.apiserver.env = os.environ | {"GOGC": "400"}
+        stack.enter_context(plane)
+        plane.make_openshift(b.scheduler())
+        cluster = Cluster(*size, encode=Protobuf(plane).pod)
+        plane.store(cluster.all_but_pods())
+        apply(plane, ((b"ADDED", pod) for pod in cluster.pods()))
+        yield plane, cluster
+
+
+def ask(log, query, *values):
+    with closing(sqlite3.connect(log)) as db:
+        return db.execute(query, values).fetchone()[0]
