@@ -12,7 +12,7 @@ test: lab-tools
 test-oldest: lab-tools
 	$(PYTHON) -m venv .lab/oldest
 	.lab/oldest/bin/python -m pip install -q -e '.[dev]'
-	sed -n 's/^  "\(.*\)>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml | xargs .lab/oldest/bin/python -m pip install -q
+	sed -n 's/^  "\(.*\)>=\([0-9.]*\)[",].*/\1==\2/p' pyproject.toml | xargs .lab/oldest/bin/python -m pip install -q
 	.lab/oldest/bin/pytest -q -n 3 -k 'not generated_files' $(ARGS)
 
 lint: .venv/.dev

@@ -15,7 +15,7 @@ from streamer.log import open_log
 from streamer.log.records import outgoing_event, outgoing_violation
 from streamer.log.settings import LogSettings
 from streamer.model.events import Change
-from streamer.service import stored
+from streamer.runtime import stored
 from streamer.sources.trim import DECODERS
 from tests import builders as b
 from tests.lab import standins

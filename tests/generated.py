@@ -9,7 +9,7 @@ from streamer.engine.checkpoint import Checkpoint
 from streamer.model.events import Event
 from streamer.model.violations import Violation
 from streamer.rules import all_rules
-from streamer.service import config
+from streamer.runtime import config
 
 ROOT = Path(__file__).resolve().parent.parent
 _RULES_PAGE = """# Rules

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from streamer.model.errors import StreamerError
-from streamer.service.config import load_config
+from streamer.runtime.config import load_config
 from tests.generated import ROOT, generated
 from tests.lab.processes import refusal, streamer
 from tests.test_engine_properties import random_timeline

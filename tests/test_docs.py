@@ -7,7 +7,7 @@ import yaml
 from prometheus_client import Counter, Gauge
 
 from streamer.cli import app
-from streamer.service import config, health
+from streamer.runtime import config, metrics
 from tests.lab.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,13 +21,13 @@ def test_every_configuration_key_is_described():
 
 
 def test_every_command_and_metric_is_described():
-    metrics = [
+    names = [
         metric.name
-        for value in vars(health).values()
+        for value in vars(metrics).values()
         if isinstance(value, Counter | Gauge)
         for metric in value.describe()
     ]
-    assert metrics and [name for name in metrics if name not in TEXT["operating.md"]] == []
+    assert names and [name for name in names if name not in TEXT["operating.md"]] == []
     commands = [command.callback.__name__ for command in app.registered_commands]
     assert [name for name in commands if f"streamer {name}" not in "".join(TEXT.values())] == []
 

@@ -16,8 +16,9 @@ from streamer.model.objects import KINDS
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Snapshot
 from streamer.rules import all_rules
-from streamer.service import stored
-from streamer.service.detect import detect
+from streamer.runtime import stored
+from streamer.runtime.detect import DetectJob
+from streamer.runtime.supervisor import Progress
 from tests import builders as b
 from tests.timeline import Timeline
 
@@ -149,7 +150,7 @@ async def test_a_detector_restarted_after_every_record_writes_the_same_log(seed,
     cluster = (await open_log(str(tmp_path / "log.db"), LogSettings(), create=True)).cluster("test")
     for index in range(len(timeline.events)):
         await timeline.write(cluster, index, index + 1)
-        detector = asyncio.create_task(detect(cluster, Settings()))
+        detector = asyncio.create_task(DetectJob(cluster.name, Settings()).run(cluster, Progress()))
         while await cluster.position("detect") != index + 1:
             assert not (await asyncio.wait([detector], timeout=0.002))[0], detector.exception()
         detector.cancel()

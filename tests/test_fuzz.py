@@ -22,8 +22,8 @@ from streamer.forensics.chronicle import Chronicle
 from streamer.forensics.replay import Period
 from streamer.model.errors import StreamerError
 from streamer.placement.labels import parse_pairs, parse_selector, well_formed
-from streamer.service.config import Config, load_config
-from streamer.service.recordings import open_recording
+from streamer.runtime.config import Config, load_config
+from streamer.runtime.recordings import open_recording
 from streamer.sources import files
 from streamer.sources.audit import AuditReader
 from streamer.sources.dumps import read_dumps

@@ -2,12 +2,13 @@
 
 import asyncio
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 from aiokafka.errors import KafkaConnectionError
 
-from streamer.log import kafka_client, open_log  # noqa: F401
+from streamer.log import kafka, open_log
 from streamer.log.protocol import MAX_RECORD, Fenced, Outgoing, Overrun, scan
 from streamer.log.records import outgoing_event
 from streamer.log.settings import KafkaSettings, LogSettings
@@ -124,3 +125,23 @@ async def test_futures_that_aiokafka_abandons_log_no_traceback_and_ours_still_do
     for error in (KafkaConnectionError, ValueError):
         asyncio.get_running_loop().create_future().set_exception(error())
     assert [record.exc_info[0] for record in caplog.records] == [ValueError]
+
+
+async def test_a_process_that_is_starved_while_it_closes_a_client_goes_on(broker, prefix, monkeypatch):
+    """At one step of aiokafka's closing, a timeout cancels a future that it awaits again."""
+    log = await open_log(broker.url, LogSettings(kafka=KafkaSettings(prefix=prefix)), create=True)
+    await (cluster := log.cluster("c")).prepare()
+    shut = kafka.cluster.shut
+
+    async def starve(turns):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        time.sleep(1.05)
+
+    for turns in range(2, 7):
+        monkeypatch.setattr(kafka.cluster, "shut", lambda client, n=turns: asyncio.gather(starve(n), shut(client)))
+        assert await cluster.bounds("events") == (0, 0)
+    await asyncio.sleep(0.1)
+    await log.aclose()
+    await asyncio.sleep(0.1)
+    assert asyncio.all_tasks() == {asyncio.current_task()}

@@ -8,10 +8,13 @@ import pytest
 from aiohttp import web
 
 from streamer.model.errors import StreamerError
-from streamer.model.events import Change, Gap, Tick
-from streamer.sources import api, watcher
+from streamer.model.events import NOT_LISTED, Change, Gap, Tick
 from streamer.sources.audit_live import follow_file
-from streamer.sources.journal import Clock, Journal
+from streamer.sources.kube import crosscheck, watcher
+from streamer.sources.kube.journal import Clock, Journal
+from streamer.sources.kube.live import read_cluster
+from streamer.sources.kube.recorder import Recorder
+from streamer.sources.kube.server import ApiServer
 from tests import builders as b
 
 
@@ -45,6 +48,8 @@ class Faulty:
             return web.Response() if "watch" in request.query else web.json_response(listing)
         if "openshift" in request.path:
             return web.Response(status=404)
+        if request.path.endswith("kube-system") or request.query.get("limit") == "1":
+            return web.json_response({"metadata": {"uid": "uid", "resourceVersion": "1000000"}})
         watching, script = "watch" in request.query, ()
         if request.path.endswith("nodes"):
             self.asked.append(dict(request.query))
@@ -85,7 +90,8 @@ def kubeconfig(cluster, user):
 
 
 @pytest.fixture
-async def server(write):
+async def server(write, monkeypatch):
+    monkeypatch.setattr(crosscheck.CrossCheck, "request", lambda _: None)  # its lists would use up the script
     faulty, app = Faulty(), web.Application()
     app.router.add_get("/{path:.*}", faulty.answer)
     runner = web.AppRunner(app, shutdown_timeout=0.01, handler_cancellation=True)
@@ -94,21 +100,23 @@ async def server(write):
     faulty.token_file = write("token", "first\n")
     access = kubeconfig({"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}, {"tokenFile": str(faulty.token_file)})
     faulty.journal = journal = Journal()
-    tasks = []
+    faulty.kubeconfig, tasks = write("kubeconfig", access), []
 
     async def drain():
         while True:
             faulty.log += await journal.take()
 
     def start(draining=True):
-        watching = watcher.Watcher(api.ApiServer(write("kubeconfig", access)), journal, "run", "uid", 10**9)
-        tasks.extend(map(asyncio.create_task, [watching.run(), *([drain()] if draining else [])]))
+        api = ApiServer(faulty.kubeconfig)
+        recorder = Recorder(api, journal, "run", "uid", 10**9)
+        recorder.start()
+        tasks.extend(map(asyncio.create_task, [watcher.watch_cluster(api, recorder), *([drain()] if draining else [])]))
 
     faulty.start = start
     yield faulty
     for task in tasks:
         assert task.cancel(), task.exception()
-    await asyncio.wait(tasks)
+    await asyncio.gather(*tasks, return_exceptions=True)
     await runner.cleanup()
 
 
@@ -128,9 +136,7 @@ async def test_a_passing_fault_keeps_the_version_and_is_told_as_blindness(server
     server.watches += [fault]
     server.start()
     await server.until(lambda: server.resumed_from() == ["10", "10"] and not server.of(Tick)[-1].blind)
-    assert any(tick.blind.get("Node") not in (None, watcher.NOT_LISTED) for tick in server.of(Tick)) and not server.of(
-        Gap
-    )
+    assert any(tick.blind.get("Node") not in (None, NOT_LISTED) for tick in server.of(Tick)) and not server.of(Gap)
 
 
 @pytest.mark.parametrize(
@@ -176,6 +182,13 @@ async def test_a_kind_that_discovery_denies_is_blind_before_it_is_gone(server, m
     await server.until(lambda: not server.journal.objects["Scheduler"] and not server.of(Tick)[-1].blind)
 
 
+async def test_a_busy_server_is_asked_again_for_the_same_page_and_an_expired_list_begins_anew(server):
+    server.lists += [page(b.worker("gone"), more="x"), 410, page(b.master(), more="a"), 429, page(b.worker())]
+    snapshot = await read_cluster(ApiServer(server.kubeconfig), print)
+    assert [query.get("continue") for query in server.asked] == [None, "x", None, "a", "a"]
+    assert [name for _, _, name in snapshot.objects] == ["master-0", "worker-0"]
+
+
 async def test_the_password_of_a_proxy_stays_out_of_errors(write):
     async def refuse(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
@@ -186,7 +199,7 @@ async def test_the_password_of_a_proxy_stays_out_of_errors(write):
         address = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
         cluster = {"server": f"https://{address}", "proxy-url": f"http://user:s3cr3t@{address}"}
         with pytest.raises(StreamerError, match="Bad Gateway") as refusal:
-            await api.ApiServer(write("kubeconfig", kubeconfig(cluster, {"token": "t"}))).preflight()
+            await ApiServer(write("kubeconfig", kubeconfig(cluster, {"token": "t"}))).preflight()
     assert "s3cr3t" not in str(refusal.value)
 
 

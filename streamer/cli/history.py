@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from streamer.engine.core import Engine
     from streamer.forensics.chronicle import Chronicle
     from streamer.forensics.replay import Recording
-    from streamer.service.config import Config
+    from streamer.runtime.config import Config
 
 
 @dataclass
@@ -35,7 +35,7 @@ class _Source:
 
     def open(self) -> AbstractAsyncContextManager["Recording"]:
         from streamer.forensics.replay import Period
-        from streamer.service.recordings import open_recording
+        from streamer.runtime.recordings import open_recording
 
         period = Period(options.moment(self.since), options.moment(self.until))
         if period.since and period.until and period.since > period.until:
@@ -72,7 +72,7 @@ class _Source:
 def _source(
     location: str, config: Path | None, cluster: str | None, since: str | None, until: str | None, sinks: bool = False
 ) -> _Source:
-    from streamer.service.config import load_config
+    from streamer.runtime.config import load_config
 
     return _Source(location, load_config(config, sinks=sinks), cluster, since, until)
 
@@ -125,7 +125,7 @@ def replay(
         render.records(chronicle.records, output)
         _summary(chronicle.engine, sum(record.state == "open" for record in chronicle.records), output)
         if deliver:
-            from streamer.service.deliver import deliver_once
+            from streamer.runtime.deliver import deliver_once
 
             terminal.start_logging(output is Output.jsonl)
             await deliver_once(chronicle.records, chronicle.cluster, chosen.config)
@@ -237,7 +237,7 @@ def demo(
     output: options.Format = Output.text,
 ) -> None:
     """Play an incident recorded on a real control plane. Needs no cluster."""
-    from streamer.service import demo as incident
+    from streamer.runtime import demo as incident
 
     terminal.start_logging(output is Output.jsonl, quiet=True)
     records: list[Violation] = terminal.run(incident.play(save))

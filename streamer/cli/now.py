@@ -27,8 +27,8 @@ def _snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | N
             from streamer.sources.dumps import read_dumps
 
             return read_dumps(paths, progress)
-        from streamer.sources.api import ApiServer
-        from streamer.sources.live import read_cluster
+        from streamer.sources.kube.live import read_cluster
+        from streamer.sources.kube.server import ApiServer
 
         return terminal.run(read_cluster(ApiServer(kubeconfig, context), progress))
 
@@ -74,7 +74,7 @@ def check(
     """Violations now, in dumps or in the live cluster."""
     from streamer.engine.scan import scan, state_of
     from streamer.forensics.extent import rules_run
-    from streamer.service.config import load_config
+    from streamer.runtime.config import load_config
 
     settings = load_config(config, sinks=False)
     snapshot = _snapshot(paths, kubeconfig, context)
@@ -111,7 +111,7 @@ def coverage(
     """Each DaemonSet against each node, with the reason for every exclusion."""
     from streamer.engine.scan import state_of
     from streamer.forensics.coverage import coverage as rows
-    from streamer.service.config import load_config
+    from streamer.runtime.config import load_config
 
     settings = load_config(config, sinks=False)
     snapshot = _snapshot(paths, kubeconfig, context)
@@ -174,7 +174,7 @@ def whatif(
     from streamer.engine.scan import state_of
     from streamer.forensics.proposals import Proposal
     from streamer.forensics.whatif import forecast
-    from streamer.service.config import load_config
+    from streamer.runtime.config import load_config
     from streamer.sources.dumps import read_dumps
 
     if not (taint or label or manifest) and masters_schedulable is None and default_node_selector is None:
@@ -235,11 +235,11 @@ def rules(
     """The catalogue of rules."""
     from streamer.model.settings import RuleSettings
     from streamer.rules import all_rules
-    from streamer.service.config import did_you_mean, load_config
+    from streamer.runtime.config import did_you_mean, load_config
 
     known, settings = all_rules(), load_config(config, sinks=False)
     if rule == UNWATCHED:
-        from streamer.service.unwatched import RULE
+        from streamer.runtime.unwatched import RULE
 
         known = {rule: RULE}
     if rule is not None and rule not in known:

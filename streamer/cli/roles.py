@@ -15,14 +15,14 @@ from streamer.model.times import duration, iso, millis
 
 if TYPE_CHECKING:
     from streamer.log.protocol import Role
-    from streamer.service.config import Config
-    from streamer.service.status import Status
+    from streamer.runtime.config import Config
+    from streamer.runtime.status import Status
 
 
 def _config(path: Path | None, audit_logs: list[Path] | None, sinks: bool) -> "Config":
     from msgspec.structs import replace
 
-    from streamer.service.config import load_config
+    from streamer.runtime.config import load_config
 
     config = load_config(path, sinks=sinks)
     return replace(config, audit=replace(config.audit, files=(*config.audit.files, *map(str, audit_logs or ()))))
@@ -39,8 +39,8 @@ def _serve(
     context: str | None = None,
     audit_logs: list[Path] | None = None,
 ) -> None:
-    from streamer.service.roles import Where, serve
-    from streamer.service.tasks import until_signalled
+    from streamer.runtime.roles import Where, serve
+    from streamer.tasks import until_signalled
 
     terminal.start_logging(output is Output.jsonl)
     settings = _config(config, audit_logs, sinks="deliver" in roles)
@@ -103,9 +103,8 @@ def _show_status(found: "Status", patience: float) -> None:
     age = duration(max(wall_clock() - millis(found.last_tick), 0)) if found.last_tick else ""
     sight = (f"last tick {age} ago" if age else "never ticked") + ("" if found.watched(patience) else ": NOT WATCHED")
     field("watcher", [sight, *(f"blind to {kind}: {why}" for kind, why in found.blind.items())], width=10)
-    field(
-        "detector", [f"{count(found.detector_lag, 'record')} behind" if found.detector_lag else "up to date"], width=10
-    )
+    behind = f"{count(found.detector_lag, 'record')} behind" if found.detector_lag else "up to date"
+    field("detector", [behind if found.judged(patience) else f"NOT JUDGED since {found.unjudged_since}"], width=10)
     gaps = [f"{iso(gap.since)} to {iso(gap.time)} {', '.join(gap.kinds)}: {gap.reason}" for gap in found.gaps[-5:]]
     field("gaps", [count(found.gap_count, "gap") if found.gap_count else "none", *gaps], width=10)
     for sink in found.sinks:
@@ -135,8 +134,8 @@ def status(
 
     from streamer.log import open_log
     from streamer.model.errors import StreamerError
-    from streamer.service.recordings import choose_clusters
-    from streamer.service.status import read_status
+    from streamer.runtime.recordings import choose_clusters
+    from streamer.runtime.status import read_status
 
     async def work() -> None:
         failures, settings = [], _config(config, None, sinks=False)
@@ -168,8 +167,8 @@ def doctor(
     output: options.Format = Output.text,
 ) -> None:
     """Check RBAC, the log, the clock, the audit input and the sinks."""
-    from streamer.service.doctor import examine
-    from streamer.service.roles import Where
+    from streamer.runtime.doctor import examine
+    from streamer.runtime.roles import Where
 
     async def work() -> bool:
         failed = False

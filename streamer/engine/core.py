@@ -72,12 +72,14 @@ class Engine:
             case Tick():
                 self.sight.skew = self._ledger.skew = record.skew
                 self._see(record.blind)
+                self._doubt({kind: time for kind, time in record.complete.items() if kind in record.blind})
                 self._attributor.expire(self.now)
             case KeyframeStart():
                 self._unseen |= {kind: set(self.state.objects[kind]) for kind in record.kinds}
             case KeyframeEnd():
                 self._end_keyframe(record)
             case Gap():
+                self._doubt(dict.fromkeys(record.kinds, record.since))
                 self.sight.gap_count += 1
                 self.sight.gaps = [*self.sight.gaps[1 - _RECENT_GAPS :], record]
             case Write():
@@ -139,6 +141,11 @@ class Engine:
                 sight.regained[kind] = self.now
         sight.blind = blind
         self._ledger.see(sight.listed, self._unknown(), self.now)
+
+    def _doubt(self, since: dict[Kind, int]) -> None:
+        """A watch can hang for a while before it is known to be blind."""
+        for kind in since.keys() & self.sight.last_seen.keys() & self.sight.blind.keys():
+            self.sight.last_seen[kind] = min(self.sight.last_seen[kind], since[kind])
 
     def _unknown(self) -> set[Kind]:
         unlisted = set(KINDS) - self.sight.listed

@@ -3,8 +3,9 @@
 Offsets rise but may skip. A reader sees only what is committed.
 """
 
+import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol, get_args
 
@@ -29,6 +30,10 @@ class Fenced(LogUnavailable):
     """Another writer has taken the role, or this one's transaction timed out."""
 
 
+class TopicDeleted(LogUnavailable):
+    """Offsets in it mean nothing any more, even if it has been created again."""
+
+
 class Overrun(Exception):
     """Retention removed records before they were read. The reader has moved on to the oldest that is left."""
 
@@ -47,6 +52,11 @@ class Entry(NamedTuple):
     offset: int
     key: bytes | None
     value: bytes
+
+
+class Flaw(NamedTuple):
+    text: str
+    loses_data: bool
 
 
 class Reader(Protocol):
@@ -80,8 +90,26 @@ class ClusterLog(Protocol):
 
     async def position(self, role: Role) -> int | None: ...
 
+    async def identity(self, topic: Topic) -> str:
+        """To store beside an offset: it changes when the topic is deleted. Empty where that cannot be told."""
 
-Work = Callable[[ClusterLog], Awaitable[None]]
+    async def wrote_to(self, role: Role) -> str:
+        """The identity of the role's first topic when it last stored its position."""
+
+    async def check(self, topics: Iterable[Topic]) -> None:
+        """Raises TopicDeleted."""
+
+
+class Member(Protocol):
+    """One of the processes that share a role."""
+
+    async def clusters(self) -> set[str]:
+        """Those that fall to it. Takes a moment, so that it can be called in a loop."""
+
+    async def confirm(self, name: str) -> None:
+        """Returns once it is safe to fence the cluster's last writer."""
+
+    async def aclose(self) -> None: ...
 
 
 class Log(Protocol):
@@ -89,10 +117,40 @@ class Log(Protocol):
 
     def cluster(self, name: str) -> ClusterLog: ...
 
-    async def share(self, role: Role, only: str | None, work: Work) -> None:
-        """Run `work` for each cluster that falls to this process, for ever, and again whenever the log fails it."""
+    def member(self, role: Role, only: str | None) -> Member: ...
+
+    async def reachable(self, cluster: str | None) -> bool:
+        """Whether a sound process could read and write now."""
+
+    async def flaws(self, clusters: list[str]) -> list[Flaw]:
+        """For `doctor`."""
 
     async def aclose(self) -> None: ...
+
+
+class SoleMember:
+    """For a role that is not shared out: it has this cluster or, with none given, whatever the log holds."""
+
+    def __init__(self, log: Log, only: str | None) -> None:
+        self._log, self._names = log, {only} if only else set()
+        self._pause = 0.0
+
+    async def clusters(self) -> set[str]:
+        await asyncio.sleep(self._pause)
+        self._names = self._names or set(await self._log.clusters())
+        self._pause = 1 if self._names else 0.1
+        return self._names
+
+    async def confirm(self, name: str) -> None:
+        pass
+
+    async def aclose(self) -> None:
+        pass
+
+
+def replaced(stored: str, current: str) -> bool:
+    """Of two identities of a topic."""
+    return bool(stored and current) and stored != current
 
 
 async def scan(

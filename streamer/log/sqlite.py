@@ -2,10 +2,10 @@
 
 import asyncio
 import fcntl
-import random
+import os
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
@@ -13,15 +13,22 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
-import structlog
-
 from streamer.clock import wall_clock
-from streamer.log.protocol import KEYED, TOPICS, WRITES, Entry, LogUnavailable, Outgoing, Overrun, Role, Topic, Work
+from streamer.log.protocol import (
+    KEYED,
+    TOPICS,
+    WRITES,
+    Entry,
+    Flaw,
+    LogUnavailable,
+    Outgoing,
+    Overrun,
+    Role,
+    SoleMember,
+    Topic,
+)
 from streamer.log.settings import LogSettings
-from streamer.model.backoff import Backoff
 from streamer.model.errors import NewerFormat, StreamerError
-
-log = structlog.get_logger()
 
 _APPLICATION_ID = 0x5354524D  # "STRM"
 _VERSION = 1
@@ -72,6 +79,7 @@ class SqliteLog:
             self.db = self.connect()
             if create:
                 self._create()
+            self._file = path.stat()
             application, version = (
                 self.db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
             )
@@ -83,6 +91,10 @@ class SqliteLog:
             raise StreamerError(f"{path} is a SQLite file, but not a Streamer log. Give --log another path.")
         if version > _VERSION:
             raise NewerFormat(str(path), version)
+
+    def deleted(self) -> bool:
+        """SQLite would go on writing to a file that nobody can open."""
+        return not (self.path.exists() and os.path.samestat(self._file, self.path.stat()))
 
     def connect(self) -> sqlite3.Connection:
         uri = f"{self.path.absolute().as_uri()}?mode={self._mode}"
@@ -110,21 +122,14 @@ class SqliteLog:
     def cluster(self, name: str) -> "SqliteCluster":
         return SqliteCluster(self, name)
 
-    async def share(self, role: Role, only: str | None, work: Work) -> None:
-        backoff = Backoff(0.5, 10, random.random)
-        while True:
-            began = time.monotonic()
-            try:
-                while not (names := await self.clusters()):
-                    await asyncio.sleep(0.1)
-                cluster = self.cluster(only or names[0])
-                await cluster.prepare()
-                await work(cluster)
-            except LogUnavailable as error:
-                log.warning("the log failed; starting again from it", role=role, reason=str(error))
-            if time.monotonic() - began > 30:
-                backoff.reset()
-            await asyncio.sleep(backoff.next())
+    def member(self, role: Role, only: str | None) -> SoleMember:
+        return SoleMember(self, only)
+
+    async def reachable(self, cluster: str | None) -> bool:
+        return True
+
+    async def flaws(self, clusters: list[str]) -> list[Flaw]:
+        return []
 
     async def aclose(self) -> None:
         self.db.close()
@@ -172,6 +177,16 @@ class SqliteCluster:
         with _unavailable(self._log.path):
             position = _meta(self._db, f"position {role}")
         return None if position is None else int(position)
+
+    async def identity(self, topic: Topic) -> str:
+        return ""  # the topics go only together, and every stored offset with them
+
+    async def wrote_to(self, role: Role) -> str:
+        return ""
+
+    async def check(self, topics: Iterable[Topic]) -> None:
+        if self._log.deleted():
+            raise StreamerError(f"{self._log.path} was deleted or replaced while in use. Start Streamer again.")
 
 
 class _Reader:

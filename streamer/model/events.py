@@ -57,11 +57,15 @@ class KeyframeEnd(_Record, frozen=True, kw_only=True, tag="keyframe-end"):
 
 
 class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
-    """Time passed. Says where each watch stands, which kinds cannot be watched and why, and the server's clock skew."""
+    """Time passed. Says where each watch stands, which kinds cannot be watched and why, and the server's clock skew.
+
+    Every change made before `complete` is in the log, or in a gap. A kind is named there when that has moved on.
+    """
 
     versions: dict[Kind, str] = {}
     blind: dict[Kind, str] = {}
     skew: int = 0
+    complete: dict[Kind, Time] = {}
 
 
 class Gap(_Record, frozen=True, kw_only=True, tag="gap"):

@@ -19,6 +19,12 @@ class Secret:
         return "[secret]"
 
 
+def as_kubectl_verifies(context: ssl.SSLContext) -> ssl.SSLContext:
+    """Python 3.13 also wants extensions that the CAs of older clusters lack. Chain, dates and host are checked."""
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 class Tls(Section, frozen=True, kw_only=True):
     ca_file: str | None = None  # default: the system's authorities
     cert_file: str | None = None
@@ -35,4 +41,4 @@ class Tls(Section, frozen=True, kw_only=True):
             raise StreamerError(
                 f"Cannot load {loading}: {error.strerror}. It must be readable, unencrypted PEM."
             ) from None
-        return context
+        return as_kubectl_verifies(context)

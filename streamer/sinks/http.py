@@ -9,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from streamer import __version__
-from streamer.model.secrets import Secret
+from streamer.model.secrets import Secret, Tls
 from streamer.sinks.api import ACCEPTED, Outcome, Sink, T, Verdict
 from streamer.sinks.settings import HttpSettings
 
@@ -48,27 +48,23 @@ def authorization(token: Secret | None, username: str | None = None, password: S
     return {"Authorization": f"Basic {b64encode(pair.encode()).decode()}"} if username else {}
 
 
-class HttpSink(Sink[T]):
-    def __init__(self, settings: HttpSettings) -> None:
-        super().__init__(settings)
-        self.url = settings.url.reveal()
-        self._tls = settings.tls.context()
-        self._proxy = settings.proxy.reveal() if settings.proxy else None
+class HttpClient:
+    def __init__(self, tls: Tls, proxy: Secret | None, timeout: float) -> None:
+        self._tls, self._proxy, self._timeout = tls.context(), proxy.reveal() if proxy else None, timeout
         self._session: aiohttp.ClientSession | None = None
 
-    def endpoint(self, path: str) -> str:
-        base = self.url.rstrip("/")
-        return base if base.endswith(path) else base + path
-
-    async def post(self, url: str, body: bytes, headers: dict[str, str] | None = None) -> Answer:
+    async def request(
+        self, method: str, url: str, body: bytes | None = None, headers: dict[str, str] | None = None
+    ) -> Answer:
         self._session = self._session or aiohttp.ClientSession(
-            timeout=aiohttp.ClientTimeout(total=self.settings.timeout_seconds),
+            timeout=aiohttp.ClientTimeout(total=self._timeout),
             headers={"User-Agent": f"streamer/{__version__}", "Content-Type": "application/json; charset=utf-8"},
             trust_env=True,
         )
         try:
             # `encoded`: a signed URL must go out exactly as it was given.
-            async with self._session.post(
+            async with self._session.request(
+                method,
                 URL(url, encoded=True),
                 data=body,
                 headers=headers,
@@ -80,7 +76,7 @@ class HttpSink(Sink[T]):
                 while len(answer) < _MAX_ANSWER and (more := await response.content.readany()):
                     answer += more
         except TimeoutError:
-            return Answer(Outcome(Verdict.RETRY, f"no answer within {self.settings.timeout_seconds:g} s"))
+            return Answer(Outcome(Verdict.RETRY, f"no answer within {self._timeout:g} s"))
         except aiohttp.ClientConnectorError as error:
             return Answer(Outcome(Verdict.RETRY, str(error)))
         except (aiohttp.ClientError, OSError, ValueError) as error:
@@ -93,3 +89,20 @@ class HttpSink(Sink[T]):
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+class HttpSink(Sink[T]):
+    def __init__(self, settings: HttpSettings) -> None:
+        super().__init__(settings)
+        self.url = settings.url.reveal()
+        self._client = HttpClient(settings.tls, settings.proxy, settings.timeout_seconds)
+
+    def endpoint(self, path: str) -> str:
+        base = self.url.rstrip("/")
+        return base if base.endswith(path) else base + path
+
+    async def post(self, url: str, body: bytes, headers: dict[str, str] | None = None) -> Answer:
+        return await self._client.request("POST", url, body, headers)
+
+    async def close(self) -> None:
+        await self._client.close()

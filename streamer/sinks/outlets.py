@@ -61,7 +61,7 @@ class Firing(Outlet):
         return [Item.of(violation) for violation in self._open.values() if not self.muted(violation)]
 
     def recall(self, still_open: Sequence[Violation], ended: Sequence[Silence], now: int) -> None:
-        self._open |= {violation.id: violation for violation in still_open}
+        self._open = {violation.id: violation for violation in still_open}
         self._last = 0
 
 

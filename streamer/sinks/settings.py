@@ -55,6 +55,19 @@ class Silence(Section, frozen=True, kw_only=True):
         return all(map(fnmatchcase, values, (self.rule, self.cluster, self.namespace, self.node, self.name)))
 
 
+class Heartbeat(Section, frozen=True, kw_only=True):
+    """A dead man's switch: whoever is at this address pages somebody when the calls stop."""
+
+    url: Secret
+    every_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60
+    tls: Tls = Tls()
+    proxy: Secret | None = None
+
+    def __post_init__(self) -> None:
+        _check_url("url", self.url)
+        _check_url("proxy", self.proxy)
+
+
 class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
     name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
     min_severity: Severity = "info"

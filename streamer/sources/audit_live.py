@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import os
-import ssl
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import BinaryIO
@@ -66,8 +65,8 @@ async def _follow_until_replaced(path: Path, file: BinaryIO, reader: AuditReader
                 return
 
 
-async def serve_webhook(host: str, port: int, tls: ssl.SSLContext | None, token: str, accept: Accept) -> web.AppRunner:
-    """A caller needs the token, unless there is none and `tls` demands a client certificate."""
+def webhook(token: str, accept: Accept) -> web.Application:
+    """A caller needs the token, unless there is none and the listener demands a client certificate."""
     reader = AuditReader()
 
     async def receive(request: web.Request) -> web.Response:
@@ -85,7 +84,4 @@ async def serve_webhook(host: str, port: int, tls: ssl.SSLContext | None, token:
 
     app = web.Application(client_max_size=MAX_BODY)
     app.router.add_post("/{path:.*}", receive)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    await web.TCPSite(runner, host, port, ssl_context=tls).start()
-    return runner
+    return app

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from streamer.cli import main
-from streamer.service.detect import Detector
+from streamer.runtime.detect import Detector
 
 order, died = sys.argv.pop(1), Path(sys.argv.pop(1))
 

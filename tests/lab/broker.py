@@ -1,4 +1,4 @@
-"""One Apache Kafka node in KRaft mode, with a listener for each way of connecting, and an independent reader."""
+"""Apache Kafka in KRaft mode, as one node or three, with a listener for each way of connecting; and another client."""
 
 import base64
 import json
@@ -13,9 +13,12 @@ from cryptography.hazmat.primitives import serialization
 
 from tests.lab import tools
 from tests.lab.processes import Process, free_port, wait_for
+from tests.lab.proxy import Proxy
 
 PASSWORD = "lab-broker-password"
-_LISTENERS = {"PLAIN": "PLAINTEXT", "TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL", "CONTROLLER": "PLAINTEXT"}
+_LISTENERS = {"TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL"} | dict.fromkeys(
+    ["PLAIN", "PEERS", "CONTROLLER"], "PLAINTEXT"
+)
 
 
 def _pkcs8(leaf):
@@ -24,100 +27,23 @@ def _pkcs8(leaf):
     return key.private_bytes(*form) + leaf.cert_chain_pems[0].bytes()
 
 
-class Broker:
-    """The user `limited` has no rights until a test grants some. Everyone else may do anything."""
-
-    def __init__(self, folder):
-        self.folder = Path(folder)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.ports = {name: free_port() for name in _LISTENERS}
-        self.address = f"127.0.0.1:{self.ports['PLAIN']}"
-        self.url = f"kafka://{self.address}"
-        authority = trustme.CA()
-        authority.cert_pem.write_to_path(self.folder / "ca.pem")
-        (self.folder / "server.pem").write_bytes(_pkcs8(authority.issue_cert("127.0.0.1")))
-        (self.folder / "client.pem").write_bytes(_pkcs8(authority.issue_cert("client.example.test")))
-        (self.folder / "server.properties").write_text("\n".join(f"{k}={v}" for k, v in self._properties().items()))
-        java, self._environment = tools.java_tool("java")
-        self._java = [
-            java,
-            "-Xmx512m",
-            "-XX:+UseSerialGC",
-            "-XX:TieredStopAtLevel=1",
-            "-cp",
-            f"{tools.kafka_libraries()}/*",
-        ]
-        self.process = Process(
-            [*self._java, "kafka.Kafka", self.folder / "server.properties"], self.folder / "kafka", self._environment
-        )
-
-    def _properties(self):
-        listeners = ",".join(f"{name}://127.0.0.1:{port}" for name, port in self.ports.items())
-        account = f'user_full="{PASSWORD}"'
-        security = "org.apache.kafka.common.security"
-        return {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@127.0.0.1:{self.ports['CONTROLLER']}",
-            "log.dirs": self.folder / "data",
-            "listeners": listeners,
-            "advertised.listeners": listeners,
-            "controller.listener.names": "CONTROLLER",
-            "inter.broker.listener.name": "PLAIN",
-            "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in _LISTENERS.items()),
-            "offsets.topic.replication.factor": 1,
-            "offsets.topic.num.partitions": 1,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
-            "transaction.state.log.num.partitions": 1,
-            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
-            "group.initial.rebalance.delay.ms": 0,
-            "group.min.session.timeout.ms": 1000,
-            "broker.session.timeout.ms": 3000,
-            "broker.heartbeat.interval.ms": 500,
-            "ssl.keystore.type": "PEM",
-            "ssl.keystore.location": self.folder / "server.pem",
-            "ssl.truststore.type": "PEM",
-            "ssl.truststore.location": self.folder / "ca.pem",
-            "listener.name.mutual.ssl.client.auth": "required",
-            "ssl.principal.mapping.rules": "RULE:^.*$/full/",
-            "sasl.enabled.mechanisms": "SCRAM-SHA-512,PLAIN",
-            "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{security}.scram.ScramLoginModule required;",
-            "listener.name.sasl.plain.sasl.jaas.config": f"{security}.plain.PlainLoginModule required {account};",
-            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-            "super.users": "User:ANONYMOUS;User:full",
-        }
-
-    def __enter__(self):
-        cluster_id = base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
-        users = [f"--add-scram=SCRAM-SHA-512=[name={name},password={PASSWORD}]" for name in ("full", "limited")]
-        format_storage = [
-            "kafka.tools.StorageTool",
-            "format",
-            "-t",
-            cluster_id,
-            "-c",
-            self.folder / "server.properties",
-        ]
-        subprocess.run([*self._java, *format_storage, *users], env=self._environment, check=True, capture_output=True)
-        return self.start()
-
-    def __exit__(self, *_):
-        self.process.kill()
-
-    def start(self):
-        before = self.process.logged().count("Kafka Server started") if self.process.child else 0
-        self.process.start()
-        wait_for(
-            lambda: self.process.logged().count("Kafka Server started") > before,
-            lambda: self.process.logged()[-2000:],
-            120,
-            0.2,
-        )
-        return self
+class Clients:
+    """librdkafka, at `self.address`."""
 
     def admin(self):
         return AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+
+    def topics(self):
+        return set(self.admin().list_topics(timeout=30).topics)
+
+    def delete_topic(self, topic):
+        admin = self.admin()
+        admin.delete_topics([topic])[topic].result()
+
+    def delete_records(self, topic, before):
+        admin = self.admin()
+        for deletion in admin.delete_records([confluent_kafka.TopicPartition(topic, 0, before)]).values():
+            deletion.result()
 
     def produce(self, topic, value):
         producer = confluent_kafka.Producer({"bootstrap.servers": self.address, "log_level": 0})
@@ -147,3 +73,154 @@ class Broker:
 
     def records(self, topic):
         return [json.loads(message.value()) for message in self.messages(topic)]
+
+
+class Broker(Clients):
+    """The user `limited` has no rights until a test grants some. Everyone else may do anything."""
+
+    def __init__(self, folder, libraries=None):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.ports = {name: free_port() for name in _LISTENERS}
+        self.address = f"127.0.0.1:{self.ports['PLAIN']}"
+        self.url = f"kafka://{self.address}"
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.folder / "ca.pem")
+        (self.folder / "server.pem").write_bytes(_pkcs8(authority.issue_cert("127.0.0.1")))
+        (self.folder / "client.pem").write_bytes(_pkcs8(authority.issue_cert("client.example.test")))
+        java, self._environment = tools.java_tool("java")
+        self._java = [
+            java,
+            "-Xmx512m",
+            "-XX:+UseSerialGC",
+            "-XX:TieredStopAtLevel=1",
+            "-cp",
+            f"{libraries or tools.kafka_libraries()}/*",
+        ]
+        self.process = Process(
+            [*self._java, "kafka.Kafka", self.folder / "server.properties"], self.folder / "kafka", self._environment
+        )
+
+    def properties(self):
+        listeners = ",".join(f"{name}://127.0.0.1:{port}" for name, port in self.ports.items())
+        account = f'user_full="{PASSWORD}"'
+        security = "org.apache.kafka.common.security"
+        return {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@127.0.0.1:{self.ports['CONTROLLER']}",
+            "log.dirs": self.folder / "data",
+            "listeners": listeners,
+            "advertised.listeners": listeners,
+            "controller.listener.names": "CONTROLLER",
+            "inter.broker.listener.name": "PEERS",
+            "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in _LISTENERS.items()),
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            "broker.session.timeout.ms": 3000,
+            "broker.heartbeat.interval.ms": 500,
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": self.folder / "server.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": self.folder / "ca.pem",
+            "listener.name.mutual.ssl.client.auth": "required",
+            "ssl.principal.mapping.rules": "RULE:^.*$/full/",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512,PLAIN",
+            "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{security}.scram.ScramLoginModule required;",
+            "listener.name.sasl.plain.sasl.jaas.config": f"{security}.plain.PlainLoginModule required {account};",
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS;User:full",
+        }
+
+    def format(self, cluster_id, properties):
+        (self.folder / "server.properties").write_text("\n".join(f"{k}={v}" for k, v in properties.items()))
+        users = [f"--add-scram=SCRAM-SHA-512=[name={name},password={PASSWORD}]" for name in ("full", "limited")]
+        format_storage = [
+            "kafka.tools.StorageTool",
+            "format",
+            "-t",
+            cluster_id,
+            "-c",
+            self.folder / "server.properties",
+        ]
+        subprocess.run([*self._java, *format_storage, *users], env=self._environment, check=True, capture_output=True)
+
+    def __enter__(self):
+        self.format(_cluster_id(), self.properties())
+        return self.start()
+
+    def __exit__(self, *_):
+        self.process.kill()
+
+    def start(self):
+        _start([self])
+        return self
+
+
+def _cluster_id():
+    return base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
+
+
+def _start(brokers):
+    def starts(broker):
+        return broker.process.logged().count("Kafka Server started") if broker.process.child else 0
+
+    before = list(map(starts, brokers))
+    for broker in brokers:
+        broker.process.start()
+    wait_for(
+        lambda: all(starts(broker) > count for broker, count in zip(brokers, before, strict=True)),
+        lambda: brokers[0].process.logged()[-2000:],
+        180,
+        0.2,
+    )
+
+
+class ThreeBrokers(Clients):
+    """Replication 3 and two in sync, with Kafka's own timeouts. `proxied` puts a proxy before each for its clients."""
+
+    def __init__(self, folder, proxied=False):
+        self.nodes = [Broker(Path(folder) / str(number)) for number in (1, 2, 3)]
+        self.proxies = [Proxy(node.ports["PLAIN"]) for node in self.nodes if proxied]
+        self._ports = [proxy.port for proxy in self.proxies] or [node.ports["PLAIN"] for node in self.nodes]
+        self.address = ",".join(f"127.0.0.1:{port}" for port in self._ports)
+        self.url = f"kafka://{self.address}"
+
+    def __enter__(self):
+        voters = [f"{number}@127.0.0.1:{node.ports['CONTROLLER']}" for number, node in enumerate(self.nodes, 1)]
+        cluster_id = _cluster_id()
+        for number, (node, port) in enumerate(zip(self.nodes, self._ports, strict=True), 1):
+            properties = {key: value for key, value in node.properties().items() if not key.startswith("broker.")}
+            properties |= {
+                "node.id": number,
+                "controller.quorum.voters": ",".join(voters),
+                "advertised.listeners": properties["listeners"].replace(node.address, f"127.0.0.1:{port}"),
+                "offsets.topic.replication.factor": 3,
+                "offsets.topic.num.partitions": 3,
+                "transaction.state.log.replication.factor": 3,
+                "transaction.state.log.min.isr": 2,
+                "transaction.state.log.num.partitions": 3,
+                "min.insync.replicas": 2,
+            }
+            node.format(cluster_id, properties)
+        return self.start()
+
+    def __exit__(self, *_):
+        for node in self.nodes:
+            node.process.kill()
+        for proxy in self.proxies:
+            proxy.close()
+
+    def start(self):
+        """Those that are down."""
+        _start([node for node in self.nodes if not node.process.alive])
+        return self
+
+    def leader(self, topic):
+        return self.nodes[self.admin().list_topics(timeout=30).topics[topic].partitions[0].leader - 1]

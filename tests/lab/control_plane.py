@@ -6,6 +6,7 @@ import copy
 import http.client
 import json
 import os
+import shutil
 import ssl
 import subprocess
 import threading
@@ -62,7 +63,7 @@ class ControlPlane:
         self.port, self._etcd_url = free_port(), f"http://127.0.0.1:{free_port()}"
         self.audit_log = self.folder / "audit.log"
         self._write_secrets()
-        peer = f"http://127.0.0.1:{free_port()}"
+        self._peer = peer = f"http://127.0.0.1:{free_port()}"
         self.etcd = self._process(
             "etcd", f"--data-dir={self.folder}/etcd", "--unsafe-no-fsync", f"--listen-client-urls={self._etcd_url}",
             f"--advertise-client-urls={self._etcd_url}", f"--listen-peer-urls={peer}",
@@ -74,6 +75,7 @@ class ControlPlane:
             "kube-apiserver", f"--etcd-servers={self._etcd_url}", f"--secure-port={self.port}",
             "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
             f"--tls-cert-file={self.folder}/server.pem", f"--tls-private-key-file={self.folder}/server.pem",
+            f"--client-ca-file={self.folder}/ca.pem",
             f"--token-auth-file={self.folder}/tokens.csv", "--authorization-mode=RBAC",
             f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}",
             "--service-account-issuer=https://lab.example.test", "--service-cluster-ip-range=10.96.0.0/24",
@@ -96,7 +98,7 @@ class ControlPlane:
         return Process([self.bin / program, *flags], self.folder / program)
 
     def _write_secrets(self):
-        authority = trustme.CA()
+        self.authority = authority = trustme.CA()
         authority.cert_pem.write_to_path(self.folder / "ca.pem")
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(self.folder / "server.pem")
         self._tls = ssl.create_default_context(cafile=self.folder / "ca.pem")
@@ -123,11 +125,14 @@ class ControlPlane:
         path.write_text(json.dumps(config))
         return path
 
-    def __enter__(self):
+    def _start(self):
         self.etcd.start()
         self.start_apiserver()
         for process in self.controllers:
             process.start()
+
+    def __enter__(self):
+        self._start()
         if self.controllers:
             threading.Thread(target=self._finish_deletions, daemon=True).start()
         return self
@@ -212,6 +217,31 @@ class ControlPlane:
         revision = self.etcd_call("kv/range", {"key": _base64(b"/")})["header"]["revision"]
         with contextlib.suppress(urllib.error.HTTPError):  # already compacted that far
             self.etcd_call("kv/compaction", {"revision": revision, "physical": True})
+
+    def snapshot(self):
+        self._etcdctl("snapshot", "save", self.folder / "snapshot.db", f"--endpoints={self._etcd_url}")
+
+    def restore(self):
+        """As Kubernetes' manual has it: with every part of the control plane stopped."""
+        with self._stopped():
+            peers = (f"--initial-cluster=default={self._peer}", f"--initial-advertise-peer-urls={self._peer}")
+            self._etcdctl("snapshot", "restore", self.folder / "snapshot.db", f"--data-dir={self.folder}/etcd", *peers)
+
+    def rebuild(self):
+        """A new cluster, with the address and the credentials of the old."""
+        with self._stopped():
+            pass
+
+    @contextlib.contextmanager
+    def _stopped(self):
+        for process in [*self.controllers, self.apiserver, self.etcd]:
+            process.kill()
+        shutil.rmtree(self.folder / "etcd")
+        yield
+        self._start()
+
+    def _etcdctl(self, *arguments):
+        subprocess.run([self.bin / "etcdctl", *arguments], check=True, capture_output=True)
 
     def make_openshift(self, scheduler):
         with contextlib.suppress(urllib.error.HTTPError):

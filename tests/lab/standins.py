@@ -26,7 +26,7 @@ class Receiver:
             disable_nagle_algorithm = True
 
             def do_POST(self):
-                body = self.rfile.read(int(self.headers["Content-Length"]))
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 request = SimpleNamespace(path=self.path, headers=self.headers, body=body, time=time.monotonic())
                 receiver.requests.append(request)
                 status, headers, answer = receiver._answer(request)
@@ -39,6 +39,8 @@ class Receiver:
                     self.send_header(name, str(value))
                 self.end_headers()
                 self.wfile.write(answer)
+
+            do_GET = do_POST
 
             def log_message(self, *_):
                 pass
@@ -67,7 +69,7 @@ class Receiver:
         return status, {}, answer
 
     def take(self, request, half):
-        self.accepted.append(json.loads(request.body))
+        self.accepted.append(json.loads(request.body or "{}"))
         return 200, "ok"
 
     def close(self):

@@ -6,7 +6,7 @@ import sys
 from aiokafka import AIOKafkaProducer
 
 from streamer.cli import main
-from streamer.log.kafka import _Writer
+from streamer.log.kafka.writer import KafkaWriter
 
 step = sys.argv.pop(1)
 armed = False
@@ -24,12 +24,12 @@ def die_after(owner, name):
     setattr(owner, name, dying)
 
 
-async def commit(self, records, position=None, original=_Writer.commit):
+async def commit(self, records, position=None, original=KafkaWriter.commit):
     global armed
     armed = any(record.topic == "violations" for record in records)
     return await original(self, records, position)
 
 
-_Writer.commit = commit
-die_after(_Writer if step == "_send" else AIOKafkaProducer, step)
+KafkaWriter.commit = commit
+die_after(KafkaWriter if step == "_send" else AIOKafkaProducer, step)
 main()

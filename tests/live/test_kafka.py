@@ -5,10 +5,10 @@ import json
 import signal
 import sys
 import time
+from contextlib import aclosing
 
 import msgspec
 import pytest
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
@@ -39,8 +39,11 @@ def flapping(times):
 
 
 def feed(broker, prefix, name, timeline, start=0, end=None):
-    log = KafkaLog(broker.url, LogSettings(kafka=KafkaSettings(prefix=prefix)))
-    return asyncio.run(timeline.write(log.cluster(name), start, end))
+    async def write():
+        async with aclosing(KafkaLog(broker.url, LogSettings(kafka=KafkaSettings(prefix=prefix)))) as log:
+            return await timeline.write(log.cluster(name), start, end)
+
+    return asyncio.run(write())
 
 
 def assert_exactly(broker, prefix, name, timeline):
@@ -148,9 +151,7 @@ def test_offsets_lost_to_retention_restart_from_the_next_keyframe(broker, prefix
     assert_exactly(broker, prefix, "c", timeline)
     detect.stop()
     offsets = feed(broker, prefix, "c", timeline.delete(gone).wait(1).wait(1).keyframe().wait(3), read)
-    admin = broker.admin()
-    for deletion in admin.delete_records([TopicPartition(f"{prefix}.events.c", 0, offsets[2])]).values():
-        deletion.result()
+    broker.delete_records(f"{prefix}.events.c", offsets[2])
     detect.start().wait_logged("lost to retention")
     wait_for(lambda: len(broker.messages(f"{prefix}.violations.c")) > 2)
     told = [(r["subject"]["name"], r["state"], r["reason"]) for r in broker.records(f"{prefix}.violations.c")]

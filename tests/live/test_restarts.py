@@ -5,10 +5,11 @@ import gc
 import weakref
 from collections import Counter
 
-from streamer.log import is_kafka, kafka, sqlite
+from streamer.log import is_kafka, sqlite
+from streamer.log.kafka.writer import KafkaWriter
 from streamer.log.protocol import LogUnavailable
-from streamer.service import detect, roles, watch
-from streamer.service.config import load_config
+from streamer.runtime import detect, roles, watch
+from streamer.runtime.config import load_config
 
 
 def count_survivors(monkeypatch, module, name):
@@ -27,7 +28,7 @@ def count_survivors(monkeypatch, module, name):
 
 async def test_the_old_copy_of_the_cluster_is_freed_before_a_new_one_is_read(plane, log_flags, monkeypatch, cleanup):
     journals, engines = count_survivors(monkeypatch, watch, "Journal"), count_survivors(monkeypatch, detect, "Engine")
-    writer = (kafka if is_kafka(str(log_flags[1])) else sqlite)._Writer
+    writer = KafkaWriter if is_kafka(str(log_flags[1])) else sqlite._Writer
     commit, commits = writer.commit, Counter()
 
     async def fails_the_fourth(self, *arguments):

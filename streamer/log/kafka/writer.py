@@ -1,0 +1,75 @@
+"""One role's commits to one cluster's topics, each a transaction."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from streamer.log.kafka.client import bounded
+from streamer.log.kafka.topics import ClusterTopics
+from streamer.log.protocol import WRITES, LogUnavailable, Outgoing, Role
+
+
+class KafkaWriter:
+    def __init__(self, topics: ClusterTopics, producer: Any, role: Role) -> None:
+        self._topics, self._producer, self._role = topics, producer, role
+        self._source = f"/streamer/{topics.name}".encode()
+        self._one_at_a_time = asyncio.Lock()
+        self._spent = False
+
+    async def commit(self, records: Sequence[Outgoing], position: int | None = None) -> list[int]:
+        """A crash before step 4 leaves an open transaction, which the next writer aborts. After it, all is stored."""
+        producer, topics = self._producer, self._topics
+        async with self._one_at_a_time, bounded(f"committing to the topics of {topics.name}"):
+            if self._spent:
+                raise LogUnavailable("an earlier commit failed")
+            self._spent = True
+            # 1. Begin.
+            await producer.begin_transaction()
+            # 2. Send, and wait for every batch: a commit would succeed even if one had failed. So it would if a topic
+            # had been deleted and created again.
+            offsets = await self._send(records)
+            if records:
+                await topics.check(WRITES[self._role])
+            # 3. Put the position into the same transaction, with the topics that it is about.
+            if position is not None:
+                about = f"{await topics.identity('events')} {await topics.identity(WRITES[self._role][0])}"
+                await producer.send_offsets_to_transaction(
+                    {topics.partition("events"): (position, about)}, topics.group(self._role)
+                )
+            # 4. Commit.
+            await producer.commit_transaction()
+            self._spent = False
+        return offsets
+
+    async def _send(self, records: Sequence[Outgoing]) -> list[int]:
+        offsets, sent = [0] * len(records), []
+        for topic in dict.fromkeys(record.topic for record in records):
+            name = self._topics.partition(topic).topic
+            batch, indexes = self._producer.create_batch(), list[int]()
+            for index, record in enumerate(records):
+                if record.topic != topic:
+                    continue
+                fields = {"key": record.key.encode(), "value": record.value, "headers": self._headers(record)}
+                if batch.append(timestamp=None, **fields) is None:
+                    sent.append((await self._producer.send_batch(batch, name, partition=0), indexes))
+                    batch, indexes = self._producer.create_batch(), []
+                    batch.append(timestamp=None, **fields)  # an empty batch takes a record of any size
+                indexes.append(index)
+            sent.append((await self._producer.send_batch(batch, name, partition=0), indexes))
+        for stored, (_, indexes) in zip(await asyncio.gather(*(future for future, _ in sent)), sent, strict=True):
+            for step, index in enumerate(indexes):
+                offsets[index] = stored.offset + step
+        return offsets
+
+    def _headers(self, record: Outgoing) -> list[tuple[str, bytes]]:
+        return [
+            ("ce_specversion", b"1.0"),
+            ("ce_id", record.id.encode()),
+            ("ce_source", self._source),
+            ("ce_type", f"streamer.{record.type}".encode()),
+            ("ce_time", record.time.encode()),
+            ("content-type", b"application/json"),
+        ]
+
+    async def expire(self) -> None:
+        """The broker does it, by each topic's retention.ms."""

@@ -1,0 +1,59 @@
+"""The bundled incident, played through a real log and the real detector."""
+
+import asyncio
+import shutil
+from contextlib import aclosing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from streamer.log import open_log
+from streamer.log.records import outgoing_event
+from streamer.model.errors import StreamerError
+from streamer.model.events import Event
+from streamer.model.violations import Violation
+from streamer.runtime import stored
+from streamer.runtime.config import Config
+from streamer.runtime.detect import DetectJob
+from streamer.runtime.supervisor import Progress
+from streamer.sources.audit import AuditReader
+from streamer.sources.capture import Capture
+from streamer.sources.files import open_file
+
+_BUNDLED = Path(__file__).parent.parent / "demo"
+
+
+def _events(folder: Path) -> list[Event]:
+    with open_file(folder / "capture.jsonl.gz") as stream:
+        watched = list(Capture(stream, "the demo", print).records())
+    writes = AuditReader().files([folder / "audit.log.gz"])
+    audited = [
+        replace(w, time=w.completed)
+        for w in writes
+        if w.verb != "bind" and watched[0].time < w.completed < watched[-1].time
+    ]
+    return sorted([*watched, *(replace(write, lateness=1000) for write in audited)], key=lambda event: event.time)
+
+
+async def play(save: Path | None) -> list[Violation]:
+    with TemporaryDirectory() as scratch:
+        if save:
+            try:
+                shutil.copytree(_BUNDLED, save, dirs_exist_ok=True)
+            except OSError as error:
+                raise StreamerError(f"Cannot write to {save}: {error.strerror}.") from None
+        async with aclosing(await open_log(f"{scratch}/demo.db", Config().log, create=True)) as log:
+            cluster = log.cluster("default")  # as for a replay of its capture, so that the ids are the same
+            await cluster.prepare()
+            async with cluster.writer("watch") as writer:
+                last = (
+                    await writer.commit([record for event in _events(_BUNDLED) for record in outgoing_event(event)])
+                )[-1]
+            detector = asyncio.create_task(DetectJob(cluster.name, Config()).run(cluster, Progress()))
+            while (await cluster.position("detect") or 0) <= last:
+                if (await asyncio.wait([detector], timeout=0.02))[0]:
+                    detector.result()
+            detector.cancel()
+            await asyncio.wait([detector])
+            return [record async for batch in stored.violations(cluster, "violations") for record in batch]

@@ -1,0 +1,167 @@
+"""The detect role: events in, violations and checkpoints out, exactly once."""
+
+from collections import Counter
+from contextlib import aclosing
+
+import structlog
+
+from streamer.clock import wall_clock
+from streamer.engine.core import Engine
+from streamer.log.protocol import (
+    WRITES,
+    ClusterLog,
+    Entry,
+    LogUnavailable,
+    Outgoing,
+    Overrun,
+    Topic,
+    Writer,
+    replaced,
+    scan,
+)
+from streamer.log.records import outgoing_violation
+from streamer.model.events import Event, Gap, KeyframeEnd, KeyframeStart
+from streamer.model.settings import Settings
+from streamer.model.times import millis
+from streamer.model.violations import Violation, track_open
+from streamer.rules import all_rules
+from streamer.runtime import metrics, stored
+from streamer.runtime.supervisor import Progress
+from streamer.tasks import waiting
+
+log = structlog.get_logger()
+
+
+class DetectJob:
+    topics: tuple[Topic, ...] = ("events", *WRITES["detect"])
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.settings, self.judged_until = settings, wall_clock()
+        metrics.DETECT_LAG.labels(name).set_function(lambda: max(wall_clock() - self.judged_until, 0) / 1000)
+        for rule in all_rules():
+            metrics.OPEN.labels(name, rule)
+
+    async def run(self, cluster: ClusterLog, progress: Progress) -> None:
+        async with cluster.writer("detect") as writer:
+            await Detector(self, cluster, writer, progress).run()
+
+
+class Detector:
+    def __init__(self, job: DetectJob, cluster: ClusterLog, writer: Writer, progress: Progress) -> None:
+        self._job, self._cluster, self._writer, self._progress = job, cluster, writer, progress
+        self._settings = job.settings
+        self._engine = Engine(cluster.name, job.settings)
+        self._keyframe: int | None = None  # where the full keyframe that is being read began
+        self._violations_end = 0
+        self._identities: dict[Topic, str] = {}
+
+    async def run(self) -> None:
+        with waiting(f"the events of {self._cluster.name} since the last checkpoint, to be judged again"):
+            position = await self._recover()
+        log.info("detecting", cluster=self._cluster.name, open=len(self._engine.open_violations()))
+        self._progress.ready()
+        async with self._cluster.reader({"events": position}) as reader:
+            while True:
+                self._job.judged_until = self._engine.now or self._job.judged_until
+                self._progress.made()
+                try:
+                    entries = await reader.read(1)
+                except Overrun as overrun:
+                    raise LogUnavailable(str(overrun)) from None
+                if entries:
+                    await self._commit(self._judge(entries), reader.positions["events"])
+
+    async def _commit(self, records: list[Outgoing], position: int) -> None:
+        """The records, and the position of the events that led to them, are stored together or not at all.
+
+        After a crash, the next detector replays up to the stored position in silence and speaks from there on.
+        """
+        offsets = await self._writer.commit(records, position)
+        for record, offset in zip(records, offsets, strict=True):
+            if record.topic == "violations":
+                self._violations_end = offset + 1
+        if any(record.topic == "checkpoints" for record in records):
+            await self._writer.expire()
+
+    def _judge(self, entries: list[Entry]) -> list[Outgoing]:
+        records: list[Outgoing] = []
+        for entry in entries:
+            event = stored.event_of(entry, self._cluster.name, self._engine.now)
+            if found := self._feed(entry.offset, event):
+                records += map(outgoing_violation, found)
+                self._count(found)
+            if type(event) is KeyframeEnd and event.full and self._keyframe is not None:
+                records += stored.outgoing_checkpoint(
+                    stored.Saved(self._engine.checkpoint(), self._keyframe, self._violations_end), self._identities
+                )
+            elif type(event) is Gap:
+                metrics.GAPS.labels(self._cluster.name, "detect").inc()
+        return records
+
+    def _feed(self, offset: int, event: Event) -> list[Violation]:
+        if type(event) is KeyframeStart and event.full:
+            self._keyframe = offset
+        return self._engine.feed(event)
+
+    async def _recover(self) -> int:
+        """Rebuild the engine as it was at the stored position, and square it with what the violations log says."""
+        cluster = self._cluster
+        position, saved = await cluster.position("detect"), await stored.find_checkpoint(cluster)
+        verdicts = await stored.read_verdicts(cluster, saved)
+        first, end = await cluster.bounds("events")
+        self._violations_end = (await cluster.bounds("violations"))[1]
+        self._identities = await stored.identities(cluster, "events", "violations")
+        # If the violations were deleted, what is open and what has happened since the checkpoint is written again.
+        wrote_to = await cluster.wrote_to("detect")
+        deleted = replaced(wrote_to, self._identities["violations"]) if wrote_to else saved and saved.violations_deleted
+        again = list(saved.checkpoint.open if saved else ()) if deleted else None
+        start = first
+        if saved and first <= saved.keyframe < end:
+            self._engine, start = Engine(cluster.name, self._settings, saved.checkpoint), saved.keyframe
+        elif saved or (position or 0) < first:
+            self._begin_after_loss(saved, first)
+        if position is not None and position <= end:
+            position = await self._replay(start, max(position, start), None, again)
+        else:
+            # Kafka forgets the offsets of a group that has been idle for a week. The records' times still tell.
+            spoken = max(millis(verdicts.last.time) if verdicts.last else -1, saved.checkpoint.time if saved else -1)
+            position = await self._replay(start, end, spoken, again)
+        truth = {violation.id: violation for violation in verdicts.open}
+        if again is not None:
+            log.warning("the violations were deleted; writing them again under their ids", cluster=cluster.name)
+            track_open(truth, again)
+        reconfigured = self._engine.adopt(truth.values())
+        await self._commit(list(map(outgoing_violation, [*(again or ()), *reconfigured])), position)
+        counts = Counter(violation.rule for violation in self._engine.open_violations())
+        for rule in all_rules():
+            metrics.OPEN.labels(cluster.name, rule).set(counts[rule])
+        return position
+
+    def _begin_after_loss(self, saved: stored.Saved | None, first: int) -> None:
+        reason = f"the events before offset {first} were lost to retention" if first else "the events were deleted"
+        log.warning(f"{reason}; starting from the next keyframe", cluster=self._cluster.name)
+        since = saved.checkpoint.time if saved else 0
+        if saved:
+            self._engine.state.history.memory.master_taints = saved.checkpoint.history.master_taints
+        self._engine.feed(Gap(time=since, since=since, kinds=(), reason=reason))
+        metrics.GAPS.labels(self._cluster.name, "detect").inc()
+
+    async def _replay(self, start: int, end: int, until: int | None, found: list[Violation] | None) -> int:
+        """In silence, or into `found`, up to an offset or a time. Returns the offset to go on from."""
+        async with aclosing(scan(self._cluster, "events", start, end)) as batches:
+            async for entries in batches:
+                self._progress.made()
+                for entry in entries:
+                    event = stored.event_of(entry, self._cluster.name, self._engine.now)
+                    if until is not None and event.time > until and not self._engine.loading:
+                        self._engine.advance(until)
+                        return entry.offset
+                    records = self._feed(entry.offset, event)
+                    if found is not None:
+                        found += records
+        return end
+
+    def _count(self, records: list[Violation]) -> None:
+        for record in records:
+            if record.state != "attributed":
+                metrics.OPEN.labels(self._cluster.name, record.rule).inc(1 if record.state == "open" else -1)

@@ -1,0 +1,161 @@
+"""Checks an installation, and says how to mend whatever fails. It fences nobody and creates nothing."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamer.clock import wall_clock
+from streamer.engine.checks import violation_id
+from streamer.log import is_kafka, open_log
+from streamer.log.protocol import LogUnavailable
+from streamer.model.errors import StreamerError
+from streamer.model.text import count
+from streamer.model.times import SECOND, duration, iso
+from streamer.model.violations import Subject, Violation
+from streamer.runtime.config import Config
+from streamer.runtime.deliver import open_sinks
+from streamer.runtime.roles import Where, cluster_name
+from streamer.runtime.status import Status, read_status
+from streamer.sinks import courier
+from streamer.sinks.api import Item, Sink, Verdict
+from streamer.sinks.chat import Message
+from streamer.sources.audit import AuditReader
+from streamer.sources.files import MIB
+from streamer.sources.kube.server import ApiServer
+
+
+class Diagnosis(Struct):
+    check: str
+    result: Literal["ok", "note", "failed"]
+    detail: str
+
+
+async def _cluster(server: ApiServer) -> list[Diagnosis]:
+    try:
+        await server.preflight()
+    except StreamerError as error:
+        return [Diagnosis("cluster", "failed", str(error))]
+    skew = abs(server.skew.millis)
+    clock = Diagnosis("clock", "ok", "This machine and the API server agree to within a second or two.")
+    if skew > 2 * SECOND:
+        clock = Diagnosis(
+            "clock", "failed", f"This machine and the API server differ by {duration(skew)}. Run NTP on both."
+        )
+    return [Diagnosis("cluster", "ok", f"{server.host} lets this account list and watch every kind."), clock]
+
+
+async def _log(where: Where, config: Config, context: str | None) -> list[Diagnosis]:
+    if not is_kafka(where.log) and not Path(where.log).exists():
+        folder = Path(where.log).absolute().parent
+        if os.access(folder, os.W_OK):
+            return [Diagnosis("log", "ok", f"{where.log} does not exist yet, and can be created.")]
+        return [Diagnosis("log", "failed", f"Cannot write to {folder}. Create that folder, or give another --log.")]
+    try:
+        async with aclosing(await open_log(where.log, config.log, create=False)) as log:
+            name, held = await cluster_name(log, where, context), await log.clusters()
+            state = Diagnosis("log", "note", f"{where.log} can be reached, and holds no cluster named {name} yet.")
+            if name in held:
+                state = _roles(await read_status(log.cluster(name)), config.unwatched_seconds)
+            flaws = await log.flaws([name] if name in held else [] if where.cluster else held)
+    except (StreamerError, LogUnavailable) as error:
+        return [Diagnosis("log", "failed", str(error))]
+    return [state, *(Diagnosis("log", "failed" if flaw.loses_data else "note", flaw.text) for flaw in flaws)]
+
+
+def _roles(status: Status, patience: float) -> Diagnosis:
+    name = status.cluster
+    if not status.watched(patience):
+        text = f"The log of {name} can be read, but no watcher is writing to it. Start `streamer run`."
+        return Diagnosis("log", "note", text)
+    if status.blind:
+        text = f"The watcher of {name} is blind: {status.blind}. Mend its credentials or its network."
+        return Diagnosis("log", "failed", text)
+    if not status.judged(patience):
+        text = f"No detector has judged {name} since {status.unjudged_since}. Start `streamer detect`, or read its log."
+        return Diagnosis("log", "failed", text)
+    return Diagnosis("log", "ok", f"The log of {name} is being written, and has {count(status.gap_count, 'gap')}.")
+
+
+def _audit(config: Config) -> list[Diagnosis]:
+    found = []
+    for file in config.audit.files:
+        reader = AuditReader()
+        try:
+            with open(file, "rb") as stream:
+                stream.seek(max(os.fstat(stream.fileno()).st_size - MIB, 0))
+                reader.lines(stream.read(MIB))
+        except OSError as error:
+            found.append(
+                Diagnosis(
+                    "audit",
+                    "failed",
+                    f"Cannot read {file}: {error.strerror}. Mount the file named by --audit-log-path.",
+                )
+            )
+            continue
+        if reader.last is None:
+            found.append(
+                Diagnosis(
+                    "audit",
+                    "failed",
+                    f"{file} ends with no audit event. Check the path, and that deploy/audit-policy.yaml is in force.",
+                )
+            )
+        else:
+            found.append(Diagnosis("audit", "ok", f"The last event in {file} is from {iso(reader.last)}."))
+    if hook := config.audit.webhook:
+        found.append(
+            Diagnosis(
+                "audit", "note", f"The watcher takes the audit webhook on {hook.listen}; that is not tried from here."
+            )
+        )
+    return found or [
+        Diagnosis("audit", "note", "No audit input, so changes get no actor. Give --audit-log, or set audit.webhook.")
+    ]
+
+
+async def _sink(sink: Sink[Any], cluster: str, send: bool) -> Diagnosis:
+    check = f"sink {sink.settings.name}"
+    if not send:
+        return Diagnosis(check, "note", "Its configuration is valid. Add --send-test to try it.")
+    now, text = wall_clock(), "This is a test from `streamer doctor`. Nothing is wrong."
+    test = Violation(
+        id=violation_id("test", now),
+        rule="streamer-test",
+        severity="info",
+        cluster=cluster,
+        time=iso(now),
+        since=iso(now),
+        opened=iso(now),
+        subject=Subject("Cluster", None, cluster),
+        node=None,
+        problem="A test",
+        message=text,
+        remedy="",
+        cause=None,
+    )
+    if sink.audience == "pager":
+        test = replace(test, state="resolved", reason="fixed")  # lingers long enough to notify, then ends by itself
+    what = Message("info", f"{cluster}: a test", [("", text)]) if sink.audience == "chat" else Item.of(test)
+    outcome = await courier.attempt(sink, [what])
+    if outcome.verdict is Verdict.ACCEPTED:
+        return Diagnosis(check, "ok", "It accepted a test record.")
+    advice = {
+        Verdict.RETRY: "Check that it is up, and its address, tls.ca_file and proxy.",
+        Verdict.PAUSE: "Check its credential and its address.",
+    }.get(outcome.verdict, "Check that the address is that of the right kind of receiver.")
+    return Diagnosis(check, "failed", f"{outcome.reason}. {advice}")
+
+
+async def examine(where: Where, config: Config, send_test: bool) -> AsyncIterator[Diagnosis]:
+    server = ApiServer(where.kubeconfig, where.context)
+    for diagnosis in [*await _cluster(server), *await _log(where, config, server.context), *_audit(config)]:
+        yield diagnosis
+    async with open_sinks(config) as sinks:
+        for sink in sinks:
+            yield await _sink(sink, where.name(server.context), send_test)

@@ -1,0 +1,141 @@
+"""Starts the roles of one process: `watch`, `detect`, `deliver`, or all three as `run`."""
+
+import asyncio
+import gc
+import re
+from collections.abc import Callable, Collection
+from contextlib import AsyncExitStack, aclosing, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamer.log import is_kafka, open_log
+from streamer.log.protocol import ClusterLog, Log, LogUnavailable, Overrun, Reader, Role, SoleMember, Topic
+from streamer.model.violations import Violation
+from streamer.runtime import stored
+from streamer.runtime.config import Config
+from streamer.runtime.detect import DetectJob
+from streamer.runtime.supervisor import Progress, Supervisor
+from streamer.tasks import Work, forever
+
+if TYPE_CHECKING:
+    from streamer.runtime.deliver import DeliverJob
+
+Show = Callable[[list[Violation]], None]
+
+
+@dataclass(frozen=True)
+class Where:
+    log: str
+    cluster: str | None = None
+    kubeconfig: Path | None = None
+    context: str | None = None
+
+    def name(self, context: str | None) -> str:
+        return self.cluster or re.sub(r"[^A-Za-z0-9]+", "-", context or "")[-100:].strip("-") or "default"
+
+
+async def cluster_name(log: Log, where: Where, context: str | None) -> str:
+    """The one given; else the one that an embedded log already holds; else the kubeconfig context's, made to fit."""
+    held = [] if is_kafka(where.log) else await log.clusters()
+    return held[0] if held and not where.cluster else where.name(context)
+
+
+class ShowJob:
+    """Prints from the log, not from the detector: what is shown has been committed, whichever process found it."""
+
+    topics: tuple[Topic, ...] = ("violations",)
+
+    def __init__(self, show: Show, identity: str, position: int) -> None:
+        self._show, self._identity, self._position = show, identity, position
+
+    async def run(self, cluster: ClusterLog, progress: Progress) -> None:
+        if (identity := await cluster.identity("violations")) != self._identity:
+            self._identity, self._position = identity, 0
+        async with cluster.reader({"violations": self._position}) as reader:
+            progress.ready()
+            try:
+                while True:
+                    await self._show_next(cluster.name, reader, 1)
+                    progress.made()
+            except asyncio.CancelledError:
+                with suppress(LogUnavailable):
+                    await self._show_next(cluster.name, reader, 0.1)
+                raise
+
+    async def _show_next(self, name: str, reader: Reader, wait: float) -> None:
+        with suppress(Overrun):
+            self._show([found for entry in await reader.read(wait) if (found := stored.violation_of(entry, name))])
+        self._position = reader.positions["violations"]
+
+
+async def _after(event: asyncio.Event, supervisor: Supervisor[Any]) -> None:
+    await event.wait()
+    await supervisor.run()
+
+
+async def serve(
+    roles: Collection[Role], where: Where, config: Config, listen: str | None, show: Show | None = None
+) -> None:
+    if list(roles) == ["deliver"] and not config.heartbeat:
+        config.require_sinks()
+    supervisors: list[Supervisor[Any]] = []
+    async with AsyncExitStack() as stack:
+        if listen:
+            from streamer.runtime import health
+            from streamer.runtime.listen import serving
+
+            await stack.enter_async_context(serving(health.application(supervisors), listen, "--listen"))
+        if delivering := "deliver" in roles and (config.sinks or config.heartbeat):
+            from streamer.runtime import heartbeat
+            from streamer.runtime.deliver import DeliverJob, open_sinks
+
+            sinks = await stack.enter_async_context(open_sinks(config))
+        if "watch" in roles:
+            from streamer.runtime.watch import WatchJob
+            from streamer.sources.kube.server import ApiServer
+
+            server = ApiServer(where.kubeconfig, where.context)
+            cluster_uid = await server.preflight()
+        log = await stack.enter_async_context(aclosing(await open_log(where.log, config.log, create=True)))
+        # The other roles wait until the watcher has been let in: the log may turn out to be another cluster's.
+        only, let_in = where.cluster, asyncio.Event()
+        work: list[Work] = []
+        if "watch" in roles:
+            cluster = log.cluster(only := await cluster_name(log, where, server.context))
+            await cluster.prepare()
+            watching = WatchJob(only, server, cluster_uid, config, let_in)
+            supervisors.append(Supervisor("watch", log, SoleMember(log, only), lambda _: watching, alone=True))
+            work.append(supervisors[-1].run())
+            if show:
+                showing = ShowJob(show, await cluster.identity("violations"), (await cluster.bounds("violations"))[1])
+                supervisors.append(Supervisor("print", log, SoleMember(log, only), lambda _: showing, alone=True))
+                work.append(supervisors[-1].run())
+        else:
+            let_in.set()
+        alone = bool(only) or not is_kafka(where.log)
+        if "detect" in roles:
+            detecting = partial(DetectJob, settings=config)
+            supervisors.append(Supervisor("detect", log, log.member("detect", only), detecting, alone=alone))
+            work.append(_after(let_in, supervisors[-1]))
+        if delivering:
+            deliverer = Supervisor(
+                "deliver",
+                log,
+                log.member("deliver", only),
+                partial(DeliverJob, sinks=sinks, config=config),
+                alone=alone,
+            )
+            supervisors.append(deliverer)
+            work.append(_after(let_in, deliverer))
+            if config.heartbeat:
+                work.append(heartbeat.beat(config.heartbeat, lambda: _all_well(supervisors, deliverer)))
+        gc.freeze()  # spares every later collection a walk over the imported modules
+        await forever(*work)
+
+
+def _all_well(supervisors: list[Supervisor[Any]], deliverer: "Supervisor[DeliverJob]") -> bool:
+    """A member with no cluster proves nothing, and its calls would hide the silence of one that has some."""
+    jobs = [assignment.job for assignment in deliverer.assignments.values()]
+    return bool(jobs) and all(job.all_well for job in jobs) and not any(each.unready() for each in supervisors)

@@ -1,0 +1,198 @@
+"""Owns every task of a role: one per cluster that falls to this process.
+
+It alone starts, stops and restarts them. A task that ends for any reason but the supervisor's wish has failed.
+"""
+
+import asyncio
+import gc
+import random
+import time
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Generic, Protocol, TypeVar
+
+import structlog
+
+from streamer.log.protocol import ClusterLog, Log, LogUnavailable, Member, Topic, TopicDeleted
+from streamer.model.backoff import Backoff
+from streamer.model.errors import StreamerError
+from streamer.runtime import metrics
+from streamer.tasks import TaskLost, forever, stop
+
+log = structlog.get_logger()
+
+# Seconds. Every wait on another system has a deadline well below the first.
+STUCK_AFTER = 300
+STOPPED_RETRY = 300
+CHECK_EVERY = 3
+_RECOVERED_AFTER = 30
+
+
+@dataclass
+class Progress:
+    """How a task is doing. It outlives the task's restarts."""
+
+    trouble: str = "starting"  # why it is not ready
+    stopped: bool = False
+    _moved: float = field(default_factory=time.monotonic)
+    _ready_since: float | None = None
+    _failing: bool = False
+
+    def made(self) -> None:
+        """A task that fails again soon after each start is getting nowhere, however busy it is."""
+        now = time.monotonic()
+        if self._ready_since is not None and now - self._ready_since > _RECOVERED_AFTER:
+            self._failing = False
+        if not self._failing:
+            self._moved = now
+
+    def ready(self) -> None:
+        self.trouble, self.stopped, self._ready_since = "", False, self._ready_since or time.monotonic()
+
+    def failed(self, why: str) -> bool:
+        """Returns whether it had been well until now."""
+        first, self._failing, self._ready_since, self.trouble = not self._failing, True, None, why
+        return first
+
+    def excuse(self) -> None:
+        self._moved = time.monotonic()
+
+    def idle(self) -> float:
+        return time.monotonic() - self._moved
+
+
+class Job(Protocol):
+    """A role's work on one cluster. Making it creates the cluster's metrics; `run` is called again after a failure."""
+
+    @property
+    def topics(self) -> Iterable[Topic]:
+        """Those whose deletion makes it start again."""
+
+    async def run(self, cluster: ClusterLog, progress: Progress) -> None: ...
+
+
+J = TypeVar("J", bound=Job)
+
+
+@dataclass
+class Assignment(Generic[J]):
+    job: J
+    progress: Progress
+    task: asyncio.Task[None]
+
+
+class Supervisor(Generic[J]):
+    def __init__(self, role: str, log: Log, member: Member, job_for: Callable[[str], J], *, alone: bool) -> None:
+        """`alone`: there can be no other cluster to go on for, so one that is refused ends the process."""
+        self._role, self._log, self._member, self._job_for, self._alone = role, log, member, job_for, alone
+        self._membership = Progress("waiting to be given its clusters")
+        self.assignments: dict[str, Assignment[J]] = {}
+
+    def unready(self) -> list[str]:
+        return [f"{self._title(name)}: {each.trouble}" for name, each in self._progress().items() if each.trouble]
+
+    def stuck(self) -> list[str]:
+        return [self._title(name) for name, each in self._progress().items() if each.idle() > STUCK_AFTER]
+
+    def _progress(self) -> dict[str | None, Progress]:
+        return {None: self._membership} | {name: each.progress for name, each in self.assignments.items()}
+
+    def _title(self, cluster: str | None) -> str:
+        return f"{self._role} {cluster}" if cluster else self._role
+
+    async def run(self) -> None:
+        async with aclosing(self._member):
+            try:
+                await forever(self._follow_assignments(), self._excuse_outages())
+            finally:
+                await self._release(set(self.assignments))
+
+    async def _follow_assignments(self) -> None:
+        backoff, mine = Backoff(0.5, 4, random.random), None
+        while True:
+            for assignment in self.assignments.values():
+                if assignment.task.done():
+                    raise (not assignment.task.cancelled() and assignment.task.exception()) or TaskLost(self._role)
+            try:
+                before, mine = mine, set(await self._member.clusters())
+            except LogUnavailable as error:
+                log.warning("cannot tell which clusters are ours", role=self._role, reason=str(error))
+                self._membership.failed(str(error))
+                await asyncio.sleep(backoff.next())
+                continue
+            backoff.reset()
+            self._membership.ready()
+            self._membership.made()
+            if not mine and before != mine:
+                log.info("waiting for a cluster: the log holds none, or other members have them all", role=self._role)
+            await self._release(self.assignments.keys() - mine)
+            for name in sorted(mine - self.assignments.keys()):
+                job, progress = self._job_for(name), Progress()
+                metrics.STOPPED.labels(name, self._role).set_function(partial(getattr, progress, "stopped"))
+                self.assignments[name] = Assignment(job, progress, asyncio.create_task(self._keep(name, job, progress)))
+
+    async def _release(self, names: set[str]) -> None:
+        await stop([self.assignments[name].task for name in names])
+        for name in names:
+            del self.assignments[name]
+            metrics.forget(self._role, name)
+
+    async def _keep(self, name: str, job: Job, progress: Progress) -> None:
+        outage, bug = Backoff(0.5, 5, random.random), Backoff(1, STOPPED_RETRY, random.random)
+        say = log.bind(role=self._role, cluster=name)
+        while True:
+            try:
+                await forever(self._attempt(name, job, progress))
+            except LogUnavailable as error:
+                say.warning("the log failed; starting again from it", reason=str(error))
+                why, backoff = str(error), outage
+            except BrokenPipeError:
+                raise  # nobody reads what `run` prints any more
+            except StreamerError as error:
+                if self._alone:
+                    raise
+                say.error("cluster stopped; the others go on", reason=str(error))
+                why, backoff, progress.stopped = str(error), None, True
+            except Exception as error:
+                say.exception("cluster stopped by a bug; it will be tried again")
+                why, backoff, progress.stopped = f"stopped by {type(error).__name__}", bug, True
+            if progress.failed(why):
+                outage.reset()
+                bug.reset()
+            await (asyncio.sleep(backoff.next()) if backoff else _sit_out(progress))
+            gc.collect()  # or the old copy of the cluster would stay beside the new one
+
+    async def _attempt(self, name: str, job: Job, progress: Progress) -> None:
+        await self._member.confirm(name)
+        cluster = self._log.cluster(name)
+        await cluster.prepare()
+        await forever(job.run(cluster, progress), _notice_deletion(cluster, job.topics))
+
+    async def _excuse_outages(self) -> None:
+        """Starting the process again would not bring the log back."""
+        while True:
+            await asyncio.sleep(CHECK_EVERY)
+            for name, progress in self._progress().items():
+                if progress.idle() > STUCK_AFTER / 10 and not await self._log.reachable(name):
+                    progress.excuse()
+
+
+async def _sit_out(progress: Progress) -> None:
+    """A restart cannot mend a log that is refused, and would interrupt every other cluster."""
+    until = time.monotonic() + STOPPED_RETRY
+    while time.monotonic() < until:
+        progress.excuse()
+        await asyncio.sleep(CHECK_EVERY)
+
+
+async def _notice_deletion(cluster: ClusterLog, topics: Iterable[Topic]) -> None:
+    while True:
+        await asyncio.sleep(CHECK_EVERY)
+        try:
+            await cluster.check(topics)
+        except TopicDeleted:
+            raise
+        except LogUnavailable:
+            continue  # whether an outage is worth a restart is for the job's own reads and writes to say

@@ -1,0 +1,134 @@
+"""Raises `cluster-unwatched`. A dead watcher or detector writes nothing, so this alone goes by its own clock."""
+
+import time
+from contextlib import suppress
+
+import structlog
+from msgspec.structs import replace
+
+from streamer.clock import wall_clock
+from streamer.engine.checks import violation_id
+from streamer.log.protocol import ClusterLog, Entry, Overrun, Writer
+from streamer.log.records import TICK_KEY, outgoing_violation
+from streamer.model.events import Tick
+from streamer.model.times import duration, iso
+from streamer.model.violations import UNWATCHED, Subject, Violation
+from streamer.rules.api import Rule
+from streamer.runtime import metrics, stored
+from streamer.runtime.supervisor import Progress
+
+log = structlog.get_logger()
+RULE = Rule(
+    UNWATCHED,
+    """No watcher sees all of the cluster, or no detector judges what it sees.
+
+`deliver` raises this when, for `unwatched_seconds`, the watcher has been dead or unable to read some kind, or a record
+that it wrote has gone unjudged. Rules are silent meanwhile. It can be routed and silenced like any rule, but not
+switched off.
+
+Severity: critical.
+
+Remedy: run `streamer doctor` with the watcher's flags, and read the log of the role that the message names.""",
+    (),
+)
+_OWN_PAUSE = 5  # seconds; after a pause of our own, the others have not had their chance yet
+
+
+def _problem(cluster: str, role: str) -> str:
+    return f"Cluster {cluster} is not being {'watched' if role == 'watcher' else 'judged'}"
+
+
+def _notice(cluster: str, role: str, what: str, span: int, now: int) -> Violation:
+    return Violation(
+        id=violation_id(cluster, UNWATCHED, role, now),
+        rule=UNWATCHED,
+        severity="critical",
+        cluster=cluster,
+        time=iso(now),
+        since=iso(now - span),
+        opened=iso(now),
+        subject=Subject("Cluster", None, cluster),
+        node=None,
+        problem=_problem(cluster, role),
+        message=f"{what} Until that is mended, silence does not mean that all is well.",
+        remedy=(
+            f"streamer doctor --cluster {cluster}\n# Run it with the flags of the watcher, and read the log of "
+            f"the {role}."
+        ),
+        cause=None,
+    )
+
+
+class UnwatchedAlarm:
+    def __init__(self, cluster: ClusterLog, writer: Writer, patience: float) -> None:
+        self._cluster, self._writer, self._patience = cluster, writer, patience
+        self._raised: dict[str, Violation] = {}  # by problem
+        self._proven: set[str] = set()  # the roles that have shown a sign of life since the start
+        self._tick: Tick | None = None
+        self._ticked = self._sighted = self._asked = time.monotonic()
+        self._unjudged: tuple[int, float] | None = None  # a record that the detector is yet to pass, and when it came
+
+    @property
+    def all_well(self) -> bool:
+        return len(self._proven) == 2 and not self._raised and time.monotonic() - self._sighted <= self._patience
+
+    async def run(self, progress: Progress) -> None:
+        cluster = self._cluster
+        self._raised = {notice.problem: notice for notice in await stored.open_notices(cluster)}
+        async with cluster.reader({"events": (await cluster.bounds("events"))[1]}) as reader:
+            while True:
+                progress.made()
+                metrics.UNWATCHED.labels(cluster.name).set(bool(self._raised))
+                began, entries = time.monotonic(), []
+                with suppress(Overrun):
+                    entries = await reader.read(0.5)
+                if (now := time.monotonic()) - began > _OWN_PAUSE:
+                    self._sighted, self._unjudged = now, self._unjudged and (self._unjudged[0], now)
+                await self._mind_watcher(entries, now)
+                await self._mind_detector(entries, now)
+
+    async def _mind_watcher(self, entries: list[Entry], now: float) -> None:
+        name, seeing = self._cluster.name, False
+        for entry in entries:
+            if entry.key == TICK_KEY and isinstance(event := stored.event_of(entry, name, 0), Tick):
+                self._tick, self._ticked, seeing = event, now, seeing or not event.blind
+        if seeing:
+            self._sighted = now
+            await self._clear("watcher")
+        elif now - self._sighted > self._patience:
+            span = round((now - self._sighted) * 1000)
+            what = f"No watcher has written to the log of {name} for {duration(span)}."
+            if self._tick and (blind := self._tick.blind) and now - self._ticked < min(self._patience, 15):
+                what = (
+                    f"The watcher of {name} has not been able to watch {', '.join(blind)} for {duration(span)}: "
+                    f"{'; '.join(sorted(set(blind.values())))}."
+                )
+            await self._raise("watcher", what, span)
+
+    async def _mind_detector(self, entries: list[Entry], now: float) -> None:
+        if entries and self._unjudged is None:
+            self._unjudged, self._asked = (entries[-1].offset, now), now
+        if self._unjudged is None or now - self._asked < min(self._patience / 4, 3):
+            return
+        (offset, came), self._asked = self._unjudged, now
+        if (await self._cluster.position("detect") or 0) > offset:
+            self._unjudged = None
+            if now - came <= self._patience:  # a detector that stays this far behind has not recovered
+                await self._clear("detector")
+        elif now - came > self._patience:
+            span = round((now - came) * 1000)
+            what = f"No detector has judged what the watcher of {self._cluster.name} wrote {duration(span)} ago."
+            await self._raise("detector", what, span)
+
+    async def _raise(self, role: str, what: str, span: int) -> None:
+        if (problem := _problem(self._cluster.name, role)) not in self._raised:
+            notice = self._raised[problem] = _notice(self._cluster.name, role, what, span, wall_clock())
+            log.error(notice.message, rule=UNWATCHED)
+            await self._writer.commit([outgoing_violation(notice, "notices")])
+
+    async def _clear(self, role: str) -> None:
+        self._proven.add(role)
+        if notice := self._raised.pop(_problem(self._cluster.name, role), None):
+            log.info(f"the {role} is back", cluster=self._cluster.name)
+            resolved = replace(notice, state="resolved", time=iso(wall_clock()), reason="fixed")
+            await self._writer.commit([outgoing_violation(resolved, "notices")])

@@ -1,0 +1,172 @@
+"""The watch role: the API server's changes, and its audit events, into the events log."""
+
+import asyncio
+import ssl
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+
+import structlog
+from msgspec.structs import replace
+
+from streamer.engine.attribution import PATIENCE
+from streamer.log.protocol import WRITES, ClusterLog, Fenced, Outgoing, Writer
+from streamer.log.records import outgoing_event
+from streamer.model.errors import StreamerError
+from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed, Write
+from streamer.model.objects import KINDS, Kind
+from streamer.model.times import SECOND
+from streamer.runtime import listen, metrics, stored
+from streamer.runtime.config import Config
+from streamer.runtime.supervisor import Progress
+from streamer.sources import audit_live
+from streamer.sources.kube.journal import Journal
+from streamer.sources.kube.recorder import Recorder
+from streamer.sources.kube.server import ApiServer
+from streamer.sources.kube.watcher import OtherCluster, watch_cluster
+from streamer.tasks import forever, waiting
+
+log = structlog.get_logger()
+
+_RIVAL_WAIT = 5  # seconds for whoever fenced us to commit its `started` record
+_GATHER = 0.1  # a commit costs the same for one record as for hundreds
+
+
+class WatchJob:
+    topics = WRITES["watch"]
+
+    def __init__(self, name: str, server: ApiServer, cluster_uid: str, config: Config, let_in: asyncio.Event) -> None:
+        self._name, self._server, self._cluster_uid, self._config = name, server, cluster_uid, config
+        self._let_in = let_in
+        self._run = uuid.uuid4().hex
+        self._predecessor: str | None = None
+        self._writing_since: int | None = None
+        self._show(dict.fromkeys(KINDS, time.monotonic()), dict.fromkeys(KINDS, ""))
+        metrics.GAPS.labels(name, "watch")
+
+    def _show(self, heard: dict[Kind, float], blind: dict[Kind, str]) -> None:
+        for kind in KINDS:  # the gauges outlive a run, so they must not hold its copy of the cluster
+            metrics.EVENT_AGE.labels(self._name, kind).set_function(partial(_silence, heard, kind))
+            metrics.BLIND.labels(self._name, kind).set_function(partial(blind.__contains__, kind))
+
+    async def run(self, cluster: ClusterLog, progress: Progress) -> None:
+        """Nothing of the cluster is kept from the last run: the log alone says where to resume."""
+        journal = Journal()
+        read = await _recall(cluster, journal, await cluster.position("watch") or 0, progress)
+        self._refuse_if_not_ours(journal)  # before the writer, which fences whoever is there
+        try:
+            async with cluster.writer("watch") as writer:
+                await _recall(cluster, journal, read, progress)
+                await self._watch(cluster, journal, writer, progress)
+        except Fenced as error:
+            progress.trouble = str(error)
+            await asyncio.sleep(_RIVAL_WAIT)
+            raise
+
+    async def _watch(self, cluster: ClusterLog, journal: Journal, writer: Writer, progress: Progress) -> None:
+        self._predecessor, lost_since = journal.run, None if journal.run else await self._history_began(cluster)
+        every = round(self._config.log.keyframe_hours * 3_600_000)
+        recorder = Recorder(self._server, journal, self._run, self._cluster_uid, every)
+        recorder.start()
+        if lost_since is not None:
+            recorder.gap(KINDS, "the events were deleted, or lost to retention", lost_since)
+        self._show(recorder.heard, recorder.blind)
+        accept = partial(_accept_writes, recorder)
+        try:
+            async with self._audit_webhook(accept):
+                self._let_in.set()
+                await forever(
+                    watch_cluster(self._server, recorder),
+                    self._store(recorder, writer, progress),
+                    *(audit_live.follow_file(Path(file), partial(accept, SECOND)) for file in self._config.audit.files),
+                )
+        finally:
+            self._show(recorder.heard, dict.fromkeys(KINDS, ""))
+
+    async def _history_began(self, cluster: ClusterLog) -> int | None:
+        """For an empty log: the last moment of which anything is left, if it has not always been empty."""
+        saved = await stored.find_checkpoint(cluster)
+        if saved is None:
+            return self._writing_since
+        return min([saved.checkpoint.time, *(hold.since for hold in saved.checkpoint.holds)])
+
+    def _refuse_if_not_ours(self, journal: Journal) -> None:
+        if journal.cluster_uid not in ("", self._cluster_uid):
+            raise OtherCluster(journal.cluster_uid, self._server.host, self._cluster_uid)
+        if self._predecessor is not None and journal.run not in (self._predecessor, self._run, ""):
+            raise StreamerError(f"Another watcher has taken over cluster {self._name}. Run only one per cluster.")
+
+    async def _store(self, recorder: Recorder, writer: Writer, progress: Progress) -> None:
+        journal = recorder.journal
+        keyframe = 0
+        while True:
+            events = await journal.take()
+            records: list[Outgoing] = []
+            marks = []
+            for event in events:
+                if type(event) in (KeyframeStart, KeyframeEnd, Gap):
+                    marks.append((len(records), event))
+                records += outgoing_event(event)
+            offsets = await writer.commit(records)
+            self._writing_since = self._writing_since or events[0].time
+            progress.made()
+            if journal.keyframe_time is None:
+                progress.trouble = "waiting for the first list of every kind"
+            elif len(recorder.blind) == len(KINDS):
+                progress.trouble = f"can watch no kind: {recorder.blind['Node']}"
+            else:
+                progress.ready()
+            for index, event in marks:
+                match event:
+                    case KeyframeStart(full=True):
+                        keyframe = offsets[index]
+                    case KeyframeEnd(full=True):
+                        # The watcher's position is its last whole keyframe: where the next one starts reading.
+                        await writer.commit([], keyframe)
+                        await writer.expire()
+                    case KeyframeStart():
+                        metrics.RELISTS.labels(self._name, event.kinds[0]).inc()
+                    case Gap():
+                        metrics.GAPS.labels(self._name, "watch").inc()
+            await asyncio.sleep(_GATHER if len(events) < 1000 and Listed not in map(type, events) else 0)
+
+    def _audit_webhook(
+        self, accept: Callable[[int, list[Write]], Awaitable[None]]
+    ) -> AbstractAsyncContextManager[None]:
+        hook = self._config.audit.webhook
+        if hook is None:
+            return nullcontext()
+        tls = hook.tls.context(ssl.Purpose.CLIENT_AUTH) if hook.tls else None
+        if tls and hook.tls and hook.tls.ca_file:
+            tls.verify_mode = ssl.CERT_REQUIRED
+        # Another API server's batch, with a write that fits as well, can be this far behind.
+        lateness = round(hook.batch_seconds * SECOND) + SECOND
+        app = audit_live.webhook(hook.token.reveal() if hook.token else "", partial(accept, lateness))
+        return listen.serving(app, hook.listen, "audit.webhook.listen", tls)
+
+
+async def _recall(cluster: ClusterLog, journal: Journal, start: int, progress: Progress) -> int:
+    end = (await cluster.bounds("events"))[1]
+    with waiting(f"the events of {cluster.name} since the last keyframe, to be read"):
+        async for batch in stored.events(cluster, start, end):
+            progress.made()
+            for event in batch:
+                journal.recall(event)
+    return end
+
+
+def _silence(heard: dict[Kind, float], kind: Kind) -> float:
+    return time.monotonic() - heard[kind]
+
+
+async def _accept_writes(recorder: Recorder, lateness: int, writes: list[Write]) -> None:
+    journal = recorder.journal
+    await journal.room()
+    now = recorder.clock.now()
+    for write in writes:
+        # A followed file is read from some way back, and what is older than any cause could be is of no use.
+        if write.verb != "bind" and now + recorder.skew() - write.completed < PATIENCE:
+            journal.write(replace(write, time=now, lateness=lateness))

@@ -1,0 +1,1 @@
+"""A live cluster: credentials, lists and watches."""

@@ -1,0 +1,20 @@
+"""A failure to talk to the API server."""
+
+import re
+
+from streamer.model.text import clean, shorten
+
+_USERINFO = re.compile(r"(?<=://)\S*@")  # aiohttp's errors quote a proxy's URL, password and all
+
+
+def without_password(text: str) -> str:
+    return _USERINFO.sub("", text)
+
+
+class ApiError(Exception):
+    """`status` is 0 when there was no usable answer."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        message = without_password(message[:2000])
+        super().__init__(shorten(clean(f"HTTP {status}: {message}" if status else message), 400))
+        self.status, self.retry_after = status, retry_after

@@ -1,0 +1,104 @@
+"""The watcher's view of its own log: what has been written, what is waiting to be, and the clock that stamps it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from streamer.model.events import Change, Event, KeyframeEnd, KeyframeStart, Listed, Started, Tick
+from streamer.model.objects import KINDS, Kind, Name, Object
+
+# Reading from the API server pauses while this many objects wait for the log, which bounds memory in an outage.
+_BACKLOG = 5000
+_SLEW = 0.1
+_LONGEST_HANG = 35_000  # for logs whose ticks do not say how far they are complete
+
+
+class Clock:
+    """Epoch milliseconds that neither go back nor jump: a jump would end holds that had not been waited out."""
+
+    def __init__(
+        self, not_before: int, wall: Callable[[], float] = time.time, steady: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._wall, self._steady = wall, steady
+        self._now, self._read = max(wall(), not_before / 1000 + 0.001), steady()
+
+    def now(self) -> int:
+        read = self._steady()
+        elapsed, self._read = read - self._read, read
+        self._now = min(max(self._wall(), self._now + elapsed * (1 - _SLEW)), self._now + elapsed * (1 + _SLEW))
+        return int(self._now * 1000)
+
+    def behind_wall(self) -> int:
+        return round(self._wall() * 1000) - self.now()
+
+
+class Journal:
+    """Every record passes through `recall`, old or new, so a restarted watcher knows what the last one knew."""
+
+    def __init__(self) -> None:
+        self.objects: dict[Kind, dict[Name, Object]] = {kind: {} for kind in KINDS}
+        self.versions: dict[Kind, str] = {}  # where each watch can resume
+        self.listed: set[Kind] = set()
+        self.last_seen: dict[Kind, int] = {}
+        self.complete: dict[Kind, int] = {}
+        self.time = 0
+        self.keyframe_time: int | None = None
+        self.run = self.cluster_uid = ""
+        self._begun: set[Kind] = set()
+        self._waiting: list[Event] = []
+        self._weight = 0
+        self._filled, self._drained = asyncio.Event(), asyncio.Event()
+
+    def recall(self, record: Event) -> None:
+        self.time = record.time
+        match record:
+            case Change(object=obj):
+                self.objects[obj.kind].pop((obj.namespace, obj.name), None)
+                if record.verb != "delete":
+                    self.objects[obj.kind][obj.namespace, obj.name] = obj
+                if record.resource_version:
+                    self.versions[obj.kind] = record.resource_version
+            case Listed():
+                for obj in record.objects:
+                    # Swapping in an equal object would leave its key holding a second copy of the name.
+                    if self.objects[obj.kind].get(name := (obj.namespace, obj.name)) != obj:
+                        self.objects[obj.kind][name] = obj
+            case Tick():
+                self.versions = dict(record.versions)
+                self.complete |= record.complete
+                self.last_seen |= {kind: record.time for kind in KINDS if kind not in record.blind}
+            case Started():
+                self.run, self.cluster_uid = record.run, record.cluster_uid
+            case KeyframeStart():
+                self._begun.update(record.kinds)
+                if record.full:
+                    self.run, self.cluster_uid = record.run, record.cluster_uid
+                else:
+                    self.versions = {kind: v for kind, v in self.versions.items() if kind not in record.kinds}
+            case KeyframeEnd():
+                self.listed |= self._begun.intersection(record.kinds)
+                if record.full and self.listed.issuperset(record.kinds):
+                    self.keyframe_time = record.time
+
+    def sure_until(self, kind: Kind) -> int:
+        """Where a gap must begin. A watch that looks alive may hang or lag, so its last sign of life is too late."""
+        return self.complete.get(kind) or max(self.last_seen.get(kind, self.time) - _LONGEST_HANG, 0)
+
+    def write(self, record: Event) -> None:
+        self.recall(record)
+        self._waiting.append(record)
+        self._weight += len(record.objects) if type(record) is Listed else 1
+        self._filled.set()
+
+    async def room(self, share: float = 1) -> None:
+        """Wait until the backlog is below this share of its limit."""
+        while self._weight >= _BACKLOG * share:
+            self._drained.clear()
+            await self._drained.wait()
+
+    async def take(self) -> list[Event]:
+        await self._filled.wait()
+        self._filled.clear()
+        self._drained.set()
+        taken, self._waiting, self._weight = self._waiting, [], 0
+        return taken

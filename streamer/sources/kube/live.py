@@ -1,0 +1,46 @@
+"""A snapshot of a live cluster."""
+
+from collections.abc import Callable
+
+from streamer.clock import wall_clock
+from streamer.model.objects import KINDS, Kind, Object
+from streamer.model.snapshot import Snapshot
+from streamer.sources.kube.api import Connection
+from streamer.sources.kube.errors import ApiError
+from streamer.sources.kube.server import ApiServer
+from streamer.sources.resources import RESOURCES
+from streamer.sources.trim import DECODERS
+
+
+async def _list(connection: Connection, kind: Kind, progress: Callable[[str], None], tries: int = 3) -> list[Object]:
+    objects: list[Object] = []
+    try:
+        async for page in connection.pages(kind):
+            objects += (DECODERS[kind].decode(item).trim() for item in page.items or ())
+            progress(f"{RESOURCES[kind]} ({len(objects):,} so far)")
+    except ApiError as error:
+        if error.status != 410 or tries == 1:  # 410: the list took longer than the server keeps its pages
+            raise
+        return await _list(connection, kind, progress, tries - 1)
+    return objects
+
+
+async def read_cluster(server: ApiServer, progress: Callable[[str], None]) -> Snapshot:
+    """A kind that RBAC forbids is left unknown, unless it is the nodes: without them there is nothing to say."""
+    snapshot, kind = Snapshot(), KINDS[0]
+    try:
+        async with server.connect() as connection:
+            for kind in KINDS:
+                try:
+                    if await connection.served(kind):
+                        for obj in await _list(connection, kind, progress):
+                            snapshot.add(obj)
+                    snapshot.kinds.add(kind)
+                except ApiError as error:
+                    if error.status != 403 or kind == "Node":
+                        raise
+                    snapshot.unread.append(f"RBAC forbids this account to list {RESOURCES[kind]}")
+    except ApiError as error:
+        raise server.explain(error, "list", str(RESOURCES[kind])) from None
+    snapshot.taken = wall_clock() + server.skew.millis
+    return snapshot

@@ -1,0 +1,126 @@
+"""The records that are about the watching itself: its start, ticks, blindness, gaps and keyframes."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+
+import structlog
+
+from streamer.model.events import NOT_LISTED, Gap, KeyframeEnd, KeyframeStart, Listed, Started, Tick
+from streamer.model.objects import KINDS, Kind, Name, Object
+from streamer.model.times import MINUTE, SECOND
+from streamer.sources.kube.journal import Clock, Journal
+from streamer.sources.kube.server import ApiServer
+
+log = structlog.get_logger()
+
+PART = 200  # objects in one record of a keyframe
+_BUSY_FOR = 2 * MINUTE  # ticks come every second for this long after a change, so that holds end on time
+_BUSY_TICK, _IDLE_TICK = 950, 10 * SECOND
+
+
+class Recorder:
+    def __init__(self, server: ApiServer, journal: Journal, run: str, cluster_uid: str, keyframe_every: int) -> None:
+        self._server, self.journal, self._keyframe_every = server, journal, keyframe_every
+        self._run, self.cluster_uid = run, cluster_uid
+        self.clock = Clock(journal.time)
+        self.blind: dict[Kind, str] = dict.fromkeys(KINDS, NOT_LISTED)
+        self.heard: dict[Kind, float] = dict.fromkeys(KINDS, time.monotonic())
+        self.listing = {kind: asyncio.Lock() for kind in KINDS}
+        self.changed = self._ticked = 0
+        self._told_complete: dict[Kind, int] = {}
+
+    def start(self) -> None:
+        journal = self.journal
+        journal.versions = {kind: version for kind, version in journal.versions.items() if kind in journal.listed}
+        journal.write(Started(time=self.clock.now(), run=self._run, cluster_uid=self.cluster_uid))
+
+    def gap(self, kinds: tuple[Kind, ...], why: str, since: int) -> None:
+        log.warning("changes may have been missed", kind=", ".join(kinds), reason=why)
+        now = self.clock.now()
+        self.journal.write(Gap(time=now, kinds=kinds, since=min(since, now), reason=why))
+
+    def set_blind(self, kind: Kind, reason: str | None) -> None:
+        before = self.blind.get(kind)
+        if reason is None and before is not None:
+            del self.blind[kind]
+            if before != NOT_LISTED:
+                log.info("watching again", kind=kind)
+            if not self.blind:
+                log.info("watching", server=self._server.host, **{k: len(v) for k, v in self.journal.objects.items()})
+        elif reason is not None and before in (None, NOT_LISTED):
+            self.blind[kind] = reason
+            log.warning("cannot watch; rules that need this kind are silent until it is back", kind=kind, reason=reason)
+        else:
+            if reason:
+                self.blind[kind] = reason  # the next tick has the latest, which is the one to mend
+            return
+        self.changed = self.clock.now()
+        self._tick()
+
+    def skew(self) -> int:
+        """How far the server's clock is ahead of the log's."""
+        behind = self.clock.behind_wall()
+        return self._server.skew.millis + (behind if abs(behind) > 20 else 0)
+
+    def _tick(self) -> None:
+        journal, told = self.journal, self._told_complete
+        self._ticked, self._told_complete = self.clock.now(), dict(journal.complete)
+        news = {kind: time for kind, time in journal.complete.items() if told.get(kind) != time or kind in self.blind}
+        journal.write(
+            Tick(
+                time=self._ticked,
+                versions=dict(journal.versions),
+                blind=dict(self.blind),
+                skew=self.skew(),
+                complete=news,
+            )
+        )
+
+    async def keep_time(self) -> None:
+        while True:
+            now = self.clock.now()
+            left = self._ticked + (_BUSY_TICK if now - self.changed < _BUSY_FOR else _IDLE_TICK) - now
+            if left > 0:
+                await asyncio.sleep(min(left, _BUSY_TICK) / SECOND)
+            else:
+                self._tick()
+                await self.journal.room()
+
+    async def keep_keyframes(self) -> None:
+        journal = self.journal
+        while True:
+            await asyncio.sleep(1 if journal.keyframe_time else 0.1)
+            due = journal.keyframe_time is None or self.clock.now() - journal.keyframe_time >= self._keyframe_every
+            if (
+                due
+                and NOT_LISTED not in self.blind.values()
+                and not any(lock.locked() for lock in self.listing.values())
+            ):
+                async with AsyncExitStack() as held:
+                    for lock in self.listing.values():
+                        await held.enter_async_context(lock)
+                    await self._keyframe()
+
+    async def _keyframe(self) -> None:
+        """The whole cache, a little at a time, so that live changes are not kept waiting behind it."""
+        journal = self.journal
+        journal.write(
+            KeyframeStart(time=self.clock.now(), kinds=KINDS, full=True, run=self._run, cluster_uid=self.cluster_uid)
+        )
+        for store in journal.objects.values():
+            names = list(store)
+            for start in range(0, len(names), PART):
+                journal.write(Listed(time=self.clock.now(), objects=_present(store, names[start : start + PART])))
+                await journal.room(0.1)
+                await asyncio.sleep(0.01)  # leaves the detector time to keep up
+        journal.write(
+            KeyframeEnd(time=self.clock.now(), kinds=tuple(k for k in KINDS if k in journal.listed), full=True)
+        )
+        self._told_complete = {}
+        self._tick()  # so that a watcher that starts from this keyframe finds every version
+
+
+def _present(store: dict[Name, Object], names: Iterable[Name]) -> list[Object]:
+    return [store[name] for name in names if name in store]

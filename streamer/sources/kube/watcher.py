@@ -1,0 +1,240 @@
+"""Lists and watches every kind, and writes what bears on placement to the journal.
+
+Promises: each change that the server sends is written in order for its kind, or a gap record covers it. A kind that
+cannot be watched is blind in every tick until it can. No outage ends the watcher. There is no order between kinds.
+"""
+
+import asyncio
+import random
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import msgspec
+
+from streamer.model.backoff import Backoff
+from streamer.model.errors import StreamerError
+from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed
+from streamer.model.objects import KINDS, Kind, Object
+from streamer.sources.capture import VERBS
+from streamer.sources.kube.api import Connection, Reply, behind
+from streamer.sources.kube.crosscheck import CrossCheck
+from streamer.sources.kube.errors import ApiError
+from streamer.sources.kube.recorder import PART, Recorder
+from streamer.sources.kube.server import ApiServer
+from streamer.sources.trim import DECODERS, RAW, RawObject, WatchEvent
+from streamer.tasks import forever
+
+# Short, so that a hung connection is found and declared blind well inside the rules' 60 s grace.
+WATCH_SECONDS = (20, 30)
+_HURRIED_SECONDS = 6
+UNSERVED_RECHECK = 20
+UNSERVED_AFTER = 30  # a server that has just started can deny a custom resource that it has
+_REFUSAL_WITHIN = 1  # a watch is refused with a 200 and then an error, so the 200 alone is no proof of sight
+_OLDEST_KEPT = re.compile(r"too old resource version: \d+ \((\d+)\)")
+_EVENTS: dict[Kind, msgspec.json.Decoder[WatchEvent[RawObject]]] = {
+    kind: msgspec.json.Decoder(WatchEvent[raw], strict=False)  # type: ignore[valid-type]
+    for kind, raw in RAW.items()
+}
+
+
+class OtherCluster(StreamerError):
+    def __init__(self, ours: str, host: str, theirs: str) -> None:
+        super().__init__(
+            f"The log belongs to a different cluster: its kube-system has UID {ours}, and that of {host} has {theirs}. "
+            "Use another --cluster name or --log."
+        )
+
+
+async def watch_cluster(server: ApiServer, recorder: Recorder) -> None:
+    one_list_at_a_time = asyncio.Lock()
+    watchers = [KindWatcher(server, recorder, kind) for kind in KINDS]
+    await forever(
+        *(watcher.run() for watcher in watchers),
+        *(watcher.crosscheck.run(one_list_at_a_time) for watcher in watchers),
+        recorder.keep_time(),
+        recorder.keep_keyframes(),
+    )
+
+
+class KindWatcher:
+    def __init__(self, server: ApiServer, recorder: Recorder, kind: Kind) -> None:
+        self._server, self._recorder, self._journal, self._kind = server, recorder, recorder.journal, kind
+        self.crosscheck = CrossCheck(server, recorder, kind, self._interrupt)
+        self._why_list = "the log holds no version to resume from"  # empty: nothing was missed
+        self._list_as_of = ""
+        self._rewound = False
+        self._denied_since: float | None = None
+        self._watching: asyncio.Timeout | None = None
+
+    async def run(self) -> None:
+        backoff = Backoff(0.4, 8, random.random)
+        while True:
+            began, wait = time.monotonic(), 0.0
+            try:
+                async with self._server.connect(patient=False) as connection:
+                    await self._turn(connection)
+            except ApiError as error:
+                self._recorder.set_blind(self._kind, str(error))
+                self.crosscheck.request()
+                wait = error.retry_after
+                if error.status == 410 or "Too large resource version" in str(error):
+                    if not self._rewound:
+                        backoff.reset()
+                    self._history_lost(str(error))
+            if time.monotonic() - began > 5 and not wait and self._kind not in self._recorder.blind:
+                backoff.reset()
+            else:
+                await asyncio.sleep(backoff.next(wait))
+
+    def _history_lost(self, said: str) -> None:
+        if self._journal.versions.pop(self._kind, None):
+            # A restarted server keeps every change since its start. Listing as of then, and not as of now, recovers
+            # them. Once only: on a busy cluster that moment expires before the list ends.
+            kept = None if self._rewound else _OLDEST_KEPT.search(said)
+            self._why_list = "the server no longer has the changes since the last one seen"
+            self._list_as_of, self._rewound = kept[1] if kept else "", True
+
+    def _distrust(self, why: str) -> None:
+        self._recorder.set_blind(self._kind, why)
+        self._journal.versions.pop(self._kind, None)
+        self._why_list, self._list_as_of = why, ""
+
+    async def _turn(self, connection: Connection) -> None:
+        """One watch, after making sure that the server is still the one that the log is about."""
+        journal, recorder, kind = self._journal, self._recorder, self._kind
+        if (uid := await connection.cluster_uid()) != recorder.cluster_uid:
+            raise OtherCluster(recorder.cluster_uid, self._server.host, uid)
+        if not await connection.served(kind):
+            return await self._unserved()
+        self._denied_since = None
+        asked, current = recorder.clock.now(), await connection.current_version(kind)
+        if behind(current, journal.versions.get(kind, "")):
+            # It would accept a watch from a version in its future, and stay silent.
+            self._distrust("the server has gone back in time, as after a restore of etcd")
+        elif (since := self.crosscheck.differs_since) is not None:
+            journal.complete[kind] = since
+            self._distrust("a fresh list differs from what was watched, as after a restore of etcd")
+        if kind not in journal.versions:
+            as_of, self._list_as_of = self._list_as_of, ""
+            await self._list(connection.pages(kind, as_of), self._why_list)
+            self.crosscheck.listed(asked)
+            if not as_of:
+                journal.complete[kind] = asked
+                recorder.set_blind(kind, None)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as self._watching:
+                try:
+                    await self._watch(connection, asked, current)
+                finally:
+                    self._watching = None
+        self._rewound = False
+
+    def _interrupt(self) -> None:
+        if self._watching and not self._watching.expired():
+            self._watching.reschedule(0)
+
+    async def _unserved(self) -> None:
+        journal, recorder, kind = self._journal, self._recorder, self._kind
+        self._denied_since = self._denied_since or time.monotonic()
+        if journal.objects[kind] and time.monotonic() - self._denied_since < UNSERVED_AFTER:
+            raise ApiError(404, "the server says that it has no such kind")
+        if journal.objects[kind] or kind not in journal.listed:
+            await self._list(_no_pages(), "the kind is no longer served")
+        journal.versions.pop(kind, None)
+        journal.complete[kind], recorder.heard[kind], self._why_list = recorder.clock.now(), time.monotonic(), ""
+        recorder.set_blind(kind, None)
+        await asyncio.sleep(UNSERVED_RECHECK)
+
+    async def _list(self, pages: AsyncIterator[Reply], why: str) -> None:
+        journal, kind, now, version = self._journal, self._kind, self._recorder.clock.now, None
+        async with self._recorder.listing[kind]:
+            stale = set(journal.objects[kind])
+            async for page in pages:
+                if version is None:
+                    if why and (kind in journal.listed or kind in journal.last_seen):
+                        self._gap(why)
+                    journal.write(KeyframeStart(time=now(), kinds=(kind,)))
+                version = page.metadata.resource_version
+                objects = [obj for item in page.items or () if (obj := self._trim(item))]
+                stale.difference_update((obj.namespace, obj.name) for obj in objects)
+                for start in range(0, len(objects), PART):
+                    journal.write(Listed(time=now(), objects=objects[start : start + PART]))
+                await journal.room(0.2)
+            for name in sorted(stale):
+                journal.write(Change(time=now(), verb="delete", object=journal.objects[kind][name], inferred=True))
+                await journal.room(0.2)
+            journal.write(KeyframeEnd(time=now(), kinds=(kind,)))
+            if version:
+                journal.versions[kind] = version
+
+    def _gap(self, why: str) -> None:
+        self._recorder.gap((self._kind,), why, self._journal.sure_until(self._kind))
+
+    def _trim(self, item: msgspec.Raw) -> Object | None:
+        try:
+            return DECODERS[self._kind].decode(item).trim()
+        except ValueError as error:
+            self._gap(f"an object could not be read: {error}")
+            return None
+
+    async def _watch(self, connection: Connection, asked: int, current: str) -> None:
+        """The server was at version `current` when it was `asked`."""
+        journal, recorder, kind, events = self._journal, self._recorder, self._kind, 0
+        seconds = _HURRIED_SECONDS if self.crosscheck.waiting else random.randint(*WATCH_SECONDS)
+        async with connection.watch(kind, journal.versions[kind], seconds) as chunks:
+            sight = asyncio.get_running_loop().call_later(_REFUSAL_WITHIN, recorder.set_blind, kind, None)
+            recorder.heard[kind] = time.monotonic()
+            try:
+                async for lines in chunks:
+                    recorder.heard[kind] = time.monotonic()
+                    for line in lines:
+                        if not line.isspace():
+                            events += self._event(line)
+                    if not behind(journal.versions[kind], current):
+                        journal.complete[kind] = asked
+                    await journal.room()
+            finally:
+                sight.cancel()
+        if not events:  # the version of a quiet kind can stay behind the server's for good
+            journal.complete[kind] = asked
+        recorder.set_blind(kind, None)
+
+    def _event(self, line: bytes) -> bool:
+        """Returns whether it was about an object."""
+        journal, kind = self._journal, self._kind
+        try:
+            event = _EVENTS[kind].decode(line)
+            obj, version = event.object.trim(), event.object.metadata.resource_version
+        except ValueError as error:
+            return self._odd_event(line, error)
+        verb = VERBS.get(event.type)
+        if verb:
+            known = journal.objects[kind].get(name := (obj.namespace, obj.name))
+            if (known is not None) if verb == "delete" else (known != obj):
+                self._recorder.changed = now = self._recorder.clock.now()
+                journal.write(Change(time=now, verb=verb, object=obj, resource_version=version or ""))
+                if (changed := self.crosscheck.changed) is not None:
+                    changed.add(name)
+        elif event.type != "BOOKMARK":
+            return self._odd_event(line, ValueError("its type is unknown"))
+        if version:
+            journal.versions[kind] = version
+        return verb is not None
+
+    def _odd_event(self, line: bytes, error: ValueError) -> bool:
+        try:
+            event = msgspec.json.decode(line, type=WatchEvent[Reply])
+        except ValueError:
+            raise ApiError(0, "it sent something that is no watch event") from None
+        if event.type == "ERROR":
+            raise event.object.as_error()
+        self._gap(f"an event could not be read: {error}")
+        versions = self._journal.versions
+        versions[self._kind] = event.object.metadata.resource_version or versions[self._kind]
+        return True
+
+
+async def _no_pages() -> AsyncIterator[Reply]:
+    yield Reply()
