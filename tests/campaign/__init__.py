@@ -3,8 +3,10 @@
 Nothing here imports the product, but for `sabotage.py`, which is the product broken on purpose.
 """
 
+import pickle
 import random
 import time
+from itertools import chain
 
 from tests.campaign import upsets, verifier
 from tests.campaign.driver import Driver
@@ -13,26 +15,36 @@ from tests.campaign.rig import Rig
 RETIRED_RULE = "pod-on-master"
 
 
-def run(folder, back_end, count, seed, sabotage=None):
-    """Returns the evidence and the breaches of the guarantees. The seed fixes the choices, but not how they race."""
-    with Rig(folder, back_end, masters=2 * count + 8, sabotage=sabotage) as rig:
-        driver = Driver(rig, random.Random(f"driver {seed}"))
+def _evidence(rig, cluster, upsets):
+    removed = rig.removed if cluster == rig.fragile else {}
+    return verifier.Evidence(
+        cluster=cluster,
+        faults=rig.driver.faults,
+        writes=rig.driver.writes,
+        upsets=upsets,
+        events=[*chain(*removed.get("events", ())), *rig.stored("events", cluster)],
+        topics=[*removed.get("violations", ()), *removed.get("expired", ()), rig.stored("violations", cluster)],
+        replayed=None if removed.get("events") else rig.replay(cluster),
+    )
+
+
+def run(folder, back_end, count, seed, sabotage=None, only=()):
+    """Returns each cluster's evidence, and the breaches. The seed fixes the choices, but not how they race."""
+    with Rig(folder, back_end, masters=3 * count + 12, sabotage=sabotage) as rig:
+        driver = rig.driver = Driver(rig, random.Random(f"driver {seed}"))
         with driver.working():
-            made = upsets.play(rig, random.Random(f"upsets {seed}"), count)
+            made = upsets.play(rig, random.Random(f"upsets {seed}"), count, only)
         driver.finish()
-        evidence = verifier.Evidence(
-            faults=driver.faults,
-            writes=driver.writes,
-            upsets=made,
-            replayed=rig.replay(),
-            **{topic: rig.stored(topic) for topic in ("events", "violations")},
-        )
+        found = [_evidence(rig, cluster, made) for cluster in rig.clusters]
         rig.retire(RETIRED_RULE)
         driver.finish()
         time.sleep(1)  # for the cursors and rejections to be stored
-        evidence.after_retiring = (RETIRED_RULE, rig.stored("violations")[len(evidence.violations) :])
-        evidence.rejections = [record for record in rig.stored("deliveries") if record["type"] == "rejection"]
-        evidence.notices = rig.stored("notices")
-        evidence.received = {name: list(receiver.accepted) for name, receiver in rig.receivers.items()}
-        evidence.memory, evidence.logged = rig.memory(), rig.logged()
-    return evidence, verifier.verify(evidence)
+        for evidence in found:
+            cluster = evidence.cluster
+            evidence.after_retiring = (RETIRED_RULE, rig.stored("violations", cluster)[len(evidence.topics[-1]) :])
+            evidence.deliveries, evidence.notices = rig.stored("deliveries", cluster), rig.stored("notices", cluster)
+            for name, receiver in rig.receivers.items():
+                evidence.received[name] = [record for record in receiver.accepted if record["cluster"] == cluster]
+        found[0].memory, found[0].logged = rig.memory(), rig.logged()
+    (folder / "evidence.pickle").write_bytes(pickle.dumps(found))
+    return found, [f"{breach} (in {evidence.cluster})" for evidence in found for breach in verifier.verify(evidence)]

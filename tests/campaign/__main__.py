@@ -13,6 +13,7 @@ parser = argparse.ArgumentParser(prog="make faults ARGS=", description=campaign.
 parser.add_argument("--log", choices=["sqlite", "kafka"], help="default: one after the other")
 parser.add_argument("--upsets", type=int, default=120, help="for each log")
 parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--only", nargs="+", default=(), metavar="UPSET", help="as named in upsets.py")
 parser.add_argument("--sabotage", choices=["records-first", "position-first"], help="break the commit order")
 options = parser.parse_args()
 
@@ -20,17 +21,22 @@ failed = False
 for back_end in [options.log] if options.log else ["sqlite", "kafka"]:
     folder = Path(tempfile.mkdtemp(prefix=f"faults-{back_end}-"))
     print(f"{back_end}, seed {options.seed}, in {folder}", flush=True)
-    evidence, breaches = campaign.run(folder, back_end, options.upsets, options.seed, options.sabotage)
-    kinds = Counter(upset.name for upset in evidence.upsets)
-    reported = {(record["rule"], record["subject"]["name"]) for record in evidence.violations}
-    unreported = sum((fault.rule, fault.name) not in reported for fault in evidence.faults)
+    found, breaches = campaign.run(folder, back_end, options.upsets, options.seed, options.sabotage, options.only)
+    first = found[0]
+    kinds, delays = Counter(upset.name for upset in first.upsets), [upset.alerted_after or 0 for upset in first.upsets]
     print(f"  {kinds.total()} upsets: {', '.join(f'{count} {name}' for name, count in kinds.most_common())}")
-    print(f"  {len(evidence.writes)} changes, {len(evidence.unlogged())} of them not in the log")
-    print(f"  {len(evidence.faults)} faults, {unreported} of them not reported; {len(evidence.violations)} records")
-    print(f"  {len(evidence.notices)} notices, {len(evidence.rejections)} rejections")
-    print(f"  the roles lost the log {sum(map(evidence.logged.count, ('the log failed', 'lost hold')))} times")
-    print("  MiB:", ", ".join(f"{role} {first:.0f} to {most:.0f}" for role, (first, most) in evidence.memory.items()))
-    print(*(f"  {breach}" for breach in breaches or ["all five guarantees held"]), sep="\n", flush=True)
+    print(f"  every cluster alerted again within {max(delays, default=0):.0f} s")
+    for evidence in found:
+        reported = {(record["rule"], record["subject"]["name"]) for record in evidence.violations}
+        unreported = sum((fault.rule, fault.name) not in reported and not fault.undone for fault in evidence.faults)
+        print(
+            f"  {evidence.cluster}: {len(evidence.writes)} changes, {len(evidence.unlogged)} not in the log; "
+            f"{len(evidence.faults)} faults, {unreported} not reported; {len(evidence.violations)} records; "
+            f"{len(evidence.notices)} notices"
+        )
+    print(f"  the roles lost the log {first.logged.count('the log failed')} times")
+    print("  MiB:", ", ".join(f"{role} {start:.0f} to {most:.0f}" for role, (start, most) in first.memory.items()))
+    print(*(f"  {breach}" for breach in breaches or ["every guarantee held"]), sep="\n", flush=True)
     failed |= bool(breaches)
     if not breaches:
         shutil.rmtree(folder)

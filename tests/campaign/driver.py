@@ -34,6 +34,7 @@ class Fault:
     name: str
     mend: Callable | None = None  # None once it is mended
     fleeting: list[Write] = field(default_factory=list)  # the writes that alone show a fault that is over at once
+    undone: bool = False  # by a restore of etcd, which may have come before anyone saw it
 
 
 class Driver:
@@ -41,6 +42,7 @@ class Driver:
         self._rig, self._plane, self._random = rig, rig.plane, random
         self._masters, self._numbers, self._innocent = list(rig.masters), itertools.count(), []
         self.faults, self.writes = [], []
+        self.turn = threading.Lock()  # held by whoever is writing to the cluster
 
     def _write(self, method, path, body=None):
         """Each write can be repeated. One that took effect without our hearing of it is left out of the ledger."""
@@ -102,8 +104,8 @@ class Driver:
             Fault("control-plane-label-missing", master, lambda: self._label(master, b.CONTROL_PLANE, ""))
         )
 
-    def pinned_pod(self):
-        name = self._name(POISON if self._random.random() < 0.15 else "pinned")
+    def pinned_pod(self, word=None):
+        name = self._name(word or (POISON if self._random.random() < 0.15 else "pinned"))
         self.faults.append(Fault("pod-on-master", name, self._create(b.pod(name, on=self._rig.masters[0]))))
 
     def daemonset_that_misses(self):
@@ -129,10 +131,27 @@ class Driver:
 
     def mend(self):
         """As on call: only what has been heard of."""
-        heard = _heard(self._rig.receivers["hook"])
-        if known := [fault for fault in self.faults if fault.mend and (fault.rule, fault.name) in heard][3:]:
-            known[0].mend()
-            known[0].mend = None
+        heard = self._rig.heard("hook")
+        for fault in [fault for fault in self.faults if fault.mend and (fault.rule, fault.name) in heard][3:5]:
+            fault.mend()
+            fault.mend = None
+
+    # For the upsets
+
+    def probe(self):
+        """A fault that every cluster must now report. Returns its rule and subject."""
+        with self.turn:
+            self.pinned_pod("probe")
+            return self.faults[-1].rule, self.faults[-1].name
+
+    def doomed_writes(self):
+        """Between a snapshot and its restore."""
+        kept = len(self.writes)
+        self.pinned_pod("undone")
+        self.faults[-1].mend, self.faults[-1].undone = None, True
+        for _ in range(self._random.choice([0, 5, 60])):
+            self.relabel()
+        del self.writes[kept:]
 
     def _step(self):
         faults = [self.pinned_pod, self.daemonset_that_misses]
@@ -147,7 +166,8 @@ class Driver:
         def work():
             try:
                 while not stopping.wait(0.4):
-                    self._step()
+                    with self.turn:
+                        self._step()
             except BaseException as failure:
                 failures.append(failure)
 
@@ -167,16 +187,14 @@ class Driver:
 
         def arrived():
             rig.supervise()
-            changes = {e["object"]["name"] for e in list(rig.receivers["siem"].accepted) if e.get("type") == "change"}
+            trail = [record for record in list(rig.receivers["siem"].accepted) if record.get("type") == "change"]
+            changes = {(record["cluster"], record["object"]["name"]) for record in trail}
             last = (self.faults[-1].rule, self.faults[-1].name)
-            return {pod, daemonset} <= changes and all(last in _heard(r) for r in rig.receivers.values())
+            markers = set(itertools.product(rig.clusters, (pod, daemonset)))
+            return markers <= changes and all(last in rig.heard(name) for name in rig.receivers)
 
         for _ in range(2):  # the second time, any hold that a kind's return restarted is over too
             self._create(b.pod(pod := self._name("marker"), on="worker-0"))
             self._create(b.daemonset(daemonset := self._name("marker"), selector={"pool": "none"}))
             self.lost_label()
             wait_for(arrived, lambda: f"the markers\n{rig.logged()[-3000:]}", 240, 0.3)
-
-
-def _heard(receiver):
-    return {(record["rule"], record["subject"]["name"]) for record in list(receiver.accepted) if "rule" in record}

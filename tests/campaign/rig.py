@@ -3,11 +3,12 @@
 import json
 import sqlite3
 import sys
+from collections import defaultdict
 from contextlib import ExitStack, closing
 
 from tests import builders as b
 from tests.lab import standins, tools
-from tests.lab.broker import Broker
+from tests.lab.broker import ThreeBrokers
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import Streamer, free_port, jsonl, memory
 from tests.lab.proxy import Proxy
@@ -16,21 +17,15 @@ POISON = "poison"  # the SIEM refuses, for good, any record with this word in it
 CONVERGED = "converged"
 
 
-class ProxiedBroker(Broker):
-    def _properties(self):
-        self.proxy = Proxy(self.ports["PLAIN"])
-        properties = super()._properties()
-        properties["advertised.listeners"] = properties["listeners"].replace(
-            self.address, f"127.0.0.1:{self.proxy.port}"
-        )
-        return properties
-
-
 class Rig:
     def __init__(self, folder, back_end, masters, sabotage=None):
         self.folder, self._back_end, self._sabotage = folder, back_end, sabotage
         self.masters = [f"master-{n}" for n in range(masters)]
-        self.broker = None
+        # Every cluster is the one control plane under another name. Only the last has its topics deleted or cut.
+        self.clusters = ["lab", "lab-2", "lab-3"] if back_end == "kafka" else ["lab"]
+        self.fragile = self.clusters[-1]
+        self.removed = defaultdict(list)  # by topic: a list of records for each time that some were taken away
+        self.broker = self.driver = None
         self.held_down = set()
         self._config = folder / "config.yaml"
         self._stack = ExitStack()
@@ -49,12 +44,11 @@ class Rig:
         self.plane = stack.enter_context(ControlPlane(self.folder / "plane"))
         converged = b.master(CONVERGED, taints=(), labels={b.WORKER: ""})
         self.plane.reset([*map(b.master, self.masters), converged, b.worker("worker-0"), b.worker("worker-1")])
-        self.proxies = {"the API server": stack.enter_context(closing(Proxy(self.plane.port)))}
+        self.proxies = {"the API server": [stack.enter_context(closing(Proxy(self.plane.port)))]}
         self.log = self.folder / "log.db"
         if self._back_end == "kafka":
-            self.broker = ProxiedBroker(self.folder / "broker")
-            self.proxies["the broker"] = stack.enter_context(closing(self.broker.proxy))
-            self.log = stack.enter_context(self.broker).url
+            self.broker = stack.enter_context(ThreeBrokers(self.folder / "brokers", proxied=True))
+            self.proxies["the brokers"], self.log = self.broker.proxies, self.broker.url
         self.receivers = {
             name: stack.enter_context(closing(kind()))
             for name, kind in (("hook", standins.Receiver), ("siem", standins.Splunk))
@@ -74,19 +68,20 @@ class Rig:
     def _start_roles(self, stack):
         self._dead_port = free_port()
         self._configure()
-        names = ["watch", "detect", "deliver", *["detect-standby", "deliver-standby"] * bool(self.broker)]
-        self.roles = {name: self._role(name) for name in names}
+        first = [*(f"watch-{cluster}" for cluster in self.clusters), "detect", "deliver"]
+        self.roles = {name: self._role(name) for name in first + ["detect-2", "deliver-2"] * bool(self.broker)}
         for process in self.roles.values():
             stack.callback(process.kill)
-        for name in names[:3]:
+        for name in first:
             self.roles[name].start().ready()
-        self._memory = {name: [memory(self.roles[name].child.pid)] * 2 for name in names[:3]}
+        self._memory = {name.partition("-")[0]: [memory(self.roles[name].child.pid)] * 2 for name in first}
 
     def _role(self, name):
-        role, options = name.partition("-")[0], {}
+        (role, _, cluster), options = name.partition("-"), {}
         flags = ["--log", self.log, "--config", self._config]
         if role == "watch":
-            flags += ["--kubeconfig", self.plane.kubeconfig(port=self.proxies["the API server"].port)]
+            kubeconfig = self.plane.kubeconfig(port=self.proxies["the API server"][0].port)
+            flags += ["--cluster", cluster, "--kubeconfig", kubeconfig]
         if role == "detect" and self._sabotage:
             options["program"] = [sys.executable, "-m", "tests.campaign.sabotage", self._sabotage, self.folder / "died"]
         self.set_clock(name, 0)
@@ -118,15 +113,45 @@ class Rig:
             if name.startswith("detect"):
                 process.kill()
 
-    def stored(self, topic):
-        """Read without the product: by librdkafka, or by SQL."""
+    def _entries(self, topic, cluster):
+        """Offsets and records, read without the product: by librdkafka, or by SQL."""
         if self.broker:
-            return self.broker.records(f"streamer.{topic}.lab")
+            messages = self.broker.messages(f"streamer.{topic}.{cluster}")
+            return [(message.offset(), json.loads(message.value())) for message in messages]
         with closing(sqlite3.connect(self.log)) as db:
-            return [json.loads(value) for (value,) in db.execute(f"SELECT value FROM {topic} ORDER BY offset")]
+            rows = db.execute(f"SELECT offset, value FROM {topic} ORDER BY offset")
+            return [(offset, json.loads(value)) for offset, value in rows]
 
-    def replay(self):
-        return jsonl("replay", self.log, "--config", self._config)
+    def stored(self, topic, cluster):
+        return [record for _, record in self._entries(topic, cluster)]
+
+    def delete(self, topic):
+        self.removed[topic].append(self.stored(topic, self.fragile))
+        self.broker.delete_topic(f"streamer.{topic}.{self.fragile}")
+
+    def expire_violations(self):
+        """As retention would: up to the last checkpoint."""
+        last = self.stored("checkpoints", self.fragile)[-1]
+        entries = self._entries("violations", self.fragile)
+        if self.removed["violations"] and not any(offset + 1 == last["violations"] for offset, _ in entries):
+            return  # it may be about the topic that was deleted
+        self.removed["expired"].append([record for offset, record in entries if offset < last["violations"]])
+        if self.broker:
+            return self.broker.delete_records(f"streamer.violations.{self.fragile}", last["violations"])
+        with closing(sqlite3.connect(self.log, timeout=60)) as db, db:
+            db.execute("DELETE FROM violations WHERE offset < ?", (last["violations"],))
+            db.execute("REPLACE INTO meta VALUES ('first violations', ?)", (last["violations"],))
+
+    def heard(self, receiver):
+        """(rule, subject's name) of what has arrived there from every cluster."""
+        clusters = defaultdict(set)
+        for record in list(self.receivers[receiver].accepted):
+            if "rule" in record:
+                clusters[record["rule"], record["subject"]["name"]].add(record["cluster"])
+        return {key for key, names in clusters.items() if len(names) == len(self.clusters)}
+
+    def replay(self, cluster):
+        return jsonl("replay", self.log, "--config", self._config, "--cluster", cluster)
 
     def memory(self):
         """For each role: MiB when it was first ready, and the most that it ever took."""

@@ -1,9 +1,10 @@
-"""What goes wrong around Streamer. Each upset begins, yields how many seconds it lasts, and then ends."""
+"""What goes wrong around Streamer. An upset is a generator that yields the seconds to wait between its steps."""
 
 import resource
 import signal
 import time
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 _UNLIMITED = resource.RLIM_INFINITY
@@ -13,7 +14,8 @@ class Upset(NamedTuple):
     name: str
     target: str
     ended: float
-    loses_history: bool  # the API server may no longer have the changes from before it
+    loses_history: bool  # changes from around then may be beyond recovery
+    alerted_after: float | None = None  # seconds until every cluster had reported a new fault
 
 
 def kill(rig, random, role):
@@ -56,15 +58,58 @@ def fail_writes(rig, random, role):
 
 def fail_broker_writes(rig, random):
     """A broker that cannot write to its only log folder halts."""
-    yield from _limited(rig.broker.process, 4)
-    rig.broker.process.kill()
+    process = random.choice(rig.broker.nodes).process
+    yield from _limited(process, 4)
+    process.kill()
     rig.broker.start()
 
 
-def restart_broker(rig, random):
-    rig.broker.process.kill()
-    yield random.uniform(0, 3)
+def _kill_brokers(rig, random, number):
+    for node in random.sample(rig.broker.nodes, number):
+        node.process.kill()
+    yield random.choice([0, 3, 15, 30])
     rig.broker.start()
+
+
+def kill_a_broker(rig, random):
+    yield from _kill_brokers(rig, random, 1)
+
+
+def kill_two_brokers(rig, random):
+    yield from _kill_brokers(rig, random, 2)
+
+
+def freeze_a_broker(rig, random):
+    yield from _frozen(random.choice(rig.broker.nodes).process, random.choice([5, 15, 40]))
+
+
+def delete_events(rig, random):
+    rig.delete("events")
+    yield 0
+
+
+def delete_violations(rig, random):
+    rig.delete("violations")
+    yield 0
+
+
+def overrun_sinks(rig, random):
+    """The deliverers are away for longer than a checkpoint, and retention takes what they had not read."""
+    names = {name for name in rig.roles if name.startswith("deliver")}
+    rig.held_down |= names
+    for name in names:
+        rig.roles[name].kill()
+    yield 25
+    rig.expire_violations()
+    rig.held_down -= names
+
+
+def restore_etcd(rig, random):
+    with rig.driver.turn:
+        rig.plane.snapshot()
+        rig.driver.doomed_writes()
+        yield random.choice([0, 4])
+        rig.plane.restore()
 
 
 def restart_apiserver(rig, random):
@@ -82,7 +127,7 @@ def restart_etcd(rig, random):
 
 def compact_history(rig, random):
     """Behind the watcher's back, and with a restart, or the server's own cache would still have the changes."""
-    proxy = rig.proxies["the API server"]
+    (proxy,) = rig.proxies["the API server"]
     proxy.refusing = True
     proxy.cut()
     yield random.uniform(2, 5)
@@ -93,16 +138,20 @@ def compact_history(rig, random):
 
 
 def cut(rig, random, server):
-    rig.proxies[server].refusing = True
-    rig.proxies[server].cut()
+    for proxy in rig.proxies[server]:
+        proxy.refusing = True
+        proxy.cut()
     yield random.choice([0, 0, 3, 8])
-    rig.proxies[server].mend()
+    for proxy in rig.proxies[server]:
+        proxy.mend()
 
 
 def stall(rig, random, server):
-    rig.proxies[server].stall()
+    for proxy in rig.proxies[server]:
+        proxy.stall()
     yield random.choice([2, 5, 12, 40])
-    rig.proxies[server].mend()
+    for proxy in rig.proxies[server]:
+        proxy.mend()
 
 
 def fail_receiver(rig, random, name):
@@ -112,34 +161,61 @@ def fail_receiver(rig, random, name):
     receiver.failing = None
 
 
+_OF_ETCD = (restart_apiserver, restart_etcd, compact_history, restore_etcd)
+_OF_BROKERS = (kill_a_broker, kill_two_brokers, freeze_a_broker, fail_broker_writes, delete_events, delete_violations)
+SILENT_AFTER = 90  # seconds
+
+
 def _deck(rig):
     """(upset, what it is aimed at). No two upsets are aimed at the same thing at once."""
-    role_upsets = [kill, kill, freeze, step_clock] + [fail_writes] * (not rig.broker)
-    deck = [(partial(upset, role=role), role) for role in rig.roles for upset in role_upsets]
-    deck += [(partial(upset, server=server), server) for server in rig.proxies for upset in (cut, stall)]
-    deck += [(partial(fail_receiver, name=name), name) for name in rig.receivers]
-    deck += [(partial(upset), "the API server") for upset in (restart_apiserver, restart_etcd, compact_history)]
-    return deck + [(partial(upset), "the broker") for upset in (restart_broker, fail_broker_writes) if rig.broker]
+    role_upsets = [kill, freeze, step_clock] + [kill, fail_writes] * (not rig.broker)
+    deck = [(partial(upset, role=role), {role}) for role in rig.roles for upset in role_upsets]
+    deck += [(partial(upset, server=server), {server}) for server in rig.proxies for upset in (cut, stall)]
+    deck += [(partial(fail_receiver, name=name), {name}) for name in rig.receivers]
+    deck += [(partial(upset), {"the API server"}) for upset in _OF_ETCD]
+    deck += [(partial(upset), {"the brokers"}) for upset in _OF_BROKERS if rig.broker]
+    return [*deck, (partial(overrun_sinks), {"the brokers", *rig.roles})]
 
 
-def play(rig, random, count):
-    """Deals from a shuffled deck, so that every kind comes up, with up to two under way at once."""
-    deck, waiting, active, made, next_start = _deck(rig), [], {}, [], 0
+def _round(rig, random, upsets):
+    """Each begins up to four seconds after the one before."""
+    active = dict(enumerate(accumulate((random.uniform(0, 4) for _ in upsets[1:]), initial=time.monotonic())))
+    steps = [upset(rig, random) for upset, _ in upsets]
+    while active:
+        rig.supervise()
+        for index in [index for index, due in active.items() if due <= time.monotonic()]:
+            if (seconds := next(steps[index], None)) is None:
+                del active[index]
+                (upset, targets), now = upsets[index], time.time()
+                yield Upset(upset.func.__name__, min(targets), now, upset.func in (*_OF_ETCD, delete_events))
+            else:
+                active[index] = time.monotonic() + seconds
+        time.sleep(0.1)
+
+
+def _alerted_after(rig):
+    fault, began = rig.driver.probe(), time.monotonic()
+    while time.monotonic() - began < SILENT_AFTER:
+        rig.supervise()
+        if fault in rig.heard("hook"):
+            return time.monotonic() - began
+        time.sleep(0.3)
+    return None
+
+
+def play(rig, random, count, only=()):
+    """Deals from a shuffled deck, so that every kind comes up, up to three at once. Then every cluster must alert."""
+    deck, waiting, made = [card for card in _deck(rig) if not only or card[0].func.__name__ in only], [], []
     while len(waiting) < count:
         waiting += random.sample(deck, len(deck))
     del waiting[count:]
-    while waiting or active:
-        rig.supervise()
-        for target, (due, upset, steps) in list(active.items()):
-            if due <= time.monotonic():
-                next(steps, None)
-                del active[target]
-                loses_history = upset.func in (restart_apiserver, restart_etcd, compact_history)
-                made.append(Upset(upset.func.__name__, target, time.time(), loses_history))
-        if waiting and len(active) < 2 and waiting[0][1] not in active and next_start <= time.monotonic():
-            upset, target = waiting.pop(0)
-            steps = upset(rig, random)
-            active[target] = (time.monotonic() + next(steps), upset, steps)
-            next_start = time.monotonic() + random.uniform(1, 7)
-        time.sleep(0.1)
+    while waiting:
+        together = [waiting.pop(0)]
+        for _ in range(random.choice([0, 1, 2, 2])):
+            if waiting and not any(waiting[0][1] & targets for _, targets in together):
+                together.append(waiting.pop(0))
+        ended, delay = list(_round(rig, random, together)), _alerted_after(rig)
+        made += [upset._replace(alerted_after=delay) for upset in ended]
+        told = ", ".join(f"{upset.name} ({upset.target})" for upset in ended)
+        print(f"  {len(made)}: {told}; {'SILENT' if delay is None else f'alerted in {delay:.0f} s'}", flush=True)
     return made

@@ -1,42 +1,85 @@
-"""The five guarantees of docs/architecture.md, checked on plain JSON against the driver's ledger."""
+"""The guarantees of docs/architecture.md, checked on plain JSON against the driver's ledger."""
 
 import bisect
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 _CATCH_UP = 120  # seconds; a watcher that is upset again and again may be this far behind when history is lost
 _MEMORY_GROWTH = 1.5
+_SLEW = 0.1  # how fast the log's clock may drift from the true one
 
 
 @dataclass
 class Evidence:
+    cluster: str
     faults: list
     writes: list
     upsets: list
     events: list
-    violations: list
-    replayed: list
+    topics: list  # the violations: each part that was deleted or expired, and then what is there now
+    replayed: list | None  # None if events were deleted
     after_retiring: tuple = ("", [])  # a rule that was switched off at the end, and the records since
     notices: list = field(default_factory=list)
-    rejections: list = field(default_factory=list)
+    deliveries: list = field(default_factory=list)
     received: dict = field(default_factory=dict)
     memory: dict = field(default_factory=dict)
     logged: str = ""
 
     def __post_init__(self):
-        self.faults, self.writes = list(self.faults), list(self.writes)
+        self.faults, self.writes = [replace(f, mend=bool(f.mend)) for f in self.faults], list(self.writes)
 
-    def changes(self):
-        """(place in the log, kind, resourceVersion) of those that were seen as they happened."""
-        return [
-            (place, event["object"]["kind"], int(event["resource_version"]))
+    @cached_property
+    def violations(self):
+        """A deleted topic is written again, so a record may be in several parts."""
+        once = {_key(record): record for part in self.topics for record in part}
+        return list(once.values()) if len(self.topics) == 1 else sorted(once.values(), key=_in_order)
+
+    @cached_property
+    def places(self):
+        """Where in the log each of the driver's writes is."""
+        logged = {
+            (event["object"]["kind"], event["object"]["name"], int(event["resource_version"])): place
             for place, event in enumerate(self.events)
             if event["type"] == "change" and event["resource_version"]
+        }
+        return [logged.get((write.kind, write.name, write.version)) for write in self.writes]
+
+    @cached_property
+    def unlogged(self):
+        return [write for write, place in zip(self.writes, self.places, strict=True) if place is None]
+
+    @cached_property
+    def gaps(self):
+        """(place, kinds, when it begins by the driver's clock). The watcher's own is among the things upset."""
+        made = {place: write.time for write, place in zip(self.writes, self.places, strict=True)}
+        starts = [place for place, event in enumerate(self.events) if event["type"] == "started"] + [len(self.events)]
+
+        def true_time(since, place):
+            while place and self.events[place]["time"] > since:
+                place -= 1
+            run = bisect.bisect(starts, place)
+            seen = [(self.events[p]["time"], made[p]) for p in range(starts[run - 1], starts[run]) if p in made]
+            # A change is logged after it is made, so each gives a moment that the gap cannot begin before.
+            return max((true + (since - time - _SLEW * abs(since - time)) / 1000 for time, true in seen), default=0)
+
+        return [
+            (place, event["kinds"], true_time(event["since"], place))
+            for place, event in enumerate(self.events)
+            if event["type"] == "gap"
         ]
 
-    def unlogged(self):
-        logged = {(kind, version) for _, kind, version in self.changes()}
-        return [write for write in self.writes if (write.kind, write.version) not in logged]
+    def in_a_gap(self, write):
+        """One that began before the write, and ended after the last write of its kind that is logged."""
+        earlier = zip(self.writes, self.places, strict=True)
+        last = max((place or 0 for w, place in earlier if w.kind == write.kind and w.time < write.time), default=0)
+        return any(
+            place > last and write.kind in kinds and since <= write.time + 1 for place, kinds, since in self.gaps
+        )
+
+
+def _in_order(record):
+    return record["time"], record["state"] != "open", record["id"]
 
 
 def _key(record):
@@ -48,42 +91,52 @@ def _subject(record):
 
 
 def changes_are_logged_or_in_a_gap(evidence):
-    places, versions = defaultdict(list), defaultdict(list)
-    for place, kind, version in evidence.changes():
-        if versions[kind] and version <= versions[kind][-1]:
-            yield f"{kind} version {version} is logged after {versions[kind][-1]}"
-        places[kind].append(place)
-        versions[kind].append(version)
-    losses = [upset.ended for upset in evidence.upsets if upset.loses_history]
-    for write in evidence.unlogged():
-        # By its place in the log, because the watcher's clock is among the things that are upset.
-        after, edges = bisect.bisect(versions[write.kind], write.version), [0, *places[write.kind], None]
-        between = evidence.events[edges[after] : edges[after + 1]]
-        if not any(event["type"] == "gap" and write.kind in event["kinds"] for event in between):
+    latest = {}
+    for event in evidence.events:
+        if event["type"] == "gap":
+            latest = {kind: version for kind, version in latest.items() if kind not in event["kinds"]}
+        elif event["type"] == "change" and event["resource_version"]:
+            kind, version = event["object"]["kind"], int(event["resource_version"])
+            if version <= latest.get(kind, 0):
+                yield f"{kind} version {version} is logged after {latest[kind]}"
+            latest[kind] = version
+    losses = [
+        (upset.ended, upset.name in ("restore_etcd", "delete_events"))
+        for upset in evidence.upsets
+        if upset.loses_history
+    ]
+    for write in evidence.unlogged:
+        if not evidence.in_a_gap(write):
             yield f"{write} is neither in the log nor in a gap"
-        elif not any(0 < ended - write.time < _CATCH_UP for ended in losses):
+        elif not any(-_CATCH_UP * lingers < ended - write.time < _CATCH_UP for ended, lingers in losses):
             yield f"{write} was given up although the server still had it"
 
 
 def violations_are_logged_exactly_once(evidence):
-    for key, times in Counter(map(_key, evidence.violations)).items():
-        if times > 1:
-            yield f"{key} is written {times} times"
-    told, unlogged = defaultdict(list), evidence.unlogged()
+    for part in evidence.topics:
+        for key, times in Counter(map(_key, part)).items():
+            if times > 1:
+                yield f"{key} is written {times} times"
+    told = defaultdict(list)
     for record in evidence.violations:
         told[_subject(record)].append(record)
     for fault in evidence.faults:
         records = told.pop((fault.rule, fault.name), [])
         states, expected = [record["state"] for record in records], ["open"] + ["resolved"] * (not fault.mend)
-        hidden = not records and any(write in unlogged for write in fault.fleeting)
+        # A change that was logged can be hidden only by the deletion of its topic.
+        lost = (write for write in fault.fleeting if evidence.replayed is None or write in evidence.unlogged)
+        hidden = not records and (fault.undone or any(map(evidence.in_a_gap, lost)))
         if not hidden and (states != expected or len({record["id"] for record in records}) != 1):
             yield f"{fault.rule} of {fault.name} is told as {states}, not as {expected}"
     for subject in told:
         yield f"{subject} is a false alarm"
-    if evidence.replayed != evidence.violations:
+    replayed = evidence.replayed and (
+        evidence.replayed if len(evidence.topics) == 1 else sorted(evidence.replayed, key=_in_order)
+    )
+    if replayed not in (None, evidence.violations):
         differing = [
             _subject(record)
-            for these, those in ((evidence.replayed, evidence.violations), (evidence.violations, evidence.replayed))
+            for these, those in ((replayed, evidence.violations), (evidence.violations, replayed))
             for record in these
             if record not in those
         ]
@@ -93,14 +146,18 @@ def violations_are_logged_exactly_once(evidence):
 def records_reach_every_sink(evidence):
     records = [*evidence.violations, *evidence.after_retiring[1], *evidence.notices]
     for sink, received in evidence.received.items():
-        rejected = [rejection["record"] for rejection in evidence.rejections if rejection["sink"] == sink]
+        mine = [record for record in evidence.deliveries if record["sink"] == sink]
+        rejected = [record["record"] for record in mine if record["type"] == "rejection"]
+        # What was taken from the log may be lost, but only if the sink's cursor says so.
+        overrun = any(record.get("overruns") for record in mine)
+        removed = {_key(record) for part in evidence.topics[:-1] for record in part if overrun}
         first = {}
         for place, record in enumerate(received):
             if "rule" in record:
                 first.setdefault(_key(record), (place, record))
         for record in records:
             place, copy = first.pop(_key(record), (None, None))
-            if copy != record and record not in rejected:
+            if copy != record and record not in rejected and (copy or _key(record) not in removed):
                 yield f"{sink} never got {_key(record)}, {_subject(record)}"
             elif copy and record["state"] == "open" and first.get((record["id"], "resolved"), (place,))[0] < place:
                 yield f"{sink} got the resolution of {record['id']} before its opening"
@@ -108,7 +165,8 @@ def records_reach_every_sink(evidence):
             yield f"{sink} got {key}, which is not in the log"
         if sink == "siem":
             trail = {_change(record) for record in received + rejected if record.get("type") == "change"}
-            for event in evidence.events:
+            deleted = [p for p, e in enumerate(evidence.events) if overrun and "were deleted" in e.get("reason", "")]
+            for event in evidence.events[max(deleted, default=0) :]:
                 if event["type"] == "change" and _change(event) not in trail:
                     yield f"{sink} never got the change {_change(event)}"
 
@@ -135,9 +193,15 @@ def memory_is_bounded(evidence):
             yield f"{role} grew from {first:.0f} to {most:.0f} MiB"
 
 
+def no_cluster_falls_silent(evidence):
+    for upset in evidence.upsets:
+        if upset.alerted_after is None:
+            yield f"some cluster did not alert again after {upset.name} of {upset.target}"
+
+
 GUARANTEES = (
     changes_are_logged_or_in_a_gap, violations_are_logged_exactly_once, records_reach_every_sink, restarts_keep_ids,
-    memory_is_bounded,
+    memory_is_bounded, no_cluster_falls_silent,
 )  # fmt: skip
 
 

@@ -121,7 +121,7 @@ def test_a_restore_of_etcd_is_a_gap_and_a_rebuilt_cluster_is_refused(own_plane, 
     for n in range(400):
         plane.set_taints("worker-1", f"example.test/n={n}:PreferNoSchedule")
     proxy.mend()
-    assert "a fresh list differs" in str(sees_the_past("away"))
+    assert "differs from what was watched" in str(sees_the_past("away"))
 
     plane.rebuild()
     plane.create(b.worker("of-the-new-cluster"))

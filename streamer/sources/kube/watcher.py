@@ -49,7 +49,8 @@ class OtherCluster(StreamerError):
 
 async def watch_cluster(server: ApiServer, recorder: Recorder) -> None:
     one_list_at_a_time = asyncio.Lock()
-    watchers = [KindWatcher(server, recorder, kind) for kind in KINDS]
+    watchers: list[KindWatcher] = []
+    watchers += [KindWatcher(server, recorder, kind, watchers) for kind in KINDS]
     await forever(
         *(watcher.run() for watcher in watchers),
         *(watcher.crosscheck.run(one_list_at_a_time) for watcher in watchers),
@@ -59,12 +60,14 @@ async def watch_cluster(server: ApiServer, recorder: Recorder) -> None:
 
 
 class KindWatcher:
-    def __init__(self, server: ApiServer, recorder: Recorder, kind: Kind) -> None:
+    def __init__(self, server: ApiServer, recorder: Recorder, kind: Kind, every_kind: list["KindWatcher"]) -> None:
         self._server, self._recorder, self._journal, self._kind = server, recorder, recorder.journal, kind
         self.crosscheck = CrossCheck(server, recorder, kind, self._interrupt)
         self._why_list = "the log holds no version to resume from"  # empty: nothing was missed
         self._list_as_of = ""
         self._rewound = False
+        self._every_kind = every_kind
+        self._restored: tuple[str, int] | None = None  # how that showed, and since when the log is in doubt
         self._denied_since: float | None = None
         self._watching: asyncio.Timeout | None = None
 
@@ -96,10 +99,11 @@ class KindWatcher:
             self._why_list = "the server no longer has the changes since the last one seen"
             self._list_as_of, self._rewound = kept[1] if kept else "", True
 
-    def _distrust(self, why: str) -> None:
-        self._recorder.set_blind(self._kind, why)
-        self._journal.versions.pop(self._kind, None)
-        self._why_list, self._list_as_of = why, ""
+    def _distrust_every_kind(self, why: str, since: int) -> None:
+        """A restore takes all of them back, even one that looks the same afterwards."""
+        for watcher in self._every_kind:
+            watcher._restored = why, since
+            watcher._interrupt()
 
     async def _turn(self, connection: Connection) -> None:
         """One watch, after making sure that the server is still the one that the log is about."""
@@ -110,12 +114,18 @@ class KindWatcher:
             return await self._unserved()
         self._denied_since = None
         asked, current = recorder.clock.now(), await connection.current_version(kind)
-        if behind(current, journal.versions.get(kind, "")):
+        if not self._restored and behind(current, journal.versions.get(kind, "")):
             # It would accept a watch from a version in its future, and stay silent.
-            self._distrust("the server has gone back in time, as after a restore of etcd")
-        elif (since := self.crosscheck.differs_since) is not None:
-            journal.complete[kind] = since
-            self._distrust("a fresh list differs from what was watched, as after a restore of etcd")
+            self._distrust_every_kind("the server has gone back in time", journal.sure_until(kind))
+        elif not self._restored and (since := self.crosscheck.differs_since) is not None:
+            self._distrust_every_kind(f"a fresh list of {kind}s differs from what was watched", since)
+        if self._restored:
+            (why, since), self._restored = self._restored, None
+            self._why_list, self._list_as_of = f"{why}, as after a restore of etcd", ""
+            journal.complete[kind] = min(since, journal.sure_until(kind))
+            journal.versions.pop(kind, None)
+            recorder.set_blind(kind, self._why_list)
+            self.crosscheck.differs_since = None
         if kind not in journal.versions:
             as_of, self._list_as_of = self._list_as_of, ""
             await self._list(connection.pages(kind, as_of), self._why_list)
@@ -124,7 +134,7 @@ class KindWatcher:
                 journal.complete[kind] = asked
                 recorder.set_blind(kind, None)
         with suppress(TimeoutError):
-            async with asyncio.timeout(None) as self._watching:
+            async with asyncio.timeout(0 if self._restored else None) as self._watching:
                 try:
                     await self._watch(connection, asked, current)
                 finally:
@@ -143,6 +153,7 @@ class KindWatcher:
         if journal.objects[kind] or kind not in journal.listed:
             await self._list(_no_pages(), "the kind is no longer served")
         journal.versions.pop(kind, None)
+        self._restored = None
         journal.complete[kind], recorder.heard[kind], self._why_list = recorder.clock.now(), time.monotonic(), ""
         recorder.set_blind(kind, None)
         await asyncio.sleep(UNSERVED_RECHECK)
