@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest lint lab bench faults generate
+.PHONY: demo test test-quick test-image-python test-oldest lint lab bench faults generate
 
 demo: .venv/.product
 	@$(BIN)/streamer demo
 
 test: lab-tools
 	$(BIN)/pytest -q -n 3 $(ARGS)
+
+test-quick: .venv/.dev
+	$(BIN)/pytest -q -n 3 tests/unit $(ARGS)
+
+# The quick tests, on the Python that the container image has.
+test-image-python: .venv/.dev
+	@$(BIN)/python -c 'from tests.lab.tools import conda; conda("python")'
+	.lab/python/bin/python -m venv .lab/image
+	.lab/image/bin/python -m pip install -q -e '.[dev]'
+	.lab/image/bin/pytest -q -n 3 tests/unit $(ARGS)
 
 test-oldest: lab-tools
 	$(PYTHON) -m venv .lab/oldest

@@ -12,6 +12,7 @@ from streamer.engine.core import Engine
 from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed, Tick
 from streamer.model.objects import KINDS
 from streamer.model.settings import Settings
+from streamer.rules import all_rules
 from streamer.sources.capture import VERBS
 from streamer.sources.trim import DECODERS
 from tests.timeline import START
@@ -19,7 +20,7 @@ from tests.timeline import START
 
 class Loaded:
     def __init__(self, cluster):
-        self.cluster, self.engine, self.now = cluster, Engine("bench", Settings()), START
+        self.cluster, self.engine, self.now = cluster, Engine("bench", all_rules(), Settings()), START
         objects = [DECODERS[obj["kind"]].decode(orjson.dumps(obj)).trim() for obj in cluster.all_but_pods()]
         objects += (DECODERS["Pod"].decode(pod.body).trim() for pod in cluster.pods())
         self.engine.feed(KeyframeStart(time=START, kinds=KINDS))

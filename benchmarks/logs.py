@@ -11,11 +11,10 @@ from msgspec.structs import replace
 
 from benchmarks.cluster import Cluster
 from benchmarks.measure import cost, cpu, python, ratio, report
-from streamer.log import open_log
+from streamer.log import open_log, stored
 from streamer.log.records import outgoing_event, outgoing_violation
 from streamer.log.settings import LogSettings
 from streamer.model.events import Change
-from streamer.runtime import stored
 from streamer.sources.trim import DECODERS
 from tests import builders as b
 from tests.lab import standins

@@ -3,8 +3,12 @@ import os
 import uuid
 from contextlib import ExitStack
 
+import msgspec
 import pytest
 
+from streamer.model.secrets import Secret
+from streamer.sinks import make_sink
+from streamer.sinks.settings import AnySink
 from tests.lab import tools
 from tests.lab.broker import Broker
 from tests.lab.control_plane import ControlPlane
@@ -87,3 +91,17 @@ def kafka_flags(broker, prefix, write):
 def log_flags(request, tmp_path):
     """`--log LOCATION`, and any other flags that it needs, for each back end."""
     return request.getfixturevalue("kafka_flags") if request.param == "kafka" else ["--log", tmp_path / "log.db"]
+
+
+@pytest.fixture
+async def sink():
+    made = []
+
+    def make(type_, **settings):
+        settings |= {"name": "s", "type": type_.split()[0]}
+        made.append(make_sink(msgspec.convert(settings, AnySink, dec_hook=lambda _, text: Secret(text))))
+        return made[-1]
+
+    yield make
+    for each in made:
+        await each.close()

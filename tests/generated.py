@@ -5,11 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from streamer.engine.checkpoint import Checkpoint
-from streamer.model.events import Event
-from streamer.model.violations import Violation
+from streamer import config
+from streamer.formats.checkpoints import Checkpoint
+from streamer.formats.events import Event
+from streamer.formats.violations import Violation
 from streamer.rules import all_rules
-from streamer.runtime import config
+from tests.unit.rules import test_rules
 
 ROOT = Path(__file__).resolve().parent.parent
 _RULES_PAGE = """# Rules
@@ -79,10 +80,12 @@ def generated():
         "schemas/checkpoint.v1.json": _schema(msgspec.json.schema(Checkpoint)),
         "schemas/config.json": _schema(config.schema()),
         "deploy/chart/values.schema.json": json.dumps(_chart_values(), indent=2) + "\n",
+        **{f"tests/unit/rules/snapshots/{rule.name}.txt": test_rules.snapshot(rule.name) for rule in rules},
         "docs/rules.md": f"{_RULES_PAGE}\n| Rule | Reports that |\n|---|---|\n{index}{pages}",
     }
 
 
 if __name__ == "__main__":
     for name, text in generated().items():
+        (ROOT / name).parent.mkdir(exist_ok=True)
         (ROOT / name).write_text(text)

@@ -1,15 +1,22 @@
 """Builds an events log by hand, as a watcher would write it."""
 
+from pathlib import Path
+
 import msgspec
 
+import streamer
 from streamer.engine.core import Engine
+from streamer.formats import events
+from streamer.formats.exports import END
 from streamer.log.records import outgoing_event
 from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed, Tick, Write
-from streamer.model.objects import KINDS
+from streamer.model.objects import FIELDS, KINDS
 from streamer.model.settings import Settings
 from streamer.model.times import millis
+from streamer.rules import all_rules
 from streamer.sources.trim import DECODERS
 
+CAPTURE, AUDIT = (Path(streamer.__file__).parent / "demo" / name for name in ("capture.jsonl.gz", "audit.log.gz"))
 START = millis("2026-06-01T10:00:00Z")
 
 
@@ -29,7 +36,7 @@ class Timeline:
         return self
 
     def keyframe(self):
-        self.add(KeyframeStart, kinds=KINDS, full=True).add(Listed, objects=list(self.objects.values()))
+        self.add(KeyframeStart, kinds=KINDS, full=True, fields=FIELDS).add(Listed, objects=list(self.objects.values()))
         return self.add(KeyframeEnd, kinds=KINDS, full=True)
 
     def wait(self, seconds, blind=()):
@@ -53,12 +60,17 @@ class Timeline:
         return self.add(Write, kind=kind, namespace=namespace, name=name, verb=verb, user=user, **fields)
 
     def records(self, cluster="test", **settings):
-        engine = Engine(cluster, msgspec.convert(settings, Settings))
+        engine = Engine(cluster, all_rules(), msgspec.convert(settings, Settings))
         return [record for event in self.events for record in engine.feed(event)]
 
     def told(self, **settings):
         """(seconds from the start, state, rule, subject's name) of each record."""
         return [((millis(r.time) - START) / 1000, r.state, r.rule, r.subject.name) for r in self.records(**settings)]
+
+    def export(self):
+        """As a SOURCE."""
+        header = b'{"format":"streamer-export","schema":1,"cluster":"test","since":null,"until":null}'
+        return b"\n".join([header, *map(events.encode, self.events), END, b""])
 
     async def write(self, cluster, start=0, end=None):
         await cluster.prepare()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from streamer import __version__
-from streamer.cli import history, now, roles
+from streamer.cli import check, coverage, demo, doctor, explain, files, replay, roles, rules, status, whatif
 from streamer.model.errors import StreamerError
 from streamer.model.text import clean_lines
 
@@ -21,9 +21,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in (
-    history.demo, now.check, now.coverage, now.whatif, now.rules,
-    roles.run, roles.watch, roles.detect, roles.deliver, roles.status, roles.doctor,
-    history.replay, history.explain, history.report, history.export,
+    demo.demo, check.check, coverage.coverage, whatif.whatif, rules.rules,
+    roles.run, roles.watch, roles.detect, roles.deliver, status.status, doctor.doctor,
+    replay.replay, explain.explain, files.report, files.export,
 ):  # fmt: skip
     app.command()(_command)
 

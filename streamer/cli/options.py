@@ -88,4 +88,4 @@ Since = Annotated[
     str | None, typer.Option("--since", metavar="TIME", help="As 2027-03-01T10:00:00Z, or an age such as 6h.")
 ]
 Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="As --since.")]
-Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="The file to write.")]
+Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="The file to write, or - for standard output.")]

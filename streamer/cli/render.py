@@ -2,12 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from streamer.cli import terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import field, say, styled
-from streamer.model.text import count
+from streamer.model.incidents import Case, fix_lines, incidents
+from streamer.model.text import count, some
 from streamer.model.violations import RANK, Violation
+
+if TYPE_CHECKING:
+    from streamer.engine.state import ClusterState
+    from streamer.model.snapshot import Snapshot
 
 _SHOWN = 5
 
@@ -33,32 +39,20 @@ def records(batch: Iterable[Violation], output: Output) -> None:
 
 
 def problems(violations: Sequence[Violation], *, fixes: bool = True) -> None:
-    """Grouped by what is wrong, worst first."""
-    groups: dict[tuple[str, str, str], list[Violation]] = {}
-    for violation in violations:
-        groups.setdefault((violation.severity, violation.rule, violation.problem), []).append(violation)
-
-    def worst_first(group: list[Violation]) -> tuple[int, bool, int, str]:
-        return -RANK[group[0].severity], group[0].subject.kind != "Node", -len(group), group[0].problem
-
-    for group in sorted(groups.values(), key=worst_first):
-        first = group[0]
-        say(
-            f"  ({first.rule}{f' x {len(group):,}' if len(group) > 1 else ''})",
-            f"{styled(first.severity.upper(), first.severity)}  {styled(first.problem)}",
-        )
-        field("what", [first.message])
-        if first.cause:
-            field("cause", [str(first.cause)])
-        if len(group) > 1:
-            rest = [f"… and {len(group) - _SHOWN - 1:,} more (-o jsonl lists them all)"] * (len(group) > _SHOWN + 1)
-            field("also", [violation.victim for violation in group[1 : _SHOWN + 1]] + rest)
+    """One entry per incident, worst first."""
+    for incident in incidents(map(Case, violations)):
+        lead, size = incident.lead, len(incident.cases)
+        others = [case for case in incident.cases if case.opened is not lead]
+        rules = Counter(violation.rule for violation in incident.still_open)
+        told = ", ".join(f"{rule} x {number:,}" if number > 1 else rule for rule, number in rules.items())
+        say(f"  ({told})", f"{styled(lead.severity.upper(), lead.severity)}  {styled(lead.problem)}")
+        field("what", [lead.message])
+        causes = [str(cause) for cause in incident.causes]
+        field("cause", causes[:3] + [f"… and {len(causes) - 3:,} more changes"] * (len(causes) > 3))
+        rest = [f"… and {size - _SHOWN - 1:,} more (-o jsonl lists them all)"] * (size > _SHOWN + 1)
+        field("also", [case.opened.victim for case in others[:_SHOWN]] + rest)
         if fixes:
-            field(
-                "fix",
-                dict.fromkeys(line for violation in group[: _SHOWN + 1] for line in violation.remedy.splitlines()),
-                wrap=False,
-            )
+            field("fix", fix_lines([Case(lead), *others[:_SHOWN]]), wrap=False)
         say()
 
 
@@ -66,3 +60,23 @@ def tally(violations: Sequence[Violation]) -> str:
     counts = Counter(violation.severity for violation in violations)
     parts = [f"{counts[severity]:,} {severity}" for severity in sorted(counts, key=lambda severity: -RANK[severity])]
     return f"{count(len(violations), 'violation')} ({', '.join(parts)})"
+
+
+def folded(reasons: dict[str, str]) -> list[str]:
+    alike: dict[str, list[str]] = {}
+    for node, reason in reasons.items():
+        alike.setdefault(reason, []).append(node)
+    return [f"{some(nodes, 4)}: {reason}" for reason, nodes in alike.items()]
+
+
+def footer(state: "ClusterState", snapshot: "Snapshot", output: Output, more: Iterable[str] = ()) -> None:
+    from streamer.analysis import checked
+    from streamer.rules import all_rules
+
+    gaps = [*checked.not_checked(all_rules(), state, snapshot), *more]
+    if output is Output.jsonl:
+        for line in gaps:
+            terminal.warn(line)
+    else:
+        field("checked", checked.checked(all_rules(), state, snapshot), width=13)
+        field("not checked", gaps, width=13)

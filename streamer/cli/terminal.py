@@ -12,6 +12,7 @@ import typer
 
 from streamer.model.errors import StreamerError
 from streamer.model.text import clean
+from streamer.model.violations import Violation
 
 COLOURS = {"critical": "red", "warning": "yellow", "info": "blue", "resolved": "green", "attributed": "cyan"}
 _T = TypeVar("_T")
@@ -38,11 +39,13 @@ def field(label: str, lines: Iterable[str], *, width: int = 7, wrap: bool = True
 
 
 def jsonl(records: Iterable[Any]) -> None:
-    import msgspec
+    from streamer.formats import violations
+    from streamer.formats.codec import to_json
 
+    lines = (violations.encode(record) if type(record) is Violation else to_json(record) for record in records)
     sys.stdout.flush()
     # JSON escapes the ASCII controls, but not the others that a terminal obeys.
-    sys.stdout.buffer.write(b"".join(_escape_controls(msgspec.json.encode(record)) + b"\n" for record in records))
+    sys.stdout.buffer.write(b"".join(_escape_controls(line) + b"\n" for line in lines))
     sys.stdout.buffer.flush()
 
 

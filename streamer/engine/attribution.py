@@ -4,10 +4,10 @@ import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamer.engine.history import History
+from streamer.model.checkpoint import AuditMemory, Authors
 from streamer.model.events import Write
 from streamer.model.objects import path
 from streamer.model.times import MINUTE, SETTLE, iso, millis
@@ -17,39 +17,25 @@ from streamer.model.violations import Cause, Violation
 PATIENCE = 5 * MINUTE
 
 
-class Authors(Struct, frozen=True, gc=False):
-    actor: str | None
-    impersonated: str | None
-    candidates: tuple[str, ...]
-
-    def sign(self, cause: Cause) -> Cause:
-        return replace(cause, actor=self.actor, impersonated=self.impersonated, candidates=self.candidates)
-
-
 def unskewed(write: Write, skew: int) -> Write:
     """The write by the watcher's clock."""
     return replace(write, received=write.received - skew, completed=write.completed - skew) if skew else write
 
 
+def fits(cause: Cause, write: Write) -> bool:
+    """Of a write to the cause's object."""
+    seen, earliest = millis(cause.time), millis(cause.earliest or cause.time)
+    return write.verb == cause.verb and write.received <= seen and write.completed >= earliest - SETTLE
+
+
 def authors(cause: Cause, writes: Iterable[Write]) -> Authors | None:
     """Who made this change, among the writes to its object."""
-    seen, earliest = millis(cause.time), millis(cause.earliest or cause.time)
-    fitting = {
-        (write.user, write.impersonated)
-        for write in writes
-        if write.verb == cause.verb and write.received <= seen and write.completed >= earliest - SETTLE
-    }
+    fitting = {(write.user, write.impersonated) for write in writes if fits(cause, write)}
     users = sorted({user for user, _ in fitting})
     if len(users) == 1 and not cause.earliest:
         return Authors(users[0], fitting.pop()[1] if len(fitting) == 1 else None, ())
     # Where the moment is unknown, audit events may be missing too, so even a lone candidate stays a candidate.
     return Authors(None, None, tuple(users[:10])) if users else None
-
-
-class AuditMemory(Struct):
-    writes: list[Write] = field(default_factory=list)
-    named: dict[str, Authors] = field(default_factory=dict)  # by Cause.key
-    waiting: dict[str, list[Violation]] = field(default_factory=dict)  # by the cause's object
 
 
 def _due(write: Write) -> int:

@@ -6,13 +6,13 @@ on whether it ran through or started from a checkpoint. Live detection, recovery
 
 from collections.abc import Callable, Iterable
 
-import msgspec
+from msgspec.structs import replace
 
-from streamer.engine.attribution import Attributor, AuditMemory, unskewed
-from streamer.engine.checkpoint import Checkpoint, Sight
-from streamer.engine.history import When
+from streamer.engine.attribution import Attributor, unskewed
+from streamer.engine.history import History, When
 from streamer.engine.ledger import Ledger
 from streamer.engine.state import ClusterState
+from streamer.model.checkpoint import AuditMemory, Checkpoint, Visibility
 from streamer.model.events import (
     NOT_LISTED,
     Change,
@@ -25,25 +25,28 @@ from streamer.model.events import (
     Tick,
     Write,
 )
-from streamer.model.objects import KINDS, Kind, Name, Object
+from streamer.model.objects import FIELDS, KINDS, Kind, Name, Object, Pod
 from streamer.model.settings import Settings
 from streamer.model.times import SETTLE
 from streamer.model.violations import Cause, Violation
+from streamer.rules.api import Rules
 
 _RECENT_GAPS = 20
-Observer = Callable[[Object | None, Object | None, dict[str, Cause]], None]  # before, after, and what changed
+Observer = Callable[[Object | None, Object | None, dict[str, Cause], When], None]  # before, after, what changed
 
 
 class Engine:
-    def __init__(self, cluster: str, settings: Settings, checkpoint: Checkpoint | None = None) -> None:
-        """With a checkpoint, the first record must be the start of the keyframe that it was taken at."""
-        self.state = ClusterState(settings)
-        self.sight = Sight()
+    def __init__(self, cluster: str, rules: Rules, settings: Settings, checkpoint: Checkpoint | None = None) -> None:
+        """It uses a checkpoint up. The first record must then be the start of the keyframe that it was taken at."""
+        self.state, self.history = ClusterState(settings), History()
+        self.visibility = Visibility()
         self.now = 0
-        self._ledger = Ledger(cluster, self.state)
-        self._attributor = Attributor(self.state.history, AuditMemory(), 0)
+        self._ledger = Ledger(cluster, rules, self.state, self.history)
+        self._attributor = Attributor(self.history, AuditMemory(), 0)
         self._awaited = checkpoint
         self._unseen: dict[Kind, set[Name]] = {}
+        self._listing: dict[Kind, tuple[str, ...]] = {}  # the fields of the keyframes that are being read
+        self._new_fields: dict[Kind, set[str]] = {}  # those that no earlier one held
         self._out: list[Violation] = []
         self.observer: Observer | None = None
 
@@ -70,21 +73,23 @@ class Engine:
                 for obj in record.objects:
                     self._apply(obj, gone=False, listed=True)
             case Tick():
-                self.sight.skew = self._ledger.skew = record.skew
+                self.visibility.skew = self._ledger.skew = record.skew
                 self._see(record.blind)
                 self._doubt({kind: time for kind, time in record.complete.items() if kind in record.blind})
                 self._attributor.expire(self.now)
             case KeyframeStart():
-                self._unseen |= {kind: set(self.state.objects[kind]) for kind in record.kinds}
+                self._begin_keyframe(record)
             case KeyframeEnd():
                 self._end_keyframe(record)
             case Gap():
                 self._doubt(dict.fromkeys(record.kinds, record.since))
-                self.sight.gap_count += 1
-                self.sight.gaps = [*self.sight.gaps[1 - _RECENT_GAPS :], record]
+                self.visibility.gap_count += 1
+                self.visibility.gaps = [*self.visibility.gaps[1 - _RECENT_GAPS :], record]
             case Write():
-                self._attributor.add(unskewed(record, self.sight.skew))
+                self._attributor.add(unskewed(record, self.visibility.skew))
         out += self._ledger.review(self.now)
+        if self.history.crowded:
+            self.history.sweep(self.now, self._ledger.in_question)
         return out
 
     def advance(self, time: int) -> list[Violation]:
@@ -94,18 +99,17 @@ class Engine:
         return out
 
     def checkpoint(self) -> Checkpoint:
-        """Good only right after the end of a full keyframe."""
+        """Good only right after the end of a full keyframe, and to be stored before the next record."""
         holds = self._ledger.holds()
-        in_use = [*self.state.history.causes(), *(hold.cause for hold in holds if hold.cause)]
-        live = Checkpoint(
+        in_use = [*self.history.causes(), *(hold.cause for hold in holds if hold.cause)]
+        return Checkpoint(
             time=self.now,
-            sight=self.sight,
-            history=self.state.history.memory,
+            visibility=self.visibility,
+            history=replace(self.history.memory, master_taints=self.state.master_taints),
             audit=self._attributor.memory(in_use),
             holds=holds,
             open=self._ledger.open(),
         )
-        return _copy(live)
 
     def adopt(self, truth: Iterable[Violation]) -> list[Violation]:
         """Reconcile with what the violations log says is open. Returns those that these rules no longer uphold."""
@@ -132,26 +136,26 @@ class Engine:
             self.now = time
 
     def _see(self, blind: dict[Kind, str]) -> None:
-        sight = self.sight
-        for kind in blind.keys() - sight.blind.keys():
-            if kind in sight.listed:
-                sight.last_seen[kind] = self.now
-        for kind in sight.blind.keys() - blind.keys():
-            if kind in sight.last_seen:
-                sight.regained[kind] = self.now
-        sight.blind = blind
-        self._ledger.see(sight.listed, self._unknown(), self.now)
+        visibility = self.visibility
+        for kind in blind.keys() - visibility.blind.keys():
+            if kind in visibility.listed:
+                visibility.last_seen[kind] = self.now
+        for kind in visibility.blind.keys() - blind.keys():
+            if kind in visibility.last_seen:
+                visibility.regained[kind] = self.now
+        visibility.blind = blind
+        self._ledger.see(visibility.listed, self._unknown(), self.now)
 
     def _doubt(self, since: dict[Kind, int]) -> None:
         """A watch can hang for a while before it is known to be blind."""
-        for kind in since.keys() & self.sight.last_seen.keys() & self.sight.blind.keys():
-            self.sight.last_seen[kind] = min(self.sight.last_seen[kind], since[kind])
+        for kind in since.keys() & self.visibility.last_seen.keys() & self.visibility.blind.keys():
+            self.visibility.last_seen[kind] = min(self.visibility.last_seen[kind], since[kind])
 
     def _unknown(self) -> set[Kind]:
-        unlisted = set(KINDS) - self.sight.listed
-        if any(self.sight.blind.get(kind) == NOT_LISTED for kind in unlisted):
+        unlisted = set(KINDS) - self.visibility.listed
+        if any(self.visibility.blind.get(kind) == NOT_LISTED for kind in unlisted):
             return set(KINDS)
-        return unlisted | self.sight.blind.keys()
+        return unlisted | self.visibility.blind.keys()
 
     def _apply(self, obj: Object, gone: bool, listed: bool) -> None:
         kind, name = obj.kind, (obj.namespace, obj.name)
@@ -165,31 +169,41 @@ class Engine:
             self._change(kind, name, old, obj, listed)
 
     def _change(self, kind: Kind, name: Name, old: Object | None, new: Object | None, listed: bool) -> None:
-        state, sight = self.state, self.sight
+        state, visibility = self.state, self.visibility
         state.put(kind, name, new)
-        causes = {}
-        if kind in sight.listed:
+        if listed and old and new and (added := self._new_fields.get(kind)):
+            old = replace(old, **{field: getattr(new, field) for field in added})  # only the watcher has changed
+        causes, when = {}, None
+        if kind in visibility.listed:
             # What a resumed watch delivers first was done while it was away.
-            late = listed or kind in sight.blind or self.now < sight.regained.get(kind, -SETTLE) + SETTLE
-            when = When(self.now, sight.last_seen.get(kind, self.now) if late else None, listed)
-            causes = state.history.record(old, new, when)
-        if state.turns:
-            for before, after in state.turns:
-                state.history.master_turned(before, after, causes, self.now)
-            state.turns.clear()
-        if self.observer:
-            self.observer(old, new, causes)
+            late = listed or kind in visibility.blind or self.now < visibility.regained.get(kind, -SETTLE) + SETTLE
+            when = When(self.now, visibility.last_seen.get(kind, self.now) if late else None, listed)
+            causes = self.history.record(old, new, when, state.nodes.get(new.node) if type(new) is Pod else None)
+        if state.transitions:
+            for before, after in state.transitions:
+                self.history.node_moved(before, after, causes, self.now)
+            state.transitions.clear()
+        if self.observer and when:
+            self.observer(old, new, causes, when)
+
+    def _begin_keyframe(self, record: KeyframeStart) -> None:
+        for kind in record.kinds:
+            self._unseen[kind] = set(self.state.objects[kind])
+            kept = record.fields.get(kind, FIELDS[kind])
+            self._new_fields[kind] = set(kept).intersection(FIELDS[kind]) - set(self.visibility.fields.get(kind, kept))
+            self._listing[kind] = kept
 
     def _end_keyframe(self, record: KeyframeEnd) -> None:
         # Without its start, as when reading began in the middle, a keyframe proves nothing.
         whole = [kind for kind in record.kinds if kind in self._unseen]
         for kind in whole:
+            self.visibility.fields[kind], self._new_fields[kind] = self._listing.pop(kind), set()
             for name in sorted(self._unseen.pop(kind)):
                 self._change(kind, name, self.state.objects[kind][name], None, listed=True)
         if record.full:
             self._unseen.clear()
-        self.sight.listed.update(whole)
-        self._see(self.sight.blind)
+        self.visibility.listed.update(whole)
+        self._see(self.visibility.blind)
 
     def _load(self, record: Event, checkpoint: Checkpoint) -> None:
         """Take the objects from the keyframe, and then everything else from the checkpoint."""
@@ -199,17 +213,17 @@ class Engine:
             for obj in record.objects:
                 self._apply(obj, gone=False, listed=True)
         elif isinstance(record, KeyframeEnd) and record.full:
-            saved, self._awaited = _copy(checkpoint), None
-            self.now, self.sight, self.state.history.memory = saved.time, saved.sight, saved.history
+            saved, self._awaited = checkpoint, None
+            self.now, self.visibility, self.state.master_taints = (
+                saved.time,
+                saved.visibility,
+                saved.history.master_taints,
+            )
             self.state.refresh_policy()
-            self.state.turns.clear()
-            self._attributor = Attributor(self.state.history, saved.audit, self.now)
-            self._ledger.skew = self.sight.skew
-            self._ledger.see(self.sight.listed, self._unknown(), None)
+            self.state.transitions.clear()
+            self.history.memory = saved.history
+            self._attributor = Attributor(self.history, saved.audit, self.now)
+            self._ledger.skew = self.visibility.skew
+            self._ledger.see(self.visibility.listed, self._unknown(), None)
             self._ledger.restore(saved.holds, saved.open)
             self._out += self._ledger.review(self.now)
-
-
-def _copy(checkpoint: Checkpoint) -> Checkpoint:
-    # Through its stored form, so that a checkpoint in memory cannot behave better than one on disk.
-    return msgspec.json.decode(msgspec.json.encode(checkpoint), type=Checkpoint)

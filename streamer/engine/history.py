@@ -1,23 +1,26 @@
-"""What the log has shown that the objects cannot tell: which change made what, and when a master stood open."""
+"""What the log has shown that the objects cannot tell: which change made what, and when a node stood unguarded."""
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from typing import NamedTuple
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
-from streamer.engine import changes
+from streamer.model.checkpoint import ANY_GUARD, Binding, Exposure, Memory, Target
 from streamer.model.events import Verb
 from streamer.model.objects import Node, Object, Pod, Scheduler, Taint, path
 from streamer.model.times import SECOND, SETTLE, iso, millis
-from streamer.model.violations import Cause, Subject
-from streamer.placement.nodes import NodeFacts
+from streamer.model.violations import Cause, Subject, latest
+from streamer.placement import changes
+from streamer.placement.changes import pool_aspect
+from streamer.placement.nodes import NodeFacts, Standing
 from streamer.placement.roles import ROLE_KEYS, WORKER
-from streamer.rules.api import Arrival, Exposure, latest
+from streamer.rules.api import Arrival
 
-# Bounds on what is remembered per object, so that a flapping node cannot grow without end.
+# Bounds on what is remembered, so that neither a flapping node nor a large cluster can make it grow without end.
 _ASPECTS = 32
 _EXPOSURES = 8
+BINDINGS = 1000  # beside those of pods that some rule has found fault with
 # A scheduler that has not yet heard of a cordon may still bind a pod.
 _CORDON_RACE = SECOND
 _ROLE_ASPECTS = {"created", *(f"label {key}" for key in (*ROLE_KEYS, WORKER))}
@@ -31,129 +34,120 @@ class When(NamedTuple):
     listed: bool = False  # found by a list, so the steps that led there are unknown
 
 
-class Binding(Struct, gc=False):
-    node: str
-    time: int
-    preset: bool
-    cordoned: bool
-
-
-class Memory(Struct):
-    """Objects are keyed by `Kind/namespace/name`. Of the pods, only unbound ones and those on masters are kept."""
-
-    changes: dict[str, dict[str, Cause]] = field(default_factory=dict)
-    bindings: dict[str, Binding] = field(default_factory=dict)
-    exposures: dict[str, list[Exposure]] = field(default_factory=dict)
-    master_taints: set[Taint] = field(default_factory=set)  # every possible guard ever seen on a master
-    policy_changed: int | None = None
-
-
-class _Nodes(Protocol):
-    @property
-    def nodes(self) -> Mapping[str, NodeFacts]: ...
-
-
 def _path(obj: Object) -> str:
     return path(obj.kind, obj.namespace, obj.name)
 
 
 class History:
-    """Implements `rules.api.History`."""
-
-    def __init__(self, cluster: _Nodes) -> None:
-        self._cluster = cluster
+    def __init__(self) -> None:
         self.memory = Memory()
 
-    def change(self, obj: Object | None, *aspects: str) -> Cause | None:
-        known = self.memory.changes.get(_path(obj)) if obj else None
+    def change(self, obj: Object, *aspects: str) -> Cause | None:
+        known = self.memory.changes.get(_path(obj))
         return latest(*(known.get(aspect) for aspect in ("created", *aspects))) if known else None
 
-    def exposure(self, master: str) -> Exposure | None:
-        exposures = self.memory.exposures.get(master)
-        return exposures[-1] if exposures else None
+    def exposures(self, node: str, pool: str) -> list[Exposure]:
+        return [exposure for exposure in self.memory.exposures.get(node, ()) if exposure.pool == pool]
 
-    def arrival(self, pod: Pod) -> Arrival:
-        binding = self.memory.bindings.get(_path(pod))
-        master = self.memory.changes.get(path("Node", "", pod.node), {})
-        cordoned = bool(binding and binding.cordoned)
-        turned = latest(master.get("dedicated"), master.get("role"))
-        if turned and (binding is None or iso(binding.time) < turned.time) and self._cluster.nodes[pod.node].dedicated:
-            return Arrival(turned, while_schedulable=turned is master.get("dedicated"), while_cordoned=cordoned)
+    def arrival(self, pod: Pod, node: NodeFacts, pool: str) -> Arrival:
+        binding, known = self.memory.bindings.get(_path(pod)), self.memory.changes.get(_path(node.node), {})
+        cordoned, standing = bool(binding and binding.cordoned), node.standing(pool)
+        reserved = known.get(pool_aspect("dedicated", pool))
+        turned = latest(reserved, known.get(pool_aspect("role", pool)))
+        if turned and (binding is None or iso(binding.time) < turned.time) and standing and standing.reserved:
+            return Arrival(turned, while_schedulable=turned is reserved, while_cordoned=cordoned)
         if binding is None:
-            return Arrival(master.get("created"))
-        exposure = None if binding.preset else self._exposure_at(pod.node, binding.time)
+            return Arrival(known.get("created"))
+        exposure = None if binding.preset else self._exposure_at(node.name, pool, binding.time)
         cause = exposure.cause if exposure else self.change(pod)
-        return Arrival(cause, preset=binding.preset, while_cordoned=cordoned)
+        return Arrival(cause, preset=binding.preset, while_cordoned=cordoned, lacked=binding.lacked)
 
-    def _exposure_at(self, master: str, time: int) -> Exposure | None:
+    def _exposure_at(self, node: str, pool: str, time: int) -> Exposure | None:
         """The one that let a pod in. Its events may have come a little before or after the pod's."""
-
-        def distance(exposure: Exposure) -> int:
-            return max(exposure.start - time, 0 if exposure.end is None else time - exposure.end, 0)
-
-        nearest = min(self.memory.exposures.get(master, ()), key=distance, default=None)
-        return nearest if nearest and distance(nearest) <= SETTLE else None
+        nearest = min(self.exposures(node, pool), key=lambda exposure: _distance(exposure, time), default=None)
+        return nearest if nearest and _distance(nearest, time) <= SETTLE else None
 
     def causes(self, of: str | None = None) -> Iterator[Cause]:
         """Every change to one object, or to any, that a violation could yet name."""
         for known in self.memory.changes.values() if of is None else [self.memory.changes.get(of, {})]:
             yield from known.values()
-        for exposures in self.memory.exposures.values():
-            yield from (e.cause for e in exposures if e.cause and of in (None, str(e.cause.object)))
+        every = self.memory.exposures
+        if of is None or of.startswith(("Node/", "Scheduler/")):
+            for exposures in [every.get(of[5:], [])] if of and of.startswith("Node/") else every.values():
+                yield from (e.cause for e in exposures if e.cause and of in (None, str(e.cause.object)))
 
-    def record(self, old: Object | None, new: Object | None, when: When) -> dict[str, Cause]:
-        """Remember a change, and return it by aspect."""
-        obj = new or old
+    def record(self, old: Object | None, new: Object | None, when: When, node: NodeFacts | None) -> dict[str, Cause]:
+        """Remember a change, and return it by aspect. `node` is a pod's."""
+        obj, memory = new or old, self.memory
         assert obj
         key = _path(obj)
-        if type(obj) is Pod and not obj.apiserver and not self._keeps(key, old, new, when):
-            return {}
-        verb: Verb = "delete" if new is None else "update" if old else "create"
-        summaries = changes.describe(old, new)
+        if type(obj) is Pod:
+            if new is None:
+                memory.changes.pop(key, None)
+                memory.bindings.pop(key, None)
+            elif obj.node and not (isinstance(old, Pod) and old.node):
+                self._bind(key, obj, node, preset=old is None and not when.listed, when=when)
+            if old is not None and not obj.apiserver:
+                return {}
+        causes = self._causes_of(key, obj, old, new, when)
+        if new is None:
+            memory.changes.pop(key, None)
+        elif causes:
+            self._remember(key, causes)
+        if isinstance(obj, Scheduler) and (
+            "mastersSchedulable" in causes or ((old is None or new is None) and obj.masters_schedulable)
+        ):
+            memory.policy_changed = when.time
+        if isinstance(new, Node) and "cordon" in causes and not new.cordoned:
+            # Waiting pods bind within milliseconds of an uncordon, and their events can overtake the node's.
+            for binding in self._just_bound(new.name, when.time):
+                binding.cordoned = False
+        return causes
+
+    def _causes_of(self, key: str, obj: Object, old: Object | None, new: Object | None, when: When) -> dict[str, Cause]:
+        summaries, memory = changes.describe(old, new), self.memory
         if not summaries:
             return {}
         if when.listed and isinstance(new, Pod):
             summaries = {"created": f"{changes.title(new)} appeared while pods were not watched"}
+        if memory.moment != when.time:
+            memory.moment, memory.at_moment = when.time, {}
+        sequence = memory.at_moment.get(key, 0)
+        memory.at_moment[key] = sequence + 1
+        verb: Verb = "delete" if new is None else "update" if old else "create"
         subject = Subject(obj.kind, obj.namespace or None, obj.name, obj.uid)
-        earliest = None if when.earliest is None else iso(when.earliest)
-        causes = {
-            aspect: Cause(time=iso(when.time), summary=summary, object=subject, verb=verb, earliest=earliest)
+        time, earliest = iso(when.time), None if when.earliest is None else iso(when.earliest)
+        return {
+            aspect: Cause(time=time, summary=summary, object=subject, verb=verb, earliest=earliest, sequence=sequence)
             for aspect, summary in summaries.items()
         }
-        if new is None:
-            self.memory.changes.pop(key, None)
-        else:
-            self._remember(key, causes)
-        if isinstance(obj, Scheduler) and (
-            "mastersSchedulable" in causes or (verb != "update" and obj.masters_schedulable)
-        ):
-            self.memory.policy_changed = when.time
-        if isinstance(new, Node) and "cordon" in causes and not new.cordoned:
-            self._forgive_cordon(new.name, when.time)
-        return causes
 
-    def _keeps(self, key: str, old: Object | None, new: Object | None, when: When) -> bool:
-        """Note a pod's binding, and say whether its story is worth keeping."""
+    def _bind(self, key: str, pod: Pod, node: NodeFacts | None, preset: bool, when: When) -> None:
+        memory, cordoned, lacked = self.memory, False, tuple[Taint, ...]()
+        if node and node.node.cordoned and when.earliest is None:
+            since = memory.changes.get(_path(node.node), {}).get("cordon")
+            cordoned = preset or since is None or when.time - millis(since.time) >= _CORDON_RACE
+        if (exposures := memory.exposures.get(pod.node)) and not when.listed:
+            lacked = tuple(dict.fromkeys(e.guard for e in exposures if _distance(e, when.time) <= SETTLE))
+        memory.bindings[key] = Binding(pod.node, when.time, preset, cordoned, lacked)
+
+    def _just_bound(self, node: str, time: int) -> Iterator[Binding]:
+        recent = takewhile(lambda binding: time - binding.time < SETTLE, reversed(self.memory.bindings.values()))
+        return (binding for binding in recent if binding.node == node)
+
+    @property
+    def crowded(self) -> bool:
+        return len(self.memory.bindings) > 2 * max(self.memory.bindings_kept, BINDINGS)
+
+    def sweep(self, now: int, in_question: Callable[[Target], bool]) -> None:
+        """Forget how the older pods came to their nodes, unless a rule has found fault with them."""
         memory = self.memory
-        node = self._cluster.nodes.get(new.node) if isinstance(new, Pod) else None
-        if not isinstance(new, Pod) or (node and not node.master):
-            memory.changes.pop(key, None)
-            memory.bindings.pop(key, None)
-            return False
-        if new.node and not (isinstance(old, Pod) and old.node):
-            preset, cordoned = old is None and not when.listed, False
-            if node and node.node.cordoned and when.earliest is None:
-                since = memory.changes.get(path("Node", "", node.name), {}).get("cordon")
-                cordoned = preset or since is None or when.time - millis(since.time) >= _CORDON_RACE
-            memory.bindings[key] = Binding(new.node, when.time, preset, cordoned)
-        return old is None
-
-    def _forgive_cordon(self, node: str, time: int) -> None:
-        # Waiting pods bind within milliseconds of an uncordon, and their events can overtake the node's.
-        if node in self._cluster.nodes and self._cluster.nodes[node].master:
-            for binding in self.memory.bindings.values():
-                if binding.node == node and time - binding.time < SETTLE:
-                    binding.cordoned = False
+        for key, binding in list(memory.bindings.items())[:-BINDINGS]:
+            _, namespace, name = key.split("/", 2)
+            if now - binding.time > 2 * SETTLE and not in_question(("Pod", namespace, name, binding.node)):
+                del memory.bindings[key]
+                memory.changes.pop(key, None)
+        memory.bindings_kept = len(memory.bindings)
 
     def _remember(self, key: str, causes: dict[str, Cause]) -> None:
         known = self.memory.changes.setdefault(key, {})
@@ -163,29 +157,60 @@ class History:
             for _, aspect in minor[: len(known) - _ASPECTS]:
                 del known[aspect]
 
-    def master_turned(self, old: NodeFacts | None, new: NodeFacts | None, causes: dict[str, Cause], time: int) -> None:
-        """Follow a master through the change that `causes` describes; they are empty while the log begins."""
-        if new is None or not new.master:
-            assert old
-            self.memory.exposures.pop(old.name, None)
-            return
-        was_master = old is not None and old.master
-        lost = old.guards if old and old.dedicated and old.node is not new.node and not new.guards else ()
-        cause = _decisive(causes, lost)
-        if cause and not was_master:
-            self._remember(_path(new.node), {"role": cause})
-        elif cause and old and old.dedicated != new.dedicated:
-            self._remember(_path(new.node), {"dedicated" if new.dedicated else "schedulable": cause})
-        exposures = self.memory.exposures.setdefault(new.name, [])
-        exposed, was_exposed = (bool(facts and facts.dedicated and not facts.guards) for facts in (new, old))
-        if exposed != was_exposed and exposures and exposures[-1].end is None:
-            exposures[-1].end = time
-        if exposed and not was_exposed:
-            exposures[:] = [*exposures[1 - _EXPOSURES :], Exposure(time, cause, lost if cause else ())]
+    def node_moved(self, old: NodeFacts | None, new: NodeFacts | None, causes: dict[str, Cause], time: int) -> None:
+        """Follow a node's standing in its pools through a change. `causes` are empty while the log begins."""
+        node, memory = new or old, self.memory
+        assert node
+        pools = {standing.pool for standing in new.pools} if new else set()
+        exposures = [exposure for exposure in memory.exposures.pop(node.name, ()) if exposure.pool in pools]
+        for standing in new.pools if new else ():
+            edited = old is not None and old.node is not node.node
+            exposures += self._stand(
+                node, old.standing(standing.pool) if old else None, standing, edited, causes, time, exposures
+            )
+        if exposures:
+            over = [exposure for exposure in exposures if exposure.end is not None][: -_EXPOSURES + 1]
+            memory.exposures[node.name] = [e for e in exposures if not any(e is ended for ended in over)]
+
+    def _stand(
+        self,
+        node: NodeFacts,
+        before: Standing | None,
+        now: Standing,
+        edited: bool,
+        causes: dict[str, Cause],
+        time: int,
+        exposures: list[Exposure],
+    ) -> list[Exposure]:
+        """Ends the exposures that are over, and returns those that begin."""
+        turn = _decisive(causes, ())
+        if turn and before is None:
+            self._remember(_path(node.node), {pool_aspect("role", now.pool): turn})
+        elif turn and before and before.reserved != now.reserved:
+            aspect = "dedicated" if now.reserved else "schedulable"
+            self._remember(_path(node.node), {pool_aspect(aspect, now.pool): turn})
+        for exposure in exposures:
+            if exposure.pool == now.pool and exposure.end is None and exposure.guard not in now.missing:
+                exposure.end = time
+        begun = []
+        for guard in now.missing:
+            if before and guard in before.missing:
+                continue
+            carried = before.guards if before and before.reserved and edited else ()
+            lost = tuple(taint for taint in carried if guard == ANY_GUARD or taint.aspect == guard.aspect)
+            cause = _decisive(causes, lost)
+            begun.append(Exposure(time, cause, lost if cause else (), pool=now.pool, guard=guard))
+            for binding in self._just_bound(node.name, time) if lost else ():
+                binding.lacked += (guard,)
+        return begun
+
+
+def _distance(exposure: Exposure, time: int) -> int:
+    return max(exposure.start - time, 0 if exposure.end is None else time - exposure.end, 0)
 
 
 def _decisive(causes: dict[str, Cause], lost: tuple[Taint, ...]) -> Cause | None:
-    """One write can change several aspects: tell it by those that bear on a master's standing."""
+    """One write can change several aspects: tell it by those that bear on a node's standing."""
     guards = {taint.aspect for taint in lost}
     telling = [cause for aspect, cause in causes.items() if aspect in guards] or [
         cause for aspect, cause in causes.items() if aspect in _ROLE_ASPECTS or not aspect.startswith("label")

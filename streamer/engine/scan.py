@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from streamer.engine.checks import by_scope, enabled_checks, make_violation, subject_of
-from streamer.engine.state import ClusterState, Target
+from streamer.engine.history import History
+from streamer.engine.records import make_violation
+from streamer.engine.state import ClusterState
+from streamer.engine.subjects import Subjects
+from streamer.engine.view import View
+from streamer.model.checkpoint import Target
 from streamer.model.objects import Pod
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.times import GRACE
 from streamer.model.violations import Violation
-from streamer.rules.api import Check, Pair
+from streamer.rules.api import Check, Pair, Rules
 
 
 class Scan(NamedTuple):
@@ -21,22 +25,20 @@ class Scan(NamedTuple):
 def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
     state = ClusterState(settings)
     state.all_nodes_known = "Node" not in snapshot.incomplete
-    state.pod_namespaces = snapshot.pod_namespaces if "Pod" in snapshot.kinds else set()
+    state.pod_namespaces = snapshot.namespaces.get("Pod") if "Pod" in snapshot.kinds else set()
     for (kind, namespace, name), obj in snapshot.objects.items():
         state.put(kind, (namespace, name), obj)
     return state
 
 
-def findings(state: ClusterState, snapshot: Snapshot) -> Iterator[tuple[Target, str, Check[Any], Any]]:
-    checks = by_scope(enabled_checks(state.settings), snapshot.kinds)
-    state.mark_all()
+def findings(subjects: Subjects, view: View) -> Iterator[tuple[Target, Check[Any], Any]]:
     seen = set()
-    for target in state.take_dirty():
-        if found := state.subject(target):
-            for rule, check in checks[found[0]]:
-                if check.holds(state, found[1]) and (target, rule) not in seen:
-                    seen.add((target, rule))
-                    yield target, rule, check, found[1]
+    for target in subjects.take_stale():
+        checks, subject = subjects.find(target)
+        for check in checks:
+            if check.holds(view, subject) and (target, check.rule) not in seen:
+                seen.add((target, check.rule))
+                yield target, check, subject
 
 
 def _began(state: ClusterState, target: Target, check: Check[Any], subject: Any) -> int:
@@ -48,21 +50,23 @@ def _began(state: ClusterState, target: Target, check: Check[Any], subject: Any)
         moments.append(subject.created)
     if check.self_mending and isinstance(subject, Pair):
         moments += [subject.daemon.obj.created, subject.node.node.ready_since]
-        moments += [pod.created for pod in state.daemon_pods(subject.daemon.obj, target[3])]
+        moments += [pod.created for pod in state.pods.of_daemonset(subject.daemon.obj, target[3])]
     return max(moments)
 
 
-def scan(cluster: str, state: ClusterState, snapshot: Snapshot, time: int) -> Scan:
+def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, time: int) -> Scan:
+    subjects, view = Subjects(state, rules), View(state, History())
+    subjects.use(snapshot.kinds)
     violations, too_young = [], 0
-    for target, rule, check, subject in findings(state, snapshot):
-        if not check.may_open(state, subject):
+    for target, check, subject in findings(subjects, view):
+        if not check.may_open(view, subject):
             continue
         if snapshot.taken is not None and snapshot.taken < _began(state, target, check, subject) + GRACE:
             too_young += 1
-        elif named := subject_of(state, target):
-            finding = check.describe(state, subject)
+        elif named := subjects.identity(target):
+            finding = check.describe(view, subject)
             violations.append(
-                make_violation(cluster, state.settings, rule, named, target[3], finding, since=time, time=time)
+                make_violation(cluster, state.settings, check.rule, named, target[3], finding, since=time, time=time)
             )
     violations.sort(key=lambda violation: (violation.rule, violation.victim))
     return Scan(violations, too_young)

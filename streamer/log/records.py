@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from zlib import crc32
 
-import msgspec
 from msgspec.structs import replace
 
+from streamer.formats import events, violations
 from streamer.log.protocol import MAX_RECORD, Outgoing, Topic
 from streamer.model.events import Change, Event, Gap, Listed
 from streamer.model.objects import path
@@ -13,7 +13,6 @@ from streamer.model.times import iso
 from streamer.model.violations import Violation
 
 TICK_KEY = b"tick"
-_encode = msgspec.json.Encoder().encode
 
 
 def event_id(time: int, value: bytes) -> str:
@@ -22,7 +21,7 @@ def event_id(time: int, value: bytes) -> str:
 
 def outgoing_event(event: Event) -> Iterator[Outgoing]:
     """One record, unless it is too large: then a keyframe's part is split, and a lone object becomes a gap."""
-    value, tag = _encode(event), str(event.__struct_config__.tag)
+    value, tag = events.encode(event), event.type
     if len(value) <= MAX_RECORD:
         key = path(event.object.kind, event.object.namespace, event.object.name) if type(event) is Change else tag
         yield Outgoing("events", key, value, tag, event_id(event.time, value), iso(event.time))
@@ -39,4 +38,6 @@ def outgoing_event(event: Event) -> Iterator[Outgoing]:
 
 def outgoing_violation(violation: Violation, topic: Topic = "violations") -> Outgoing:
     identity = f"{violation.id}-{violation.state}"
-    return Outgoing(topic, violation.id, _encode(violation), f"violation.{violation.state}", identity, violation.time)
+    return Outgoing(
+        topic, violation.id, violations.encode(violation), f"violation.{violation.state}", identity, violation.time
+    )

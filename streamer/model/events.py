@@ -1,26 +1,25 @@
 """The records of the events log. `time` is the watcher's clock in epoch milliseconds, and never goes back."""
 
-from typing import Annotated, Literal
+from typing import ClassVar, Literal
 
-import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from streamer.model import stored
-from streamer.model.objects import Kind, Object, compact
+from streamer.model.objects import Kind, Object
 
-Time = Annotated[int, Meta(ge=0, lt=2**47)]
+Time = int
 Verb = Literal["create", "update", "delete"]
 NOT_LISTED = "the watcher is starting"  # a reason for blindness; nothing opens while a first list is awaited
 
 
 class _Record(Struct, frozen=True, gc=False, kw_only=True, tag_field="type"):
-    schema: Literal[1] = 1
+    type: ClassVar[str]
     time: Time
 
 
 class Started(_Record, frozen=True, kw_only=True, tag="started"):
     """A watcher took over the log. Every kind is blind until a tick says otherwise."""
 
+    type = "started"
     run: str
     cluster_uid: str
 
@@ -28,6 +27,7 @@ class Started(_Record, frozen=True, kw_only=True, tag="started"):
 class Change(_Record, frozen=True, kw_only=True, tag="change"):
     """An object's placement changed. `inferred` marks a change that was deduced, not seen as it happened."""
 
+    type = "change"
     verb: Verb
     object: Object
     resource_version: str = ""
@@ -37,21 +37,25 @@ class Change(_Record, frozen=True, kw_only=True, tag="change"):
 class KeyframeStart(_Record, frozen=True, kw_only=True, tag="keyframe-start"):
     """Every object of these kinds follows, with changes in between. A full keyframe is where reading can start."""
 
+    type = "keyframe-start"
     kinds: tuple[Kind, ...]
     full: bool = False
     run: str = ""
     cluster_uid: str = ""
+    fields: dict[Kind, tuple[str, ...]] = {}  # those that the watcher keeps; any other stays at its default
 
 
 class Listed(_Record, frozen=True, kw_only=True, tag="listed"):
     """A part of a keyframe."""
 
+    type = "listed"
     objects: list[Object]
 
 
 class KeyframeEnd(_Record, frozen=True, kw_only=True, tag="keyframe-end"):
     """Objects of these kinds that were not seen since the start no longer exist."""
 
+    type = "keyframe-end"
     kinds: tuple[Kind, ...]
     full: bool = False
 
@@ -62,6 +66,7 @@ class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     Every change made before `complete` is in the log, or in a gap. A kind is named there when that has moved on.
     """
 
+    type = "tick"
     versions: dict[Kind, str] = {}
     blind: dict[Kind, str] = {}
     skew: int = 0
@@ -71,6 +76,7 @@ class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
 class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
     """Changes between `since` and `time` may be missing."""
 
+    type = "gap"
     kinds: tuple[Kind, ...]
     since: Time
     reason: str
@@ -79,6 +85,7 @@ class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
 class Write(_Record, frozen=True, kw_only=True, tag="write"):
     """A successful write from the API server's audit log. `received` and `completed` are by the server's clock."""
 
+    type = "write"
     kind: Kind
     namespace: str
     name: str
@@ -91,14 +98,3 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
 
 
 Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write
-_decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
-
-
-def decode_event(data: bytes) -> Event:
-    event = stored.decode(_decoder, data, "a record of the events log")
-    if type(event) is Change:
-        compact(event.object)
-    elif type(event) is Listed:
-        for obj in event.objects:
-            compact(obj)
-    return event

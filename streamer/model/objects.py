@@ -1,12 +1,10 @@
 """Cluster objects, trimmed to what bears on placement. Nothing else leaves the cluster."""
 
 from functools import lru_cache
-from sys import intern
 from typing import ClassVar, Literal, get_args
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
 
 Kind = Literal["Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -157,6 +155,7 @@ class Scheduler(_Object, frozen=True, kw_only=True):
 
 
 Object = Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
+FIELDS: dict[Kind, tuple[str, ...]] = {kind.kind: kind.__struct_fields__ for kind in get_args(Object)}
 _owners: WeakValueDictionary[str, Owner] = WeakValueDictionary()  # weak, because every rollout brings new ones
 
 
@@ -175,15 +174,3 @@ def shared_owner(owner: Owner) -> Owner:
     if known is None or known != owner:
         known = _owners[owner.uid] = owner
     return known
-
-
-def compact(obj: Object) -> None:
-    """Make a freshly decoded object share what it has in common with its siblings: two thirds of a pod."""
-    if type(obj) is Pod:
-        force_setattr(obj, "placement", shared_placement(obj.placement))
-        force_setattr(obj, "owner", obj.owner and shared_owner(obj.owner))
-        force_setattr(obj, "namespace", intern(obj.namespace))
-        force_setattr(obj, "node", intern(obj.node))
-        force_setattr(obj, "pinned", intern(obj.pinned))
-    elif type(obj) is Node:
-        force_setattr(obj, "labels", {intern(key): intern(value) for key, value in obj.labels.items()})

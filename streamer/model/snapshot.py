@@ -10,7 +10,7 @@ class Snapshot:
     objects: dict[tuple[Kind, str, str], Object] = field(default_factory=dict)
     kinds: set[Kind] = field(default_factory=set)  # those that were read; any other is unknown, not empty
     incomplete: set[Kind] = field(default_factory=set)  # a damaged file may have held more of these
-    pod_namespaces: set[str] | None = None  # whose pods are all here; None is every namespace
+    namespaces: dict[Kind, set[str]] = field(default_factory=dict)  # for a kind that was read in only these
     unread: list[str] = field(default_factory=list)  # what could not be read, and why
     taken: int | None = None  # by the API server's clock, for a live cluster
 

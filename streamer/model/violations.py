@@ -1,19 +1,18 @@
 """The violation record: what is wrong, which change caused it, who made that change, and the fix."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from streamer.model import stored
 from streamer.model.events import Verb
 from streamer.model.objects import path
 
 Severity = Literal["info", "warning", "critical"]
 RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 Reason = Literal["fixed", "deleted", "reconfigured"]
-Moment = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z$")]
+Moment = str  # RFC 3339 of a fixed width, which sorts as its time does
 UNWATCHED = "cluster-unwatched"
 
 
@@ -38,11 +37,16 @@ class Cause(Struct, frozen=True, gc=False, kw_only=True):
     object: Subject
     verb: Verb
     earliest: Moment | None = None
+    sequence: int = 0  # among the changes to its object in that millisecond, as when a backlog arrives at once
 
     @property
     def key(self) -> str:
-        """The same for everything that one write changed."""
-        return f"{self.time} {self.verb} {self.object}"
+        """The same for everything that one write changed, and for nothing else."""
+        return f"{self.time} {self.verb} {self.object}{f' #{self.sequence}' if self.sequence else ''}"
+
+    @property
+    def order(self) -> tuple[Moment, int]:
+        return self.time, self.sequence
 
     @property
     def author(self) -> str:
@@ -58,7 +62,6 @@ class Cause(Struct, frozen=True, gc=False, kw_only=True):
 class Violation(Struct, frozen=True, gc=False, kw_only=True):
     """Written when it opens, and again with the same `id` when it is attributed or resolved."""
 
-    schema: Literal[1] = 1
     id: str
     state: Literal["open", "attributed", "resolved"] = "open"
     rule: str
@@ -81,11 +84,17 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
         return f"{self.subject}{on}"
 
 
-_decoder = msgspec.json.Decoder(Violation)
+class Finding(Struct, frozen=True):
+    """A rule's words for a violation."""
+
+    severity: Severity
+    problem: str  # shared by alike findings, so it does not name the victim
+    message: str
+    remedy: str
 
 
-def decode_violation(data: bytes) -> Violation:
-    return stored.decode(_decoder, data, "a violation record")
+def latest(*causes: Cause | None) -> Cause | None:
+    return max(filter(None, causes), key=lambda cause: cause.order, default=None)
 
 
 def track_open(still_open: dict[str, Violation], records: Iterable[Violation]) -> None:

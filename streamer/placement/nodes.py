@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from streamer.model.checkpoint import ANY_GUARD, MASTERS
 from streamer.model.objects import Node, Taint
 from streamer.model.settings import Settings
 from streamer.placement.roles import CRITICAL_ADDONS, ROLE_KEYS, WORKER, role_labels
 from streamer.placement.taints import HARD, is_transient
 
+_IBM_WORKER = "ibm-cloud.kubernetes.io/worker-id"  # IBM Cloud gives its workers the master label
 
-class Policy(NamedTuple):
+
+class MasterPolicy(NamedTuple):
     """The facts about the whole cluster that decide what a master is meant to be."""
 
     masters_schedulable: bool | None  # None outside OpenShift
@@ -18,16 +21,29 @@ class Policy(NamedTuple):
     guard_seen: bool  # some master has a guard, or had one
 
 
+class Standing(Struct, frozen=True, gc=False):
+    """A node in one of its pools. The masters are one of them."""
+
+    pool: str
+    reserved: bool  # meant to be free of ordinary pods
+    guards: tuple[Taint, ...]  # those that it carries
+    missing: tuple[Taint, ...]
+
+
 class NodeFacts(Struct, frozen=True, gc=False, kw_only=True):
     node: Node
     name: str
     lasting: tuple[Taint, ...]  # hard and not transient: what the rules judge by, so that a reboot changes nothing
     steady: bool
-    master: bool = False
+    pools: tuple[Standing, ...] = ()
+    master: bool = False  # and if so, the rest
     guards: tuple[Taint, ...] = ()
     dedicated: bool = False
     converged: bool = False
     why: str = ""  # what decided between dedicated and schedulable
+
+    def standing(self, pool: str) -> Standing | None:
+        return next((standing for standing in self.pools if standing.pool == pool), None)
 
 
 def guard_keys(settings: Settings, openshift: bool) -> frozenset[str]:
@@ -35,10 +51,10 @@ def guard_keys(settings: Settings, openshift: bool) -> frozenset[str]:
 
 
 def is_master(node: Node, runs_apiserver: bool) -> bool:
-    return runs_apiserver or bool(role_labels(node))
+    return _IBM_WORKER not in node.labels and (runs_apiserver or bool(role_labels(node)))
 
 
-def _dedication(node: Node, guarded: bool, policy: Policy, settings: Settings) -> tuple[bool, str]:
+def _dedication(node: Node, guarded: bool, policy: MasterPolicy, settings: Settings) -> tuple[bool, str]:
     if settings.masters != "auto":
         return settings.masters == "dedicated", f"the configuration says `masters: {settings.masters}`"
     if policy.masters_schedulable is not None:
@@ -57,7 +73,7 @@ def _dedication(node: Node, guarded: bool, policy: Policy, settings: Settings) -
     return dedicated, f"{evidence} (if that guess is wrong, set `masters: {other}`)"
 
 
-def facts(node: Node, master: bool, policy: Policy, settings: Settings) -> NodeFacts:
+def facts(node: Node, master: bool, policy: MasterPolicy, settings: Settings) -> NodeFacts:
     hard = [taint for taint in node.taints if taint.effect in HARD]
     lasting = tuple(taint for taint in hard if not is_transient(taint.key, settings.transient_taints))
     steady = node.ready and not node.cordoned and len(lasting) == len(hard)
@@ -71,6 +87,7 @@ def facts(node: Node, master: bool, policy: Policy, settings: Settings) -> NodeF
         name=node.name,
         lasting=lasting,
         steady=steady,
+        pools=(Standing(MASTERS, dedicated, guards, (ANY_GUARD,) if dedicated and not guards else ()),),
         master=True,
         guards=guards,
         dedicated=dedicated,

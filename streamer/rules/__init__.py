@@ -4,18 +4,19 @@ import inspect
 import pkgutil
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 from streamer.rules import catalogue
-from streamer.rules.api import Check, Rule
+from streamer.rules.api import Check, Rule, Rules
+
+
+def rule_of(module: ModuleType) -> Rule:
+    name = module.__name__.rpartition(".")[2].replace("_", "-")
+    classes = [cls for _, cls in inspect.getmembers(module, inspect.isclass) if cls.__module__ == module.__name__]
+    return Rule(name, inspect.getdoc(module) or "", tuple(cls(name) for cls in classes if issubclass(cls, Check)))
 
 
 @cache
-def all_rules() -> dict[str, Rule]:
-    rules = {}
-    for found in sorted(pkgutil.iter_modules(catalogue.__path__), key=lambda found: found.name):
-        module = import_module(f"{catalogue.__name__}.{found.name}")
-        classes = [cls for _, cls in inspect.getmembers(module, inspect.isclass) if cls.__module__ == module.__name__]
-        name = found.name.replace("_", "-")
-        checks = tuple(cls() for cls in classes if issubclass(cls, Check))
-        rules[name] = Rule(name, inspect.getdoc(module) or "", checks)
-    return rules
+def all_rules() -> Rules:
+    names = sorted(found.name for found in pkgutil.iter_modules(catalogue.__path__))
+    return {rule.name: rule for rule in (rule_of(import_module(f"{catalogue.__name__}.{name}")) for name in names)}

@@ -1,16 +1,18 @@
 """What a rule is, and what it may ask. A rule looks at one subject now; holds, ids and storage are the engine's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
+from streamer.model.checkpoint import Exposure
 from streamer.model.objects import (
     DaemonSet,
     Deployment,
     Kind,
+    Namespace,
     Object,
     Placement,
     Pod,
@@ -21,17 +23,13 @@ from streamer.model.objects import (
     Workload,
 )
 from streamer.model.settings import Settings
-from streamer.model.violations import Cause, Severity
+from streamer.model.times import GRACE, SETTLE
+from streamer.model.violations import Cause, Finding
 from streamer.placement.fit import Refusal, as_daemon, refusal
 from streamer.placement.imposed import Imposed
 from streamer.placement.nodes import NodeFacts
 
-
-class Finding(Struct, frozen=True):
-    severity: Severity
-    problem: str  # shared by alike findings, so it does not name the victim
-    message: str
-    remedy: str
+__all__ = ["Arrival", "Check", "Cluster", "Daemon", "Finding", "OnMasters", "Pair", "Rule", "Rules", "Scope"]
 
 
 class Daemon(Struct, frozen=True, gc=False):
@@ -64,74 +62,75 @@ class Pair(Struct, frozen=True, gc=False):
 
 
 class Arrival(NamedTuple):
-    """How a pod came to be on its master."""
+    """How a pod came to be in a pool."""
 
     cause: Cause | None
     preset: bool = False  # created with nodeName, so no scheduler was asked
-    while_schedulable: bool = False
+    while_schedulable: bool = False  # before the pool was reserved
     while_cordoned: bool = False
+    lacked: tuple[Taint, ...] = ()  # the guards that its node was missing then
 
 
-class Exposure(Struct, gc=False):
-    """A period in which a dedicated master had no guard."""
-
-    start: int
-    cause: Cause | None
-    lost: tuple[Taint, ...] = ()  # empty if it was not seen to lose one
-    end: int | None = None
-
-
-class History(Protocol):
-    """What the log has shown. In a snapshot it has shown nothing."""
-
-    def change(self, obj: Object | None, *aspects: str) -> Cause | None:
-        """The latest change to any of these aspects of the object (see `engine/changes.py`), or its creation."""
-
-    def arrival(self, pod: Pod) -> Arrival: ...
-
-    def exposure(self, master: str) -> Exposure | None:
-        """The latest one."""
-
-
-NodeTest = Callable[[Placement, NodeFacts], bool]
+Q = TypeVar("Q", bound=Hashable)
 
 
 class Cluster(Protocol):
-    """The engine asks a rule again when its subject, the subject's node or any answer from here may have changed."""
-
-    settings: Settings
-    scheduler: Scheduler | None
-    guard_keys: frozenset[str]
-    all_nodes_known: bool
+    """All that a rule may ask. The engine notes what a verdict has read, and asks again when any of that changes."""
 
     @property
-    def history(self) -> History: ...
+    def settings(self) -> Settings: ...
     @property
-    def nodes(self) -> Mapping[str, NodeFacts]: ...
+    def scheduler(self) -> Scheduler | None: ...
+    @property
+    def guard_keys(self) -> frozenset[str]:
+        """Those of the masters."""
+
+    @property
+    def all_nodes_known(self) -> bool: ...
     @property
     def masters_only(self) -> bool: ...
-    def masters(self) -> list[NodeFacts]: ...
-    def daemons(self) -> Iterable[Daemon]: ...
-    def daemon_pods(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]: ...
-    def namespace(self, name: str) -> Object | None: ...
-    def workload_of(self, pod: Pod) -> Workload | None:
-        """For `describe` only: a change to the workload does not have its pods judged again."""
+    def node(self, name: str) -> NodeFacts | None: ...
+    def node_of(self, pod: Pod) -> NodeFacts:
+        """Of the bound pod that the rule is asked about."""
 
+    def nodes(self) -> Collection[NodeFacts]:
+        """A verdict that reads these is asked again whenever any node changes: in `holds`, prefer `any_node`."""
+
+    def any_node(self, test: Callable[[Q, NodeFacts], bool], about: Q) -> bool:
+        """`test` must depend on its arguments alone. The answer is shared, and kept up to date as nodes change."""
+
+    def pool(self, name: str) -> list[NodeFacts]: ...
+    def masters(self) -> list[NodeFacts]: ...
+    def guards_seen(self) -> list[Taint]:
+        """On any master, ever."""
+
+    def pods_on(self, node: str) -> Iterable[Pod]: ...
+    def daemons(self) -> Iterable[Daemon]: ...
+    def daemon_pods(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
+        """Bound there, or made for that node and still waiting."""
+
+    def workload_of(self, pod: Pod) -> Workload | None: ...
+    def namespace(self, name: str) -> Namespace | None: ...
     def imposed(self, namespace: str) -> Imposed | None: ...
-    def guards_seen(self) -> list[Taint]: ...
-    def any_node(self, test: NodeTest, placement: Placement) -> bool:
-        """The way for `holds` to ask about all nodes: the answer is remembered and kept up to date."""
+
+    # What the log has shown. In a snapshot it has shown nothing.
+
+    def change(self, obj: Object | None, *aspects: str) -> Cause | None:
+        """The latest change to any of these aspects of the object (see `placement/changes.py`), or its creation."""
+
+    def arrival(self, pod: Pod, pool: str) -> Arrival: ...
+    def exposures(self, node: str, pool: str) -> list[Exposure]:
+        """The latest few, oldest first."""
 
 
 class Scope(Enum):
-    """Which subjects a check is asked about."""
+    """What a check is asked about, and is given as its subject."""
 
-    MASTER = "master"
-    POD_ON_MASTER = "live pod on a master"  # mirror pods aside
-    PENDING_POD = "unbound pod"  # a DaemonSet's aside
-    WORKLOAD = "Deployment or StatefulSet"
-    DAEMONSET_ON_MASTER = "DaemonSet and master"
-    DAEMONSET_ON_WORKER = "DaemonSet and other node"
+    NODE = "a node: NodeFacts"
+    BOUND_POD = "a live pod on a node, mirror pods aside: Pod"
+    PENDING_POD = "an unbound pod, a DaemonSet's aside: Pod"
+    WORKLOAD = "a Deployment or StatefulSet"
+    DAEMONSET_ON_NODE = "each DaemonSet with each node: Pair"
 
 
 S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Pair)
@@ -140,10 +139,17 @@ S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Pair)
 class Check(ABC, Generic[S]):
     """One clause of a rule. `holds` runs on every relevant change, so it is cheap; `describe` runs once."""
 
-    scopes: ClassVar[tuple[Scope, ...]]
-    needs: ClassVar[tuple[Kind, ...]]  # while one of these is unknown, the check neither opens nor resolves anything
+    scope: ClassVar[Scope]
+    needs: ClassVar[tuple[Kind, ...]]  # a source that lacks one of these is not judged by this check
     self_mending: ClassVar[bool] = False  # the cluster is given a grace to mend this, not just time to settle
     cause_may_follow: ClassVar[bool] = False  # the cause is another kind's event, so ask again after the hold
+
+    def __init__(self, rule: str) -> None:
+        self.rule = rule
+
+    def applies_to(self, node: NodeFacts, /) -> bool:
+        """For a scope with a node. False spares the check that node, and every pod and DaemonSet on it."""
+        return True
 
     @abstractmethod
     def holds(self, cluster: Cluster, subject: S, /) -> bool: ...
@@ -151,9 +157,13 @@ class Check(ABC, Generic[S]):
     @abstractmethod
     def describe(self, cluster: Cluster, subject: S, /) -> Finding: ...
 
-    @abstractmethod
     def cause(self, cluster: Cluster, subject: S, /) -> Cause | None:
         """Asked at the moment when `holds` turns true."""
+        return None
+
+    def wait(self, cluster: Cluster, subject: S, /) -> int:
+        """How long a finding must last before it opens."""
+        return GRACE if self.self_mending else SETTLE
 
     def may_open(self, cluster: Cluster, subject: S, /) -> bool:
         """False keeps a finding from opening, but does not resolve an open one."""
@@ -167,6 +177,13 @@ class Check(ABC, Generic[S]):
         return False
 
 
+class OnMasters:
+    """For a check that is about masters only."""
+
+    def applies_to(self, node: NodeFacts, /) -> bool:
+        return node.master
+
+
 class Rule(NamedTuple):
     name: str
     manual: str
@@ -177,5 +194,4 @@ class Rule(NamedTuple):
         return self.manual.partition("\n")[0]
 
 
-def latest(*causes: Cause | None) -> Cause | None:
-    return max(filter(None, causes), key=lambda cause: cause.time, default=None)
+Rules = Mapping[str, Rule]

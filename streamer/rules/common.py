@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 
+from streamer.model.checkpoint import MASTERS, Exposure
 from streamer.model.objects import Object, Placement, Pod, Taint
-from streamer.model.violations import Cause
+from streamer.model.violations import Cause, latest
 from streamer.placement import roles
 from streamer.placement.fit import label_keys, label_refusal, refusal
 from streamer.placement.imposed import Imposed, without
 from streamer.placement.nodes import NodeFacts
-from streamer.rules.api import Cluster, Daemon, Pair, latest
+from streamer.rules.api import Cluster, Daemon, Pair
 
 
 def names_guard(cluster: Cluster, pod: Pod) -> bool:
@@ -17,6 +18,10 @@ def names_guard(cluster: Cluster, pod: Pod) -> bool:
 
 def tolerates_every_key(placement: Placement) -> bool:
     return any(not t.key and t.operator == "Exists" and t.effect in ("", "NoSchedule") for t in placement.tolerations)
+
+
+def last_exposure(cluster: Cluster, master: NodeFacts) -> Exposure | None:
+    return next(reversed(cluster.exposures(master.name, MASTERS)), None)
 
 
 def dedication(master: NodeFacts) -> str:
@@ -90,22 +95,22 @@ def label_aspects(keys: Iterable[str]) -> list[str]:
 
 def own_change(cluster: Cluster, obj: Object) -> Cause | None:
     """The latest of the object's creation, its template's change and the change of the selector imposed on it."""
-    history, imposed = cluster.history, cluster.imposed(obj.namespace)
-    own = history.change(obj, "template")
+    imposed = cluster.imposed(obj.namespace)
+    own = cluster.change(obj, "template")
     if imposed is None:
         return own
-    default = None if imposed.annotation else history.change(cluster.scheduler, "defaultNodeSelector")
-    return latest(own, default, history.change(cluster.namespace(obj.namespace), "selector"))
+    default = None if imposed.annotation else cluster.change(cluster.scheduler, "defaultNodeSelector")
+    return latest(own, default, cluster.change(cluster.namespace(obj.namespace), "selector"))
 
 
 def shut_out_by(cluster: Cluster, pair: Pair, *node_aspects: str) -> Cause | None:
     """The latest change to what the DaemonSet asks, or to the node's taints and labels that stand in its way."""
-    daemon, history = pair.daemon, cluster.history
+    daemon = pair.daemon
     keys = label_keys(daemon.placement) | {requirement.key for requirement in daemon.namespace_filter}
     blocking = pair.refusal.parts if pair.refusal and pair.refusal.by == "taint" else ()
     taints = taint_aspects(taint for taint in pair.node.lasting if taint in blocking)
     return latest(
-        history.change(pair.node.node, *taints, *label_aspects(keys), *node_aspects),
-        history.change(daemon.obj, "template"),
-        history.change(cluster.namespace(daemon.obj.namespace), "selector") if daemon.namespace_filter else None,
+        cluster.change(pair.node.node, *taints, *label_aspects(keys), *node_aspects),
+        cluster.change(daemon.obj, "template"),
+        cluster.change(cluster.namespace(daemon.obj.namespace), "selector") if daemon.namespace_filter else None,
     )

@@ -13,7 +13,7 @@ from streamer.placement.labels import satisfies
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.roles import MASTER, ROLE_KEYS, WORKER, role_labels
 from streamer.rules.api import Cluster, Daemon
-from streamer.rules.common import repelled_by_role
+from streamer.rules.common import last_exposure, repelled_by_role
 
 
 def kubectl(*words: str) -> str:
@@ -47,7 +47,7 @@ def delete(pod: Pod) -> str:
 
 def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
     """The guard that this cluster's workloads expect. Another spelling would shut out its DaemonSets."""
-    exposure = cluster.history.exposure(master.name)
+    exposure = last_exposure(cluster, master)
     if cluster.scheduler:
         return (Taint(MASTER, "NoSchedule"),)
     if exposure and exposure.lost:

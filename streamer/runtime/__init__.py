@@ -1,1 +1,1 @@
-"""The three long-running roles, their configuration, health and metrics."""
+"""The three long-running roles, their supervisor, health, metrics and `doctor`."""

@@ -8,16 +8,16 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from streamer.log import open_log
+from streamer.config import Config
+from streamer.log import open_log, stored
 from streamer.log.records import outgoing_event
 from streamer.model.errors import StreamerError
 from streamer.model.events import Event
 from streamer.model.violations import Violation
-from streamer.runtime import stored
-from streamer.runtime.config import Config
+from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress
-from streamer.sources.audit import AuditReader
+from streamer.sources.audit.events import AuditReader
 from streamer.sources.capture import Capture
 from streamer.sources.files import open_file
 
@@ -50,7 +50,7 @@ async def play(save: Path | None) -> list[Violation]:
                 last = (
                     await writer.commit([record for event in _events(_BUNDLED) for record in outgoing_event(event)])
                 )[-1]
-            detector = asyncio.create_task(DetectJob(cluster.name, Config()).run(cluster, Progress()))
+            detector = asyncio.create_task(DetectJob(cluster.name, all_rules(), Config()).run(cluster, Progress()))
             while (await cluster.position("detect") or 0) <= last:
                 if (await asyncio.wait([detector], timeout=0.02))[0]:
                     detector.result()

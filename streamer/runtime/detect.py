@@ -7,6 +7,7 @@ import structlog
 
 from streamer.clock import wall_clock
 from streamer.engine.core import Engine
+from streamer.log import stored
 from streamer.log.protocol import (
     WRITES,
     ClusterLog,
@@ -24,8 +25,8 @@ from streamer.model.events import Event, Gap, KeyframeEnd, KeyframeStart
 from streamer.model.settings import Settings
 from streamer.model.times import millis
 from streamer.model.violations import Violation, track_open
-from streamer.rules import all_rules
-from streamer.runtime import metrics, stored
+from streamer.rules.api import Rules
+from streamer.runtime import metrics
 from streamer.runtime.supervisor import Progress
 from streamer.tasks import waiting
 
@@ -35,10 +36,10 @@ log = structlog.get_logger()
 class DetectJob:
     topics: tuple[Topic, ...] = ("events", *WRITES["detect"])
 
-    def __init__(self, name: str, settings: Settings) -> None:
-        self.settings, self.judged_until = settings, wall_clock()
+    def __init__(self, name: str, rules: Rules, settings: Settings) -> None:
+        self.rules, self.settings, self.judged_until = rules, settings, wall_clock()
         metrics.DETECT_LAG.labels(name).set_function(lambda: max(wall_clock() - self.judged_until, 0) / 1000)
-        for rule in all_rules():
+        for rule in rules:
             metrics.OPEN.labels(name, rule)
 
     async def run(self, cluster: ClusterLog, progress: Progress) -> None:
@@ -49,11 +50,10 @@ class DetectJob:
 class Detector:
     def __init__(self, job: DetectJob, cluster: ClusterLog, writer: Writer, progress: Progress) -> None:
         self._job, self._cluster, self._writer, self._progress = job, cluster, writer, progress
-        self._settings = job.settings
-        self._engine = Engine(cluster.name, job.settings)
+        self._engine = Engine(cluster.name, job.rules, job.settings)
         self._keyframe: int | None = None  # where the full keyframe that is being read began
         self._violations_end = 0
-        self._identities: dict[Topic, str] = {}
+        self._identities: dict[str, str] = {}
 
     async def run(self) -> None:
         with waiting(f"the events of {self._cluster.name} since the last checkpoint, to be judged again"):
@@ -117,7 +117,10 @@ class Detector:
         again = list(saved.checkpoint.open if saved else ()) if deleted else None
         start = first
         if saved and first <= saved.keyframe < end:
-            self._engine, start = Engine(cluster.name, self._settings, saved.checkpoint), saved.keyframe
+            self._engine, start = (
+                Engine(cluster.name, self._job.rules, self._job.settings, saved.checkpoint),
+                saved.keyframe,
+            )
         elif saved or (position or 0) < first:
             self._begin_after_loss(saved, first)
         if position is not None and position <= end:
@@ -133,7 +136,7 @@ class Detector:
         reconfigured = self._engine.adopt(truth.values())
         await self._commit(list(map(outgoing_violation, [*(again or ()), *reconfigured])), position)
         counts = Counter(violation.rule for violation in self._engine.open_violations())
-        for rule in all_rules():
+        for rule in self._job.rules:
             metrics.OPEN.labels(cluster.name, rule).set(counts[rule])
         return position
 
@@ -142,7 +145,7 @@ class Detector:
         log.warning(f"{reason}; starting from the next keyframe", cluster=self._cluster.name)
         since = saved.checkpoint.time if saved else 0
         if saved:
-            self._engine.state.history.memory.master_taints = saved.checkpoint.history.master_taints
+            self._engine.state.master_taints = saved.checkpoint.history.master_taints
         self._engine.feed(Gap(time=since, since=since, kinds=(), reason=reason))
         metrics.GAPS.labels(self._cluster.name, "detect").inc()
 

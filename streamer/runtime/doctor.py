@@ -10,21 +10,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamer.clock import wall_clock
-from streamer.engine.checks import violation_id
+from streamer.config import Config
+from streamer.delivery import retry
+from streamer.engine.records import violation_id
 from streamer.log import is_kafka, open_log
 from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import StreamerError
 from streamer.model.text import count
 from streamer.model.times import SECOND, duration, iso
 from streamer.model.violations import Subject, Violation
-from streamer.runtime.config import Config
-from streamer.runtime.deliver import open_sinks
+from streamer.query.status import Status, read_status
 from streamer.runtime.roles import Where, cluster_name
-from streamer.runtime.status import Status, read_status
-from streamer.sinks import courier
+from streamer.sinks import open_sinks
 from streamer.sinks.api import Item, Sink, Verdict
 from streamer.sinks.chat import Message
-from streamer.sources.audit import AuditReader
+from streamer.sources.audit.events import AuditReader
 from streamer.sources.files import MIB
 from streamer.sources.kube.server import ApiServer
 
@@ -142,7 +142,7 @@ async def _sink(sink: Sink[Any], cluster: str, send: bool) -> Diagnosis:
     if sink.audience == "pager":
         test = replace(test, state="resolved", reason="fixed")  # lingers long enough to notify, then ends by itself
     what = Message("info", f"{cluster}: a test", [("", text)]) if sink.audience == "chat" else Item.of(test)
-    outcome = await courier.attempt(sink, [what])
+    outcome = await retry.attempt(sink, [what])
     if outcome.verdict is Verdict.ACCEPTED:
         return Diagnosis(check, "ok", "It accepted a test record.")
     advice = {
@@ -156,6 +156,6 @@ async def examine(where: Where, config: Config, send_test: bool) -> AsyncIterato
     server = ApiServer(where.kubeconfig, where.context)
     for diagnosis in [*await _cluster(server), *await _log(where, config, server.context), *_audit(config)]:
         yield diagnosis
-    async with open_sinks(config) as sinks:
+    async with open_sinks(config.sinks) as sinks:
         for sink in sinks:
             yield await _sink(sink, where.name(server.context), send_test)

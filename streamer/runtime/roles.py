@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamer.log import is_kafka, open_log
+from streamer.config import Config
+from streamer.log import is_kafka, open_log, stored
 from streamer.log.protocol import ClusterLog, Log, LogUnavailable, Overrun, Reader, Role, SoleMember, Topic
 from streamer.model.violations import Violation
-from streamer.runtime import stored
-from streamer.runtime.config import Config
+from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress, Supervisor
 from streamer.tasks import Work, forever
@@ -89,9 +89,10 @@ async def serve(
             await stack.enter_async_context(serving(health.application(supervisors), listen, "--listen"))
         if delivering := "deliver" in roles and (config.sinks or config.heartbeat):
             from streamer.runtime import heartbeat
-            from streamer.runtime.deliver import DeliverJob, open_sinks
+            from streamer.runtime.deliver import DeliverJob
+            from streamer.sinks import open_sinks
 
-            sinks = await stack.enter_async_context(open_sinks(config))
+            sinks = await stack.enter_async_context(open_sinks(config.sinks))
         if "watch" in roles:
             from streamer.runtime.watch import WatchJob
             from streamer.sources.kube.server import ApiServer
@@ -116,7 +117,7 @@ async def serve(
             let_in.set()
         alone = bool(only) or not is_kafka(where.log)
         if "detect" in roles:
-            detecting = partial(DetectJob, settings=config)
+            detecting = partial(DetectJob, rules=all_rules(), settings=config)
             supervisors.append(Supervisor("detect", log, log.member("detect", only), detecting, alone=alone))
             work.append(_after(let_in, supervisors[-1]))
         if delivering:

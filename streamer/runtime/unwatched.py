@@ -7,14 +7,15 @@ import structlog
 from msgspec.structs import replace
 
 from streamer.clock import wall_clock
-from streamer.engine.checks import violation_id
+from streamer.engine.records import violation_id
+from streamer.log import stored
 from streamer.log.protocol import ClusterLog, Entry, Overrun, Writer
 from streamer.log.records import TICK_KEY, outgoing_violation
 from streamer.model.events import Tick
 from streamer.model.times import duration, iso
 from streamer.model.violations import UNWATCHED, Subject, Violation
 from streamer.rules.api import Rule
-from streamer.runtime import metrics, stored
+from streamer.runtime import metrics
 from streamer.runtime.supervisor import Progress
 
 log = structlog.get_logger()

@@ -12,17 +12,18 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
+from streamer.config import Config
 from streamer.engine.attribution import PATIENCE
+from streamer.log import stored
 from streamer.log.protocol import WRITES, ClusterLog, Fenced, Outgoing, Writer
 from streamer.log.records import outgoing_event
 from streamer.model.errors import StreamerError
 from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed, Write
 from streamer.model.objects import KINDS, Kind
 from streamer.model.times import SECOND
-from streamer.runtime import listen, metrics, stored
-from streamer.runtime.config import Config
+from streamer.runtime import listen, metrics
 from streamer.runtime.supervisor import Progress
-from streamer.sources import audit_live
+from streamer.sources.audit import live
 from streamer.sources.kube.journal import Journal
 from streamer.sources.kube.recorder import Recorder
 from streamer.sources.kube.server import ApiServer
@@ -81,7 +82,7 @@ class WatchJob:
                 await forever(
                     watch_cluster(self._server, recorder),
                     self._store(recorder, writer, progress),
-                    *(audit_live.follow_file(Path(file), partial(accept, SECOND)) for file in self._config.audit.files),
+                    *(live.follow_file(Path(file), partial(accept, SECOND)) for file in self._config.audit.files),
                 )
         finally:
             self._show(recorder.heard, dict.fromkeys(KINDS, ""))
@@ -144,7 +145,7 @@ class WatchJob:
             tls.verify_mode = ssl.CERT_REQUIRED
         # Another API server's batch, with a write that fits as well, can be this far behind.
         lateness = round(hook.batch_seconds * SECOND) + SECOND
-        app = audit_live.webhook(hook.token.reveal() if hook.token else "", partial(accept, lateness))
+        app = live.webhook(hook.token.reveal() if hook.token else "", partial(accept, lateness))
         return listen.serving(app, hook.listen, "audit.webhook.listen", tls)
 
 

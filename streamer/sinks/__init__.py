@@ -1,5 +1,7 @@
 """Destinations. A sink's module is named after its `type`; it formats, sends once and classifies the outcome."""
 
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,3 +14,13 @@ if TYPE_CHECKING:
 def make_sink(settings: SinkSettings) -> "Sink[Any]":
     sink: Sink[Any] = import_module(f"{__name__}.{settings.type}").SINK(settings)
     return sink
+
+
+@asynccontextmanager
+async def open_sinks(configured: Iterable[SinkSettings]) -> AsyncIterator[list["Sink[Any]"]]:
+    sinks = [make_sink(settings) for settings in configured]
+    try:
+        yield sinks
+    finally:
+        for sink in sinks:
+            await sink.close()

@@ -29,6 +29,10 @@ class AlertmanagerSink(HttpSink[Item]):
     audience = "pager"
     batch = 200
 
+    def __init__(self, settings: Alertmanager) -> None:
+        super().__init__(settings)
+        self.resend_seconds = settings.resend_seconds
+
     def _alert(self, violation: Violation, now: int) -> dict[str, Any]:
         subject, cause = violation.subject, violation.cause
         labels = {"alertname": violation.rule, "severity": violation.severity, "cluster": violation.cluster}

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from streamer.formats import violations
 from streamer.model.events import Change, Gap
 from streamer.model.secrets import Secret
 from streamer.model.text import clean, shorten
@@ -28,7 +29,7 @@ class Item(NamedTuple):
     @classmethod
     def of(cls, violation: Violation, json: bytes | None = None) -> "Item":
         return cls(
-            f"{violation.id}-{violation.state}", violation.cluster, violation, json or msgspec.json.encode(violation)
+            f"{violation.id}-{violation.state}", violation.cluster, violation, json or violations.encode(violation)
         )
 
 
@@ -57,6 +58,7 @@ class Sink(ABC, Generic[T]):
     per_second: ClassVar[float | None] = None  # the service's own limit
     keeps_order: ClassVar[bool] = True  # False: it may take a later record of a batch and refuse an earlier one
     threads = False
+    resend_seconds: float = 0  # of a pager whose alerts lapse
 
     def __init__(self, settings: SinkSettings) -> None:
         self.settings = settings

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import orjson
 
-from streamer.sinks import formats
+from streamer.sinks import documents
 from streamer.sinks.api import ACCEPTED, Item, Outcome, Verdict
 from streamer.sinks.http import HttpSink, authorization, classify
 from streamer.sinks.settings import Elasticsearch
@@ -53,7 +53,7 @@ class ElasticsearchSink(HttpSink[Item]):
         for item in batch:
             lines += [
                 orjson.dumps({"create": {"_index": settings.index, "_id": item.id}}),
-                formats.render(item, settings.format),
+                documents.render(item, settings.format),
             ]
         headers = {"Content-Type": "application/x-ndjson"} | authorization(None, settings.username, settings.password)
         if settings.api_key:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from streamer.sinks import formats
+from streamer.sinks import documents
 from streamer.sinks.api import ACCEPTED, Item, Outcome, Sink, Verdict
 from streamer.sinks.settings import File
 
@@ -29,7 +29,7 @@ class FileSink(Sink[Item]):
     async def send(self, batch: Sequence[Item]) -> Outcome:
         try:
             await asyncio.to_thread(
-                self._append, b"".join(formats.render(item, self.settings.format) + b"\n" for item in batch)
+                self._append, b"".join(documents.render(item, self.settings.format) + b"\n" for item in batch)
             )
         except OSError as error:
             return Outcome(Verdict.RETRY, f"cannot write {self.settings.path}: {error.strerror}")

@@ -81,6 +81,11 @@ class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
     def type(self) -> str:
         return str(self.__struct_config__.tag)
 
+    @property
+    def wants_events(self) -> bool:
+        """Only the SIEMs have that key."""
+        return getattr(self, "events", False)
+
     def serves(self, cluster: str) -> bool:
         return _matches(cluster, self.clusters)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import orjson
 
-from streamer.sinks import formats
+from streamer.sinks import documents
 from streamer.sinks.api import Item, Outcome, Verdict
 from streamer.sinks.http import HttpSink
 from streamer.sinks.settings import Splunk
@@ -31,7 +31,12 @@ class SplunkSink(HttpSink[Item]):
         return b"".join(
             [
                 b'%b,"time":%.3f,"sourcetype":"streamer:%b","event":%b}\n'
-                % (head, formats.time_of(item) / 1000, formats.type_of(item).encode(), formats.render(item, format))
+                % (
+                    head,
+                    documents.time_of(item) / 1000,
+                    documents.type_of(item).encode(),
+                    documents.render(item, format),
+                )
                 for item in batch
             ]
         )

@@ -11,7 +11,7 @@ from streamer import __version__
 from streamer.model.text import clean, clean_lines, shorten
 from streamer.model.times import iso
 from streamer.model.violations import Violation
-from streamer.sinks import formats
+from streamer.sinks import documents
 from streamer.sinks.api import ACCEPTED, Item, Outcome, Sink, Verdict
 from streamer.sinks.settings import Syslog
 
@@ -28,7 +28,7 @@ def _value(text: str) -> str:
 
 def _cef(item: Item, room: int) -> str:
     record = item.record
-    fields = {"rt": str(formats.time_of(item)), "externalId": item.id}
+    fields = {"rt": str(documents.time_of(item)), "externalId": item.id}
     custom = {"cluster": item.cluster}
     if isinstance(record, Violation):
         signature, name, level = record.rule, record.problem, _LEVELS[record.severity][1]
@@ -41,7 +41,7 @@ def _cef(item: Item, room: int) -> str:
         fields |= {"suser": (record.cause and record.cause.actor) or "", "msg": shorten(record.message, 1000)}
         custom |= {"subject": str(record.subject), "cause": str(record.cause or ""), "remedy": record.remedy}
     else:
-        signature, name, level = formats.type_of(item), formats.trail_summary(record), 0
+        signature, name, level = documents.type_of(item), documents.trail_summary(record), 0
         custom["record"] = item.json.decode()
     for number, (label, text) in enumerate(custom.items(), 1):
         fields |= {f"cs{number}Label": label, f"cs{number}": text} if text else {}
@@ -61,8 +61,8 @@ class SyslogSink(Sink[Item]):
     def frame(self, item: Item) -> bytes:
         level = _LEVELS[item.record.severity if isinstance(item.record, Violation) else "info"][0]
         head = (
-            f"<{self.settings.facility * 8 + level}>1 {iso(formats.time_of(item))} {item.cluster} streamer - "
-            f"{formats.type_of(item)} - "
+            f"<{self.settings.facility * 8 + level}>1 {iso(documents.time_of(item))} {item.cluster} streamer - "
+            f"{documents.type_of(item)} - "
         )
         room = 4000
         # Shorten the values, never the line: a cut could land inside an escape.

@@ -5,7 +5,7 @@ import time
 from base64 import b64encode
 from collections.abc import Sequence
 
-from streamer.sinks import formats
+from streamer.sinks import documents
 from streamer.sinks.api import Item, Outcome
 from streamer.sinks.http import HttpSink, authorization
 from streamer.sinks.settings import Webhook
@@ -16,7 +16,7 @@ class WebhookSink(HttpSink[Item]):
 
     async def send(self, batch: Sequence[Item]) -> Outcome:
         (item,) = batch
-        body, now = formats.render(item, self.settings.format), str(int(time.time()))
+        body, now = documents.render(item, self.settings.format), str(int(time.time()))
         headers = {"webhook-id": item.id, "webhook-timestamp": now} | authorization(self.settings.token)
         if key := self.settings.signing_key():
             signature = hmac.digest(key, f"{item.id}.{now}.".encode() + body, "sha256")

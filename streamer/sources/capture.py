@@ -75,8 +75,10 @@ def _texts(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
 class Capture:
     def __init__(self, stream: io.BufferedReader, name: str, warn: Callable[[str], None]) -> None:
         self._stream, self._name, self._warn = stream, name, warn
-        self._timed = True
+        self.timed = True
         self._now = 0
+        self._seen = self._events()
+        self._first = next(self._seen)
 
     def _events(self) -> Iterator[_Seen]:
         texts, read = _texts(self._stream, self._name), 0
@@ -92,13 +94,13 @@ class Capture:
                     self._warn(f"{self._name} is cut off in line {number}; replayed up to there")
                     return
                 if not read:
-                    self._timed = moment is not None
+                    self.timed = moment is not None
                 read += 1
-                time = millis(moment) if moment else self._now if self._timed else self._estimate(text)
+                time = millis(moment) if moment else self._now if self.timed else self._estimate(text)
                 if time > self._now:
                     self._now = time
                 yield _Seen(self._now, type_, obj.kind if obj else None, obj if type_ != "BOOKMARK" else None)
-        except (*files.DAMAGED, UnicodeError) as error:
+        except files.DAMAGED as error:
             if not read or not (isinstance(error, EOFError) or "truncated" in str(error)):
                 raise StreamerError(f"{self._name} is damaged after {read:,} events: {error}.") from None
             self._warn(f"{self._name} is cut off after {read:,} events; replayed up to there")
@@ -119,9 +121,8 @@ class Capture:
             return self._now + 1
 
     def records(self) -> Iterator[Event]:
-        events = self._events()
-        first = next(events)
-        if not self._timed:
+        events, first = self._seen, self._first
+        if not self.timed:
             self._warn(f"{self._name} has no times: they are estimated from the objects, and no actor can be named")
         known: set[Kind] = set()
         held = yield from self._list(first, events, known)
@@ -131,12 +132,12 @@ class Capture:
                 yield KeyframeStart(time=time, kinds=(kind,))
                 yield KeyframeEnd(time=time, kinds=(kind,))
             if obj is not None:
-                yield Change(time=time, verb=VERBS[type_], object=obj, inferred=not self._timed)
+                yield Change(time=time, verb=VERBS[type_], object=obj, inferred=not self.timed)
             elif type_ == "ERROR":
                 yield Gap(time=time, since=time, kinds=(), reason="the captured watch ended with an error")
             else:
                 yield Tick(time=time)
-        if not self._timed:
+        if not self.timed:
             # The watch went on for an unknown time after its last event: long enough, at least, to settle.
             yield Tick(time=self._now + SETTLE)
 
@@ -147,7 +148,7 @@ class Capture:
         yield KeyframeStart(time=start, kinds=KINDS)
         for seen in chain([first], events):
             obj = seen.object
-            if (seen.time >= start + SETTLE) if self._timed else (obj is not None and seen.type != "ADDED"):
+            if (seen.time >= start + SETTLE) if self.timed else (obj is not None and seen.type != "ADDED"):
                 held.append(seen)
                 break
             if seen.kind:
@@ -158,7 +159,7 @@ class Capture:
                     changed.add((obj.kind, obj.namespace, obj.name))
                 continue
             part.append(obj)
-            if not self._timed:
+            if not self.timed:
                 start = seen.time
             if len(part) == _PART:
                 yield Listed(time=start, objects=part)

@@ -20,7 +20,7 @@ SQLITE = b"SQLite format 3\0"
 MAX_LINE = 16 * MIB  # etcd refuses objects above 1.5 MiB
 MAX_EXPANSION = 500  # real dumps shrink 10 to 60 times
 _EXPANSION_FLOOR = 128 * MIB
-DAMAGED = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
+DAMAGED = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, UnicodeError)
 
 
 class TooLarge(StreamerError):
@@ -60,9 +60,28 @@ def unpacked(stream: io.BufferedReader, name: str) -> io.BufferedReader:
     return io.BufferedReader(_Metered(inner, name, packed), MIB)
 
 
+class _Recoded(io.RawIOBase):
+    def __init__(self, text: io.TextIOWrapper) -> None:
+        self._text = text
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._text.read(len(buffer) // 4).encode()
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
+    """The one place where a file's encoding matters. PowerShell's `>` writes UTF-16."""
+    encoding = json.detect_encoding(stream.peek(4)[:4])
+    return stream if encoding == "utf-8" else io.BufferedReader(_Recoded(io.TextIOWrapper(stream, encoding)), MIB)
+
+
 @contextmanager
 def open_file(path: Path | str) -> Iterator[io.BufferedReader]:
-    """Decompressed. `-` is standard input."""
+    """Decompressed, and in UTF-8 if it is text. `-` is standard input."""
     named = str(path) != "-"
     try:
         stream = open(path if named else sys.stdin.fileno(), "rb", MIB, closefd=named)  # noqa: SIM115 (closed below)
@@ -70,18 +89,20 @@ def open_file(path: Path | str) -> Iterator[io.BufferedReader]:
         raise StreamerError(f"Cannot read {path}: {error.strerror}.") from None
     with stream:
         assert isinstance(stream, io.BufferedReader)
-        yield unpacked(stream, str(path))
+        try:
+            ready = as_utf8(unpacked(stream, str(path)))
+            ready.peek(1)  # for callers that tell a file by its first bytes
+        except DAMAGED as error:
+            raise StreamerError(f"{path} is damaged: {error}.") from None
+        yield ready
 
 
 def read_whole(stream: IO[bytes], name: str) -> bytes:
-    """As UTF-8."""
     whole = io.BytesIO()
     while chunk := stream.read(16 * MIB):
         whole.write(chunk)
         check_size(name, whole.tell())
-    data = whole.getvalue()
-    encoding = json.detect_encoding(data)
-    return data if encoding == "utf-8" else data.decode(encoding).encode()
+    return whole.getvalue()
 
 
 def check_size(name: str, size: int) -> None:
@@ -90,12 +111,8 @@ def check_size(name: str, size: int) -> None:
 
 
 def lines(stream: io.BufferedReader, name: str) -> Iterator[bytes]:
-    """As UTF-8, with their line ends."""
-    encoding = json.detect_encoding(stream.peek(4)[:4])
-    found: Iterator[bytes] = iter(partial(stream.readline, MAX_LINE), b"")
-    if encoding != "utf-8":
-        found = map(str.encode, iter(partial(io.TextIOWrapper(stream, encoding).readline, MAX_LINE), ""))
-    for line in found:
+    """With their line ends."""
+    for line in iter(partial(stream.readline, MAX_LINE), b""):
         if len(line) >= MAX_LINE:
             raise TooLarge(f"{name} has a line longer than the limit of {MAX_LINE // MIB} MiB.")
         yield line

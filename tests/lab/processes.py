@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import multiprocessing
 import os
 import random
 import re
@@ -9,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -129,12 +131,33 @@ class Streamer(Process):
         return wait_for(enough, lambda: f"{number} of {fields} in {self.records()}\n{self.logged()[-3000:]}", timeout)
 
 
+def _main(arguments, environment, files):
+    from streamer.cli import main
+
+    for number, file in enumerate(files):
+        os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT if number else os.O_RDONLY), number)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv, sys.stdin = ["streamer", *arguments], os.fdopen(0, closefd=False)
+    main()
+
+
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(["tests.lab.preloaded"])
+
+
 def streamer(*arguments, exits=(0,), stdin=None, env=None):
-    """Run a command that ends."""
-    done = subprocess.run(
-        [*STREAMER, *map(str, arguments)], input=stdin, capture_output=True, timeout=200, env=os.environ | (env or {})
-    )
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    """Run a command that ends. It is forked from a process that has done the imports, which take most of its time."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, name) for name in ("in", "out", "err")]
+        files[0].write_bytes(stdin or b"")
+        child = _forks.Process(target=_main, args=([*map(str, arguments)], os.environ | (env or {}), files))
+        child.start()
+        child.join(200)
+        child.kill()
+        done = subprocess.CompletedProcess(
+            arguments, child.exitcode, *(file.read_bytes().decode() for file in files[1:])
+        )
     assert done.returncode in exits and "Traceback" not in done.stderr, (done.returncode, done.stderr[-3000:])
     return done
 

@@ -15,6 +15,7 @@ CONDA = {
     "kubernetes": ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"],
     "helm": ["kubernetes-helm", "docker-compose"],
     "opensearch": ["opensearch"],
+    "python": ["python 3.13.*"],  # as in docker/Dockerfile
     "java": ["openjdk >=17", "maven"],
 }
 DEBIAN = {

@@ -11,11 +11,12 @@ Remedy: replace the toleration with ones that name the taints the pod needs, the
 
 from fnmatch import fnmatchcase
 
+from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Placement, Pod
 from streamer.model.violations import Cause
 from streamer.placement.nodes import NodeFacts
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.common import dedication, labels_match, names_guard, pod_family, pod_title, tolerates_every_key
 
 PLATFORM_NAMESPACES = ("kube-*", "openshift", "openshift-*")
@@ -25,14 +26,14 @@ def _worker_matches(placement: Placement, node: NodeFacts) -> bool:
     return not node.master and labels_match(placement, node)
 
 
-class Blanket(Check[Pod]):
-    scopes = (Scope.POD_ON_MASTER,)
+class Blanket(OnMasters, Check[Pod]):
+    scope = Scope.BOUND_POD
     needs = ("Node", "Scheduler", "Pod")
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         platform = PLATFORM_NAMESPACES + cluster.settings.platform_namespaces
         return (
-            cluster.nodes[pod.node].dedicated
+            cluster.node_of(pod).dedicated
             and not pod.of_daemonset
             and tolerates_every_key(pod.placement)
             and not names_guard(cluster, pod)
@@ -41,11 +42,11 @@ class Blanket(Check[Pod]):
         )
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
-        arrival = cluster.history.arrival(pod)
-        return arrival.cause if arrival.while_schedulable else cluster.history.change(pod)
+        arrival = cluster.arrival(pod, MASTERS)
+        return arrival.cause if arrival.while_schedulable else cluster.change(pod)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        master, debug = cluster.nodes[pod.node], pod.name.startswith("node-debugger-")
+        master, debug = cluster.node_of(pod), pod.name.startswith("node-debugger-")
         source = f"{pod.owner.kind} {pod.owner.name}, or of what owns it" if pod.owner else "this pod"
         advice = f"First replace the key-less toleration in the manifest of {source}, or the pod may come back."
         return Finding(

@@ -17,12 +17,12 @@ from streamer.model.violations import Cause
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.roles import CONTROL_PLANE, MASTER, RKE_CONTROL_PLANE, ROLE_KEYS, role_labels
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.common import label_aspects
 
 
-class Unlabelled(Check[NodeFacts]):
-    scopes = (Scope.MASTER,)
+class Unlabelled(OnMasters, Check[NodeFacts]):
+    scope = Scope.NODE
     needs = ("Node",)
 
     def holds(self, cluster: Cluster, master: NodeFacts) -> bool:
@@ -32,7 +32,7 @@ class Unlabelled(Check[NodeFacts]):
         return version is not None and (int(version[1]), int(version[2])) >= (1, 20)
 
     def cause(self, cluster: Cluster, master: NodeFacts) -> Cause | None:
-        return cluster.history.change(master.node, "kubelet", *label_aspects(ROLE_KEYS))
+        return cluster.change(master.node, "kubelet", *label_aspects(ROLE_KEYS))
 
     def describe(self, cluster: Cluster, master: NodeFacts) -> Finding:
         node, bare = master.node, not role_labels(master.node)

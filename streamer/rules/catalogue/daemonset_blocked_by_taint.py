@@ -12,6 +12,7 @@ Remedy: tolerate the taint.
 
 from streamer.model.objects import Toleration
 from streamer.model.violations import Cause, Severity
+from streamer.placement.nodes import NodeFacts
 from streamer.placement.taints import untolerated
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
@@ -26,8 +27,11 @@ def _near_misses(pair: Pair) -> list[Toleration]:
 
 
 class Blocked(Check[Pair]):
-    scopes = (Scope.DAEMONSET_ON_WORKER,)
+    scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet")
+
+    def applies_to(self, node: NodeFacts) -> bool:
+        return bool(node.lasting) and not node.master
 
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
         if pair.refusal is None or pair.refusal.by != "taint":

@@ -9,15 +9,15 @@ Remedy: add an affinity term that accepts nodes with the worker label.
 """
 
 from streamer.model.text import count
-from streamer.model.violations import Cause
+from streamer.model.violations import Cause, latest
 from streamer.placement.roles import WORKER
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Finding, Pair, Scope, latest
+from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
 from streamer.rules.common import dedication, label_aspects, repelled_by_role, shut_out_by
 
 
-class Repelled(Check[Pair]):
-    scopes = (Scope.DAEMONSET_ON_MASTER,)
+class Repelled(OnMasters, Check[Pair]):
+    scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet")
 
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
@@ -25,11 +25,11 @@ class Repelled(Check[Pair]):
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
         return latest(
-            shut_out_by(cluster, pair, *label_aspects([WORKER])), cluster.history.change(pair.node.node, "schedulable")
+            shut_out_by(cluster, pair, *label_aspects([WORKER])), cluster.change(pair.node.node, "schedulable")
         )
 
     def describe(self, cluster: Cluster, pair: Pair) -> Finding:
-        daemon, nodes = pair.daemon, cluster.nodes.values()
+        daemon, nodes = pair.daemon, cluster.nodes()
         eligible = sum(daemon.refusal(node) is None for node in nodes)
         looks = "" if eligible else ", so it wants no pods and looks healthy"
         return Finding(

@@ -16,7 +16,7 @@ from streamer.rules.common import fails_imposed, own_change
 
 
 class Missing(Check[Pair]):
-    scopes = (Scope.DAEMONSET_ON_MASTER, Scope.DAEMONSET_ON_WORKER)
+    scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet", "Pod")
     self_mending = True
 

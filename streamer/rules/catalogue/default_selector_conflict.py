@@ -36,7 +36,7 @@ def _own_wishes(placement: Placement) -> str:
 
 
 class Stranded(Check[Pod]):
-    scopes = (Scope.PENDING_POD,)
+    scope = Scope.PENDING_POD
     needs = ("Node", "Scheduler", "Namespace", "Pod")
     self_mending = True
 
@@ -53,7 +53,7 @@ class Stranded(Check[Pod]):
         return Finding(
             "warning",
             f"{pod_family(pod)} are stranded by the imposed selector {format_pairs(imposed.selector)}",
-            f"{pod_title(pod)} carries {imposed}. None of {count(len(cluster.nodes), 'node')} has that"
+            f"{pod_title(pod)} carries {imposed}. None of {count(len(cluster.nodes()), 'node')} has that"
             f"{own and ' as well as '}{own}; without it, the pod would match one.",
             remedies.steps(
                 _exempt(imposed),
@@ -64,7 +64,7 @@ class Stranded(Check[Pod]):
 
 
 class Refused(Check[Deployment | StatefulSet]):
-    scopes = (Scope.WORKLOAD,)
+    scope = Scope.WORKLOAD
     needs = ("Scheduler", "Namespace")
 
     def holds(self, cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
@@ -93,7 +93,7 @@ class Refused(Check[Deployment | StatefulSet]):
 
 
 class PinnedOutside(Check[Pair]):
-    scopes = (Scope.DAEMONSET_ON_MASTER, Scope.DAEMONSET_ON_WORKER)
+    scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "Namespace", "DaemonSet", "Pod")
     self_mending = True
 

@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from streamer.model.objects import Taint
 from streamer.model.text import count, some
-from streamer.model.violations import Cause
+from streamer.model.violations import Cause, latest
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.roles import ETCD, ROLE_KEYS
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Daemon, Finding, Scope, latest
+from streamer.rules.api import Check, Cluster, Daemon, Finding, OnMasters, Scope
 from streamer.rules.common import taint_aspects, tolerates_every_key
 
 
@@ -39,8 +39,8 @@ def _shut_out(cluster: Cluster, master: NodeFacts) -> list[Daemon]:
     return sorted(daemons, key=lambda daemon: daemon.title)
 
 
-class Foreign(Check[NodeFacts]):
-    scopes = (Scope.MASTER,)
+class Foreign(OnMasters, Check[NodeFacts]):
+    scope = Scope.NODE
     needs = ("Node", "Scheduler")
 
     def holds(self, cluster: Cluster, master: NodeFacts) -> bool:
@@ -49,8 +49,8 @@ class Foreign(Check[NodeFacts]):
     def cause(self, cluster: Cluster, master: NodeFacts) -> Cause | None:
         victims = [] if cluster.scheduler else _shut_out(cluster, master)
         return latest(
-            cluster.history.change(master.node, "role", *taint_aspects(_foreign(master))),
-            *(cluster.history.change(daemon.obj, "template") for daemon in victims),
+            cluster.change(master.node, "role", *taint_aspects(_foreign(master))),
+            *(cluster.change(daemon.obj, "template") for daemon in victims),
         )
 
     def describe(self, cluster: Cluster, master: NodeFacts) -> Finding:

@@ -13,30 +13,30 @@ from streamer.model.times import duration
 from streamer.model.violations import Cause
 from streamer.placement.nodes import NodeFacts
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Finding, Scope
-from streamer.rules.common import dedication
+from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
+from streamer.rules.common import dedication, last_exposure
 
 
-class Unguarded(Check[NodeFacts]):
-    scopes = (Scope.MASTER,)
+class Unguarded(OnMasters, Check[NodeFacts]):
+    scope = Scope.NODE
     needs = ("Node", "Scheduler")
 
     def holds(self, cluster: Cluster, master: NodeFacts) -> bool:
         return master.dedicated and not master.guards
 
     def witnessed(self, cluster: Cluster, master: NodeFacts) -> bool:
-        exposure = cluster.history.exposure(master.name)
+        exposure = last_exposure(cluster, master)
         return bool(exposure and exposure.lost)
 
     def excused(self, cluster: Cluster, master: NodeFacts) -> bool:
         return not master.dedicated
 
     def cause(self, cluster: Cluster, master: NodeFacts) -> Cause | None:
-        exposure = cluster.history.exposure(master.name)
+        exposure = last_exposure(cluster, master)
         return exposure.cause if exposure else None
 
     def describe(self, cluster: Cluster, master: NodeFacts) -> Finding:
-        exposure = cluster.history.exposure(master.name)
+        exposure = last_exposure(cluster, master)
         remedy = remedies.restore_guard(cluster, master)
         if exposure and exposure.lost:
             what = f"lost its guard taint {', '.join(map(str, exposure.lost))}"

@@ -11,16 +11,16 @@ Remedy: make the label and the taint what the operator would make them, and find
 
 from msgspec.structs import replace
 
-from streamer.model.violations import Cause
+from streamer.model.violations import Cause, latest
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.roles import WORKER
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Finding, Scope, latest
+from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.common import label_aspects, taint_aspects
 
 
-class Drift(Check[NodeFacts]):
-    scopes = (Scope.MASTER,)
+class Drift(OnMasters, Check[NodeFacts]):
+    scope = Scope.NODE
     needs = ("Node", "Scheduler")
 
     def holds(self, cluster: Cluster, master: NodeFacts) -> bool:
@@ -32,8 +32,8 @@ class Drift(Check[NodeFacts]):
     def cause(self, cluster: Cluster, master: NodeFacts) -> Cause | None:
         guards = master.guards if cluster.scheduler and cluster.scheduler.masters_schedulable else ()
         return latest(
-            cluster.history.change(master.node, "role", *label_aspects([WORKER]), *taint_aspects(guards)),
-            cluster.history.change(cluster.scheduler, "mastersSchedulable"),
+            cluster.change(master.node, "role", *label_aspects([WORKER]), *taint_aspects(guards)),
+            cluster.change(cluster.scheduler, "mastersSchedulable"),
         )
 
     def describe(self, cluster: Cluster, master: NodeFacts) -> Finding:

@@ -33,8 +33,8 @@ def _remedy(cluster: Cluster, pod: Pod) -> str:
     return remedies.steps(remedies.note(advice), remedies.delete(pod))
 
 
-class Homeless(Check[Pod]):
-    scopes = (Scope.PENDING_POD,)
+class FitsNoNode(Check[Pod]):
+    scope = Scope.PENDING_POD
     needs = ("Node", "Pod")
     self_mending = True
 
@@ -56,7 +56,7 @@ class Homeless(Check[Pod]):
         return Finding(
             "warning",
             f"{common.pod_family(pod)} fit no node",
-            f"{common.pod_title(pod)} fits none of {count(len(cluster.nodes), 'node')}: "
+            f"{common.pod_title(pod)} fits none of {count(len(cluster.nodes()), 'node')}: "
             f"{why or 'it asks for a master, and this cluster shows none'}.",
             _remedy(cluster, pod),
         )

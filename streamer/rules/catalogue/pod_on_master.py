@@ -10,31 +10,32 @@ Severity: critical; warning if the pod was seen there while the master was sched
 Remedy: restore the guard, then delete the pod. If it belongs there, give it a toleration that names the guard.
 """
 
+from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Pod
 from streamer.model.violations import Cause, Severity
 from streamer.placement.taints import CORDON, untolerated
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.common import dedication, names_guard, pod_title, tolerates_every_key
 
 
-class Stray(Check[Pod]):
-    scopes = (Scope.POD_ON_MASTER,)
+class PodOnMaster(OnMasters, Check[Pod]):
+    scope = Scope.BOUND_POD
     needs = ("Node", "Scheduler", "Pod")
     cause_may_follow = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         if names_guard(cluster, pod) or tolerates_every_key(pod.placement):
             return False
-        if cluster.nodes[pod.node].dedicated:
+        if cluster.node_of(pod).dedicated:
             return True
-        return bool(untolerated(pod.placement, (CORDON,))) and cluster.history.arrival(pod).while_cordoned
+        return bool(untolerated(pod.placement, (CORDON,))) and cluster.arrival(pod, MASTERS).while_cordoned
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
-        return cluster.history.arrival(pod).cause
+        return cluster.arrival(pod, MASTERS).cause
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        master, arrival = cluster.nodes[pod.node], cluster.history.arrival(pod)
+        master, arrival = cluster.node_of(pod), cluster.arrival(pod, MASTERS)
         lenient = arrival.while_schedulable or not master.dedicated
         severity: Severity = "info" if pod.debug else "warning" if lenient else "critical"
         if master.dedicated:

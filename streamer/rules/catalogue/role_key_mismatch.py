@@ -19,7 +19,7 @@ from streamer.placement.fit import label_refusal, refusal
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.taints import untolerated
 from streamer.rules import common, remedies
-from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
+from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
 
 
 def _spelling(master: NodeFacts) -> str:
@@ -64,8 +64,8 @@ def _daemonset_remedy(cluster: Cluster, pair: Pair) -> str:
     return remedies.steps(*steps)
 
 
-class DaemonSetMismatch(Check[Pair]):
-    scopes = (Scope.DAEMONSET_ON_MASTER,)
+class DaemonSetMismatch(OnMasters, Check[Pair]):
+    scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet")
 
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
@@ -92,7 +92,7 @@ class DaemonSetMismatch(Check[Pair]):
 
 
 class PodMismatch(Check[Pod]):
-    scopes = (Scope.PENDING_POD,)
+    scope = Scope.PENDING_POD
     needs = ("Node", "Pod")
     self_mending = True
 

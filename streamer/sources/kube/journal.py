@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from streamer.model.events import Change, Event, KeyframeEnd, KeyframeStart, Listed, Started, Tick
-from streamer.model.objects import KINDS, Kind, Name, Object
+from streamer.model.objects import FIELDS, KINDS, Kind, Name, Object
 
 # Reading from the API server pauses while this many objects wait for the log, which bounds memory in an outage.
 _BACKLOG = 5000
@@ -39,12 +39,13 @@ class Journal:
         self.objects: dict[Kind, dict[Name, Object]] = {kind: {} for kind in KINDS}
         self.versions: dict[Kind, str] = {}  # where each watch can resume
         self.listed: set[Kind] = set()
+        self.fields: dict[Kind, tuple[str, ...]] = {}  # that the objects were stored with
         self.last_seen: dict[Kind, int] = {}
         self.complete: dict[Kind, int] = {}
         self.time = 0
         self.keyframe_time: int | None = None
         self.run = self.cluster_uid = ""
-        self._begun: set[Kind] = set()
+        self._begun: dict[Kind, tuple[str, ...]] = {}
         self._waiting: list[Event] = []
         self._weight = 0
         self._filled, self._drained = asyncio.Event(), asyncio.Event()
@@ -70,13 +71,14 @@ class Journal:
             case Started():
                 self.run, self.cluster_uid = record.run, record.cluster_uid
             case KeyframeStart():
-                self._begun.update(record.kinds)
+                self._begun |= {kind: record.fields.get(kind, FIELDS[kind]) for kind in record.kinds}
                 if record.full:
                     self.run, self.cluster_uid = record.run, record.cluster_uid
                 else:
                     self.versions = {kind: v for kind, v in self.versions.items() if kind not in record.kinds}
             case KeyframeEnd():
-                self.listed |= self._begun.intersection(record.kinds)
+                self.fields |= {kind: self._begun[kind] for kind in record.kinds if kind in self._begun}
+                self.listed.update(self.fields)
                 if record.full and self.listed.issuperset(record.kinds):
                     self.keyframe_time = record.time
 

@@ -107,7 +107,14 @@ class Recorder:
         """The whole cache, a little at a time, so that live changes are not kept waiting behind it."""
         journal = self.journal
         journal.write(
-            KeyframeStart(time=self.clock.now(), kinds=KINDS, full=True, run=self._run, cluster_uid=self.cluster_uid)
+            KeyframeStart(
+                time=self.clock.now(),
+                kinds=KINDS,
+                full=True,
+                run=self._run,
+                cluster_uid=self.cluster_uid,
+                fields=dict(journal.fields),
+            )
         )
         for store in journal.objects.values():
             names = list(store)

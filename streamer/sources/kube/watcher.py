@@ -16,7 +16,7 @@ import msgspec
 from streamer.model.backoff import Backoff
 from streamer.model.errors import StreamerError
 from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed
-from streamer.model.objects import KINDS, Kind, Object
+from streamer.model.objects import FIELDS, KINDS, Kind, Object
 from streamer.sources.capture import VERBS
 from streamer.sources.kube.api import Connection, Reply, behind
 from streamer.sources.kube.crosscheck import CrossCheck
@@ -126,6 +126,10 @@ class KindWatcher:
             journal.versions.pop(kind, None)
             recorder.set_blind(kind, self._why_list)
             self.crosscheck.differs_since = None
+        if kind in journal.versions and not set(FIELDS[kind]) <= set(journal.fields[kind]):
+            # This release keeps more than the last. A list as of the same version fills that in, and misses nothing.
+            await self._list(connection.pages(kind, journal.versions[kind]), "")
+            self.crosscheck.request()
         if kind not in journal.versions:
             as_of, self._list_as_of = self._list_as_of, ""
             await self._list(connection.pages(kind, as_of), self._why_list)
@@ -166,7 +170,7 @@ class KindWatcher:
                 if version is None:
                     if why and (kind in journal.listed or kind in journal.last_seen):
                         self._gap(why)
-                    journal.write(KeyframeStart(time=now(), kinds=(kind,)))
+                    journal.write(KeyframeStart(time=now(), kinds=(kind,), fields={kind: FIELDS[kind]}))
                 version = page.metadata.resource_version
                 objects = [obj for item in page.items or () if (obj := self._trim(item))]
                 stale.difference_update((obj.namespace, obj.name) for obj in objects)

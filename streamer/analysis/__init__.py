@@ -1,0 +1,1 @@
+"""Questions about one state of a cluster: check, coverage and whatif."""

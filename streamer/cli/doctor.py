@@ -1,0 +1,46 @@
+"""`doctor`: checks an installation."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamer.cli import options, terminal
+from streamer.cli.options import DEFAULT_LOG, Output
+from streamer.cli.roles import running_config
+from streamer.cli.terminal import say, styled
+
+if TYPE_CHECKING:
+    pass
+
+
+def doctor(
+    send_test: Annotated[bool, typer.Option("--send-test", help="Send a test record to every sink.")] = False,
+    log: options.LogLocation = DEFAULT_LOG,
+    config: options.ConfigFile = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    cluster: options.Cluster = None,
+    audit_log: options.AuditLogs = None,
+    output: options.Format = Output.text,
+) -> None:
+    """Check RBAC, the log, the clock, the audit input and the sinks."""
+    from streamer.runtime.doctor import examine
+    from streamer.runtime.roles import Where
+
+    async def work() -> bool:
+        failed = False
+        async for found in examine(
+            Where(log, cluster, kubeconfig, context),
+            running_config(config, audit_log, "watching", "sending"),
+            send_test,
+        ):
+            failed |= found.result == "failed"
+            if output is Output.jsonl:
+                terminal.jsonl([found])
+            else:
+                colour = {"ok": "resolved", "note": "info", "failed": "critical"}[found.result]
+                say(f"{found.check}: {found.detail}", styled(f"{found.result:<8}", colour))
+        return failed
+
+    terminal.start_logging(output is Output.jsonl)
+    raise typer.Exit(2 if terminal.run(work()) else 0)

@@ -1,0 +1,92 @@
+"""The commands that write a file: `report` and `export`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from streamer.cli import inputs, options, terminal
+from streamer.cli.options import Output
+from streamer.cli.terminal import say
+from streamer.model.errors import StreamerError
+from streamer.model.text import count
+
+if TYPE_CHECKING:
+    pass
+
+
+@contextmanager
+def _writing(out: Path, source: str) -> Iterator[IO[bytes]]:
+    """Beside the file, then over it: a failure leaves what was there."""
+    if str(out) == "-":
+        yield sys.stdout.buffer
+        return
+    if out.exists() and not out.is_file():
+        raise StreamerError(f"--out {out} is not a plain file. Give a file's name.")
+    if out.exists() and Path(source).exists() and out.samefile(source):
+        raise StreamerError(f"--out {out} is the source itself. Give another name.")
+    draft = out.with_name(f".{out.name}.partial")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(out)
+    except OSError as error:
+        raise StreamerError(f"Cannot write {out}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _wrote(out: Path, what: str, number: int, output: Output) -> None:
+    if str(out) == "-":
+        return
+    if output is Output.jsonl:
+        terminal.jsonl([{"file": str(out), f"{what}s": number}])
+    else:
+        say(f"Wrote {out}: {count(number, what)}.")
+
+
+def report(
+    source: options.Source,
+    out: options.Out,
+    since: options.Since = None,
+    until: options.Until = None,
+    audit_log: options.AuditLogs = None,
+    config: options.ConfigFile = None,
+    cluster: options.Cluster = None,
+    output: options.Format = Output.text,
+) -> None:
+    """One self-contained HTML file: the incidents, and a timeline."""
+    from streamer.web.report import render as page
+
+    past = terminal.run(inputs.Source(source, config, cluster, since, until).past(audit_log))
+    inputs.warn_of_limits(past.recording)
+    with _writing(out, source) as draft:
+        draft.write(page(past).encode())
+    _wrote(out, "violation", len(past.cases), output)
+
+
+def export(
+    source: options.Source,
+    out: options.Out,
+    since: options.Since = None,
+    until: options.Until = None,
+    config: options.ConfigFile = None,
+    cluster: options.Cluster = None,
+    output: options.Format = Output.text,
+) -> None:
+    """A portable slice of a log, itself a SOURCE."""
+    from streamer.query.export import write
+
+    async def work(draft: IO[bytes]) -> int:
+        async with inputs.Source(source, config, cluster, since, until).open() as recording:
+            written = await write(recording, draft)
+        inputs.warn_of_limits(recording)
+        return written
+
+    if str(out) == "-" and sys.stdout.isatty():
+        raise StreamerError("An export is compressed, and not for a terminal. Give --out the name of a file.")
+    with _writing(out, source) as draft:
+        written = terminal.run(work(draft))
+    _wrote(out, "record", written, output)

@@ -1,0 +1,41 @@
+"""`rules`: the catalogue."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamer.cli import options, terminal
+from streamer.cli.options import Output
+from streamer.cli.terminal import say, styled
+from streamer.model.errors import StreamerError
+from streamer.model.violations import UNWATCHED
+
+if TYPE_CHECKING:
+    pass
+
+
+def rules(
+    rule: Annotated[str | None, typer.Argument(metavar="[RULE]", help="Show this rule's manual page.")] = None,
+    config: options.ConfigFile = None,
+    output: options.Format = Output.text,
+) -> None:
+    """The catalogue of rules."""
+    from streamer.config import did_you_mean, load_config
+    from streamer.model.settings import RuleSettings
+    from streamer.rules import all_rules
+
+    known, settings = all_rules(), load_config(config)
+    if rule == UNWATCHED:
+        from streamer.runtime.unwatched import RULE
+
+        known = {rule: RULE}
+    if rule is not None and rule not in known:
+        raise StreamerError(f"There is no rule {rule}{did_you_mean(rule, list(known))}. `streamer rules` lists them.")
+    for entry in [known[rule]] if rule else known.values():
+        enabled = settings.rules.get(entry.name, RuleSettings()).enabled
+        if output is Output.jsonl:
+            terminal.jsonl([{"rule": entry.name, "enabled": enabled, "summary": entry.summary, "manual": entry.manual}])
+        elif rule:
+            typer.echo(f"{styled(entry.name)}\n\n{entry.manual}")
+        else:
+            say(entry.summary + " (off)" * (not enabled), styled(f"{entry.name:<33}"))

@@ -1,0 +1,1 @@
+"""Getting records to the sinks: routing, silences, cursors, retries and digests."""

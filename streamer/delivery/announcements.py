@@ -1,0 +1,163 @@
+"""An incident as one channel has heard of it. Counts and a few samples, so its size does not follow the incident's."""
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from streamer.model.incidents import weight
+from streamer.model.text import count, shorten
+from streamer.model.violations import RANK, UNWATCHED, Cause, Severity, Violation
+from streamer.sinks.chat import ICONS, Message
+
+_SAMPLES = 6
+_LISTED = 10
+
+
+class Announcement(Struct):
+    lead: Violation
+    cause: Cause | None
+    opened: int = 0
+    resolved: int = 0
+    repeats: int = 0
+    victims: list[str] = field(default_factory=list)
+    fixes: dict[str, str] = field(default_factory=dict)  # of a few that are still open, by id
+    # What the channel has not heard yet.
+    announced: bool = False
+    new_victims: list[str] = field(default_factory=list)
+    new_opened: int = 0
+    new_resolved: int = 0
+    new_author: bool = False
+    # When it may hear it.
+    due: int | None = None
+    last_record: int = 0
+    last_told: int = 0
+    times_told: int = 0
+    thread: str = ""
+    owns_thread: bool = False
+    shown_resolved: bool = False
+    authors: list[str] = field(default_factory=list)  # of any of its changes
+
+    @classmethod
+    def of(cls, violation: Violation) -> "Announcement":
+        return cls(replace(violation, message=shorten(violation.message, 1500), remedy=""), violation.cause)
+
+    @property
+    def still_open(self) -> int:
+        return max(self.opened - self.resolved, 0)
+
+    @property
+    def severity(self) -> Severity | None:
+        """A fault that came and went before anyone could be told is still an alarm, not an all-clear."""
+        untold = not self.announced or (self.repeats and self.new_opened)
+        return self.lead.severity if self.still_open or untold else None
+
+    def add(self, record: Violation) -> bool:
+        """Returns whether that is news."""
+        if (cause := record.cause) and self.cause and cause.author:
+            if cause.key == self.cause.key and not self.cause.author:
+                self.cause, self.new_author = cause, True
+            if cause.author not in self.authors and len(self.authors) < _SAMPLES:
+                self.authors.append(cause.author)
+                self.new_author |= cause.author != self.cause.author
+        if record.state == "attributed":
+            return self.new_author
+        if record.state == "resolved":
+            self.resolved, self.new_resolved = min(self.resolved + 1, self.opened), self.new_resolved + 1
+            self.fixes.pop(record.id, None)
+            return True
+        if cause and self.cause and cause.object == self.cause.object and cause.order > self.cause.order:
+            self.cause, self.repeats = cause, self.repeats + 1
+        if weight(record) > weight(self.lead):
+            self.lead = Announcement.of(record).lead
+        self.opened, self.new_opened = self.opened + 1, self.new_opened + 1
+        for samples in (self.victims, self.new_victims):
+            if len(samples) < _SAMPLES and (victim := shorten(record.victim, 150)) not in samples:
+                samples.append(victim)
+        if len(self.fixes) < _SAMPLES and sum(map(len, self.fixes.values())) + len(record.remedy) < 2500:
+            self.fixes[record.id] = record.remedy
+        return True
+
+    def status(self) -> str:
+        again = f" It has happened {self.repeats + 1} times." if self.repeats else ""
+        return (
+            f"{self.still_open:,} of {count(self.opened, 'violation')} still open."
+            if self.still_open
+            else "All resolved."
+        ) + again
+
+    def fix(self) -> str:
+        lines = dict.fromkeys(line for remedy in self.fixes.values() for line in remedy.splitlines())
+        more = self.still_open - len(self.fixes)
+        return "\n".join([*lines, *([f"# For the other {more:,}, see: streamer status"] if more > 0 else [])])
+
+    def _other_authors(self) -> str:
+        others = [author for author in self.authors if self.cause and author != self.cause.author]
+        return f"(Other changes behind it were made by {', '.join(others)}.)" if others else ""
+
+    def first_message(self) -> Message:
+        lead = self.lead
+        parts = [("", lead.message)]
+        if self.cause:
+            parts.append(("Cause", " ".join(filter(None, [str(self.cause), self._other_authors()]))))
+        if self.opened > 1:
+            parts.append(("It hit", _listing(self.victims, self.opened)))
+        parts.append(("Now", self.status()))
+        severity = None if self.announced and not self.still_open else lead.severity
+        title = f"{lead.cluster}: {'' if severity else 'resolved: '}{lead.problem}"
+        story = "" if lead.rule == UNWATCHED else f" · the whole story: streamer explain LOG {lead.id}"
+        return Message(severity, title, parts, self.fix(), f"{lead.severity} · {lead.rule}{story}")
+
+    def news(self) -> str:
+        items = []
+        if self.new_opened:
+            items.append(f"It also hit {_listing(self.new_victims, self.new_opened)}.")
+        if self.new_author and self.cause and self.cause.author:
+            items.append(
+                f"The change was made {'' if self.cause.actor else 'at an uncertain moment or '}by {self.cause.author}."
+            )
+        if self.new_author and self._other_authors():
+            items.append(self._other_authors())
+        if self.new_resolved and self.still_open:
+            items.append(f"{self.new_resolved:,} resolved.")
+        return " ".join([*items, self.status()])
+
+
+def _listing(samples: list[str], total: int) -> str:
+    return ", ".join(samples) + (f" and {total - len(samples):,} more" if total > len(samples) else "")
+
+
+def _worst_first(incidents: list[Announcement]) -> list[Announcement]:
+    return sorted(
+        incidents, key=lambda incident: (not incident.severity, -RANK[incident.lead.severity], -incident.opened)
+    )
+
+
+def _rest(incidents: list[Announcement]) -> list[tuple[str, str]]:
+    return [("", f"And {len(incidents) - _LISTED:,} more.")] if len(incidents) > _LISTED else []
+
+
+def overview(incidents: list[Announcement]) -> Message:
+    """Many new incidents at once, as on a first start."""
+    ordered = _worst_first(incidents)
+    parts = [
+        (
+            f"{ICONS[incident.severity]} {incident.lead.problem}",
+            incident.status() + (f" Cause: {incident.cause}" if incident.cause else ""),
+        )
+        for incident in ordered[:_LISTED]
+    ]
+    title = (
+        f"{ordered[0].lead.cluster}: {count(len(ordered), 'problem')}, "
+        f"{count(sum(i.opened for i in ordered), 'violation')}"
+    )
+    footer = "The fix is for the first. All of them: streamer status"
+    return Message(ordered[0].lead.severity, title, parts + _rest(ordered), ordered[0].fix(), footer)
+
+
+def follow_up(incidents: list[Announcement]) -> Message:
+    ordered = _worst_first(incidents)
+    first = ordered[0]
+    what = first.lead.problem if len(ordered) == 1 else count(len(ordered), "incident")
+    state = "update" if first.still_open else "again" if first.severity else "resolved"
+    title = f"{first.lead.cluster}: {state}: {what}"
+    parts = [(incident.lead.problem if len(ordered) > 1 else "", incident.news()) for incident in ordered[:_LISTED]]
+    return Message(first.severity, title, parts + _rest(ordered), first.fix() if first.new_opened else "")

@@ -1,0 +1,135 @@
+"""Decides when chat hears what: one message per incident, the rest as digests, and never a flood."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from streamer.delivery.announcements import Announcement, follow_up, overview
+from streamer.model.incidents import FRESH_AFTER, incident_key
+from streamer.model.times import MINUTE, SECOND
+from streamer.model.violations import RANK, Severity, Violation
+from streamer.sinks.chat import Message
+
+GATHER = 1500  # the first victims follow their cause by milliseconds
+FOLLOW_UP = 20 * SECOND  # doubles with each one
+_FOLLOW_UP_CEILING = 10 * MINUTE
+_BURST, _REFILL = 5, 30 * SECOND  # messages in the channel itself
+_SEPARATELY = 3
+# 80 keep the stored form well below the size of one Kafka record. Lesser problems leave room for worse ones.
+_MAX_INCIDENTS: dict[Severity, int] = {"info": 40, "warning": 60, "critical": 80}
+
+
+def _overflow(violation: Violation) -> str:
+    return f"Other {violation.severity} problems"
+
+
+def _schedule(incident: Announcement, now: int) -> None:
+    incident.last_record = now
+    if incident.due is None:
+        pause = min(FOLLOW_UP << min(incident.times_told - 1, 10), _FOLLOW_UP_CEILING) if incident.announced else 0
+        incident.due = max(now + GATHER, incident.last_told + pause)
+
+
+class Digest(Struct):
+    """Stored with the sink's cursor, so news that has been read but not yet posted survives a restart."""
+
+    incidents: dict[str, Announcement] = field(default_factory=dict)
+    spent_until: int = 0  # the channel's budget is whole again at this time
+
+    def regroup(self) -> None:
+        """An earlier release may have keyed its incidents otherwise, and their resolutions must still find them."""
+        stored, self.incidents = self.incidents, {}
+        for incident in stored.values():
+            kept = self.incidents.setdefault(incident_key(incident.lead), incident)
+            if kept is not incident:
+                kept.opened, kept.resolved = kept.opened + incident.opened, kept.resolved + incident.resolved
+                kept.announced &= incident.announced
+                kept.due, kept.fixes = kept.due or incident.due, kept.fixes | incident.fixes
+
+    def add(self, record: Violation, now: int) -> None:
+        key = incident_key(record)
+        if key not in self.incidents and record.state == "open":
+            if not self._make_room(_MAX_INCIDENTS[record.severity], now):
+                key, record = _overflow(record), replace(record, problem=_overflow(record), cause=None)
+            self.incidents.setdefault(key, Announcement.of(record))
+        incident = self.incidents.get(key)
+        if incident is None and record.state == "resolved":
+            incident = self.incidents.get(_overflow(record))
+        if incident is None:
+            return
+        if record.state == "open" and incident.announced and now - incident.last_record > FRESH_AFTER:
+            left = incident.still_open
+            incident = self.incidents[key] = replace(Announcement.of(record), opened=left, fixes=incident.fixes)
+        if record.state == "open" and RANK[record.severity] > RANK[incident.lead.severity]:
+            incident.due = min(incident.due or now + GATHER, now + GATHER)
+        if incident.add(record):
+            _schedule(incident, now)
+
+    def recount(self, still_open: Sequence[Violation], unmuted: Iterable[Violation], now: int) -> None:
+        """A silence hides openings and resolutions alike, so after one only the open violations tell the counts."""
+        totals, ids = Counter(map(incident_key, still_open)), {violation.id for violation in still_open}
+        totals.update(_overflow(violation) for violation in still_open if incident_key(violation) not in self.incidents)
+        for key, incident in self.incidents.items():
+            if (gone := incident.still_open - totals[key]) > 0:
+                incident.resolved, incident.new_resolved = incident.resolved + gone, incident.new_resolved + gone
+                incident.fixes = {id_: fix for id_, fix in incident.fixes.items() if id_ in ids}
+                _schedule(incident, now)
+        for violation in sorted(unmuted, key=lambda violation: violation.opened, reverse=True):
+            known = self.incidents.get(key := incident_key(violation))
+            if known and known.still_open >= totals[key]:
+                _schedule(known, now)
+            else:
+                self.add(violation, now)
+
+    def _make_room(self, limit: int, now: int) -> bool:
+        over = sorted((i.last_record, key) for key, i in self.incidents.items() if i.due is None and not i.still_open)
+        for last_record, key in over:
+            if now - last_record > FRESH_AFTER or len(self.incidents) >= limit:
+                del self.incidents[key]
+        return len(self.incidents) < limit
+
+    def due(self, now: int, everything: bool = False) -> list[Message]:
+        waiting = {key: incident for key, incident in self.incidents.items() if incident.due is not None}
+        ripe = {key for key, incident in waiting.items() if everything or (incident.due or 0) <= now}
+        budget = _BURST if everything else _BURST - max(self.spent_until - now + _REFILL - 1, 0) // _REFILL
+        messages: list[Message] = []
+
+        def tell(message: Message, keys: list[str], reply_to: str = "", replaces: str = "") -> None:
+            message.incidents, message.reply_to, message.replaces = keys, reply_to, replaces
+            messages.append(message)
+
+        # What is nearly due goes along with what is.
+        new = [key for key, incident in waiting.items() if not incident.announced]
+        if ripe.intersection(new) and budget > 0:
+            if len(new) > min(_SEPARATELY, budget):
+                tell(overview([waiting[key] for key in new]), new)
+            else:
+                for key in new:
+                    tell(waiting[key].first_message(), [key])
+        for thread in sorted({waiting[key].thread for key in ripe if waiting[key].announced}):
+            # Two are kept back for new alarms.
+            if thread or budget - len(messages) > 2:
+                keys = [key for key, incident in waiting.items() if incident.announced and incident.thread == thread]
+                first = waiting[keys[0]]
+                if first.owns_thread and (first.new_author or first.shown_resolved != (not first.still_open)):
+                    tell(first.first_message(), keys, replaces=thread)
+                tell(follow_up([waiting[key] for key in keys]), keys, reply_to=thread)
+        return messages
+
+    def told(self, message: Message, now: int) -> None:
+        if not message.reply_to and not message.replaces:
+            self.spent_until = max(self.spent_until, now) + _REFILL
+        for incident in (self.incidents[key] for key in message.incidents):
+            if message.replaces:
+                incident.shown_resolved = not incident.still_open
+                continue
+            if not incident.announced:
+                incident.thread, incident.owns_thread = (
+                    message.thread,
+                    bool(message.thread) and len(message.incidents) == 1,
+                )
+            incident.announced, incident.due, incident.last_told = True, None, now
+            incident.times_told += 1
+            incident.new_victims, incident.new_opened, incident.new_resolved, incident.new_author = [], 0, 0, False

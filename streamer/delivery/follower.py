@@ -1,0 +1,201 @@
+"""One sink follows one cluster's log, with a cursor that moves only once the sink has accepted."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import structlog
+
+from streamer.clock import wall_clock
+from streamer.delivery import retry
+from streamer.delivery.cursors import Cursor, rejection
+from streamer.delivery.outlets import outlet_for
+from streamer.formats import events
+from streamer.log import stored
+from streamer.log.protocol import ClusterLog, Entry, Outgoing, Overrun, Topic, Writer, replaced
+from streamer.log.records import event_id
+from streamer.model.events import Change, Gap
+from streamer.model.times import MINUTE, millis
+from streamer.model.violations import Violation
+from streamer.sinks.api import Item, Outcome, Sink, Verdict
+from streamer.sinks.settings import Silence
+
+log = structlog.get_logger()
+
+_SAVE_EVERY = 500  # while there is a backlog; a crash repeats at most this many milliseconds of it
+REFRESH_EVERY = 60 * MINUTE  # so that retention never takes an idle sink's cursor
+_NEWS = 60 * MINUTE
+_NOT_TRAIL = {b"tick", b"listed", b"write", b"started", b"keyframe-start", b"keyframe-end"}
+
+
+def in_force(silences: Sequence[Silence], now: int) -> list[Silence]:
+    return [silence for silence in silences if now < millis(silence.until)]
+
+
+class Follower:
+    def __init__(
+        self,
+        cluster: ClusterLog,
+        writer: Writer,
+        sink: Sink[Any],
+        cursor: Cursor,
+        silences: Sequence[Silence],
+        failed: Callable[[str], None],
+    ) -> None:
+        self._cluster, self._writer, self._sink, self._cursor, self._silences = cluster, writer, sink, cursor, silences
+        self._outlet = outlet_for(sink, cursor.digest)
+        self._log = log.bind(cluster=cluster.name, sink=cursor.sink)
+        self._failed = failed
+        self._behind_since: float | None = None
+        self._overran = False
+
+    async def run(self) -> None:
+        cursor = self._cursor
+        topics: list[Topic] = ["notices", "violations"]
+        if self._sink.settings.wants_events:
+            topics.append("events")
+        self._note_silences()
+        cursor.offsets = {topic: cursor.offsets.get(topic, -1) for topic in topics}
+        identities = await stored.identities(self._cluster, *topics)
+        for topic in topics:
+            if cursor.offsets[topic] < 0:
+                cursor.offsets[topic] = await self._first_offset(topic)
+            elif replaced(cursor.identities.get(topic, ""), identities[topic]):
+                cursor.offsets[topic] = (await self._cluster.bounds(topic))[0]
+                self._overrun(f"the {topic} were deleted, with any that this sink had not taken")
+                if topic == "violations" and self._sink.audience == "chat":
+                    cursor.repeats_until = cursor.last_violation
+        cursor.identities = identities
+        if self._sink.audience == "pager":
+            self._outlet.recall(await self._still_open(), (), wall_clock())
+        await self._save()
+        async with self._cluster.reader(cursor.offsets) as reader:
+            while True:
+                self._note_silences()
+                try:
+                    entries = await reader.read(0.25)
+                except Overrun as overrun:
+                    self._overrun(str(overrun))
+                    cursor.offsets = dict(reader.positions)
+                    await self._save()
+                    continue
+                self._behind_since = (self._behind_since or time.monotonic()) if entries else None
+                await self._forward(entries)
+                if len(entries) < 200:  # a digest is written from the whole backlog, not from its first page
+                    await self._tell_what_was_hidden(reader.positions)
+                    await self._send_what_is_due()
+
+    def _overrun(self, what: str) -> None:
+        self._log.error("records were lost before this sink took them", reason=what)
+        self._failed("overrun")
+        self._overran = self._sink.audience != "siem"
+        self._cursor.overruns = [*self._cursor.overruns[-4:], what]
+
+    async def _first_offset(self, topic: Topic) -> int:
+        """A new SIEM gets the whole log. People get what is still open and the last hour, not every fault there was."""
+        start, end = await self._cluster.bounds(topic)
+        if self._sink.audience == "siem":
+            return start
+        still_open, start = await stored.open_before(self._cluster, topic, wall_clock() - _NEWS, end)
+        self._outlet.take([*map(Item.of, filter(self._sink.settings.takes, still_open))], wall_clock())
+        return start
+
+    async def _forward(self, entries: list[Entry]) -> None:
+        cursor, step = self._cursor, self._sink.batch if self._sink.audience != "chat" else max(len(entries), 1)
+        moved = False
+        for start in range(0, len(entries), step):
+            part = entries[start : start + step]
+            items = [item for entry in part if (item := self._item(entry))]
+            await self._send(self._outlet.take(items, wall_clock()))
+            cursor.offsets |= {entry.topic: entry.offset + 1 for entry in part}
+            moved = moved or bool(items) or part[-1].topic != "events"
+            if moved and abs(wall_clock() - cursor.time) > _SAVE_EVERY:
+                await self._save()
+                moved = False
+        if moved or abs(wall_clock() - cursor.time) > REFRESH_EVERY:
+            await self._save()
+
+    def _item(self, entry: Entry) -> Item | None:
+        name = self._cluster.name
+        if entry.topic != "events":
+            violation, cursor = stored.violation_of(entry, name), self._cursor
+            if violation and entry.topic == "violations":
+                if violation.time <= cursor.repeats_until:
+                    return None
+                cursor.last_violation = violation.time
+            return Item.of(violation, entry.value) if violation and self._sink.settings.takes(violation) else None
+        if entry.key in _NOT_TRAIL:
+            return None
+        event = stored.event_of(entry, name, wall_clock())
+        if not isinstance(event, Change | Gap):
+            return None
+        json = events.encode(event)
+        return Item(f"{name.replace('.', '_')}-{entry.offset}-{event_id(event.time, json)}", name, event, json)
+
+    async def _send_what_is_due(self) -> None:
+        due = self._outlet.due(wall_clock())
+        if self._sink.audience != "chat":
+            return await self._send(due)
+        for message in due:
+            await self._send([message])
+            self._outlet.sent(message, wall_clock())
+            await self._save()
+
+    async def _send(self, records: Sequence[Any]) -> None:
+        if records:
+            self._behind_since = self._behind_since or time.monotonic()
+            await retry.deliver(self._sink, records, self._report)
+            if self._cursor.state != "ok":
+                self._log.info("the sink is taking records again")
+                self._cursor.state, self._cursor.problem = "ok", ""
+                await self._save()
+
+    async def _report(self, outcome: Outcome, rejected: Sequence[Any]) -> None:
+        cursor = self._cursor
+        self._failed(outcome.verdict.value)
+        if rejected:
+            self._log.error(
+                "the sink refused records for good; see `streamer status`", count=len(rejected), reason=outcome.reason
+            )
+            await self._save([rejection(cursor.sink, what, outcome.reason, wall_clock()) for what in rejected])
+        if outcome.verdict in (Verdict.RETRY, Verdict.PAUSE):
+            state: Literal["paused", "retrying"] = "paused" if outcome.verdict is Verdict.PAUSE else "retrying"
+            if cursor.state != state or abs(wall_clock() - cursor.time) > MINUTE:
+                self._log.warning(f"the sink is {state}; its records wait in the log", reason=outcome.reason)
+                cursor.state, cursor.problem = state, outcome.reason
+                await self._save()
+
+    def _note_silences(self) -> None:
+        if self._sink.audience != "siem":
+            self._outlet.silences = in_force(self._silences, wall_clock())
+            self._cursor.silences = list(dict.fromkeys([*self._cursor.silences, *self._outlet.silences]))
+
+    async def _tell_what_was_hidden(self, positions: dict[Topic, int]) -> None:
+        """What a silence or an overrun kept from the sink, and is still open afterwards, is told then."""
+        ended = [silence for silence in self._cursor.silences if silence not in self._outlet.silences]
+        if not (ended or self._overran) or not await self._at_the_end(positions):
+            return
+        still_open = await self._still_open()
+        # A record that is counted here and read afterwards would be counted twice, and never get its all-clear.
+        if await self._at_the_end(positions):
+            untold = [each for each in still_open if self._overran or any(silence.covers(each) for silence in ended)]
+            self._outlet.recall(still_open, untold, wall_clock())
+            self._cursor.silences, self._overran = list(self._outlet.silences), False
+            await self._save()
+
+    async def _at_the_end(self, positions: dict[Topic, int]) -> bool:
+        topics: tuple[Topic, ...] = ("violations", "notices")
+        return all([positions[topic] >= (await self._cluster.bounds(topic))[1] for topic in topics])
+
+    async def _still_open(self) -> list[Violation]:
+        return list(filter(self._sink.settings.takes, await stored.everything_open(self._cluster)))
+
+    async def _save(self, rejections: Sequence[Outgoing] = ()) -> None:
+        self._cursor.time = wall_clock()
+        await self._writer.commit([*rejections, self._cursor.outgoing()])
+
+    def lag(self) -> float:
+        return time.monotonic() - self._behind_since if self._behind_since else 0
+
+    def keeps_up(self, patience: float) -> bool:
+        return self._cursor.state == "ok" and self.lag() <= patience

@@ -1,0 +1,53 @@
+"""Sends records that are in no log, for `replay --deliver`."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import structlog
+
+from streamer.clock import wall_clock
+from streamer.delivery import retry
+from streamer.delivery.digest import Digest
+from streamer.delivery.follower import in_force
+from streamer.delivery.outlets import outlet_for
+from streamer.model.errors import StreamerError
+from streamer.model.violations import Violation
+from streamer.sinks import open_sinks
+from streamer.sinks.api import Item, Outcome, Sink, Verdict
+from streamer.sinks.settings import Silence, SinkSettings
+from streamer.tasks import together
+
+log = structlog.get_logger()
+_PATIENCE = 45  # seconds
+
+
+async def deliver_once(
+    records: Sequence[Violation], cluster: str, configured: Sequence[SinkSettings], silences: Sequence[Silence]
+) -> None:
+    """There is no cursor to come back to, so a sink that stays down is an error."""
+    failures: list[str] = []
+
+    async def to(sink: Sink[Any]) -> None:
+        name, outlet, failing_since = sink.settings.name, outlet_for(sink, Digest()), time.monotonic()
+
+        async def report(outcome: Outcome, rejected: Sequence[Any]) -> None:
+            failures.extend(f"sink {name} rejected {what.id}: {outcome.reason}" for what in rejected)
+            if outcome.verdict is Verdict.PAUSE or (not rejected and time.monotonic() - failing_since > _PATIENCE):
+                raise StreamerError(f"sink {name} did not take every record: {outcome.reason}")
+            log.warning("a send failed", sink=name, reason=outcome.reason)
+
+        outlet.silences = in_force(silences, wall_clock())
+        items = [Item.of(record) for record in records if sink.settings.takes(record)]
+        outgoing = [*outlet.take(items, wall_clock()), *outlet.due(wall_clock(), everything=True)]
+        try:
+            for start in range(0, len(outgoing), sink.batch):
+                failing_since = time.monotonic()
+                await retry.deliver(sink, outgoing[start : start + sink.batch], report)
+        except StreamerError as error:
+            failures.insert(0, str(error))
+
+    async with open_sinks(configured) as sinks:
+        await together(*(to(sink) for sink in sinks if sink.settings.serves(cluster)))
+    if failures:
+        raise StreamerError(f"Delivery is incomplete: {'; '.join(failures[:5])}. Try `streamer doctor --send-test`.")

@@ -1,0 +1,73 @@
+"""The pods, found by node, by owner and by namespace."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from streamer.model.objects import DaemonSet, Pod
+
+
+class PodIndex:
+    def __init__(self) -> None:
+        self._on_node: dict[str, list[Pod]] = {}  # lists: under churn, 5,000 dictionaries double in size
+        self._of_daemons: dict[str, dict[str, tuple[Pod, ...]]] = {}  # by node, then by the owner's name
+        self._pending: dict[str, set[str]] = {}  # by namespace
+        self._counts: dict[str, int] = {}  # by namespace
+        self.apiservers: dict[str, int] = {}  # by node
+
+    def on(self, node: str) -> Iterable[Pod]:
+        return self._on_node.get(node, ())
+
+    def of_daemonset(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
+        return [
+            pod
+            for pod in self._of_daemons.get(node, {}).get(daemonset.name, ())
+            if pod.namespace == daemonset.namespace and pod.owner and pod.owner.uid in (daemonset.uid, "")
+        ]
+
+    def runs(self, daemonset: DaemonSet, node: str) -> bool:
+        by_owner = self._of_daemons.get(node)
+        if by_owner and daemonset.name in by_owner:
+            for pod in self.of_daemonset(daemonset, node):
+                if pod.node and not pod.finished:
+                    return True
+        return False
+
+    def pending(self, namespace: str | None = None) -> Iterator[tuple[str, str]]:
+        for each in self._pending if namespace is None else [namespace]:
+            yield from ((each, name) for name in self._pending.get(each, ()))
+
+    def any_in(self, namespace: str) -> bool:
+        return namespace in self._counts
+
+    def update(self, pod: Pod, add: bool) -> None:
+        node, owner, step = pod.node, pod.owner, 1 if add else -1
+        if count := self._counts.get(pod.namespace, 0) + step:
+            self._counts[pod.namespace] = count
+        else:
+            del self._counts[pod.namespace]
+        if node:
+            if add:
+                self._on_node.setdefault(node, []).append(pod)
+            else:
+                discard(self._on_node, node, pod)
+            if pod.apiserver and not pod.finished:
+                self.apiservers[node] = self.apiservers.get(node, 0) + step
+        if owner is not None and owner.kind == "DaemonSet":
+            where = node or pod.pinned
+            by_owner = self._of_daemons.setdefault(where, {})
+            pods = by_owner.get(owner.name, ())
+            by_owner[owner.name] = (*pods, pod) if add else tuple(other for other in pods if other is not pod)
+            if not by_owner[owner.name]:
+                del by_owner[owner.name]
+                if not by_owner:
+                    del self._of_daemons[where]
+        elif not node and add:
+            self._pending.setdefault(pod.namespace, set()).add(pod.name)
+        elif not node:
+            discard(self._pending, pod.namespace, pod.name)
+
+
+def discard(index: dict[Any, set[Any]] | dict[Any, list[Any]], group: object, member: object) -> None:
+    index[group].remove(member)
+    if not index[group]:
+        del index[group]

@@ -1,0 +1,139 @@
+"""What a rule sees: the state and the history, with every read noted."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+
+from streamer.engine.history import History
+from streamer.engine.reads import Fact
+from streamer.engine.state import ClusterState
+from streamer.model.checkpoint import MASTERS, Exposure, Target
+from streamer.model.objects import DaemonSet, Kind, Namespace, Object, Pod, Scheduler, Taint, Workload
+from streamer.model.settings import Settings
+from streamer.model.violations import Cause
+from streamer.placement.imposed import Imposed
+from streamer.placement.nodes import NodeFacts
+from streamer.rules.api import Arrival, Daemon, Q
+
+_WORKLOAD_KINDS: dict[str, Kind] = {kind: kind for kind in ("DaemonSet", "Deployment", "StatefulSet")}
+
+
+class View:
+    """Implements `rules.api.Cluster`."""
+
+    def __init__(self, state: ClusterState, history: History) -> None:
+        self._state, self._history = state, history
+        self.reader: Target | None = None  # whose verdict is being made; None while words are being found for one
+        self.kinds: set[Kind] = set()  # read since this was last cleared
+
+    def _read(self, kind: Kind, fact: Fact, key: Hashable = None, own: bool = False) -> None:
+        self.kinds.add(kind)
+        if self.reader and not own:
+            self._state.reads.note(self.reader, fact, key)
+
+    def _read_node(self, name: str) -> None:
+        self._read("Node", Fact.NODE, name, own=self.reader is not None and self.reader[3] == name)
+
+    def _read_namespace(self, name: str) -> None:
+        self._read("Namespace", Fact.NAMESPACE, name, own=self.reader is not None and self.reader[1] == name)
+
+    def _read_object(self, obj: Object) -> None:
+        name = (obj.namespace, obj.name)
+        own = self.reader is not None and self.reader[:3] == (obj.kind, *name)
+        if obj.kind == "Node":
+            self._read_node(obj.name)
+        elif obj.kind == "Namespace":
+            self._read_namespace(obj.name)
+        elif obj.kind == "Pod":
+            self._read("Pod", Fact.POD, name, own)
+        elif obj.kind != "Scheduler":
+            self._read(obj.kind, Fact.WORKLOAD, (obj.kind, name), own)
+
+    @property
+    def settings(self) -> Settings:
+        return self._state.settings
+
+    @property
+    def scheduler(self) -> Scheduler | None:
+        self.kinds.add("Scheduler")
+        return self._state.scheduler
+
+    @property
+    def guard_keys(self) -> frozenset[str]:
+        self.kinds.add("Scheduler")
+        return self._state.guard_keys
+
+    @property
+    def all_nodes_known(self) -> bool:
+        return self._state.all_nodes_known
+
+    @property
+    def masters_only(self) -> bool:
+        self._read("Node", Fact.MASTER_POLICY)
+        return self._state.master_policy.masters_only
+
+    def node(self, name: str) -> NodeFacts | None:
+        self._read_node(name)
+        return self._state.nodes.get(name)
+
+    def node_of(self, pod: Pod) -> NodeFacts:
+        self._read_node(pod.node)
+        return self._state.nodes[pod.node]
+
+    def nodes(self) -> Collection[NodeFacts]:
+        self._read("Node", Fact.ALL_NODES)
+        return self._state.nodes.values()
+
+    def any_node(self, test: Callable[[Q, NodeFacts], bool], about: Q) -> bool:
+        self._read("Node", Fact.ANY_NODE, (test, about))
+        return self._state.search.ask((test, about))
+
+    def pool(self, name: str) -> list[NodeFacts]:
+        self._read("Node", Fact.POOL, name)
+        return self._state.pool(name)
+
+    def masters(self) -> list[NodeFacts]:
+        return self.pool(MASTERS)
+
+    def guards_seen(self) -> list[Taint]:
+        self._read("Node", Fact.POOL, MASTERS)
+        return self._state.guards_seen()
+
+    def pods_on(self, node: str) -> Iterable[Pod]:
+        self._read("Pod", Fact.PODS_ON, node)
+        return self._state.pods.on(node)
+
+    def daemons(self) -> Iterable[Daemon]:
+        self._read("DaemonSet", Fact.DAEMONS)
+        return self._state.daemons.values()
+
+    def daemon_pods(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
+        self._read("Pod", Fact.PODS_ON, node, self.reader == ("DaemonSet", daemonset.namespace, daemonset.name, node))
+        return self._state.pods.of_daemonset(daemonset, node)
+
+    def workload_of(self, pod: Pod) -> Workload | None:
+        owner, name = pod.owner.workload if pod.owner else ("", "")
+        if (kind := _WORKLOAD_KINDS.get(owner)) is None:
+            return None
+        self._read(kind, Fact.WORKLOAD, (kind, (pod.namespace, name)))
+        return self._state.objects[kind].get((pod.namespace, name))
+
+    def namespace(self, name: str) -> Namespace | None:
+        self._read_namespace(name)
+        return self._state.namespace(name)
+
+    def imposed(self, namespace: str) -> Imposed | None:
+        self._read_namespace(namespace)
+        return self._state.imposed(namespace)
+
+    def change(self, obj: Object | None, *aspects: str) -> Cause | None:
+        if obj is None:
+            return None
+        self._read_object(obj)
+        return self._history.change(obj, *aspects)
+
+    def arrival(self, pod: Pod, pool: str) -> Arrival:
+        self._read_object(pod)
+        return self._history.arrival(pod, self.node_of(pod), pool)
+
+    def exposures(self, node: str, pool: str) -> list[Exposure]:
+        self._read_node(node)
+        return self._history.exposures(node, pool)

@@ -1,1 +1,0 @@
-"""Looking back, and ahead: replay, explain, report, export, coverage and whatif."""

@@ -1,0 +1,75 @@
+"""What the deliver role stores: how far each sink has got, and the records that one refused for good."""
+
+from typing import Literal
+
+from msgspec import Raw, field
+
+from streamer.formats.codec import Format, Stored
+from streamer.formats.violations import Cause, Violation
+
+
+class Silence(Stored, frozen=True, kw_only=True):
+    reason: str
+    until: str
+    rule: str = "*"
+    cluster: str = "*"
+    namespace: str = "*"
+    node: str = "*"
+    name: str = "*"
+
+
+class Announcement(Stored, frozen=True):
+    """An incident, as one channel has heard of it."""
+
+    lead: Violation
+    cause: Cause | None
+    opened: int = 0
+    resolved: int = 0
+    repeats: int = 0
+    victims: list[str] = []
+    fixes: dict[str, str] = {}
+    announced: bool = False
+    new_victims: list[str] = []
+    new_opened: int = 0
+    new_resolved: int = 0
+    new_author: bool = False
+    due: int | None = None
+    last_record: int = 0
+    last_told: int = 0
+    times_told: int = 0
+    thread: str = ""
+    owns_thread: bool = False
+    shown_resolved: bool = False
+    authors: list[str] = []
+
+
+class Digest(Stored, frozen=True):
+    incidents: dict[str, Announcement] = {}
+    spent_until: int = 0
+
+
+class Cursor(Stored, frozen=True, kw_only=True, tag="cursor"):
+    schema: Literal[1] = 1
+    sink: str
+    time: int = 0
+    offsets: dict[str, int] = {}
+    state: Literal["ok", "retrying", "paused"] = "ok"
+    problem: str = ""
+    overruns: list[str] = []
+    silences: list[Silence] = []
+    digest: Digest = field(default_factory=Digest)
+    identities: dict[str, str] = {}
+    last_violation: str = ""
+    repeats_until: str = ""
+
+
+class Rejection(Stored, frozen=True, kw_only=True, tag="rejection"):
+    schema: Literal[1] = 1
+    sink: str
+    time: int
+    id: str
+    reason: str
+    record: Raw
+
+
+DELIVERY: Format[Cursor | Rejection] = Format(Cursor | Rejection, "a sink's cursor")  # type: ignore[arg-type]

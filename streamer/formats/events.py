@@ -1,0 +1,144 @@
+"""The records of the events log. `time` is the watcher's clock in epoch milliseconds, and never goes back."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta, field
+
+from streamer.formats.codec import Format, Stored, convert, to_json
+from streamer.formats.objects import Kind, Object, to_stored, to_working
+from streamer.model import events as working
+
+Time = Annotated[int, Meta(ge=0, lt=2**47)]
+Verb = Literal["create", "update", "delete"]
+
+# What the first release kept. Its keyframes do not say so themselves.
+_COMMON = ("name", "namespace", "uid", "created")
+_WORKLOAD = (*_COMMON, "placement", "terminating", "managed_by")
+_POD = ("node", "placement", "owner", "pinned", "finished", "mirror", "apiserver", "debug", "unschedulable")
+FIRST_FIELDS: dict[Kind, tuple[str, ...]] = {
+    "Scheduler": (*_COMMON, "masters_schedulable", "default_selector", "policy_set"),
+    "Node": (*_COMMON, "labels", "taints", "cordoned", "ready", "ready_since", "kubelet"),
+    "Namespace": (*_COMMON, "upstream_selector", "openshift_selector"),
+    "DaemonSet": _WORKLOAD,
+    "Deployment": _WORKLOAD,
+    "StatefulSet": _WORKLOAD,
+    "Pod": (*_COMMON, *_POD),
+}
+
+
+class _Record(Stored, frozen=True, kw_only=True, tag_field="type"):
+    schema: Literal[1] = 1
+    time: Time
+
+
+class Started(_Record, frozen=True, kw_only=True, tag="started"):
+    """A watcher took over the log. Every kind is blind until a tick says otherwise."""
+
+    run: str
+    cluster_uid: str
+
+
+class Change(_Record, frozen=True, kw_only=True, tag="change"):
+    """An object's placement changed. `inferred` marks a change that was deduced, not seen as it happened."""
+
+    verb: Verb
+    object: Object
+    resource_version: str = ""
+    inferred: bool = False
+
+
+class KeyframeStart(_Record, frozen=True, kw_only=True, tag="keyframe-start"):
+    """Every object of these kinds follows, with changes in between. A full keyframe is where reading can start.
+
+    `fields` are those that the watcher kept of each kind. Any other is at its default, whatever the cluster held.
+    """
+
+    kinds: tuple[Kind, ...]
+    full: bool = False
+    run: str = ""
+    cluster_uid: str = ""
+    fields: dict[Kind, tuple[str, ...]] = field(default_factory=FIRST_FIELDS.copy)
+
+
+class Listed(_Record, frozen=True, kw_only=True, tag="listed"):
+    """A part of a keyframe."""
+
+    objects: list[Object]
+
+
+class KeyframeEnd(_Record, frozen=True, kw_only=True, tag="keyframe-end"):
+    """Objects of these kinds that were not seen since the start no longer exist."""
+
+    kinds: tuple[Kind, ...]
+    full: bool = False
+
+
+class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
+    """Time passed. Says where each watch stands, which kinds cannot be watched and why, and the server's clock skew.
+
+    Every change made before `complete` is in the log, or in a gap. A kind is named there when that has moved on.
+    """
+
+    versions: dict[Kind, str] = {}
+    blind: dict[Kind, str] = {}
+    skew: int = 0
+    complete: dict[Kind, Time] = {}
+
+
+class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
+    """Changes between `since` and `time` may be missing."""
+
+    kinds: tuple[Kind, ...]
+    since: Time
+    reason: str
+
+
+class Write(_Record, frozen=True, kw_only=True, tag="write"):
+    """A successful write from the API server's audit log. `received` and `completed` are by the server's clock."""
+
+    kind: Kind
+    namespace: str
+    name: str
+    verb: Verb | Literal["bind"]
+    user: str
+    impersonated: str | None = None
+    received: Time
+    completed: Time
+    lateness: int = 0
+
+
+Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write
+_FORMAT: Format[Event] = Format(Event, "a record of the events log")  # type: ignore[arg-type]
+_STORED: dict[str, Any] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
+_WORKING: dict[Any, Any] = {_STORED[kind.type]: kind for kind in get_args(working.Event)}
+
+
+def encode(event: working.Event) -> bytes:
+    if type(event) is working.Change:
+        stored = Change(
+            time=event.time,
+            verb=event.verb,
+            object=to_stored(event.object),
+            resource_version=event.resource_version,
+            inferred=event.inferred,
+        )
+        return to_json(stored)
+    if type(event) is working.Listed:
+        return to_json(Listed(time=event.time, objects=list(map(to_stored, event.objects))))
+    return to_json(convert(event, _STORED[event.type]))
+
+
+def decode(data: bytes) -> working.Event:
+    event = _FORMAT.decode(data)
+    if type(event) is Change:
+        return working.Change(
+            time=event.time,
+            verb=event.verb,
+            object=to_working(event.object),
+            resource_version=event.resource_version,
+            inferred=event.inferred,
+        )
+    if type(event) is Listed:
+        return working.Listed(time=event.time, objects=list(map(to_working, event.objects)))
+    found: working.Event = convert(event, _WORKING[type(event)])
+    return found

@@ -1,0 +1,20 @@
+"""An export: gzipped JSON lines, with this header first and an end mark last."""
+
+from typing import Literal
+
+from streamer.formats.codec import Format, Stored
+from streamer.formats.events import Time
+
+END = b'{"format":"streamer-export-end"}'
+
+
+class Header(Stored, frozen=True, kw_only=True):
+    format: Literal["streamer-export"] = "streamer-export"
+    schema: Literal[1] = 1
+    cluster: str
+    since: Time | None
+    until: Time | None
+    checkpoint_parts: int = 0  # that many lines follow, each a JSON string with a slice of the checkpoint
+
+
+HEADER = Format(Header, "the export")

@@ -1,0 +1,62 @@
+"""The violation record, as it is stored, printed by `-o jsonl` and sent to a SIEM."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from streamer.formats.codec import Format, Stored, convert
+from streamer.formats.events import Verb
+from streamer.model import violations as working
+
+Severity = Literal["info", "warning", "critical"]
+Moment = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z$")]
+
+
+class Subject(Stored, frozen=True):
+    kind: str
+    namespace: str | None
+    name: str
+    uid: str = ""
+
+
+class Cause(Stored, frozen=True, kw_only=True):
+    """The change that made a fault possible. With `earliest`, it was made at some point from then to `time`."""
+
+    time: Moment
+    summary: str
+    actor: str | None = None
+    impersonated: str | None = None
+    candidates: tuple[str, ...] = ()
+    object: Subject
+    verb: Verb
+    earliest: Moment | None = None
+    sequence: int = 0
+
+
+class Violation(Stored, frozen=True, kw_only=True):
+    """Written when it opens, and again with the same `id` when it is attributed or resolved."""
+
+    schema: Literal[1] = 1
+    id: str
+    state: Literal["open", "attributed", "resolved"] = "open"
+    rule: str
+    severity: Severity
+    cluster: str
+    time: Moment
+    since: Moment
+    opened: Moment
+    subject: Subject
+    node: str | None
+    problem: str
+    message: str
+    remedy: str
+    cause: Cause | None
+    reason: Literal["fixed", "deleted", "reconfigured"] | None = None
+
+
+_FORMAT = Format(Violation, "a violation record")
+encode = _FORMAT.encode
+
+
+def decode(data: bytes) -> working.Violation:
+    return convert(_FORMAT.decode(data), working.Violation)

@@ -1,0 +1,98 @@
+"""What the engine knows that a keyframe cannot tell it. Objects are keyed by `Kind/namespace/name`."""
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from streamer.model.events import Gap, Write
+from streamer.model.objects import Kind, Taint
+from streamer.model.violations import Cause, Finding, Subject, Violation
+
+Target = tuple[Kind, str, str, str]  # what a rule is asked about: kind, namespace, name, node
+MASTERS = ""  # their name among the pools
+ANY_GUARD = Taint("", "")  # what a master lacks: any one of the guard keys will do
+
+
+class Visibility(Struct):
+    """How far each kind can be trusted."""
+
+    listed: set[Kind] = field(default_factory=set)
+    blind: dict[Kind, str] = field(default_factory=dict)
+    last_seen: dict[Kind, int] = field(default_factory=dict)  # before the latest blind period
+    regained: dict[Kind, int] = field(default_factory=dict)
+    skew: int = 0
+    gap_count: int = 0
+    gaps: list[Gap] = field(default_factory=list)  # the latest few
+    fields: dict[Kind, tuple[str, ...]] = field(default_factory=dict)  # as in the last keyframe of each kind
+
+
+class Binding(Struct, gc=False):
+    """A pod, seen to land on its node."""
+
+    node: str
+    time: int
+    preset: bool  # created with nodeName
+    cordoned: bool
+    lacked: tuple[Taint, ...] = ()  # the guards that the node was missing then
+
+
+class Exposure(Struct, gc=False):
+    """A period in which a node lacked a guard of one of its pools."""
+
+    start: int
+    cause: Cause | None
+    lost: tuple[Taint, ...] = ()  # empty if it was not seen to lose one
+    end: int | None = None
+    pool: str = MASTERS
+    guard: Taint = ANY_GUARD
+
+
+class Memory(Struct):
+    """What the history has kept."""
+
+    changes: dict[str, dict[str, Cause]] = field(default_factory=dict)  # the latest of each aspect
+    bindings: dict[str, Binding] = field(default_factory=dict)  # oldest first
+    exposures: dict[str, list[Exposure]] = field(default_factory=dict)  # by node
+    master_taints: set[Taint] = field(default_factory=set)  # every possible guard ever seen on a master
+    policy_changed: int | None = None  # mastersSchedulable
+    bindings_kept: int = 0  # by the last sweep
+    moment: int = 0  # of the last change
+    at_moment: dict[str, int] = field(default_factory=dict)  # how many changes each object has had in it
+
+
+class Hold(Struct, gc=False):
+    """A finding that is waiting to open."""
+
+    rule: str
+    target: Target
+    subject: Subject
+    since: int
+    due: int
+    cause: Cause | None
+    witnessed: Finding | None = None  # set if it opens even once it has cleared; the words, should its subject go
+    from_the_start: bool = False
+
+
+class Authors(Struct, frozen=True, gc=False):
+    actor: str | None
+    impersonated: str | None
+    candidates: tuple[str, ...]
+
+    def sign(self, cause: Cause) -> Cause:
+        return replace(cause, actor=self.actor, impersonated=self.impersonated, candidates=self.candidates)
+
+
+class AuditMemory(Struct):
+    writes: list[Write] = field(default_factory=list)
+    named: dict[str, Authors] = field(default_factory=dict)  # by Cause.key
+    waiting: dict[str, list[Violation]] = field(default_factory=dict)  # by the cause's object
+
+
+class Checkpoint(Struct, kw_only=True):
+    """Taken at the end of a full keyframe."""
+
+    time: int
+    visibility: Visibility
+    history: Memory
+    audit: AuditMemory
+    holds: list[Hold]
+    open: list[Violation]

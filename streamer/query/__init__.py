@@ -1,0 +1,1 @@
+"""Questions to a log: replay, the story of a violation, what is open, export."""

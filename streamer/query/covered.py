@@ -1,0 +1,126 @@
+"""What a source covers in time. "Nothing found" is said only of what was seen."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from streamer.model.checkpoint import Checkpoint
+from streamer.model.errors import StreamerError
+from streamer.model.events import Change, Event, Gap, KeyframeEnd, Listed, Started, Tick
+from streamer.model.objects import KINDS, Kind
+from streamer.model.times import MINUTE, SECOND, iso
+
+
+class Period(NamedTuple):
+    since: int | None = None
+    until: int | None = None
+
+    def holds(self, moment: str) -> bool:
+        return (self.since is None or moment >= iso(self.since)) and (self.until is None or moment <= iso(self.until))
+
+
+@dataclass
+class BlindPeriod:
+    start: int
+    end: int
+    kinds: set[Kind]
+    why: str
+    lost: bool  # False: the watch resumed, so the changes are all there but their times are late
+
+    @property
+    def what(self) -> str:
+        kinds = ", ".join(kind for kind in KINDS if kind in self.kinds) if self.kinds < set(KINDS) else "any kind"
+        if self.lost:
+            return f"changes to {kinds} may be missing: {self.why}"
+        return f"changes to {kinds} were seen late, and none was lost: {self.why}"
+
+
+class Covered:
+    def __init__(self, checkpoint: Checkpoint | None, limits: Period) -> None:
+        """`limits` are those of an export, which holds a little more than it is about."""
+        self._limits, self._floor = limits, checkpoint.time if checkpoint else 0
+        self._listed: set[Kind] = set()
+        self._first: int | None = None
+        self._last = 0
+        self._periods: list[BlindPeriod] = []
+        self._ongoing: BlindPeriod | None = None
+
+    @property
+    def start(self) -> int:
+        return max(self._first or 0, self._floor, self._limits.since or 0)
+
+    @property
+    def end(self) -> int:
+        return min(self._last, self._limits.until or self._last)
+
+    @property
+    def blind_now(self) -> bool:
+        return self._ongoing is not None
+
+    def see(self, batch: list[Event]) -> None:
+        for event in batch:
+            if type(event) is not Change and type(event) is not Listed:
+                self._see(event)
+            self._last = event.time
+
+    def _see(self, event: Event) -> None:
+        match event:
+            case KeyframeEnd():
+                self._listed.update(event.kinds)
+                self._first = self._first or event.time
+            case Started() if self._listed:
+                self._blind(self._last, set(KINDS), "no watcher was running")
+            case Tick() if kinds := event.blind.keys() & self._listed:
+                self._blind(event.time, kinds, event.blind[min(kinds)])
+            case Tick() if self._ongoing:
+                self._ongoing.end = event.time
+                if event.time - self._ongoing.start >= SECOND:
+                    self._periods.append(self._ongoing)
+                self._ongoing = None
+            case Gap():
+                self._periods.append(
+                    BlindPeriod(event.since, event.time, set(event.kinds or KINDS), event.reason, True)
+                )
+
+    def _blind(self, time: int, kinds: set[Kind], why: str) -> None:
+        self._ongoing = self._ongoing or BlindPeriod(time, time, set(), why, lost=False)
+        self._ongoing.kinds |= kinds
+
+    def blind(self, start: int = 0, end: int = 2**62) -> list[BlindPeriod]:
+        """Those that overlap are one, and lost changes if any of them did. So may one that has not ended."""
+        ongoing = [replace(self._ongoing, end=self._last, lost=True)] if self._ongoing else []
+        merged: list[BlindPeriod] = []
+        for period in sorted(self._periods + ongoing, key=lambda period: period.start):
+            if merged and period.start <= (last := merged[-1]).end:
+                kinds = last.kinds | period.kinds if last.lost == period.lost else None
+                worse = period if period.lost and not last.lost else last
+                merged[-1] = replace(worse, start=last.start, end=max(last.end, period.end), kinds=kinds or worse.kinds)
+            else:
+                merged.append(period)
+        return [period for period in merged if period.start <= end and period.end >= start]
+
+    def within(self, period: Period) -> tuple[int, int]:
+        return max(self.start, period.since or 0), min(self.end, period.until or self.end)
+
+    def __str__(self) -> str:
+        return f"{iso(self.start)} to {iso(self.end)}"
+
+    def require(self, period: Period) -> None:
+        """Refuses a period of which nothing was seen."""
+        if self._first is None:
+            raise StreamerError("The source holds no list of the cluster yet, so there is nothing to judge.")
+        start, end = self.within(period)
+        if start > end:
+            raise StreamerError(f"The source does not cover that period. It covers {self}.")
+        for blind in self.blind(start, end) if any(period) and start < end else ():
+            if "Node" in blind.kinds and blind.start <= start and end <= blind.end:
+                raise StreamerError(
+                    f"The cluster was not watched in that period: from {iso(blind.start)} to {iso(blind.end)}, "
+                    f"{blind.what}. The source covers {self}."
+                )
+
+    def caveats(self, period: Period) -> list[str]:
+        early, late = (period.since or self.start) < self.start, (period.until or 0) > self.end + MINUTE
+        lines = [f"the source covers only {self}"] * (early or late)
+        lost = [blind for blind in self.blind(*self.within(period)) if blind.lost]
+        lines += [f"from {iso(blind.start)} to {iso(blind.end)}, {blind.what}" for blind in lost[-3:]]
+        return lines + [f"there are {len(lost) - 3:,} earlier gaps"] * (len(lost) > 3)

@@ -1,0 +1,1 @@
+"""The API server's audit events, from files and as they happen."""

@@ -1,0 +1,194 @@
+"""The chart, rendered by real helm and given to the real API server."""
+
+import contextlib
+import re
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+
+import pytest
+import yaml
+
+from tests import builders as b
+from tests.integration.test_run import blip
+from tests.lab import standins, tools
+from tests.lab.processes import free_port, jsonl, wait_for
+
+CHART = tools.ROOT / "deploy/chart"
+KAFKA = {"cluster": "prod", "kafka": {"brokers": ["kafka.example.test:9092"]}}
+SINK = {"name": "hook", "type": "webhook", "url": "${HOOK_URL}"}
+# A kubelet would mount the account's token at a fixed path. Here it is wherever the test put it.
+IN_CLUSTER = (
+    "import os, kubernetes_asyncio.config.incluster_config as c, streamer.cli;"
+    "c.SERVICE_TOKEN_FILENAME, c.SERVICE_CERT_FILENAME = os.environ['TOKEN'], os.environ['CA']; streamer.cli.main()"
+)
+
+
+def helm(write, values):
+    command = [
+        tools.conda("helm") / "bin/helm",
+        "template",
+        "streamer",
+        CHART,
+        "-n",
+        "audit",
+        "-f",
+        write("values.yaml", values),
+    ]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def rendered(write, values, kind=None):
+    done = helm(write, values)
+    assert done.returncode == 0, done.stderr
+    return [obj for obj in yaml.safe_load_all(done.stdout) if obj and kind in (None, obj["kind"])]
+
+
+def install(plane, write, values):
+    restricted = {"name": "audit", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+    with contextlib.suppress(urllib.error.HTTPError):
+        plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": restricted})
+    objects = rendered(write, values)
+    # Deployments only as a dry run: their pods would outlast this test on the shared control plane.
+    for flag, wanted in (("--dry-run=server", True), ("", False)):
+        part = write("part.json", b.as_list(obj for obj in objects if (obj["kind"] == "Deployment") is wanted))
+        plane.shell(f"kubectl apply --validate=strict {flag} -f {part}")
+    return objects
+
+
+@pytest.mark.parametrize(
+    ("values", "roles"),
+    [
+        ({}, ["run"]),
+        (
+            KAFKA
+            | {
+                "config": {"sinks": [SINK], "audit": {"webhook": {"listen": "0.0.0.0:8443", "token": "${T}"}}},
+                "secretEnv": ["a"],
+                "secretFiles": ["b"],
+            },
+            ["deliver", "detect", "watch"],
+        ),
+    ],
+    ids=["one pod", "Kafka"],
+)
+def test_both_shapes_are_accepted_in_a_restricted_namespace(plane, write, values, roles):
+    specs = [obj["spec"]["template"]["spec"] for obj in install(plane, write, values) if obj["kind"] == "Deployment"]
+    assert [spec["containers"][0]["args"][0] for spec in specs] == roles
+
+    def admit(spec):
+        plane.call("POST", "/api/v1/namespaces/audit/pods?dryRun=All", {"metadata": {"name": "p"}, "spec": spec})
+
+    for spec in specs:
+        admit(spec)
+    with pytest.raises(urllib.error.HTTPError, match="restricted"):
+        admit(specs[0] | {"securityContext": {}})
+    on_master = b.pod("streamer") | {"spec": specs[0] | {"nodeName": "master-0"}}
+    assert jsonl("check", write("dump.json", b.as_list([b.master(), b.worker(), on_master]))) == []
+
+
+def test_the_charts_arguments_configuration_and_token_catch_a_lost_taint(plane, write, start, tmp_path, cleanup):
+    hook, port = standins.Receiver(), free_port()
+    cleanup.callback(hook.close)
+    plane.make_openshift(b.scheduler())
+    objects = {obj["kind"]: obj for obj in install(plane, write, {"config": {"sinks": [SINK]}})}
+    write("config.yaml", objects["ConfigMap"]["data"]["config.yaml"])
+    arguments = [
+        re.sub("/etc/streamer/config|/var/lib/streamer", str(tmp_path), word).replace(
+            "0.0.0.0:9090", f"127.0.0.1:{port}"
+        )
+        for word in objects["Deployment"]["spec"]["template"]["spec"]["containers"][0]["args"]
+    ]
+    token = plane.shell("kubectl -n audit create token streamer").strip()
+    environment = {
+        "KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(plane.port), "KUBECONFIG": "",
+        "TOKEN": str(write("token", token)), "CA": str(plane.folder / "ca.pem"),
+        "HOOK_URL": hook.url + standins.SECRET_PATH,
+    }  # fmt: skip
+    run = start(*arguments, env=environment, program=[sys.executable, "-c", IN_CLUSTER]).ready()
+    blip(plane)
+    assert wait_for(lambda: hook.accepted)[0]["rule"] == "master-taint-missing"
+
+    def get(path):
+        return urllib.request.urlopen(f"http://127.0.0.1:{port}{path}").read().decode()
+
+    assert wait_for(lambda: get("/readyz")) == get("/healthz") == "ok\n"
+    metrics = get("/metrics")
+    assert "s3cr3t" not in metrics and token not in metrics + run.logged()
+    for name in re.findall(r"streamer_\w+", (CHART / "alerts.yaml").read_text()):
+        assert f"\n{name}{{" in metrics, f"an alert uses {name}"
+    subprocess.run([tools.debian("promtool"), "check", "metrics"], input=metrics.encode(), check=True)
+    with pytest.raises(urllib.error.HTTPError, match="404"):
+        get("/")
+
+    review = {"kind": "SelfSubjectRulesReview", "apiVersion": "authorization.k8s.io/v1", "spec": {"namespace": "audit"}}
+    rules = plane.call("POST", "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", review, token=token)["status"][
+        "resourceRules"
+    ]
+    granted = [rule for rule in rules if not rule["resources"][0].startswith("selfsubject")]
+    assert {verb for rule in granted for verb in rule["verbs"]} == {"get", "list", "watch"}
+    assert sum(len(rule["resources"]) for rule in granted) == 7
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        plane.set_taints("master-0", token=token)
+
+
+@pytest.mark.parametrize(
+    ("values", "key"),
+    [
+        ({"storag": {}}, "storag"),
+        ({"storage": {"size": "lots"}}, "size"),
+        ({"kafka": {"brokers": ["k:9092"]}}, "cluster"),
+        (KAFKA | {"kafka": {"watchers": 2}}, "watchers"),
+        ({"config": {"mastres": "auto"}}, "mastres"),
+        ({"config": {"rules": {"pod-on-mastr": {"enabled": False}}}}, "pod-on-mastr"),
+        ({"config": {"silences": [{"reason": "r", "until": "next-week"}]}}, "until"),
+    ],
+)
+def test_wrong_values_fail_with_the_key_named(write, values, key):
+    done = helm(write, values)
+    assert done.returncode and key in done.stderr
+
+
+def test_a_change_of_configuration_restarts_the_pod_and_openshift_picks_the_ids(write):
+    def template(values):
+        return rendered(write, values, "Deployment")[0]["spec"]["template"]
+
+    assert (
+        template({})["metadata"]["annotations"]
+        != template({"config": {"masters": "dedicated"}})["metadata"]["annotations"]
+    )
+    assert not {"runAsUser", "fsGroup"} & template({"openshift": True})["spec"]["securityContext"].keys()
+
+
+def test_the_alert_rules_pass_promtool(write):
+    monitoring = {"monitoring": {"serviceMonitor": True, "alerts": True, "labels": {"release": "prometheus"}}}
+    (monitor,), (rule,) = (rendered(write, monitoring, kind) for kind in ("ServiceMonitor", "PrometheusRule"))
+    assert monitor["metadata"]["labels"]["release"] == "prometheus"
+    labels = {"severity": "critical", "cluster": "c", "kind": "Pod"}
+    firing = {
+        "exp_labels": labels,
+        "exp_annotations": {"summary": "Streamer cannot watch Pod in c. Run streamer doctor."},
+    }
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": 'streamer_watch_blind{cluster="c",kind="Pod"}', "values": "0 1x10"}],
+        "alert_rule_test": [
+            {"eval_time": moment, "alertname": "StreamerBlind", "exp_alerts": alerts}
+            for moment, alerts in (("3m", []), ("8m", [firing]))
+        ],
+    }
+    rules = write("rules.yaml", rule["spec"])
+    subprocess.run([tools.debian("promtool"), "check", "rules", rules], check=True)
+    subprocess.run(
+        [tools.debian("promtool"), "test", "rules", write("test.yaml", {"rule_files": [str(rules)], "tests": [case]})],
+        check=True,
+    )
+
+
+def test_the_compose_file_is_valid():
+    compose = next(tools.conda("helm").glob("**/docker-compose"))
+    done = subprocess.run(
+        [compose, "-f", tools.ROOT / "docker/compose.yaml", "config", "--services"], capture_output=True, text=True
+    )
+    assert sorted(done.stdout.split()) == ["deliver", "detect", "kafka", "watch"], done.stderr

@@ -1,0 +1,93 @@
+"""The HTML report, in real Chromium."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from streamer.model.events import Gap
+from tests import builders as b
+from tests.lab import tools
+from tests.lab.processes import streamer
+from tests.timeline import AUDIT, CAPTURE, START, Timeline
+
+PHONE = {"width": 375, "height": 740}
+
+
+@contextmanager
+def browse(address, **context):
+    """Fails on any console message, error, dialog or request to another place."""
+    trouble, home = [], "/".join(address.split("/")[:3]) if address.startswith("http") else address
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=tools.debian("chromium"), args=["--disable-quic"])
+        page = browser.new_page(**{"viewport": {"width": 1240, "height": 800}} | context)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, trouble.append)
+        page.on("request", lambda request: request.url.startswith(home) or trouble.append(request.url))
+        page.trouble = trouble
+        page.goto(address)
+        yield page
+        browser.close()
+    assert trouble == []
+
+
+def fits_the_screen(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def report(timeline, write):
+    source = write("source", timeline.export())
+    streamer("report", source, "--out", out := source.with_name("report.html"))
+    return out
+
+
+def test_the_demos_incident_has_its_author_ids_dates_and_fix(tmp_path):
+    streamer("report", CAPTURE, "--audit-log", AUDIT, "--out", out := tmp_path / "report.html")
+    with browse(out.as_uri(), viewport=PHONE) as page:
+        (card,) = page.locator("article").all()
+        assert all(
+            words in card.inner_text() for words in ("node-tuner", "on-call", "delete pod", "2026-12-25 22:13:43")
+        )
+        link = card.locator("a.id").last
+        link.click()
+        assert page.url.endswith(f"#violation-{link.inner_text()}") and fits_the_screen(page)
+
+
+def test_close_gaps_filters_zoom_escape_and_print(write):
+    timeline = Timeline(b.master(), b.worker()).wait(3600)
+    for seconds, author in ((1.5, "tuner"), (580, "deployer")):
+        timeline.put(b.master(taints=[])).audit(author, "master-0").wait(seconds).put(b.master()).wait(5)
+    timeline.wait(9000).put(b.pod("pinned", "master-0")).wait(9000)
+    with browse(report(timeline, write).as_uri()) as page:
+        pinned, gaps = page.locator("article").all()
+        assert "no guard for 1.5 s" in gaps.inner_text() and "no guard for 9 min 40 s" in gaps.inner_text()
+        assert min(rect.bounding_box()["width"] for rect in gaps.locator("rect").all()) > 3
+
+        page.get_by_text("Filters").click()
+        page.get_by_label("Author").fill("deployer")
+        page.reload()
+        assert pinned.is_hidden() and gaps.locator("li[data-facts]:visible").count() == 1
+        assert page.locator("#overview li:visible").count() == 1 and "actor = deployer" in page.inner_text("#filtered")
+
+        page.get_by_role("button", name="Zoom to it").click()
+        assert page.locator("#overview rect:visible").bounding_box()["width"] > 900
+        page.get_by_label("Author").focus()
+        page.keyboard.press("Escape")
+        assert page.get_by_label("Author").is_hidden()
+
+        gaps.get_by_text("Timeline").click()
+        page.emulate_media(media="print")
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        assert gaps.get_by_text("9 min 40 s").first.is_visible() and page.locator("#filtered").is_visible()
+
+
+def test_ten_thousand_violations_a_gap_and_hostile_names(write):
+    hostile = "</script><img src=x onerror=alert(1)>"
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(b.pod(hostile, "master-0"))
+    timeline.put(*(b.pod(f"p{n}", "master-0") for n in range(10_000))).wait(5)
+    out = report(timeline.add(Gap, kinds=("Pod",), since=START + 8000, reason=hostile).wait(5), write)
+    assert out.stat().st_size < 1_000_000
+    with browse(out.as_uri()) as page:
+        assert "10,001 still open" in page.inner_text("header") and "did not fit this page" in page.inner_text(
+            "article"
+        )
+        assert hostile in page.inner_text("#blind") and page.locator("img").count() == 0

@@ -1,0 +1,40 @@
+"""A period of either log."""
+
+import asyncio
+import gzip
+
+from streamer.log import open_log
+from streamer.log.settings import KafkaSettings, LogSettings
+from streamer.model.times import iso
+from tests import builders as b
+from tests.lab.processes import jsonl, refusal, streamer, wait_for
+from tests.timeline import START, Timeline
+
+
+def test_a_slice_of_either_log_replays_and_exports_to_the_same_records(log_flags, prefix, start, tmp_path):
+    timeline = Timeline(b.master(), b.worker(), b.pod("homeless", selector={b.MASTER: ""}))
+    for n in range(6):
+        timeline.wait(20).put(b.master(taints=[]), b.pod(f"p{n}", "master-0")).wait(1).keyframe().wait(9).put(
+            b.master()
+        )
+
+    async def write_log():
+        log = await open_log(str(log_flags[1]), LogSettings(kafka=KafkaSettings(prefix=prefix)), create=True)
+        await timeline.wait(5).write(log.cluster("test"))
+
+    asyncio.run(write_log())
+    start("detect", *log_flags)
+    wait_for(lambda: len(jsonl("status", *log_flags)[0]["open"]) == 6)
+    since, until, source = iso(START + 82_000), iso(START + 142_000), log_flags[1:]
+    wanted = [record for record in jsonl("replay", *source) if since <= record["time"] <= until]
+    assert len(wanted) == 8 and jsonl("replay", *source, "--since", since, "--until", until) == wanted
+    (written,) = jsonl("export", *source, "--since", since, "--until", until, "--out", out := tmp_path / "slice.gz")
+    assert written["records"] < len(timeline.events) / 2, "it began at the nearest keyframe"
+    assert jsonl("replay", out) == wanted
+    assert "does not tolerate" in streamer("explain", source[0], "Pod/shop/homeless", *source[1:]).stdout
+
+    lines = gzip.decompress(out.read_bytes()).splitlines(keepends=True)
+    out.write_bytes(b"".join(lines[:-3]))
+    assert "cut off" in refusal("replay", out)
+    out.write_bytes(b"".join(lines).replace(b'"schema":1', b'"schema":2', 1))
+    assert "format version 2" in refusal("replay", out)

@@ -1,0 +1,233 @@
+"""Seeded random histories: incremental equals from scratch, and no restart changes any output."""
+
+import asyncio
+import random
+from zlib import crc32
+
+import pytest
+
+from streamer.engine.core import Engine
+from streamer.engine.scan import findings, state_of
+from streamer.engine.subjects import SHAPES, Subjects, enabled_checks, target_of
+from streamer.engine.view import View
+from streamer.formats import checkpoints as stored_checkpoints
+from streamer.formats import events as stored_events
+from streamer.log import open_log, stored
+from streamer.log.settings import LogSettings
+from streamer.model.checkpoint import MASTERS
+from streamer.model.events import KeyframeEnd, KeyframeStart, Listed, Started
+from streamer.model.objects import KINDS
+from streamer.model.settings import Settings
+from streamer.model.snapshot import Snapshot
+from streamer.rules import all_rules
+from streamer.rules.api import Check, Cluster, Finding, Rule, Scope
+from streamer.runtime.detect import DetectJob
+from streamer.runtime.supervisor import Progress
+from tests import builders as b
+from tests.timeline import Timeline, trimmed
+
+NODES, SPACES = ["n0", "n1", "n2", "n3"], ["shop", "kube-system"]
+LABELS = [{b.MASTER: ""}, {b.CONTROL_PLANE: "true"}, {b.WORKER: ""}, {"disk": "ssd"}, {"zone": "a"}]
+TAINTS = [
+    b.GUARD,
+    f"{b.CONTROL_PLANE}:NoSchedule",
+    "team:NoSchedule",
+    "CriticalAddonsOnly:NoExecute",
+    "node.kubernetes.io/not-ready:NoSchedule",
+]
+TOLERATIONS = [b.tolerate(b.MASTER), b.tolerate("team", "NoExecute"), b.tolerate(b.CONTROL_PLANE), *b.EVERYTHING]
+
+
+def random_object(rng):
+    def few(options, chance):
+        return [option for option in options if rng.random() < chance]
+
+    def merged(pairs):
+        return {key: value for pair in pairs for key, value in pair.items()}
+
+    spec = {
+        "selector": merged(few(LABELS, 0.15)),
+        "terms": rng.choice([None, None, [b.term(f"{b.MASTER} DoesNotExist")], [b.term("disk NotIn ssd")]]),
+        "tolerations": few(TOLERATIONS, 0.2),
+    }
+    uid, space, on = rng.choice([None] * 9 + ["again"]), rng.choice(SPACES), rng.choice(NODES)
+    return rng.choices(
+        [
+            lambda: b.node(
+                on, merged(few(LABELS, 0.4)), few(TAINTS, 0.2), rng.random() < 0.9, rng.random() < 0.1, uid=uid
+            ),
+            lambda: b.pod(
+                f"p{rng.randrange(5)}",
+                rng.choice([None, on]),
+                space,
+                rng.choice([None] * 9 + ["Failed"]),
+                uid=uid,
+                **spec,
+            ),
+            lambda: b.daemonset(f"d{rng.randrange(2)}", namespace=space, uid=uid, **spec),
+            lambda: b.daemon_pod(b.daemonset(f"d{rng.randrange(2)}", namespace=space), on, bound=rng.random() < 0.8),
+            lambda: b.workload(
+                rng.choice(["Deployment", "StatefulSet"]), "w", space, selector={"disk": rng.choice(["ssd", "hdd"])}
+            ),
+            lambda: b.namespace(space, rng.choice([None, "", "disk=ssd"]), rng.choice([None, None, "zone=a"])),
+            lambda: b.scheduler(rng.random() < 0.5, rng.choice(["", "disk=ssd"])),
+            lambda: b.mirror_apiserver(on),
+        ],
+        [8, 8, 3, 3, 1, 2, 1, 1],
+    )[0]()
+
+
+def random_timeline(seed, steps, upsets):
+    rng = random.Random(seed)
+    timeline = Timeline(*(random_object(rng) for _ in range(12)))
+    for _ in range(steps):
+        raw, roll = random_object(rng), rng.random()
+        metadata = raw["metadata"]
+        if (raw["kind"], metadata.get("namespace", ""), metadata["name"]) in timeline.objects and rng.random() < 0.3:
+            timeline.delete(raw)
+        else:
+            timeline.put(raw)
+        if roll < 0.6:
+            timeline.wait(rng.choice([0.1, 1, 3, 70]), blind=[rng.choice(KINDS)] * (upsets and rng.random() < 0.1))
+        elif upsets and roll < 0.8:
+            timeline.audit(
+                rng.choice("ab"), metadata["name"], kind=raw["kind"], namespace=metadata.get("namespace", "")
+            )
+        elif upsets and roll < 0.83:
+            timeline.add(Started, run="r", cluster_uid="u")
+        elif upsets and roll < 0.9:  # a keyframe in another order, with a change inside it
+            timeline.add(KeyframeStart, kinds=KINDS, full=True).put(random_object(rng))
+            timeline.add(Listed, objects=rng.sample(list(timeline.objects.values()), len(timeline.objects)))
+            timeline.add(KeyframeEnd, kinds=KINDS, full=True)
+    return timeline.wait(100)
+
+
+def fresh_judgement(engine, rules):
+    """Of a state that is built from the objects alone, by rules that have never been asked."""
+    snapshot = Snapshot(kinds=engine.visibility.listed)
+    for kind in KINDS:
+        for obj in engine.state.objects[kind].values():
+            snapshot.add(obj)
+    fresh = state_of(snapshot, engine.state.settings)
+    fresh.master_taints = set(engine.state.master_taints)
+    fresh.refresh_policy()
+    subjects, view = Subjects(fresh, rules), View(fresh, engine.history)
+    subjects.use(snapshot.kinds)
+    holding = {
+        (target, check.rule): check.may_open(view, subject) for target, check, subject in findings(subjects, view)
+    }
+    return subjects, holding
+
+
+def assert_incremental_equals_fresh(rules, seeds, steps=100):
+    """Returns each rule that fired, with the kind of its subject."""
+    fired = set()
+    for seed in seeds:
+        engine = Engine("test", rules, Settings())
+        for event in random_timeline(seed, steps, upsets=False).events:
+            engine.feed(event)
+            subjects, holding = fresh_judgement(engine, rules)
+            held = {(hold.target, hold.rule) for hold in engine._ledger.holds() if not hold.witnessed}
+            witnessed = {(hold.target, hold.rule) for hold in engine._ledger.holds() if hold.witnessed}
+            opened = {(target_of(violation), violation.rule) for violation in engine.open_violations()}
+            assert {key for key, may_open in holding.items() if may_open} - held - witnessed - opened == set(), seed
+            assert [key for key in held if not holding.get(key)] == [], seed
+            assert [key for key in opened if key not in holding and not subjects.undecided(key[0])] == [], seed
+            fired |= {(rule, target[0]) for target, rule in opened}
+    return fired
+
+
+def test_every_rule_agrees_with_a_fresh_judgement_after_each_event():
+    checks = enabled_checks(all_rules(), Settings())
+    wanted = {(check.rule, kind) for check in checks for kind in SHAPES[check.scope][0]}
+    assert assert_incremental_equals_fresh(all_rules(), range(40)) == wanted
+
+
+def is_ready_with(label, node):
+    return label in node.node.labels and node.node.ready
+
+
+D0, P0 = trimmed(b.daemonset("d0")), trimmed(b.pod("p0", "n1", owner=b.workload("StatefulSet", "w")))
+# One question for each thing that a rule may ask, about something other than its own subject.
+QUESTIONS = {
+    "settings": lambda cluster: cluster.settings.masters,
+    "scheduler": lambda cluster: cluster.scheduler,
+    "guard_keys": lambda cluster: sorted(cluster.guard_keys),
+    "all_nodes_known": lambda cluster: cluster.all_nodes_known,
+    "masters_only": lambda cluster: cluster.masters_only,
+    "node": lambda cluster: cluster.node("n1"),
+    "node_of": lambda cluster: cluster.any_node(is_named, "n1") and cluster.node_of(P0),
+    "nodes": lambda cluster: sorted(map(repr, cluster.nodes())),
+    "any_node": lambda cluster: cluster.any_node(is_ready_with, "disk"),
+    "pool": lambda cluster: cluster.pool(MASTERS),
+    "masters": lambda cluster: cluster.masters(),
+    "guards_seen": lambda cluster: cluster.guards_seen(),
+    "pods_on": lambda cluster: sorted(map(repr, cluster.pods_on("n1"))),
+    "daemons": lambda cluster: sorted(map(repr, cluster.daemons())),
+    "daemon_pods": lambda cluster: cluster.daemon_pods(D0, "n1"),
+    "workload_of": lambda cluster: cluster.workload_of(P0),
+    "namespace": lambda cluster: cluster.namespace("shop"),
+    "imposed": lambda cluster: cluster.imposed("shop"),
+    "change": lambda cluster: [cluster.change(obj, "template") for obj in (D0, P0, trimmed(b.node("n1")))],
+    "arrival": lambda cluster: cluster.any_node(is_named, "n1") and cluster.arrival(P0, MASTERS),
+    "exposures": lambda cluster: cluster.exposures("n1", MASTERS),
+}
+
+
+def is_named(name, node):
+    return node.name == name
+
+
+def test_whatever_a_future_rule_reads_it_is_asked_again_when_that_changes():
+    """Each verdict is one bit of a hash of the answer and the subject, so most changes to either flip some verdict."""
+    assert QUESTIONS.keys() == {name for name in vars(Cluster) if not name.startswith("_")}
+
+    def rule(name, question, scope):
+        class Probe(Check):
+            needs = ("Node",)
+
+            def holds(self, cluster, subject):
+                return crc32(repr((question(cluster), subject)).encode()) % 2 == 0
+
+            def describe(self, cluster, subject):
+                return Finding("info", "", "", "")
+
+        Probe.scope = scope
+        return Rule(name, "", (Probe(name),))
+
+    for seed, scope in enumerate(Scope):
+        rules = {name: rule(name, question, scope) for name, question in QUESTIONS.items()}
+        assert assert_incremental_equals_fresh(rules, [seed], 80)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_starting_from_any_checkpoint_gives_the_same_records(seed):
+    events = [
+        stored_events.decode(stored_events.encode(event)) for event in random_timeline(seed, 150, upsets=True).events
+    ]
+    engine, outputs, checkpoints = Engine("test", all_rules(), Settings()), [], []
+    for index, event in enumerate(events):
+        outputs.append(engine.feed(event))
+        if isinstance(event, KeyframeStart):
+            start = index
+        elif isinstance(event, KeyframeEnd):
+            checkpoints.append((start, index + 1, stored_checkpoints.encode(engine.checkpoint())))
+    assert len(checkpoints) > 1 and any(outputs)
+    for start, end, checkpoint in checkpoints:
+        restarted = Engine("test", all_rules(), Settings(), stored_checkpoints.decode(checkpoint))
+        assert [restarted.feed(event) for event in events[start:]] == [[]] * (end - start) + outputs[end:]
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_a_detector_restarted_after_every_record_writes_the_same_log(seed, tmp_path):
+    timeline = random_timeline(100 + seed, 60, upsets=True)
+    cluster = (await open_log(str(tmp_path / "log.db"), LogSettings(), create=True)).cluster("test")
+    for index in range(len(timeline.events)):
+        await timeline.write(cluster, index, index + 1)
+        detector = asyncio.create_task(DetectJob(cluster.name, all_rules(), Settings()).run(cluster, Progress()))
+        while await cluster.position("detect") != index + 1:
+            assert not (await asyncio.wait([detector], timeout=0.002))[0], detector.exception()
+        detector.cancel()
+        await asyncio.wait([detector])
+    written = [record async for batch in stored.violations(cluster, "violations") for record in batch]
+    assert written and written == timeline.records()

@@ -1,0 +1,55 @@
+"""What each release stored opens whole. A folder of `released/` is one run in the lab, and is never edited."""
+
+import gzip
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.lab import standins
+from tests.lab.processes import jsonl, wait_for
+
+pytestmark = pytest.mark.parametrize(
+    "release", sorted((Path(__file__).parents[2] / "released").iterdir()), ids=lambda p: p.name
+)
+
+
+def facts(records):
+    """The wording may change."""
+    return [(r["id"], r["state"], r["rule"], r["time"], r["subject"], r["cause"]["actor"]) for r in records]
+
+
+@pytest.fixture
+def log(release, write):
+    return write("log.db", gzip.decompress((release / "log.db.gz").read_bytes()))
+
+
+@pytest.fixture
+def written(release):
+    return [json.loads(line) for line in (release / "violations.jsonl").read_text().splitlines()]
+
+
+def test_the_log_replays_to_what_was_written(log, written):
+    assert facts(jsonl("replay", log)) == facts(written)
+
+
+def test_the_export_replays_from_its_checkpoint(release, written):
+    with gzip.open(release / "export.jsonl.gz") as file:
+        assert json.loads(file.readline())["checkpoint_parts"]
+    replayed = jsonl("replay", release / "export.jsonl.gz")
+    assert 2 < len(replayed) < len(written) and facts(replayed) == facts(written[-len(replayed) :])
+
+
+def test_the_roles_go_on_from_its_checkpoint_and_cursors(log, written, write, start):
+    (before,) = jsonl("status", "--log", log)
+    assert [violation["subject"]["name"] for violation in before["open"]] == ["refused"]
+    assert {sink["name"]: bool(sink["rejected"]) for sink in before["sinks"]} == {"siem": True, "chat": False}
+
+    with closing(standins.Splunk()) as siem:
+        sinks = [{"name": "siem", "type": "splunk", "url": siem.url, "token": standins.TOKEN}]
+        config = write("config.yaml", {"sinks": sinks, "rules": {"pod-on-master": {"enabled": False}}})
+        for role in ("deliver", "detect"):
+            start(role, "--log", log, "--config", config).ready()
+        first, *_ = wait_for(lambda: siem.accepted, "the resolution")
+    assert (first["id"], first["reason"]) == (before["open"][0]["id"], "reconfigured")

@@ -1,0 +1,146 @@
+"""One kit for every sink, and formats against independent validators."""
+
+import json
+import os
+import ssl
+
+import jsonschema
+import pytest
+import standardwebhooks
+import trustme
+from msgspec.structs import replace
+from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
+
+from streamer.delivery import retry
+from streamer.delivery.announcements import Announcement, overview
+from streamer.formats import events
+from streamer.model.events import Change, Gap
+from streamer.sinks.api import Item, Verdict
+from tests import builders as b
+from tests.lab import standins
+from tests.lab.standins import SECRET_PATH, TOKEN
+from tests.timeline import START, Timeline, trimmed
+
+HOSTILE = (
+    "<!channel> <at>all</at> [x](http://127.0.0.1:1) ``` {{DATE(0)}} |=\\\n<13>1 forged \x1b[2J\u202e " + "é" * 9000
+)
+TIMELINE = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[]), b.pod("p"), b.pod("p", "master-0"))
+RECORDS = TIMELINE.audit("tuner", "master-0").wait(5).put(b.master()).records()
+NASTY = replace(RECORDS[0], id="f" * 16, message=HOSTILE, problem=HOSTILE, remedy=HOSTILE[:200])
+TRAIL = [
+    Item(f"t{n}", "test", record, events.encode(record))
+    for n, record in enumerate(
+        [
+            Change(
+                time=START, verb="update", object=trimmed(b.worker(labels={"app": "a", "app.kubernetes.io/name": "b"}))
+            ),
+            Gap(time=START, since=START, kinds=("Pod",), reason="compacted"),
+        ]
+    )
+]
+HTTP = {
+    "splunk": (standins.Splunk, "", {"token": TOKEN}),
+    "elasticsearch": (standins.Bulk, "", {"api_key": TOKEN}),
+    "webhook": (standins.Receiver, SECRET_PATH, {"token": TOKEN}),
+    "alertmanager": (standins.Receiver, "", {"token": TOKEN}),
+    "slack": (standins.Slack, SECRET_PATH, {}),
+    "slack bot": (standins.Slack, "", {"token": TOKEN, "channel": "#ops"}),
+    "teams": (standins.Teams, f"/invoke?sig=a%2F{TOKEN}", {}),
+}
+
+
+@pytest.fixture(params=HTTP)
+def pair(request, sink, cleanup):
+    kind, path, settings = HTTP[request.param]
+    receiver = kind()
+    cleanup.callback(receiver.close)
+    return sink(request.param, url=receiver.url + path, timeout_seconds=1, **settings), receiver
+
+
+def one(sink, violation=RECORDS[0]):
+    incident = Announcement.of(violation)
+    incident.add(violation)
+    return [incident.first_message() if sink.audience == "chat" else Item.of(violation)]
+
+
+async def send_all(sink, items):
+    async def report(outcome, rejected):
+        raise AssertionError(outcome)
+
+    await retry.deliver(sink, items, report)
+
+
+async def test_answers_are_classified_and_no_secret_is_repeated(pair):
+    sink, receiver = pair
+    table = {
+        (429, (("Retry-After", "7"),)): Verdict.RETRY, (503, ()): Verdict.RETRY, (408, ()): Verdict.RETRY,
+        (401, ()): Verdict.PAUSE, (404, ()): Verdict.PAUSE, (302, (("Location", "/elsewhere"),)): Verdict.PAUSE,
+        (413, ()): Verdict.SPLIT, "drop": Verdict.RETRY, "hang": Verdict.RETRY,
+    }  # fmt: skip
+    for answer, verdict in table.items():
+        receiver.failing = answer if isinstance(answer, str) else (answer[0], dict(answer[1]))
+        outcome = await sink.send(one(sink))
+        assert (outcome.verdict, outcome.retry_after) == (verdict, 7 * (answer[0] == 429)), answer
+        assert "s3cr3t" not in sink.scrub(outcome.reason)
+    assert {request.path for request in receiver.requests} == {receiver.requests[0].path}, "no redirect was followed"
+
+
+async def test_hostile_text_stays_within_the_receivers_limits(pair):
+    sink, receiver = pair
+    await send_all(sink, one(sink, NASTY))
+    assert receiver.accepted and not receiver.breaches
+    if sink.audience != "siem":
+        assert not any(bad in receiver.requests[0].body.decode() for bad in ("\\u001b", "\u202e", "\\u202e"))
+
+
+@pytest.mark.parametrize("name", ["slack", "teams"])
+async def test_the_largest_overview_fits(sink, cleanup, name):
+    receiver = HTTP[name][0]()
+    cleanup.callback(receiver.close)
+    incident = Announcement.of(replace(NASTY, cause=replace(NASTY.cause, summary="&" * 5000)))
+    await send_all(sink(name, url=receiver.url + HTTP[name][1]), [overview([incident] * 80)])
+    assert receiver.requests[0].path == HTTP[name][1] and not receiver.breaches
+
+
+async def test_a_private_ca_and_a_proxy(sink, cleanup, write):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    secure, proxy = standins.Receiver(context), standins.Receiver()
+    cleanup.callback(secure.close)
+    cleanup.callback(proxy.close)
+    item = [Item.of(RECORDS[0])]
+    assert "certificate verify failed" in (await sink("webhook", url=secure.url).send(item)).reason
+    await send_all(
+        sink("webhook", url=secure.url, tls={"ca_file": str(write("ca.pem", authority.cert_pem.bytes()))}), item
+    )
+    await send_all(sink("webhook", url="http://127.0.0.1:1/behind", proxy=proxy.url), item)
+    assert secure.accepted == proxy.accepted and proxy.requests[0].path == "http://127.0.0.1:1/behind"
+
+
+async def test_webhook_signatures_and_ocsf_pass_independent_validators(sink, cleanup):
+    receiver, secret = standins.Receiver(), "whsec_c3RyZWFtZXItdGVzdC1rZXktMzItYnl0ZXMtbG9uZw=="
+    cleanup.callback(receiver.close)
+    await send_all(sink("webhook", url=receiver.url, secret=secret, format="ocsf"), list(map(Item.of, RECORDS)))
+    schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(version="1.8.0")).get_class_schema(
+        "detection_finding", profiles=["security_control"]
+    )
+    for request, record in zip(receiver.requests, RECORDS, strict=True):
+        finding = standardwebhooks.Webhook(secret).verify(request.body, dict(request.headers))
+        jsonschema.Draft202012Validator(schema).validate(finding)
+        assert finding["type_uid"] == {"open": 200401, "attributed": 200402, "resolved": 200403}[record.state]
+        assert finding["finding_info"]["uid"] == record.id
+
+
+async def test_a_file_survives_a_torn_line_and_an_absent_folder_is_retried(sink, write, tmp_path):
+    path = write("out.jsonl", '{"torn')
+    await send_all(sink("file", path=str(path)), [Item.of(RECORDS[0]), *TRAIL])
+    assert [json.loads(line)["id"] for line in path.read_text().splitlines()[1:]] == [RECORDS[0].id, "t0", "t1"]
+    assert (await sink("file", path=str(tmp_path / "absent/out")).send(TRAIL)).verdict is Verdict.RETRY
+
+
+async def test_a_file_can_be_a_pipe(sink):
+    out, into = os.pipe()
+    await send_all(sink("file", path=f"/dev/fd/{into}"), [Item.of(RECORDS[0])])
+    os.close(into)
+    with open(out) as pipe:
+        assert json.load(pipe)["id"] == RECORDS[0].id
