@@ -23,6 +23,7 @@ _EXPOSURES = 8
 BINDINGS = 1000  # beside those of pods that some rule has found fault with
 # A scheduler that has not yet heard of a cordon may still bind a pod.
 _CORDON_RACE = SECOND
+_NONE: tuple[Taint, ...] = ()
 _ROLE_ASPECTS = {"created", *(f"label {key}" for key in (*ROLE_KEYS, WORKER))}
 
 
@@ -41,6 +42,7 @@ def _path(obj: Object) -> str:
 class History:
     def __init__(self) -> None:
         self.memory = Memory()
+        self.crowded = False  # it is time to `sweep`
 
     def change(self, obj: Object, *aspects: str) -> Cause | None:
         known = self.memory.changes.get(_path(obj))
@@ -50,10 +52,11 @@ class History:
         return [exposure for exposure in self.memory.exposures.get(node, ()) if exposure.pool == pool]
 
     def arrival(self, pod: Pod, node: NodeFacts, pool: str) -> Arrival:
-        binding, known = self.memory.bindings.get(_path(pod)), self.memory.changes.get(_path(node.node), {})
-        cordoned, standing = bool(binding and binding.cordoned), node.standing(pool)
-        reserved = known.get(pool_aspect("dedicated", pool))
-        turned = latest(reserved, known.get(pool_aspect("role", pool)))
+        binding, known = self.memory.bindings.get(_path(pod)), self.memory.changes.get(f"Node/{node.name}", {})
+        cordoned = binding is not None and binding.cordoned
+        reserved, joined = known.get(pool_aspect("dedicated", pool)), known.get(pool_aspect("role", pool))
+        turned = latest(reserved, joined) if reserved and joined else reserved or joined
+        standing = node.standing(pool) if turned else None
         if turned and (binding is None or iso(binding.time) < turned.time) and standing and standing.reserved:
             return Arrival(turned, while_schedulable=turned is reserved, while_cordoned=cordoned)
         if binding is None:
@@ -64,8 +67,11 @@ class History:
 
     def _exposure_at(self, node: str, pool: str, time: int) -> Exposure | None:
         """The one that let a pod in. Its events may have come a little before or after the pod's."""
-        nearest = min(self.exposures(node, pool), key=lambda exposure: _distance(exposure, time), default=None)
-        return nearest if nearest and _distance(nearest, time) <= SETTLE else None
+        nearest, least = None, SETTLE + 1
+        for exposure in self.memory.exposures.get(node, ()):
+            if exposure.pool == pool and (distance := _distance(exposure, time)) < least:
+                nearest, least = exposure, distance
+        return nearest
 
     def causes(self, of: str | None = None) -> Iterator[Cause]:
         """Every change to one object, or to any, that a violation could yet name."""
@@ -80,18 +86,20 @@ class History:
         """Remember a change, and return it by aspect. `node` is a pod's."""
         obj, memory = new or old, self.memory
         assert obj
-        key = _path(obj)
+        key = path(obj.kind, obj.namespace, obj.name)
         if type(obj) is Pod:
             if new is None:
                 memory.changes.pop(key, None)
                 memory.bindings.pop(key, None)
             elif obj.node and not (isinstance(old, Pod) and old.node):
-                self._bind(key, obj, node, preset=old is None and not when.listed, when=when)
+                self._bind(key, obj, node, old is None and not when.listed, when)
             if old is not None and not obj.apiserver:
                 return {}
         causes = self._causes_of(key, obj, old, new, when)
         if new is None:
             memory.changes.pop(key, None)
+        elif type(obj) is Pod:
+            memory.changes[key] = causes or memory.changes.get(key, {})
         elif causes:
             self._remember(key, causes)
         if isinstance(obj, Scheduler) and (
@@ -123,21 +131,18 @@ class History:
         }
 
     def _bind(self, key: str, pod: Pod, node: NodeFacts | None, preset: bool, when: When) -> None:
-        memory, cordoned, lacked = self.memory, False, tuple[Taint, ...]()
+        memory, cordoned, lacked = self.memory, False, _NONE
         if node and node.node.cordoned and when.earliest is None:
             since = memory.changes.get(_path(node.node), {}).get("cordon")
             cordoned = preset or since is None or when.time - millis(since.time) >= _CORDON_RACE
         if (exposures := memory.exposures.get(pod.node)) and not when.listed:
-            lacked = tuple(dict.fromkeys(e.guard for e in exposures if _distance(e, when.time) <= SETTLE))
+            lacked = tuple([e.guard for e in exposures if _distance(e, when.time) <= SETTLE])
         memory.bindings[key] = Binding(pod.node, when.time, preset, cordoned, lacked)
+        self.crowded = len(memory.bindings) > 2 * BINDINGS and len(memory.bindings) > 2 * memory.bindings_kept
 
     def _just_bound(self, node: str, time: int) -> Iterator[Binding]:
         recent = takewhile(lambda binding: time - binding.time < SETTLE, reversed(self.memory.bindings.values()))
         return (binding for binding in recent if binding.node == node)
-
-    @property
-    def crowded(self) -> bool:
-        return len(self.memory.bindings) > 2 * max(self.memory.bindings_kept, BINDINGS)
 
     def sweep(self, now: int, in_question: Callable[[Target], bool]) -> None:
         """Forget how the older pods came to their nodes, unless a rule has found fault with them."""
@@ -147,7 +152,7 @@ class History:
             if now - binding.time > 2 * SETTLE and not in_question(("Pod", namespace, name, binding.node)):
                 del memory.bindings[key]
                 memory.changes.pop(key, None)
-        memory.bindings_kept = len(memory.bindings)
+        memory.bindings_kept, self.crowded = len(memory.bindings), False
 
     def _remember(self, key: str, causes: dict[str, Cause]) -> None:
         known = self.memory.changes.setdefault(key, {})

@@ -91,14 +91,14 @@ class Ledger:
             return resolved
         view, cases, reads, find = self._view, self._cases, self._state.reads, self._subjects.find
         for target in self._subjects.take_stale():
-            if target in reads.by_target:
+            if reads.by_target and target in reads.by_target:
                 reads.forget(target)
             view.reader, holding = target, []
             checks, subject = find(target)
             for check in checks:
                 if check.holds(view, subject):
                     holding.append(check.rule)
-            if holding or target in cases:
+            if holding or (cases and target in cases):
                 for rule in {*holding, *cases.get(target, ())}:
                     view.reader = target
                     resolved += self._step(target, rule, checks, subject, rule in holding, now)
@@ -145,6 +145,8 @@ class Ledger:
         return set(view.kinds)
 
     def _blind(self, check: Check[Any], target: Target) -> bool:
+        if not self._unknown:
+            return False
         doubtful = {kind for kind in self._unknown if kind in self._listed or kind in check.needs}
         return bool(doubtful and doubtful & self._kinds_read(check, target))
 

@@ -39,19 +39,21 @@ class PodIndex:
     def any_in(self, namespace: str) -> bool:
         return namespace in self._counts
 
-    def update(self, pod: Pod, add: bool) -> None:
-        node, owner, step = pod.node, pod.owner, 1 if add else -1
-        if count := self._counts.get(pod.namespace, 0) + step:
-            self._counts[pod.namespace] = count
+    def count(self, namespace: str, step: int) -> None:
+        if count := self._counts.get(namespace, 0) + step:
+            self._counts[namespace] = count
         else:
-            del self._counts[pod.namespace]
+            del self._counts[namespace]
+
+    def update(self, pod: Pod, add: bool) -> None:
+        node, owner = pod.node, pod.owner
         if node:
             if add:
                 self._on_node.setdefault(node, []).append(pod)
             else:
                 discard(self._on_node, node, pod)
             if pod.apiserver and not pod.finished:
-                self.apiservers[node] = self.apiservers.get(node, 0) + step
+                self.apiservers[node] = self.apiservers.get(node, 0) + (1 if add else -1)
         if owner is not None and owner.kind == "DaemonSet":
             where = node or pod.pinned
             by_owner = self._of_daemons.setdefault(where, {})

@@ -1,7 +1,8 @@
 """Which verdicts have read what, so that a change names those that must be asked again.
 
-A verdict always depends on its subject, that subject's node and namespace, and the Scheduler. `subjects.py` finds those
-through the state's indexes, which costs no memory. Only what is read beyond them is noted here.
+A verdict always depends on its subject, that subject's node and namespace, and the policy for masters.
+`subjects.py` finds those through the state's indexes, which costs no memory.
+Only what is read beyond them is noted here.
 """
 
 from collections.abc import Hashable
@@ -17,7 +18,6 @@ class Fact(Enum):
     ALL_NODES = auto()
     ANY_NODE = auto()
     POOL = auto()
-    MASTER_POLICY = auto()
     PODS_ON = auto()
     POD = auto()
     DAEMONS = auto()

@@ -79,15 +79,18 @@ class ClusterState:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:
-            self.pods.update(old, add=False)
+            self.pods.update(old, False)
+            self.changed.pods.append(old)
+            if new is None:
+                self.pods.count(old.namespace, -1)
         if new is not None:
-            self.pods.update(new, add=True)
+            self.pods.update(new, True)
+            if not self.changed.everything:
+                self.changed.pods.append(new)
+            if old is None:
+                self.pods.count(new.namespace, 1)
         for pod in (old, new):
-            if pod is None:
-                continue
-            if pod is old or not self.changed.everything:  # what is gone cannot be found by looking at everything
-                self.changed.pods.append(pod)
-            if pod.apiserver:
+            if pod is not None and pod.apiserver:
                 self._refresh_node(pod.node)
                 self.refresh_policy()
 
@@ -128,8 +131,7 @@ class ClusterState:
             bool(self.guards_seen()),
         )
         if policy != self.master_policy:
-            self.master_policy = policy
-            self.reads.changed(Fact.MASTER_POLICY)
+            self.master_policy, self.changed.everything = policy, True
             for name in sorted(masters):
                 self._refresh_node(name)
 

@@ -1,6 +1,6 @@
 """What each check is asked about, and which of those a change may have affected."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from streamer.engine.reads import Fact
@@ -104,7 +104,7 @@ class Subjects:
         daemonset = state.objects[kind].get((namespace, name))
         return daemonset is not None and not daemonset.terminating
 
-    def take_stale(self) -> Iterator[Target]:
+    def take_stale(self) -> Iterable[Target]:
         """The targets that changes since the last call may have affected. One may come twice."""
         state = self._state
         changed, reads = state.changed, state.reads
@@ -120,7 +120,7 @@ class Subjects:
         changed.pods.clear()
         stale, reads.stale = reads.stale, set()
         if not (changed.everything or changed.nodes or changed.namespaces or changed.workloads):
-            return iter(stale)
+            return stale
         state.changed = Changed()
         if changed.everything:
             stale.update(reads.by_target)
@@ -137,7 +137,9 @@ class Subjects:
                 yield "Node", "", name, name
             if on.pods or before[name].pods:
                 yield from (("Pod", pod.namespace, pod.name, name) for pod in state.pods.on(name))
-            yield from (("DaemonSet", *daemonset, name) for daemonset in state.objects["DaemonSet"])
+            yield from [
+                ("DaemonSet", namespace, daemonset, name) for namespace, daemonset in state.objects["DaemonSet"]
+            ]
         for kind, (namespace, name) in changed.workloads:
             if kind != "DaemonSet":
                 yield kind, namespace, name, ""

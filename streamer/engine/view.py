@@ -30,14 +30,20 @@ class View:
             self._state.reads.note(self.reader, fact, key)
 
     def _read_node(self, name: str) -> None:
-        self._read("Node", Fact.NODE, name, own=self.reader is not None and self.reader[3] == name)
+        self.kinds.add("Node")
+        if self.reader and self.reader[3] != name:
+            self._state.reads.note(self.reader, Fact.NODE, name)
 
     def _read_namespace(self, name: str) -> None:
-        self._read("Namespace", Fact.NAMESPACE, name, own=self.reader is not None and self.reader[1] == name)
+        self.kinds.add("Namespace")
+        if self.reader and self.reader[1] != name:
+            self._state.reads.note(self.reader, Fact.NAMESPACE, name)
 
     def _read_object(self, obj: Object) -> None:
+        if self.reader is None:
+            return self.kinds.add(obj.kind)
         name = (obj.namespace, obj.name)
-        own = self.reader is not None and self.reader[:3] == (obj.kind, *name)
+        own = self.reader[:3] == (obj.kind, *name)
         if obj.kind == "Node":
             self._read_node(obj.name)
         elif obj.kind == "Namespace":
@@ -67,7 +73,7 @@ class View:
 
     @property
     def masters_only(self) -> bool:
-        self._read("Node", Fact.MASTER_POLICY)
+        self.kinds.add("Node")
         return self._state.master_policy.masters_only
 
     def node(self, name: str) -> NodeFacts | None:

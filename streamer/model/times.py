@@ -14,10 +14,14 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
-@lru_cache(maxsize=16)  # the records of a burst share their millisecond
+@lru_cache(maxsize=64)
+def _second(second: int) -> str:
+    return (_EPOCH + timedelta(seconds=second)).isoformat()[:19]
+
+
 def iso(time: int) -> str:
     """Fixed width, so that these strings sort as their times do."""
-    return (_EPOCH + time * _MILLISECOND).isoformat(timespec="milliseconds")[:-6] + "Z"
+    return f"{_second(time // 1000)}.{time % 1000:03}Z"
 
 
 def millis(moment: datetime | str) -> int:

@@ -74,6 +74,11 @@ def untolerated(placement: Placement, taints: tuple[Taint, ...]) -> tuple[Taint,
     )
 
 
+@lru_cache(maxsize=4096)
+def tolerated_keys(placement: Placement) -> frozenset[str]:
+    return frozenset(toleration.key for toleration in placement.tolerations)
+
+
 def daemon_tolerations(host_network: bool) -> tuple[Toleration, ...]:
     """What the DaemonSet controller adds to every template."""
     no_schedule = [*_PRESSURES, "unschedulable", *(["network-unavailable"] if host_network else [])]

@@ -1,6 +1,7 @@
 """Questions that several rules ask."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from streamer.model.checkpoint import MASTERS, Exposure
 from streamer.model.objects import Object, Placement, Pod, Taint
@@ -9,13 +10,15 @@ from streamer.placement import roles
 from streamer.placement.fit import label_keys, label_refusal, refusal
 from streamer.placement.imposed import Imposed, without
 from streamer.placement.nodes import NodeFacts
+from streamer.placement.taints import tolerated_keys
 from streamer.rules.api import Cluster, Daemon, Pair
 
 
 def names_guard(cluster: Cluster, pod: Pod) -> bool:
-    return any(toleration.key in cluster.guard_keys for toleration in pod.placement.tolerations)
+    return not cluster.guard_keys.isdisjoint(tolerated_keys(pod.placement))
 
 
+@lru_cache(maxsize=4096)
 def tolerates_every_key(placement: Placement) -> bool:
     return any(not t.key and t.operator == "Exists" and t.effect in ("", "NoSchedule") for t in placement.tolerations)
 
