@@ -1,6 +1,7 @@
 """A healthy OpenShift cluster of any size, and the pod events of its ordinary life.
 
 Ten DaemonSets run on every node, and forty on one pool each. The other pods belong to Deployments of twenty replicas.
+The policy declares 20 pools, one of which spans a fifth of the nodes; ten required DaemonSets; and 200 exceptions.
 """
 
 import itertools
@@ -15,6 +16,25 @@ from tests.timeline import START
 
 POOLS, EVERYWHERE, REPLICAS, NAMESPACES = 40, 10, 20, 200
 MASTERS = ["master-0", "master-1", "master-2"]
+GUARDED, SECURE = 19, 8  # the first so many pools have a taint of their own, and a shared one
+POLICY = {
+    "pools": [
+        {"name": "secure", "nodes": "tier=secure", "taints": ["secure:NoSchedule"]},
+        *(
+            {"name": f"pool-{n}", "nodes": f"pool=pool-{n}", "taints": [f"dedicated=pool-{n}:NoSchedule"]}
+            | {"allow": [{"namespace": "kube-*"}, {"namespace_labels": f"pool=pool-{n}"}]}
+            | {"confine": [{"namespace": f"team-{n}"}]}
+            for n in range(GUARDED)
+        ),
+    ],
+    "required_daemonsets": [{"namespace": "agents", "name": f"agent-{n}"} for n in range(EVERYWHERE)],
+    "exceptions": [{"rule": "pod-*", "namespace": f"team-{n}", "workload": "Job/*", "reason": "r"} for n in range(200)],
+}
+
+
+def policy_file(folder):
+    (path := folder / "policy.yaml").write_bytes(orjson.dumps(POLICY))
+    return path
 
 
 class Pod(NamedTuple):
@@ -34,24 +54,27 @@ class Cluster:
     def master(self, name, guarded=True):
         return objects.node(name, {b.MASTER: "", b.CONTROL_PLANE: ""}, [b.GUARD] * guarded)
 
-    def worker(self, number, labels=None, **more):
-        labels = {b.WORKER: "", "pool": f"pool-{number % self.pools}"} | (labels or {})
-        return objects.node(self.workers[number], labels, **more)
+    def worker(self, number, labels=None, taints=(), secured=True, **more):
+        pool = number % self.pools
+        labels = {b.WORKER: "", "pool": f"pool-{pool}", "tier": "secure" if pool < SECURE else "open"} | (labels or {})
+        guards = [f"dedicated=pool-{pool}:NoSchedule"] * (pool < GUARDED)
+        guards += ["secure:NoSchedule"] * (pool < SECURE and secured)
+        return objects.node(self.workers[number], labels, [*guards, *taints], **more)
 
     def all_but_pods(self):
         yield b.scheduler()
-        yield from map(b.namespace, ["agents", *(f"team-{n}" for n in range(NAMESPACES))])
+        yield b.namespace("agents")
+        yield from (b.namespace(f"team-{n}", labels={"pool": f"pool-{n % self.pools}"}) for n in range(NAMESPACES))
         yield from map(self.master, MASTERS)
         yield from map(self.worker, range(len(self.workers)))
         for n in range(EVERYWHERE + POOLS):
-            where = (
-                {"tolerations": b.EVERYTHING} if n < EVERYWHERE else {"selector": {"pool": f"pool-{n - EVERYWHERE}"}}
-            )
+            where = {"tolerations": b.EVERYTHING} if n < EVERYWHERE else self._in_pool(n - EVERYWHERE)
             yield b.daemonset(f"agent-{n}", namespace="agents", uid=objects.uid(n, 1).decode(), **where)
         for n in range(self.replicas // REPLICAS):
-            yield b.workload(
-                "Deployment", f"service-{n}", f"team-{n % NAMESPACES}", selector={"pool": f"pool-{n % self.pools}"}
-            )
+            yield b.workload("Deployment", f"service-{n}", f"team-{n % NAMESPACES}", **self._in_pool(n % NAMESPACES))
+
+    def _in_pool(self, number):
+        return {"selector": {"pool": f"pool-{number % self.pools}"}, "tolerations": objects.TOLERANT}
 
     def pods(self):
         for index, node in enumerate([*self.workers, *MASTERS]):
@@ -70,13 +93,15 @@ class Cluster:
         """Numbers past the first generation are the same Deployments' later ReplicaSets."""
         service, replica_set = number % self.replicas // REPLICAS, number // REPLICAS
         owner, namespace = b"service-%d-%010x" % (service, replica_set), b"team-%d" % (service % NAMESPACES)
-        name, node = b"%b-%05x" % (owner, number % REPLICAS), node or self.workers[number % len(self.workers)]
+        pool, name = service % NAMESPACES % self.pools, b"%b-%05x" % (owner, number % REPLICAS)
+        spread = (service // self.pools * REPLICAS + number % REPLICAS) % (len(self.workers) // self.pools)
+        node = node or self.workers[pool + self.pools * spread]
         fields = {"owner": owner, "owner_uid": objects.uid(replica_set, 3), "uid": objects.uid(number, 4)}
         fields |= {
             "name": name,
             "namespace": namespace,
             "node": node.encode(),
-            "pool": b"pool-%d" % (service % self.pools),
+            "pool": b"pool-%d" % pool,
         }
         return Pod(namespace, name, self._encode("ReplicaSet", **fields, **how))
 

@@ -4,9 +4,10 @@ import gc
 import statistics
 import time
 
+import msgspec
 import orjson
 
-from benchmarks.cluster import MASTERS, Cluster
+from benchmarks.cluster import GUARDED, MASTERS, POLICY, SECURE, Cluster
 from benchmarks.measure import ratio, report
 from streamer.engine.core import Engine
 from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed, Tick
@@ -20,7 +21,11 @@ from tests.timeline import START
 
 class Loaded:
     def __init__(self, cluster):
-        self.cluster, self.engine, self.now = cluster, Engine("bench", all_rules(), Settings()), START
+        self.cluster, self.engine, self.now = (
+            cluster,
+            Engine("bench", all_rules(), msgspec.convert(POLICY, Settings)),
+            START,
+        )
         objects = [DECODERS[obj["kind"]].decode(orjson.dumps(obj)).trim() for obj in cluster.all_but_pods()]
         objects += (DECODERS["Pod"].decode(pod.body).trim() for pod in cluster.pods())
         self.engine.feed(KeyframeStart(time=START, kinds=KINDS))
@@ -72,10 +77,14 @@ def storms(folder):
     down = {"taints": ["node.kubernetes.io/unreachable:NoExecute"], "ready": False}
     storm("reboots", nodes(cluster.worker(n, **how) for n in workers for how in (down, {})), 0)
     storm("a new label", nodes(cluster.worker(n, {"release": "next"}) for n in workers), 0)
+    secure = [n for n in workers if n % cluster.pools < SECURE]
+    blip = nodes(cluster.worker(n, secured=secured) for secured in (False, True) for n in secure)
+    storm(f"a pool of {len(secure):,} nodes loses its taint", blip, len(secure))
     strays = [
         ("Pod", type_, cluster.replica(10 * cluster.replicas + n, MASTERS[n % 3], bound=type_ != "ADDED").body)
         for n in range(5000)
         for type_ in ("ADDED", "MODIFIED")
     ]
     unguarded, guarded = (nodes(cluster.master(name, guard) for name in MASTERS) for guard in (False, True))
-    storm("5,000 pods on masters", unguarded + strays + guarded, 5003)
+    confined = sum(int(orjson.loads(pod)["metadata"]["namespace"][5:]) < GUARDED for _, _, pod in strays[::2])
+    storm("5,000 pods on masters", unguarded + strays + guarded, 5003 + confined)

@@ -9,7 +9,7 @@ from functools import partial
 import orjson
 
 from benchmarks import objects
-from benchmarks.cluster import Cluster
+from benchmarks.cluster import Cluster, policy_file
 from benchmarks.measure import cpu, orjson_lines, python, ratio, report, side_by_side, streamer
 from tests.lab.processes import memory
 from tests.lab.tools import ROOT
@@ -28,9 +28,9 @@ def _capture(path, nodes, pods, events):
 
 def replay(folder):
     capture = _capture(folder / "capture", 5000, 150_000, 150_000)
-    ours, baseline = side_by_side(streamer("replay", capture), orjson_lines(capture))
-    ratio("replay: CPU against orjson.loads", ours.cpu, baseline.cpu, at_most=1.5)
-    report("replay: peak memory", ours.peak, "MiB", f"a capture of {capture.stat().st_size / 1e9:.1f} GB", at_most=250)
+    ours, baseline = side_by_side(streamer("replay", capture, "--config", policy_file(folder)), orjson_lines(capture))
+    ratio("replay: CPU against orjson.loads", ours.cpu, baseline.cpu, at_most=0.8)
+    report("replay: peak memory", ours.peak, "MiB", f"a capture of {capture.stat().st_size / 1e9:.1f} GB", at_most=200)
 
 
 def growth(folder):
@@ -42,7 +42,9 @@ def growth(folder):
     }
     for what, pair in sizes.items():
         captures = [_capture(folder / str(n), *size) for n, size in enumerate([(4, 0, 0), *pair])]
-        start, small, large = side_by_side(*(streamer("replay", capture) for capture in captures), rounds=5)
+        start, small, large = side_by_side(
+            *(streamer("replay", capture, "--config", policy_file(folder)) for capture in captures), rounds=5
+        )
         ratio(f"replay: CPU for ten times the {what}", large.cpu - start.cpu, small.cpu - start.cpu, at_most=12)
 
 

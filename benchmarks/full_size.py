@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import ExitStack, closing
 
-from benchmarks.cluster import MASTERS
+from benchmarks.cluster import MASTERS, POLICY
 from benchmarks.measure import cpu, ratio, report
 from benchmarks.serving import RATE, apply, ask, paced, serving
 from streamer.model.times import millis
@@ -68,7 +68,7 @@ def _full_size(folder, plane, cluster, name, log):
         hook = stack.enter_context(closing(standins.Receiver()))
         # A keyframe is due again as soon as one ends.
         settings = {"log": {"keyframe_hours": 0.0001}, "sinks": [{"name": "hook", "type": "webhook", "url": hook.url}]}
-        (config := folder / "config.yaml").write_text(json.dumps(settings))
+        (config := folder / "config.yaml").write_text(json.dumps(settings | POLICY))
 
         def start(role, *flags):
             process = Streamer(folder / f"{name}-{role}", role, "--log", log, "--config", config, *flags)
@@ -102,8 +102,8 @@ def _full_size(folder, plane, cluster, name, log):
         relist = '"kind": "Pod", "reason": "the server no'
         wait_for(lambda: '"event": "watching"' in watch.logged().partition(relist)[2], watch.logged, 900, 1)
         time.sleep(15)
-        for role, process in (("watch, through a relist", watch), ("detect", detect)):
-            report(f"{name}: peak memory of {role}", memory(process.child.pid), "MiB", at_most=250)
+        for role, process, most in (("watch, through a relist", watch, 250), ("detect", detect, 200)):
+            report(f"{name}: peak memory of {role}", memory(process.child.pid), "MiB", at_most=most)
         for role, process, event in (("watch", watch, "watching"), ("detect", detect, "detecting")):
             process.kill()
             ratio(f"{name}: recovery of {role} against the first list", timed(process, event), listing)

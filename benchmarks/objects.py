@@ -14,6 +14,9 @@ _LIMITED = [
 ]
 
 
+TOLERANT = [b.tolerate("dedicated"), b.tolerate("secure")]
+
+
 def _owned(value):
     """What managedFields records of a value."""
     if isinstance(value, dict):
@@ -52,7 +55,7 @@ def _template(owner_kind, bound, slim):
         pin = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["%(node)b"]}]}]
         placement = {"terms": pin, "tolerations": b.EVERYTHING + _LIMITED}
     else:
-        placement = {"selector": {"pool": "%(pool)b"}, "tolerations": _LIMITED}
+        placement = {"selector": {"pool": "%(pool)b"}, "tolerations": TOLERANT + _LIMITED}
     obj = b.pod("%(name)b", "%(node)b" if bound else None, "%(namespace)b", owner=owner, uid="%(uid)b", **placement)
     if not slim:
         image = "registry.example.test/team/service:4.17.2"

@@ -51,6 +51,20 @@ def worker(name="worker-0", taints=(), labels=None, **more):
     return node(name, {WORKER: ""} | (labels or {}), taints, **more)
 
 
+PCI_GUARD, GPU_GUARD, NODEGROUP = "compliance=pci:NoSchedule", "gpu=true:NoSchedule", "eks.amazonaws.com/nodegroup"
+PCI = {"name": "pci", "nodes": "zone=pci", "taints": [PCI_GUARD], "allow": [{"namespace": "payments"}]}
+
+
+def pci(name="pci-0", taints=(PCI_GUARD,), **more):
+    """Of the pool that `PCI` declares."""
+    return node(name, {"zone": "pci"}, taints, **more)
+
+
+def gpu(name="gpu-0", taints=(GPU_GUARD,), **more):
+    """Of a pool that is inferred."""
+    return node(name, {NODEGROUP: "gpu"}, taints, **more)
+
+
 def term(*requirements):
     """Each requirement is "key Operator value…"."""
     parts = [text.split() for text in requirements]
@@ -118,10 +132,20 @@ def daemon_pod(of, on, bound=True, **more):
     return pod(name, on if bound else None, namespace, owner=of, terms=pin, tolerations=tolerations, **more)
 
 
-def namespace(name="shop", openshift=None, upstream=None):
+def replica(of, name, on=None, **more):
+    """A pod of a Deployment or a StatefulSet, made from its template."""
+    kind, metadata = of["kind"], of["metadata"]
+    owner = of if kind == "StatefulSet" else workload("ReplicaSet", f"{metadata['name']}-5d9c")
+    made = pod(name, on, metadata["namespace"], owner=owner, **more)
+    made["spec"] = of["spec"]["template"]["spec"] | made["spec"]
+    return made
+
+
+def namespace(name="shop", openshift=None, upstream=None, labels=None):
     given = {"openshift.io/node-selector": openshift, "scheduler.alpha.kubernetes.io/node-selector": upstream}
     annotations = {key: value for key, value in given.items() if value is not None}
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": _metadata("Namespace", name, annotations=annotations)}
+    metadata = _metadata("Namespace", name, annotations=annotations, labels=labels)
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
 
 
 def scheduler(schedulable=False, default=""):

@@ -1,13 +1,21 @@
 """What a check of a snapshot covered, and what it could not."""
 
+from collections import Counter
+
+from streamer.analysis.pools import pools_of
 from streamer.engine.state import ClusterState
 from streamer.engine.subjects import SHAPES, enabled_checks
 from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import KINDS
+from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.text import count, some
-from streamer.placement.labels import parse_pairs
+from streamer.model.times import millis
+from streamer.model.violations import FORECASTS
+from streamer.placement.labels import parse_pairs, parse_selector, selects
 from streamer.rules.api import Rules
+
+_POOLS_SHOWN = 20
 
 
 def _rules(rules: Rules, state: ClusterState, snapshot: Snapshot, able: bool) -> set[str]:
@@ -29,9 +37,33 @@ def checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
         standings.setdefault((master.dedicated, master.why), []).append(master.name)
     for (dedicated, why), names in standings.items():
         lines.append(f"{some(names, 3)}: {'dedicated' if dedicated else 'schedulable'}, because {why}.")
-    return (
-        lines if standings or "Node" not in snapshot.kinds else [*lines, "No node is a master, as in a hosted cluster."]
-    )
+    if not standings and "Node" in snapshot.kinds:
+        lines.append("No node is a master, as in a hosted cluster.")
+    pools = [pool for pool in pools_of(state) if pool.nodes and (pool.declared or pool.guards)]
+    lines += [f"{pool}." for pool in pools[:_POOLS_SHOWN]]
+    return lines + [f"… and {count(len(pools) - _POOLS_SHOWN, 'more pool')}."] * (len(pools) > _POOLS_SHOWN)
+
+
+def empty_pools(state: ClusterState) -> list[str]:
+    return [
+        f"Pool {name} matches no node. Unless it has scaled to zero, check its selector: {pool.settings.nodes}"
+        for name, pool in state.policy.pools.items()
+        if name not in state.pools
+    ] + [
+        f"Required DaemonSet {entry.namespace}/{entry.name} is required on no node. Check its selector: {entry.nodes}"
+        for entry in state.settings.required_daemonsets
+        if not any(selects(parse_selector(entry.nodes) or (), node.node.labels) for node in state.nodes.values())
+    ]
+
+
+def exceptions(settings: Settings, used: Counter[Accepted], now: int) -> list[str]:
+    lines = [f"{count(used.total(), 'finding')} excepted."] * bool(used.total())
+    for each in settings.exceptions:
+        if each.until and millis(each.until) <= now:
+            lines.append(f"The exception {each} ({each.reason}) ended on {each.until}.")
+        elif each not in used and each.rule not in FORECASTS:
+            lines.append(f"The exception {each} ({each.reason}) matches nothing.")
+    return lines
 
 
 def not_checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
@@ -60,6 +92,9 @@ def not_checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[s
         lines.append(
             f"The DaemonSets in {some(absent)} were not judged: on OpenShift that takes their Namespace objects."
         )
+    entries = [entry for pool in state.settings.pools for entry in (*(pool.allow or ()), *pool.confine)]
+    if any(entry.namespace_labels for entry in entries) and "Namespace" not in snapshot.kinds:
+        lines.append("Without the Namespace objects, no pod is found at fault by `namespace_labels`.")
     if state.scheduler and parse_pairs(state.scheduler.default_selector) is None:
         lines.append("defaultNodeSelector does not parse, so admission refuses every new pod that it applies to.")
     if state.scheduler is None and snapshot.looks_like_openshift:

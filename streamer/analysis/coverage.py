@@ -4,10 +4,16 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from streamer.analysis.pools import pools_of
 from streamer.engine.state import ClusterState
 from streamer.model.objects import DaemonSet
 from streamer.placement.fit import Refusal, as_daemon, refusal
 from streamer.placement.imposed import daemonset_filter
+
+
+class Share(Struct):
+    eligible: int
+    nodes: int
 
 
 class Coverage(Struct):
@@ -15,7 +21,9 @@ class Coverage(Struct):
     name: str
     eligible: list[str]
     excluded: dict[str, str]
-    caveat: str | None = None
+    caveat: str | None
+    pools: dict[str, Share]
+    required_but_excluded: list[str]
 
 
 def refusals(state: ClusterState, daemonset: DaemonSet) -> dict[str, Refusal | None]:
@@ -28,6 +36,7 @@ def refusals(state: ClusterState, daemonset: DaemonSet) -> dict[str, Refusal | N
 
 
 def coverage(state: ClusterState) -> Iterator[Coverage]:
+    pools = {pool.name: pool.nodes for pool in pools_of(state) if pool.nodes}
     for (namespace, name), daemonset in sorted(state.objects["DaemonSet"].items()):
         if daemonset.terminating:
             continue
@@ -40,4 +49,10 @@ def coverage(state: ClusterState) -> Iterator[Coverage]:
             [node for node, why in verdicts.items() if why is None],
             {node: words[why] for node, why in verdicts.items() if why},
             f"namespace {namespace} was not read, and its node selector may exclude more" if unknown else None,
+            {pool: Share(sum(verdicts[node] is None for node in nodes), len(nodes)) for pool, nodes in pools.items()},
+            [
+                node
+                for node, why in verdicts.items()
+                if why and state.policy.requirement((namespace, name), state.nodes[node].node)
+            ],
         )

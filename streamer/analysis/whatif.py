@@ -94,6 +94,9 @@ def forecast(
     # Otherwise taking the guard off the last master would look like a cluster that never had one.
     after.master_taints |= before.master_taints
     after.refresh_policy()
+    after.inference.carried_by_all = before.inference.carried_by_all
+    after.inference.unsettle_all()
+    after.settle(after.all_nodes_known)
     evictions = _evict(before, after)
     daemonsets = [daemonset for _, daemonset in sorted(after.objects["DaemonSet"].items()) if not daemonset.terminating]
     coverage = [
@@ -101,6 +104,7 @@ def forecast(
         for daemonset in daemonsets
         if (change := _run_controller(before, after, daemonset)).gained or change.lost
     ]
+    after.settle(after.all_nodes_known)
     old, new = (
         {
             (violation.rule, violation.victim): violation

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from streamer import __version__
-from streamer.cli import check, coverage, demo, doctor, explain, files, replay, roles, rules, status, whatif
+from streamer.cli import check, coverage, demo, doctor, explain, files, policy, replay, roles, rules, status, whatif
 from streamer.model.errors import StreamerError
 from streamer.model.text import clean_lines
 
@@ -26,6 +26,7 @@ for _command in (
     replay.replay, explain.explain, files.report, files.export,
 ):  # fmt: skip
     app.command()(_command)
+app.add_typer(policy.app, name="policy")
 
 
 def _version(asked: bool) -> None:

@@ -1,14 +1,9 @@
 """`coverage`: each DaemonSet against each node."""
 
-from typing import TYPE_CHECKING
-
 from streamer.cli import inputs, options, render, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import field, say, styled
 from streamer.model.text import count, some
-
-if TYPE_CHECKING:
-    pass
 
 
 def coverage(
@@ -21,12 +16,9 @@ def coverage(
 ) -> None:
     """Each DaemonSet against each node, with the reason for every exclusion."""
     from streamer.analysis.coverage import coverage as rows
-    from streamer.config import load_config
     from streamer.engine.scan import state_of
 
-    settings = load_config(config)
-    snapshot = inputs.snapshot(paths, kubeconfig, context)
-    inputs.require(snapshot, paths, "Node", "DaemonSet")
+    _, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster, "DaemonSet")
     state = state_of(snapshot, settings)
     for reason in snapshot.unread:
         terminal.warn(reason)
@@ -39,6 +31,10 @@ def coverage(
         share = f"{len(row.eligible):,} of {count(len(state.nodes), 'node')}"
         say("", f"{styled(f'{row.namespace}/{row.name}')}  {styled(share, None if row.eligible else 'warning')}")
         field("yes", [some(row.eligible, 4)])
+        field(
+            "pools", [", ".join(f"{name} {share.eligible:,} of {share.nodes:,}" for name, share in row.pools.items())]
+        )
+        field("hole", [f"It is required on {some(row.required_but_excluded, 4)}."] * bool(row.required_but_excluded))
         field("no", render.folded(row.excluded))
         field("note", filter(None, [row.caveat]))
     if not state.objects["DaemonSet"] and output is Output.text:

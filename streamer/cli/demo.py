@@ -1,7 +1,7 @@
 """`demo`: a recorded incident, played through the log and the detector."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,14 +10,13 @@ from streamer.cli.options import Output
 from streamer.cli.terminal import say
 from streamer.model.violations import Violation, track_open
 
-if TYPE_CHECKING:
-    pass
-
 
 def demo(
     save: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Keep the capture and its audit log here, to try other commands on."),
+        typer.Option(
+            metavar="FOLDER", help="Keep the capture, its audit log and its policy here, to try other commands on."
+        ),
     ] = None,
     output: options.Format = Output.text,
 ) -> None:
@@ -33,13 +32,13 @@ def demo(
     render.records(records, output)
     still_open: dict[str, Violation] = {}
     track_open(still_open, records)
-    say(
-        f"The taint is back, and kubectl shows a healthy master. Still open: {render.tally(list(still_open.values()))}."
-    )
+    say("Both taints are back, and kubectl shows a healthy master and a healthy PCI pool.")
+    say(f"Still open: {render.tally(list(still_open.values()))}.")
     if save:
         say(
             f"Next: streamer explain {save}/capture.jsonl.gz "
-            f"{min(still_open.values(), key=lambda v: v.since).subject} --audit-log {save}/audit.log.gz"
+            f"{min(still_open.values(), key=lambda v: v.since).subject} --audit-log {save}/audit.log.gz "
+            f"--config {save}/streamer.yaml"
         )
     else:
         say("Next: `streamer check` on your own cluster or dump, or `streamer demo --save demo` to dig into this one.")

@@ -1,6 +1,6 @@
 """`doctor`: checks an installation."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -8,9 +8,6 @@ from streamer.cli import options, terminal
 from streamer.cli.options import DEFAULT_LOG, Output
 from streamer.cli.roles import running_config
 from streamer.cli.terminal import say, styled
-
-if TYPE_CHECKING:
-    pass
 
 
 def doctor(
@@ -23,7 +20,7 @@ def doctor(
     audit_log: options.AuditLogs = None,
     output: options.Format = Output.text,
 ) -> None:
-    """Check RBAC, the log, the clock, the audit input and the sinks."""
+    """Check RBAC, the policy, the log, the clock, the audit input and the sinks."""
     from streamer.runtime.doctor import examine
     from streamer.runtime.roles import Where
 

@@ -1,15 +1,12 @@
 """`explain`: the story of one violation or object."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from streamer.cli import inputs, options, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import field, say, styled
-
-if TYPE_CHECKING:
-    pass
 
 
 def explain(

@@ -4,16 +4,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from streamer.cli import inputs, options, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import say
 from streamer.model.errors import StreamerError
 from streamer.model.text import count
-
-if TYPE_CHECKING:
-    pass
 
 
 @contextmanager

@@ -4,24 +4,34 @@ import gc
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import typer
 
 from streamer.cli import options, terminal
 from streamer.cli.options import FailOn
 from streamer.model.errors import StreamerError
+from streamer.model.text import name_from
 from streamer.model.violations import RANK, Violation
 
 if TYPE_CHECKING:
     from streamer.config import Use
     from streamer.engine.core import Engine
+    from streamer.model.settings import Settings
     from streamer.model.snapshot import Snapshot
     from streamer.query.past import Past
     from streamer.query.replay import Recording
 
 
-def snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | None) -> "Snapshot":
+class Present(NamedTuple):
+    """A cluster at one moment, and what to judge it by."""
+
+    name: str
+    snapshot: "Snapshot"
+    settings: "Settings"
+
+
+def _snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | None) -> "Snapshot":
     gc.disable()  # a short run that only builds up has nothing to collect
     with terminal.progress() as progress:
         if paths:
@@ -34,7 +44,22 @@ def snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | No
         return terminal.run(read_cluster(ApiServer(kubeconfig, context), progress))
 
 
-def require(snapshot: "Snapshot", paths: list[str] | None, *kinds: str) -> None:
+def present(
+    paths: list[str] | None,
+    config: Path | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    cluster: str | None,
+    *required: str,
+) -> Present:
+    from streamer.config import load_config
+
+    loaded, snapshot = load_config(config), _snapshot(paths, kubeconfig, context)
+    _require(snapshot, paths, "Node", *required)
+    return Present(cluster or "default", snapshot, loaded.judging(cluster or name_from(snapshot.context)))
+
+
+def _require(snapshot: "Snapshot", paths: list[str] | None, *kinds: str) -> None:
     from streamer.sources.dumps import HOW_TO_DUMP
 
     if missing := [kind for kind in kinds if kind not in snapshot.kinds]:
@@ -79,10 +104,11 @@ class Source:
         return open_recording(self.location, self._cluster, self.config.log, self._period, terminal.warn)
 
     def engine(self, recording: "Recording") -> "Engine":
-        from streamer.engine.core import Engine
         from streamer.rules import all_rules
 
-        return Engine(recording.cluster, all_rules(), self.config, recording.checkpoint)
+        return recording.engine(
+            all_rules(), self.config.judging(recording.cluster) if self.config.states_policy else None
+        )
 
     async def past(self, audit_logs: list[Path] | None, follow: str = "") -> "Past":
         from streamer.query.actors import read_audit_logs

@@ -65,6 +65,7 @@ LogLocation = Annotated[
 ]
 Format = Annotated[Output, typer.Option("-o", "--output", help="Text for people, or one JSON object a line.")]
 Threshold = Annotated[FailOn, typer.Option("--fail-on", help="Exit 1 at this severity or above.")]
+Everything = Annotated[bool, typer.Option("--all", help="In text, show infos too, and every one of alike findings.")]
 Listen = Annotated[
     str | None, typer.Option("--listen", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")
 ]

@@ -1,7 +1,7 @@
 """Violations as text for someone who has just been paged."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from streamer.cli import terminal
@@ -38,21 +38,36 @@ def records(batch: Iterable[Violation], output: Output) -> None:
         say()
 
 
-def problems(violations: Sequence[Violation], *, fixes: bool = True) -> None:
-    """One entry per incident, worst first."""
+def problems(
+    violations: Sequence[Violation],
+    *,
+    fixes: bool = True,
+    everything: bool = False,
+    accept: Mapping[str, str] | None = None,
+) -> None:
+    """One entry per incident, worst first. `accept` has, by id, the exceptions to offer."""
     for incident in incidents(map(Case, violations)):
         lead, size = incident.lead, len(incident.cases)
-        others = [case for case in incident.cases if case.opened is not lead]
+        others = [case for case in incident.cases if case.opened is not lead][: None if everything else _SHOWN]
         rules = Counter(violation.rule for violation in incident.still_open)
         told = ", ".join(f"{rule} x {number:,}" if number > 1 else rule for rule, number in rules.items())
         say(f"  ({told})", f"{styled(lead.severity.upper(), lead.severity)}  {styled(lead.problem)}")
         field("what", [lead.message])
         causes = [str(cause) for cause in incident.causes]
         field("cause", causes[:3] + [f"… and {len(causes) - 3:,} more changes"] * (len(causes) > 3))
-        rest = [f"… and {size - _SHOWN - 1:,} more (-o jsonl lists them all)"] * (size > _SHOWN + 1)
-        field("also", [case.opened.victim for case in others[:_SHOWN]] + rest)
+        rest = size - len(others) - 1
+        field(
+            "also", [case.opened.victim for case in others] + [f"… and {rest:,} more (--all lists them)"] * (rest > 0)
+        )
         if fixes:
-            field("fix", fix_lines([Case(lead), *others[:_SHOWN]]), wrap=False)
+            field("fix", fix_lines([Case(lead), *others]), wrap=False)
+        offered = [line for case in (Case(lead), *others) if (line := (accept or {}).get(case.opened.id))]
+        if offered:
+            field(
+                "meant?",
+                ["Then add this under `exceptions:` in the configuration.", *dict.fromkeys(offered)],
+                wrap=False,
+            )
         say()
 
 
@@ -69,14 +84,18 @@ def folded(reasons: dict[str, str]) -> list[str]:
     return [f"{some(nodes, 4)}: {reason}" for reason, nodes in alike.items()]
 
 
-def footer(state: "ClusterState", snapshot: "Snapshot", output: Output, more: Iterable[str] = ()) -> None:
+def footer(
+    state: "ClusterState", snapshot: "Snapshot", output: Output, more: Iterable[str] = (), notes: Iterable[str] = ()
+) -> None:
     from streamer.analysis import checked
     from streamer.rules import all_rules
 
     gaps = [*checked.not_checked(all_rules(), state, snapshot), *more]
-    if output is Output.jsonl:
-        for line in gaps:
-            terminal.warn(line)
-    else:
+    policy = [*checked.empty_pools(state), *notes]
+    if output is Output.text:
         field("checked", checked.checked(all_rules(), state, snapshot), width=13)
+        field("policy", policy, width=13)
         field("not checked", gaps, width=13)
+    else:
+        for line in (*policy, *gaps):
+            terminal.warn(line)

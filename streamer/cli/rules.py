@@ -1,6 +1,6 @@
 """`rules`: the catalogue."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +10,6 @@ from streamer.cli.terminal import say, styled
 from streamer.model.errors import StreamerError
 from streamer.model.violations import UNWATCHED
 
-if TYPE_CHECKING:
-    pass
-
 
 def rules(
     rule: Annotated[str | None, typer.Argument(metavar="[RULE]", help="Show this rule's manual page.")] = None,
@@ -21,7 +18,6 @@ def rules(
 ) -> None:
     """The catalogue of rules."""
     from streamer.config import did_you_mean, load_config
-    from streamer.model.settings import RuleSettings
     from streamer.rules import all_rules
 
     known, settings = all_rules(), load_config(config)
@@ -32,7 +28,7 @@ def rules(
     if rule is not None and rule not in known:
         raise StreamerError(f"There is no rule {rule}{did_you_mean(rule, list(known))}. `streamer rules` lists them.")
     for entry in [known[rule]] if rule else known.values():
-        enabled = settings.rules.get(entry.name, RuleSettings()).enabled
+        enabled = settings.enabled(entry.name)
         if output is Output.jsonl:
             terminal.jsonl([{"rule": entry.name, "enabled": enabled, "summary": entry.summary, "manual": entry.manual}])
         elif rule:

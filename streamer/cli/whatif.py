@@ -1,6 +1,6 @@
 """`whatif`: what a change would break or mend."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +10,6 @@ from streamer.cli.terminal import field, say, styled
 from streamer.clock import wall_clock
 from streamer.model.errors import StreamerError
 from streamer.model.text import count, some
-
-if TYPE_CHECKING:
-    pass
 
 
 def whatif(
@@ -45,11 +42,11 @@ def whatif(
     context: options.Context = None,
     cluster: options.Cluster = None,
     output: options.Format = Output.text,
+    everything: options.Everything = False,
 ) -> None:
     """What a taint, label, policy or manifest would break or mend."""
     from streamer.analysis.proposals import Proposal
     from streamer.analysis.whatif import forecast
-    from streamer.config import load_config
     from streamer.engine.scan import state_of
     from streamer.rules import all_rules
     from streamer.sources.dumps import read_dumps
@@ -60,7 +57,6 @@ def whatif(
         )
     if masters_schedulable not in (None, "true", "false"):
         raise StreamerError("--masters-schedulable takes true or false.")
-    settings = load_config(config)
     manifests = read_dumps(manifest) if manifest else None
     if manifests and manifests.incomplete:
         raise StreamerError(f"{manifests.unread[0]}.")
@@ -73,16 +69,15 @@ def whatif(
         default_node_selector,
         list(manifests.objects.values()) if manifests else (),
     )
-    snapshot = inputs.snapshot(paths, kubeconfig, context)
-    inputs.require(snapshot, paths, "Node")
-    result = forecast(cluster or "default", all_rules(), snapshot, proposal, settings, wall_clock())
+    name, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster)
+    result = forecast(name, all_rules(), snapshot, proposal, settings, wall_clock())
     if output is Output.jsonl:
         terminal.jsonl([*result.opened, *result.resolved, *result.coverage, *result.evictions])
     else:
         for verb, violations in (("open", result.opened), ("resolve", result.resolved)):
             say(heading=styled(f"It would {verb} {render.tally(violations) if violations else 'no violation'}."))
             say()
-            render.problems(violations, fixes=False)
+            render.problems(violations, fixes=False, everything=everything)
         for change in result.coverage:
             say(heading=styled(f"DaemonSet {change.namespace}/{change.name}"))
             field("gains", [some(change.gained)])

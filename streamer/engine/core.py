@@ -12,7 +12,7 @@ from streamer.engine.attribution import Attributor, unskewed
 from streamer.engine.history import History, When
 from streamer.engine.ledger import Ledger
 from streamer.engine.state import ClusterState
-from streamer.model.checkpoint import AuditMemory, Checkpoint, Visibility
+from streamer.model.checkpoint import AuditMemory, Checkpoint, PolicyChange, Visibility
 from streamer.model.events import (
     NOT_LISTED,
     Change,
@@ -48,7 +48,18 @@ class Engine:
         self._listing: dict[Kind, tuple[str, ...]] = {}  # the fields of the keyframes that are being read
         self._new_fields: dict[Kind, set[str]] = {}  # those that no earlier one held
         self._out: list[Violation] = []
+        self.policies: list[PolicyChange] = []  # still to come into force, in order
         self.observer: Observer | None = None
+
+    @classmethod
+    def as_recorded(
+        cls, cluster: str, rules: Rules, fallback: Settings, checkpoint: Checkpoint | None, policies: list[PolicyChange]
+    ) -> "Engine":
+        """Judges by the settings that the log has recorded. `fallback` is for a log that has none."""
+        first = (checkpoint.settings if checkpoint else None) or (policies[0].settings if policies else fallback)
+        engine = cls(cluster, rules, first, checkpoint)
+        engine.policies = list(policies)
+        return engine
 
     @property
     def loading(self) -> bool:
@@ -62,6 +73,8 @@ class Engine:
         if self._awaited is not None:
             self._load(record, self._awaited)
             return out
+        if self.policies:
+            self._change_policy(record.time)
         if type(record) is Started:
             # Before the clock moves: no hold may end on what was true when the last watcher died.
             self._see(dict.fromkeys(KINDS, NOT_LISTED))
@@ -87,6 +100,8 @@ class Engine:
                 self.visibility.gaps = [*self.visibility.gaps[1 - _RECENT_GAPS :], record]
             case Write():
                 self._attributor.add(unskewed(record, self.visibility.skew))
+        if self.state.inference.unsettled:
+            self._settle()
         out += self._ledger.review(self.now)
         if self.history.crowded:
             self.history.sweep(self.now, self._ledger.in_question)
@@ -95,6 +110,7 @@ class Engine:
     def advance(self, time: int) -> list[Violation]:
         """Let time pass with no record."""
         out = self._out = []
+        self._change_policy(time)
         self._advance(time)
         return out
 
@@ -105,10 +121,16 @@ class Engine:
         return Checkpoint(
             time=self.now,
             visibility=self.visibility,
-            history=replace(self.history.memory, master_taints=self.state.master_taints),
+            history=replace(
+                self.history.memory,
+                master_taints=self.state.master_taints,
+                carried_by_all=self.state.inference.carried_by_all,
+            ),
             audit=self._attributor.memory(in_use),
             holds=holds,
             open=self._ledger.open(),
+            settings=self.state.settings,
+            reconfigured=sorted(self._ledger.inherited),
         )
 
     def adopt(self, truth: Iterable[Violation]) -> list[Violation]:
@@ -117,6 +139,25 @@ class Engine:
         self._ledger.adopt(truth)
         self._attributor.forget(mine - {violation.id for violation in self._ledger.open()})
         return self._ledger.review(self.now)
+
+    def _change_policy(self, time: int) -> None:
+        while self.policies and self.policies[0].time <= time:
+            change = self.policies.pop(0)
+            self._advance(change.time)
+            if change.settings != self.state.settings:
+                self.state.reconfigure(change.settings)
+                self._settle()
+                self._ledger.reconfigure()
+                self._out += self._ledger.review(self.now)
+
+    def _settle(self) -> None:
+        self.state.settle(whole="Node" in self.visibility.listed)
+        self._follow_pools({})
+
+    def _follow_pools(self, causes: dict[str, Cause]) -> None:
+        for before, after in self.state.transitions:
+            self.history.node_moved(before, after, causes, self.now)
+        self.state.transitions.clear()
 
     def _advance(self, time: int) -> None:
         """End every hold, and take every attribution decision, that is due by then, each at its own moment."""
@@ -127,7 +168,8 @@ class Engine:
                 if opened := self._ledger.end_hold():
                     signed = self._attributor.sign(opened)
                     self._ledger.amend(signed)
-                    self._out += [signed, *self._ledger.review(due)]
+                    self._out.append(signed)
+                self._out += self._ledger.review(due)
             else:
                 for attributed in self._attributor.decide():
                     self._ledger.amend(attributed)
@@ -180,9 +222,7 @@ class Engine:
             when = When(self.now, visibility.last_seen.get(kind, self.now) if late else None, listed)
             causes = self.history.record(old, new, when, state.nodes.get(new.node) if type(new) is Pod else None)
         if state.transitions:
-            for before, after in state.transitions:
-                self.history.node_moved(before, after, causes, self.now)
-            state.transitions.clear()
+            self._follow_pools(causes)
         if self.observer and when:
             self.observer(old, new, causes, when)
 
@@ -203,6 +243,7 @@ class Engine:
         if record.full:
             self._unseen.clear()
         self.visibility.listed.update(whole)
+        self.state.inference.unsettle_all()
         self._see(self.visibility.blind)
 
     def _load(self, record: Event, checkpoint: Checkpoint) -> None:
@@ -220,8 +261,14 @@ class Engine:
                 saved.history.master_taints,
             )
             self.state.refresh_policy()
+            self.state.inference.carried_by_all = saved.history.carried_by_all
+            self.state.inference.unsettle_all()
+            self.state.settle(whole=True)
+            self.history.memory, self._ledger.inherited = saved.history, set(saved.reconfigured)
             self.state.transitions.clear()
-            self.history.memory = saved.history
+            for name, node in sorted(self.state.nodes.items()):
+                if name not in saved.history.exposures:  # as when it was taken under other settings
+                    self.history.node_moved(None, node, {}, self.now)
             self._attributor = Attributor(self.history, saved.audit, self.now)
             self._ledger.skew = self.visibility.skew
             self._ledger.see(self.visibility.listed, self._unknown(), None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from streamer.model.checkpoint import ANY_GUARD, Binding, Exposure, Memory, Target
+from streamer.model.checkpoint import ANY_GUARD, MASTERS, Binding, Exposure, Memory, Target
 from streamer.model.events import Verb
 from streamer.model.objects import Node, Object, Pod, Scheduler, Taint, path
 from streamer.model.times import SECOND, SETTLE, iso, millis
@@ -20,6 +20,7 @@ from streamer.rules.api import Arrival
 # Bounds on what is remembered, so that neither a flapping node nor a large cluster can make it grow without end.
 _ASPECTS = 32
 _EXPOSURES = 8
+_DELETIONS = 500
 BINDINGS = 1000  # beside those of pods that some rule has found fault with
 # A scheduler that has not yet heard of a cordon may still bind a pod.
 _CORDON_RACE = SECOND
@@ -58,7 +59,7 @@ class History:
         turned = latest(reserved, joined) if reserved and joined else reserved or joined
         standing = node.standing(pool) if turned else None
         if turned and (binding is None or iso(binding.time) < turned.time) and standing and standing.reserved:
-            return Arrival(turned, while_schedulable=turned is reserved, while_cordoned=cordoned)
+            return Arrival(turned, while_schedulable=turned is reserved, while_cordoned=cordoned, joined=True)
         if binding is None:
             return Arrival(known.get("created"))
         exposure = None if binding.preset else self._exposure_at(node.name, pool, binding.time)
@@ -77,7 +78,8 @@ class History:
         """Every change to one object, or to any, that a violation could yet name."""
         for known in self.memory.changes.values() if of is None else [self.memory.changes.get(of, {})]:
             yield from known.values()
-        every = self.memory.exposures
+        deleted, every = self.memory.deleted, self.memory.exposures
+        yield from deleted.values() if of is None else filter(None, [deleted.get(of)])
         if of is None or of.startswith(("Node/", "Scheduler/")):
             for exposures in [every.get(of[5:], [])] if of and of.startswith("Node/") else every.values():
                 yield from (e.cause for e in exposures if e.cause and of in (None, str(e.cause.object)))
@@ -98,6 +100,7 @@ class History:
         causes = self._causes_of(key, obj, old, new, when)
         if new is None:
             memory.changes.pop(key, None)
+            self._note_deletion(key, causes["deleted"])
         elif type(obj) is Pod:
             memory.changes[key] = causes or memory.changes.get(key, {})
         elif causes:
@@ -111,6 +114,13 @@ class History:
             for binding in self._just_bound(new.name, when.time):
                 binding.cordoned = False
         return causes
+
+    def _note_deletion(self, key: str, cause: Cause) -> None:
+        deleted = self.memory.deleted
+        deleted.pop(key, None)
+        deleted[key] = cause
+        if len(deleted) > _DELETIONS:
+            del deleted[next(iter(deleted))]
 
     def _causes_of(self, key: str, obj: Object, old: Object | None, new: Object | None, when: When) -> dict[str, Cause]:
         summaries, memory = changes.describe(old, new), self.memory
@@ -188,10 +198,10 @@ class History:
         exposures: list[Exposure],
     ) -> list[Exposure]:
         """Ends the exposures that are over, and returns those that begin."""
-        turn = _decisive(causes, ())
+        turn = _decisive(causes, (), now.pool)
         if turn and before is None:
             self._remember(_path(node.node), {pool_aspect("role", now.pool): turn})
-        elif turn and before and before.reserved != now.reserved:
+        elif turn and before and now.pool == MASTERS and before.reserved != now.reserved:
             aspect = "dedicated" if now.reserved else "schedulable"
             self._remember(_path(node.node), {pool_aspect(aspect, now.pool): turn})
         for exposure in exposures:
@@ -203,9 +213,11 @@ class History:
                 continue
             carried = before.guards if before and before.reserved and edited else ()
             lost = tuple(taint for taint in carried if guard == ANY_GUARD or taint.aspect == guard.aspect)
-            cause = _decisive(causes, lost)
+            cause = _decisive(causes, lost, now.pool)
+            if guard != ANY_GUARD and not lost:  # the guard may have become one long after the node came to lack it
+                cause = self.change(node.node, guard.aspect, pool_aspect("role", now.pool))
             begun.append(Exposure(time, cause, lost if cause else (), pool=now.pool, guard=guard))
-            for binding in self._just_bound(node.name, time) if lost else ():
+            for binding in self._just_bound(node.name, time) if lost or causes.get("created") else ():
                 binding.lacked += (guard,)
         return begun
 
@@ -214,10 +226,12 @@ def _distance(exposure: Exposure, time: int) -> int:
     return max(exposure.start - time, 0 if exposure.end is None else time - exposure.end, 0)
 
 
-def _decisive(causes: dict[str, Cause], lost: tuple[Taint, ...]) -> Cause | None:
+def _decisive(causes: dict[str, Cause], lost: tuple[Taint, ...], pool: str) -> Cause | None:
     """One write can change several aspects: tell it by those that bear on a node's standing."""
     guards = {taint.aspect for taint in lost}
     telling = [cause for aspect, cause in causes.items() if aspect in guards] or [
-        cause for aspect, cause in causes.items() if aspect in _ROLE_ASPECTS or not aspect.startswith("label")
+        cause
+        for aspect, cause in causes.items()
+        if pool != MASTERS or aspect in _ROLE_ASPECTS or not aspect.startswith("label")
     ]
     return replace(telling[0], summary="; ".join(cause.summary for cause in telling)) if telling else None

@@ -23,14 +23,15 @@ _UNEXPLAINED = "Its cause is older than the log, or is no change to placement."
 
 class Ledger:
     def __init__(self, cluster: str, rules: Rules, state: ClusterState, history: History) -> None:
-        self._cluster, self._state, self._history = cluster, state, history
+        self._cluster, self._rules, self._state, self._history = cluster, rules, state, history
         self._view, self._subjects = View(state, history), Subjects(state, rules)
         self._listed: set[Kind] = set()
         self._unknown = set(KINDS)
         self._cases: dict[Target, dict[str, Hold | Violation]] = {}
-        self._inherited: set[str] = set()
+        self.inherited: set[str] = set()  # ids that other settings opened, and that these are yet to judge
+        self._alarms: set[tuple[int, Target]] = set()
         self._first_look = False
-        self.schedule: list[tuple[int, Target, str]] = []
+        self.schedule: list[tuple[int, Target, str]] = []  # ends of holds and, with no rule, times to ask again
         self.skew = 0
 
     def holds(self) -> list[Hold]:
@@ -61,7 +62,25 @@ class Ledger:
         for violation in truth:
             check = self._subjects.check(violation.rule, target_of(violation))
             if (target_of(violation), violation.rule) not in agreed and check and self._listed.issuperset(check.needs):
-                self._inherited.add(violation.id)
+                self.inherited.add(violation.id)
+
+    def reconfigure(self) -> None:
+        """After the state has taken other settings."""
+        self._subjects = Subjects(self._state, self._rules)
+        self._subjects.use(self._listed)
+        self.inherited.update(violation.id for violation in self.open())
+        self._state.reads.stale.update(self._cases)
+
+    def _ask_again(self, time: int, target: Target) -> None:
+        if (time, target) not in self._alarms:
+            self._alarms.add((time, target))
+            heapq.heappush(self.schedule, (time, target, ""))
+
+    def _excepted(self, rule: str, target: Target, now: int) -> bool:
+        ends = [end for _, end in self._subjects.exceptions(rule, target) if end is None or now < end]
+        if ends and None not in ends:
+            self._ask_again(max(filter(None, ends)), target)
+        return bool(ends)
 
     def amend(self, attributed: Violation) -> None:
         case = self._cases.get(target_of(attributed), {})
@@ -96,7 +115,7 @@ class Ledger:
             view.reader, holding = target, []
             checks, subject = find(target)
             for check in checks:
-                if check.holds(view, subject):
+                if check.holds(view, subject) and not self._excepted(check.rule, target, now):
                     holding.append(check.rule)
             if holding or (cases and target in cases):
                 for rule in {*holding, *cases.get(target, ())}:
@@ -114,17 +133,23 @@ class Ledger:
         if isinstance(entry, Violation):
             if check and (self._blind(check, target) or self._subjects.undecided(target)):
                 return []
-            reconfigured = check is None or entry.id in self._inherited
-            self._inherited.discard(entry.id)
+            reconfigured = check is None or entry.id in self.inherited
+            self.inherited.discard(entry.id)
             if holding and entry.subject == current:
                 return []
-            gone = entry.subject != current or (target[3] and target[3] not in self._state.nodes)
+            gone = self._subjects.gone(entry.subject, target)
             reason: Reason = "deleted" if gone else "reconfigured" if reconfigured else "fixed"
             resolved.append(replace(entry, state="resolved", time=iso(now), reason=reason))
             self._drop(target, rule)
         elif entry is not None:
             same = entry.subject == current
-            if check and entry.witnessed and not (same and (check not in asked or check.excused(view, subject))):
+            if (
+                check
+                and entry.witnessed
+                and not (
+                    same and (check not in asked or check.excused(view, subject) or self._excepted(rule, target, now))
+                )
+            ):
                 return []
             if check and same and holding and check.may_open(view, subject):
                 return []
@@ -153,6 +178,9 @@ class Ledger:
     def end_hold(self) -> Violation | None:
         """Take the next hold off the schedule, and open its violation if nothing else holds it."""
         now, target, rule = heapq.heappop(self.schedule)
+        if not rule:
+            self._alarms.remove((now, target))
+            self._state.reads.stale.add(target)
         hold, check = self._cases.get(target, {}).get(rule), self._subjects.check(rule, target)
         if not isinstance(hold, Hold) or hold.due != now or check is None or self._blind(check, target):
             return None

@@ -1,5 +1,6 @@
 """Every rule against one moment: no holds, no history, no log."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from streamer.engine.subjects import Subjects
 from streamer.engine.view import View
 from streamer.model.checkpoint import Target
 from streamer.model.objects import Pod
-from streamer.model.settings import Settings
+from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.times import GRACE
 from streamer.model.violations import Violation
@@ -20,14 +21,17 @@ from streamer.rules.api import Check, Pair, Rules
 class Scan(NamedTuple):
     violations: list[Violation]
     too_young: int  # findings left out of a live check, because the cluster may yet mend them
+    excepted: Counter[Accepted]  # how many findings each exception has taken away
+    deliberate: set[str]  # ids of the violations that may be
 
 
 def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
     state = ClusterState(settings)
     state.all_nodes_known = "Node" not in snapshot.incomplete
-    state.pod_namespaces = snapshot.namespaces.get("Pod") if "Pod" in snapshot.kinds else set()
+    state.known_in = snapshot.namespaces | ({} if "Pod" in snapshot.kinds else {"Pod": set()})
     for (kind, namespace, name), obj in snapshot.objects.items():
         state.put(kind, (namespace, name), obj)
+    state.settle(state.all_nodes_known)
     return state
 
 
@@ -41,14 +45,14 @@ def findings(subjects: Subjects, view: View) -> Iterator[tuple[Target, Check[Any
                 yield target, check, subject
 
 
-def _began(state: ClusterState, target: Target, check: Check[Any], subject: Any) -> int:
+def _began(state: ClusterState, target: Target, wait: int, subject: Any) -> int:
     """The latest moment, by the objects' own timestamps, at which a grace on this finding can have begun."""
     moments = [0]
     if node := state.nodes.get(target[3]):
         moments += [node.node.created, state.scheduler.policy_set if state.scheduler and node.master else 0]
-    if check.self_mending and isinstance(subject, Pod):
+    if wait >= GRACE and isinstance(subject, Pod):
         moments.append(subject.created)
-    if check.self_mending and isinstance(subject, Pair):
+    if wait >= GRACE and isinstance(subject, Pair):
         moments += [subject.daemon.obj.created, subject.node.node.ready_since]
         moments += [pod.created for pod in state.pods.of_daemonset(subject.daemon.obj, target[3])]
     return max(moments)
@@ -57,16 +61,22 @@ def _began(state: ClusterState, target: Target, check: Check[Any], subject: Any)
 def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, time: int) -> Scan:
     subjects, view = Subjects(state, rules), View(state, History())
     subjects.use(snapshot.kinds)
-    violations, too_young = [], 0
+    violations, too_young, excepted, deliberate = [], 0, Counter[Accepted](), set()
     for target, check, subject in findings(subjects, view):
         if not check.may_open(view, subject):
             continue
-        if snapshot.taken is not None and snapshot.taken < _began(state, target, check, subject) + GRACE:
+        if accepting := [each for each, end in subjects.exceptions(check.rule, target) if end is None or time < end]:
+            excepted.update({each: each is accepting[0] for each in accepting})
+        elif (
+            snapshot.taken is not None
+            and snapshot.taken < _began(state, target, check.wait(view, subject), subject) + GRACE
+        ):
             too_young += 1
         elif named := subjects.identity(target):
             finding = check.describe(view, subject)
             violations.append(
                 make_violation(cluster, state.settings, check.rule, named, target[3], finding, since=time, time=time)
             )
+            deliberate.update([violations[-1].id] * check.may_be_deliberate)
     violations.sort(key=lambda violation: (violation.rule, violation.victim))
-    return Scan(violations, too_young)
+    return Scan(violations, too_young, excepted, deliberate)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from streamer.engine.inference import Inference
 from streamer.engine.pods import PodIndex, discard
 from streamer.engine.reads import Fact, Reads
 from streamer.engine.search import NodeSearch
@@ -12,6 +13,8 @@ from streamer.model.settings import Settings
 from streamer.placement import nodes as node_rules
 from streamer.placement.imposed import Imposed, daemonset_filter, imposed_on
 from streamer.placement.nodes import MasterPolicy, NodeFacts
+from streamer.placement.policy import Policy
+from streamer.placement.pools import inferred_pool
 from streamer.placement.taints import HARD
 from streamer.rules.api import Daemon
 
@@ -29,7 +32,8 @@ class Changed:
 
 class ClusterState:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.policy = settings, Policy(settings)
+        self.inference = Inference()
         self.objects: dict[Kind, dict[Name, Any]] = {kind: {} for kind in KINDS}
         self.nodes: dict[str, NodeFacts] = {}
         self.pools: dict[str, set[str]] = {}
@@ -41,7 +45,7 @@ class ClusterState:
         self.master_policy = MasterPolicy(None, False, False)
         self.master_taints: set[Taint] = set()  # every possible guard ever seen on a master
         self.all_nodes_known = True
-        self.pod_namespaces: set[str] | None = None  # whose pods are known; None is all
+        self.known_in: dict[Kind, set[str]] = {}  # for a kind that is known in only these namespaces
         self.reads, self.changed = Reads(), Changed(everything=True)
         self.search = NodeSearch(self.nodes, self.reads.readers[Fact.ANY_NODE])
         self.transitions: list[Transition] = []
@@ -59,6 +63,22 @@ class ClusterState:
     def guards_seen(self) -> list[Taint]:
         return sorted(taint for taint in self.master_taints if taint.key in self.guard_keys)
 
+    def knows(self, kind: Kind, namespace: str) -> bool:
+        return kind not in self.known_in or namespace in self.known_in[kind]
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings, self.policy = settings, Policy(settings)
+        self._scheduler_changed()
+        for name in sorted(self.nodes):
+            self._refresh_node(name)
+        self.refresh_policy()
+
+    def settle(self, whole: bool) -> None:
+        """After a batch of changes, and before the rules are asked. `whole`: every node has been listed."""
+        for pool in self.inference.settle(whole):
+            for name in sorted(self.pools.get(pool, ())):
+                self._refresh_node(name)
+
     def put(self, kind: Kind, name: Name, new: Object | None) -> None:
         """Add, replace or (with None) remove an object."""
         store = self.objects[kind]
@@ -75,7 +95,7 @@ class ClusterState:
         elif kind == "Scheduler":
             self._scheduler_changed()
         else:
-            self._workload_changed(kind, name, cast(Workload | None, new))
+            self._workload_changed(kind, name, old, cast(Workload | None, new))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:
@@ -89,6 +109,11 @@ class ClusterState:
                 self.changed.pods.append(new)
             if old is None:
                 self.pods.count(new.namespace, 1)
+        if old is None or new is None or old.placement is not new.placement or old.ordinary != new.ordinary:
+            if new is not None and new.ordinary:
+                self.inference.use(new.placement, 1)
+            if old is not None and old.ordinary:
+                self.inference.use(old.placement, -1)
         for pod in (old, new):
             if pod is not None and pod.apiserver:
                 self._refresh_node(pod.node)
@@ -99,7 +124,12 @@ class ClusterState:
         old, new = self.nodes.get(name), None
         if node is not None:
             master = node_rules.is_master(node, bool(self.pods.apiservers.get(name)))
-            new = node_rules.facts(node, master, self.master_policy, self.settings)
+            declared = self.policy.standings(node)
+            pool = None if master or declared else inferred_pool(node)
+            inferred = self.inference.place(name, pool, node_rules.lasting_taints(node, self.settings) if pool else ())
+            new = node_rules.facts(node, master, declared or inferred, self.master_policy, self.settings)
+        else:
+            self.inference.place(name, None, ())
         if new == old:
             return
         if new is None:
@@ -150,13 +180,17 @@ class ClusterState:
             if kind == "DaemonSet":
                 self._refresh_daemon((namespace, name))
 
-    def _workload_changed(self, kind: Kind, name: Name, new: Workload | None) -> None:
+    def _workload_changed(self, kind: Kind, name: Name, old: Workload | None, new: Workload | None) -> None:
         if new is None:
             discard(self.workloads, name[0], (kind, name[1]))
         else:
             self.workloads.setdefault(name[0], set()).add((kind, name[1]))
         if kind == "DaemonSet":
             self._refresh_daemon(name)
+        else:
+            for workload, step in ((new, 1), (old, -1)):
+                if workload:
+                    self.inference.use(workload.placement, step)
         self.changed.workloads.add((kind, name))
         self.reads.changed(Fact.WORKLOAD, (kind, name))
 

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from streamer.engine.reads import Fact
 from streamer.engine.state import Changed, ClusterState
 from streamer.model.checkpoint import Target
-from streamer.model.objects import Kind
-from streamer.model.settings import RuleSettings, Settings
+from streamer.model.objects import Kind, workload_name
+from streamer.model.settings import Accepted, Settings
 from streamer.model.violations import Subject, Violation
 from streamer.rules.api import Check, Pair, Rules, Scope
 
@@ -19,13 +21,19 @@ SHAPES: dict[Scope, tuple[tuple[Kind, ...], bool]] = {
     Scope.PENDING_POD: (("Pod",), False),
     Scope.WORKLOAD: (("Deployment", "StatefulSet"), False),
     Scope.DAEMONSET_ON_NODE: (("DaemonSet",), True),
+    Scope.ABSENT_DAEMONSET: (("DaemonSet",), False),
 }
 _NOTHING: tuple[Checks, Any] = ((), None)
 
 
 def enabled_checks(rules: Rules, settings: Settings) -> list[Check[Any]]:
-    on = (rule for name, rule in rules.items() if settings.rules.get(name, RuleSettings()).enabled)
-    return [check for rule in on for check in rule.checks]
+    return [
+        check
+        for rule in rules.values()
+        if settings.enabled(rule.name)
+        for check in rule.checks
+        if check.wanted(settings)
+    ]
 
 
 def target_of(violation: Violation) -> Target:
@@ -77,6 +85,8 @@ class Subjects:
             if node_name:
                 return (on.pods, pod) if (on := self._on_node.get(node_name)) else _NOTHING
             return _NOTHING if pod.of_daemonset else (self._pending, pod)
+        if not node_name and kind == "DaemonSet":
+            return self._daemonset(namespace, name)
         if not node_name:
             obj = state.objects[kind].get((namespace, name))
             return (self._workloads, obj) if obj and not obj.terminating else _NOTHING
@@ -87,14 +97,45 @@ class Subjects:
         if (daemon := state.daemons.get((namespace, name))) is None:
             return _NOTHING
         has_pod: bool | None = state.pods.runs(daemon.obj, node_name)
-        if not has_pod and state.pod_namespaces is not None and namespace not in state.pod_namespaces:
+        if not has_pod and state.known_in and not state.knows("Pod", namespace):
             has_pod = None
-        return self._on_node[node_name].daemonsets, Pair(daemon, node, daemon.refusal(node), has_pod)
+        pair = Pair(daemon, node, daemon.refusal(node), has_pod)
+        if state.policy.required and (namespace, name) in state.policy.required:
+            pair = replace(pair, required=state.policy.requirement((namespace, name), node.node))
+        return self._on_node[node_name].daemonsets, pair
+
+    def _daemonset(self, namespace: str, name: str) -> tuple[Checks, Any]:
+        state = self._state
+        found, required = (
+            state.objects["DaemonSet"].get((namespace, name)),
+            state.policy.required.get((namespace, name)),
+        )
+        if required and (found is None or found.terminating) and state.knows("DaemonSet", namespace):
+            return self._active[Scope.ABSENT_DAEMONSET], required[0]
+        return _NOTHING
 
     def identity(self, target: Target) -> Subject | None:
-        kind, namespace, name, _ = target
+        kind, namespace, name, node = target
         obj = self._state.objects[kind].get((namespace, name))
+        if kind == "DaemonSet" and not node and (obj is None or obj.terminating):
+            return Subject(kind, namespace, name)  # one that should exist
         return Subject(kind, namespace or None, name, obj.uid) if obj else None
+
+    def gone(self, subject: Subject, target: Target) -> bool:
+        if target[3] and target[3] not in self._state.nodes:
+            return True
+        never_was = target[0] == "DaemonSet" and not target[3] and not subject.uid
+        return subject != self.identity(target) and not never_was
+
+    def exceptions(self, rule: str, target: Target) -> list[tuple[Accepted, int | None]]:
+        """Those that match, each with its end."""
+        state, (kind, namespace, name, node) = self._state, target
+        if not state.settings.exceptions:
+            return []
+        workload = (
+            f"{kind}/{name}" if kind == "DaemonSet" else workload_name(state.objects[kind].get((namespace, name)))
+        )
+        return state.policy.exceptions(rule, namespace, name, workload, node)
 
     def undecided(self, target: Target) -> bool:
         """On OpenShift, a DaemonSet cannot be judged without its namespace."""
@@ -141,16 +182,15 @@ class Subjects:
                 ("DaemonSet", namespace, daemonset, name) for namespace, daemonset in state.objects["DaemonSet"]
             ]
         for kind, (namespace, name) in changed.workloads:
-            if kind != "DaemonSet":
-                yield kind, namespace, name, ""
-            elif not (changed.everything and (namespace, name) in state.objects[kind]):
+            yield kind, namespace, name, ""
+            if kind == "DaemonSet" and not (changed.everything and (namespace, name) in state.objects[kind]):
                 yield from ((kind, namespace, name, node) for node in state.nodes.keys() | nodes)
         if changed.everything:
             yield from (("Pod", *pod, "") for pod in state.pods.pending())
+        if changed.everything or changed.namespaces:
+            yield from (("DaemonSet", *required, "") for required in state.policy.required)
         for namespace in state.workloads if changed.everything else changed.namespaces:
-            yield from (
-                (kind, namespace, name, "") for kind, name in state.workloads.get(namespace, ()) if kind != "DaemonSet"
-            )
+            yield from ((kind, namespace, name, "") for kind, name in state.workloads.get(namespace, ()))
         if not changed.everything and any(map(state.pods.any_in, changed.namespaces)):
             for (namespace, name), pod in state.objects["Pod"].items():
                 if namespace in changed.namespaces:

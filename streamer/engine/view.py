@@ -6,11 +6,23 @@ from streamer.engine.history import History
 from streamer.engine.reads import Fact
 from streamer.engine.state import ClusterState
 from streamer.model.checkpoint import MASTERS, Exposure, Target
-from streamer.model.objects import DaemonSet, Kind, Namespace, Object, Pod, Scheduler, Taint, Workload
+from streamer.model.objects import (
+    DaemonSet,
+    Deployment,
+    Kind,
+    Namespace,
+    Object,
+    Pod,
+    Scheduler,
+    StatefulSet,
+    Taint,
+    path,
+)
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause
 from streamer.placement.imposed import Imposed
 from streamer.placement.nodes import NodeFacts
+from streamer.placement.policy import Policy
 from streamer.rules.api import Arrival, Daemon, Q
 
 _WORKLOAD_KINDS: dict[str, Kind] = {kind: kind for kind in ("DaemonSet", "Deployment", "StatefulSet")}
@@ -56,6 +68,10 @@ class View:
     @property
     def settings(self) -> Settings:
         return self._state.settings
+
+    @property
+    def policy(self) -> Policy:
+        return self._state.policy
 
     @property
     def scheduler(self) -> Scheduler | None:
@@ -115,7 +131,7 @@ class View:
         self._read("Pod", Fact.PODS_ON, node, self.reader == ("DaemonSet", daemonset.namespace, daemonset.name, node))
         return self._state.pods.of_daemonset(daemonset, node)
 
-    def workload_of(self, pod: Pod) -> Workload | None:
+    def workload_of(self, pod: Pod) -> DaemonSet | Deployment | StatefulSet | None:
         owner, name = pod.owner.workload if pod.owner else ("", "")
         if (kind := _WORKLOAD_KINDS.get(owner)) is None:
             return None
@@ -135,6 +151,10 @@ class View:
             return None
         self._read_object(obj)
         return self._history.change(obj, *aspects)
+
+    def deletion(self, kind: Kind, namespace: str, name: str) -> Cause | None:
+        self._read(kind, Fact.WORKLOAD, (kind, (namespace, name)))
+        return self._history.memory.deleted.get(path(kind, namespace, name))
 
     def arrival(self, pod: Pod, pool: str) -> Arrival:
         self._read_object(pod)

@@ -7,6 +7,7 @@ from msgspec import field
 from streamer.formats.codec import Format, Stored, convert
 from streamer.formats.events import FIRST_FIELDS, Gap, Write
 from streamer.formats.objects import Kind, Taint
+from streamer.formats.policies import Settings
 from streamer.formats.violations import Cause, Severity, Subject, Violation
 from streamer.model import checkpoint as working
 
@@ -48,6 +49,8 @@ class Memory(Stored, frozen=True):
     bindings_kept: int = 0
     moment: int = 0
     at_moment: dict[str, int] = {}
+    carried_by_all: dict[str, set[Taint]] = {}
+    deleted: dict[str, Cause] = {}
 
 
 class Finding(Stored, frozen=True):
@@ -90,10 +93,15 @@ class Checkpoint(Stored, frozen=True, kw_only=True):
     audit: AuditMemory
     holds: list[Hold]
     open: list[Violation]
+    settings: Settings | None = None
+    reconfigured: list[str] = []
 
 
 class Part(Stored, frozen=True, kw_only=True):
-    """A slice of a checkpoint's JSON. All the parts of one are committed together."""
+    """A slice of the JSON of a checkpoint or, under the key `policy`, of a change of policy.
+
+    All the parts of one are committed together.
+    """
 
     schema: Literal[1] = 1
     time: int

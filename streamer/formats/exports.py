@@ -4,6 +4,7 @@ from typing import Literal
 
 from streamer.formats.codec import Format, Stored
 from streamer.formats.events import Time
+from streamer.formats.policies import PolicyChange
 
 END = b'{"format":"streamer-export-end"}'
 
@@ -15,6 +16,7 @@ class Header(Stored, frozen=True, kw_only=True):
     since: Time | None
     until: Time | None
     checkpoint_parts: int = 0  # that many lines follow, each a JSON string with a slice of the checkpoint
+    policies: list[PolicyChange] = []  # since that checkpoint
 
 
 HEADER = Format(Header, "the export")

@@ -100,6 +100,7 @@ class Namespace(_Object, frozen=True, kw_only=True):
     kind = "Namespace"
     upstream_selector: str | None = None
     openshift_selector: str | None = None
+    labels: dict[str, str] | None = None
 
 
 class _Workload(_Object, frozen=True, kw_only=True):

@@ -9,18 +9,20 @@ from msgspec.structs import replace
 
 from streamer.formats import checkpoints
 from streamer.formats.checkpoints import Part
-from streamer.formats.codec import Undecodable, to_json
+from streamer.formats.codec import Undecodable, convert, to_json
 from streamer.formats.deliveries import DELIVERY, Cursor, Rejection
 from streamer.formats.events import decode as decode_event
+from streamer.formats.policies import POLICY
 from streamer.formats.violations import decode as decode_violation
 from streamer.log.protocol import ClusterLog, Entry, Outgoing, Topic, replaced, scan
-from streamer.model.checkpoint import Checkpoint
+from streamer.model.checkpoint import Checkpoint, PolicyChange
 from streamer.model.events import Event, Gap
 from streamer.model.times import iso
 from streamer.model.violations import Violation, track_open
 
 log = structlog.get_logger()
 _T = TypeVar("_T")
+_POLICY_KEY = b"policy"
 _PART = 200_000  # characters; even escaped, a part fits a Kafka record
 
 
@@ -68,27 +70,35 @@ class Saved(NamedTuple):
     violations_deleted: bool = False
 
 
-def outgoing_checkpoint(saved: Saved, identities: dict[str, str]) -> Iterator[Outgoing]:
-    text, time = checkpoints.encode(saved.checkpoint).decode(), saved.checkpoint.time
+def _sliced(data: bytes, key: str, kind: str, blank: Part) -> Iterator[Outgoing]:
+    text = data.decode()
     slices = [text[start : start + _PART] for start in range(0, len(text), _PART)]
     for number, piece in enumerate(slices):
-        part = Part(
-            time=time,
-            keyframe=saved.keyframe,
-            violations=saved.violations,
-            part=number,
-            parts=len(slices),
-            text=piece,
-            identities=identities,
-        )
-        yield Outgoing(
-            "checkpoints",
-            str(saved.keyframe),
-            to_json(part),
-            "checkpoint",
-            f"checkpoint-{time}-{number}",
-            iso(time),
-        )
+        value = to_json(replace(blank, part=number, parts=len(slices), text=piece))
+        yield Outgoing("checkpoints", key, value, kind, f"{kind}-{blank.time}-{number}", iso(blank.time))
+
+
+def outgoing_checkpoint(saved: Saved, identities: dict[str, str]) -> Iterator[Outgoing]:
+    time, keyframe, offset = saved.checkpoint.time, saved.keyframe, saved.violations
+    blank = Part(time=time, keyframe=keyframe, violations=offset, part=0, parts=0, text="", identities=identities)
+    return _sliced(checkpoints.encode(saved.checkpoint), str(saved.keyframe), "checkpoint", blank)
+
+
+def outgoing_policy(change: PolicyChange) -> Iterator[Outgoing]:
+    blank = Part(time=change.time, keyframe=-1, violations=0, part=0, parts=0, text="")
+    return _sliced(POLICY.encode(change), _POLICY_KEY.decode(), "policy", blank)
+
+
+async def read_policies(cluster: ClusterLog, after: Checkpoint | None) -> list[PolicyChange]:
+    found, text = [], ""
+    async for entries in scan(cluster, "checkpoints"):
+        for entry in entries:
+            if entry.key == _POLICY_KEY and (part := _decoded(checkpoints.PART.decode, entry, cluster.name)):
+                text = text + part.text if part.part else part.text
+                whole = part.part + 1 == part.parts and (after is None or part.time > after.time)
+                if whole and (change := _decoded(POLICY.decode, entry._replace(value=text.encode()), cluster.name)):
+                    found.append(convert(change, PolicyChange))
+    return found
 
 
 async def identities(cluster: ClusterLog, *topics: Topic) -> dict[str, str]:
@@ -106,7 +116,7 @@ async def find_checkpoint(cluster: ClusterLog, *, by: int | None = None, oldest_
 
     async for entries in scan(cluster, "checkpoints"):
         for entry in entries:
-            part = _decoded(checkpoints.PART.decode, entry, cluster.name)
+            part = None if entry.key == _POLICY_KEY else _decoded(checkpoints.PART.decode, entry, cluster.name)
             if part is None:
                 continue
             if deleted(part, "events"):

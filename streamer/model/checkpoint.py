@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from streamer.model.events import Gap, Write
 from streamer.model.objects import Kind, Taint
+from streamer.model.settings import Settings
 from streamer.model.violations import Cause, Finding, Subject, Violation
 
 Target = tuple[Kind, str, str, str]  # what a rule is asked about: kind, namespace, name, node
@@ -57,6 +58,8 @@ class Memory(Struct):
     bindings_kept: int = 0  # by the last sweep
     moment: int = 0  # of the last change
     at_moment: dict[str, int] = field(default_factory=dict)  # how many changes each object has had in it
+    carried_by_all: dict[str, set[Taint]] = field(default_factory=dict)  # at some time, by inferred pool
+    deleted: dict[str, Cause] = field(default_factory=dict)  # the latest few that are no pods
 
 
 class Hold(Struct, gc=False):
@@ -96,3 +99,10 @@ class Checkpoint(Struct, kw_only=True):
     audit: AuditMemory
     holds: list[Hold]
     open: list[Violation]
+    settings: Settings | None = None  # the first release did not record them
+    reconfigured: list[str] = field(default_factory=list)  # open violations that new settings are yet to judge
+
+
+class PolicyChange(Struct, frozen=True, kw_only=True):
+    time: int
+    settings: Settings

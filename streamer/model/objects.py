@@ -120,6 +120,10 @@ class Pod(_Object, frozen=True, kw_only=True):
     def of_daemonset(self) -> bool:
         return self.owner is not None and self.owner.kind == "DaemonSet"
 
+    @property
+    def ordinary(self) -> bool:
+        return not (self.finished or self.mirror or self.of_daemonset)
+
 
 class Namespace(_Object, frozen=True, kw_only=True):
     """An annotation that is present but empty differs from one that is absent (null)."""
@@ -127,6 +131,7 @@ class Namespace(_Object, frozen=True, kw_only=True):
     kind = "Namespace"
     upstream_selector: str | None = None  # scheduler.alpha.kubernetes.io/node-selector
     openshift_selector: str | None = None  # openshift.io/node-selector
+    labels: dict[str, str] | None = None  # None in a log that did not keep them
 
 
 class Workload(_Object, frozen=True, kw_only=True):
@@ -157,6 +162,13 @@ class Scheduler(_Object, frozen=True, kw_only=True):
 Object = Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
 FIELDS: dict[Kind, tuple[str, ...]] = {kind.kind: kind.__struct_fields__ for kind in get_args(Object)}
 _owners: WeakValueDictionary[str, Owner] = WeakValueDictionary()  # weak, because every rollout brings new ones
+
+
+def workload_name(obj: Object | None) -> str:
+    """`Kind/name` of a workload, or of a pod's; empty for anything else."""
+    if isinstance(obj, Pod):
+        return "/".join(obj.owner.workload) if obj.owner else ""
+    return f"{obj.kind}/{obj.name}" if isinstance(obj, Workload) else ""
 
 
 def path(kind: str, namespace: str | None, name: str) -> str:

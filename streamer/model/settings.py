@@ -18,11 +18,57 @@ class RuleSettings(Section, frozen=True, kw_only=True):
     severity: Severity | None = None
 
 
+class PodMatch(Section, frozen=True, kw_only=True):
+    """Matches a pod when every key that is given does. `workload` is `Kind/name` of its owner."""
+
+    namespace: str | None = None
+    namespace_labels: str | None = None
+    workload: str | None = None
+
+
+class PoolSettings(Section, frozen=True, kw_only=True):
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
+    nodes: str
+    taints: tuple[str, ...] = ()
+    allow: tuple[PodMatch, ...] | None = None  # absent: whatever tolerates every guard
+    confine: tuple[PodMatch, ...] = ()
+    severity: Severity = "critical"
+
+
+class RequiredDaemonSet(Section, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    nodes: str = ""
+    severity: Severity = "critical"
+
+
+class Accepted(Section, frozen=True, kw_only=True):
+    """An exception: what matches every pattern is no violation. A date alone ends at its first moment, in UTC."""
+
+    reason: Annotated[str, Meta(min_length=1)]
+    rule: str = "*"
+    namespace: str = "*"
+    name: str = "*"
+    workload: str = "*"
+    node: str = "*"
+    until: str | None = None
+
+    def __str__(self) -> str:
+        given = ((key, getattr(self, key)) for key in ("rule", "namespace", "name", "workload", "node"))
+        return "{" + ", ".join(f"{key}: {pattern}" for key, pattern in given if pattern != "*") + "}"
+
+
 class Settings(Section, frozen=True, kw_only=True):
-    """The three lists extend the built-in ones. Transient taints and platform namespaces may use `*`."""
+    """The keys that decide what is a violation. The three lists of keys and namespaces extend the built-in ones."""
 
     masters: Literal["auto", "dedicated", "schedulable"] = "auto"
     rules: dict[str, RuleSettings] = {}
     guard_keys: tuple[_TaintKey, ...] = ()
     transient_taints: tuple[_TaintKey, ...] = ()
     platform_namespaces: tuple[str, ...] = ()
+    pools: tuple[PoolSettings, ...] = ()
+    required_daemonsets: tuple[RequiredDaemonSet, ...] = ()
+    exceptions: tuple[Accepted, ...] = ()
+
+    def enabled(self, rule: str) -> bool:
+        return rule not in self.rules or self.rules[rule].enabled

@@ -13,6 +13,7 @@ class Snapshot:
     namespaces: dict[Kind, set[str]] = field(default_factory=dict)  # for a kind that was read in only these
     unread: list[str] = field(default_factory=list)  # what could not be read, and why
     taken: int | None = None  # by the API server's clock, for a live cluster
+    context: str | None = None  # of the kubeconfig, for a live cluster
 
     def add(self, obj: Object) -> None:
         self.objects[obj.kind, obj.namespace, obj.name] = obj

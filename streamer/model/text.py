@@ -29,3 +29,8 @@ def some(names: Iterable[str], limit: int = 5) -> str:
     ordered = sorted(names)
     rest = f" and {len(ordered) - limit:,} more" if len(ordered) > limit else ""
     return ", ".join(ordered[:limit]) + rest
+
+
+def name_from(text: str | None, limit: int = 100) -> str:
+    """For a cluster or a pool, from a kubeconfig context or a label."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", text or "")[-limit:].strip("-") or "default"

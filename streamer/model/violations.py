@@ -14,6 +14,7 @@ RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 Reason = Literal["fixed", "deleted", "reconfigured"]
 Moment = str  # RFC 3339 of a fixed width, which sorts as its time does
 UNWATCHED = "cluster-unwatched"
+FORECASTS = ("daemonset-loses-nodes", "pod-lost")  # rules that only `whatif` has
 
 
 class Subject(Struct, frozen=True, gc=False):

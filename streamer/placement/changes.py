@@ -1,9 +1,9 @@
 """Says in words what changed between two versions of an object, one aspect at a time.
 
 Aspects: `created` and `deleted`; for a node `taint KEY:EFFECT`, `label KEY`, `cordon` and `kubelet`; for a workload
-`template`; for a namespace `selector`; for the Scheduler `mastersSchedulable` and `defaultNodeSelector`. The history
-adds three for each pool of a node, named by `pool_aspect`: `role` (it joined), `dedicated` and `schedulable`
-(it turned so).
+`template`; for a namespace `selector` and `label KEY`; for the Scheduler `mastersSchedulable` and
+`defaultNodeSelector`. The history adds three for each pool of a node, named by `pool_aspect`: `role` (it joined),
+`dedicated` and `schedulable` (it turned so).
 """
 
 from streamer.model.objects import Namespace, Node, Object, Placement, Pod, Scheduler, Workload
@@ -18,6 +18,13 @@ def title(obj: Object) -> str:
     return f"{obj.kind} {obj.namespace}/{obj.name}" if obj.namespace else f"{obj.kind} {obj.name}"
 
 
+def _labels(old: dict[str, str], new: dict[str, str], of: str) -> dict[str, str]:
+    return {
+        f"label {key}": f"label {key}={new[key]} set on {of}" if key in new else f"label {key} removed from {of}"
+        for key in sorted({key for key, _ in old.items() ^ new.items()})
+    }
+
+
 def _node(old: Node, new: Node) -> dict[str, str]:
     changed = {}
     for taint in old.taints:
@@ -26,9 +33,7 @@ def _node(old: Node, new: Node) -> dict[str, str]:
     for taint in new.taints:
         if taint not in old.taints:
             changed[taint.aspect] = f"taint {taint} added to {new.name}"
-    for key in sorted({key for key, _ in old.labels.items() ^ new.labels.items()}):
-        what = f"label {key}={new.labels[key]} set on" if key in new.labels else f"label {key} removed from"
-        changed[f"label {key}"] = f"{what} {new.name}"
+    changed |= _labels(old.labels, new.labels, new.name)
     if old.cordoned != new.cordoned:
         changed["cordon"] = f"{new.name} {'cordoned' if new.cordoned else 'uncordoned'}"
     if old.kubelet != new.kubelet:
@@ -73,6 +78,8 @@ def describe(old: Object | None, new: Object | None) -> dict[str, str]:
         case Workload(), Workload() if old.placement != new.placement:
             changed["template"] = f"template of {title(new)} changed: {_template(old, new)}"
         case Namespace(), Namespace():
+            if old.labels is not None and new.labels is not None:
+                changed |= _labels(old.labels, new.labels, f"namespace {new.name}")
             for before, after in (
                 (old.openshift_selector, new.openshift_selector),
                 (old.upstream_selector, new.upstream_selector),
@@ -107,5 +114,5 @@ def state_lines(obj: Object | None) -> list[str]:
                 f'node selector: "{text}"'
                 for text in (obj.upstream_selector, obj.openshift_selector)
                 if text is not None
-            ]
+            ] + [f"label {k}={v}" for k, v in sorted((obj.labels or {}).items())]
     return []

@@ -65,6 +65,10 @@ def satisfies(labels: Mapping[str, str], requirement: Requirement) -> bool:
     return number is not None and (number > bound if requirement.operator == "Gt" else number < bound)
 
 
+def selects(selector: tuple[Requirement, ...], labels: Mapping[str, str]) -> bool:
+    return all(satisfies(labels, requirement) for requirement in selector)
+
+
 @lru_cache(maxsize=1024)
 def parse_pairs(text: str) -> Selector | None:
     """Admission's `key=value,…` syntax. None when it would refuse the text."""

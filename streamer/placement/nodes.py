@@ -42,6 +42,10 @@ class NodeFacts(Struct, frozen=True, gc=False, kw_only=True):
     converged: bool = False
     why: str = ""  # what decided between dedicated and schedulable
 
+    @property
+    def other_pools(self) -> tuple[Standing, ...]:
+        return self.pools[self.master :]
+
     def standing(self, pool: str) -> Standing | None:
         return next((standing for standing in self.pools if standing.pool == pool), None)
 
@@ -73,12 +77,16 @@ def _dedication(node: Node, guarded: bool, policy: MasterPolicy, settings: Setti
     return dedicated, f"{evidence} (if that guess is wrong, set `masters: {other}`)"
 
 
-def facts(node: Node, master: bool, policy: MasterPolicy, settings: Settings) -> NodeFacts:
-    hard = [taint for taint in node.taints if taint.effect in HARD]
-    lasting = tuple(taint for taint in hard if not is_transient(taint.key, settings.transient_taints))
+def lasting_taints(node: Node, settings: Settings) -> tuple[Taint, ...]:
+    return tuple(t for t in node.taints if t.effect in HARD and not is_transient(t.key, settings.transient_taints))
+
+
+def facts(node: Node, master: bool, pools: tuple[Standing, ...], policy: MasterPolicy, settings: Settings) -> NodeFacts:
+    """`pools` are those beside the masters."""
+    hard, lasting = [taint for taint in node.taints if taint.effect in HARD], lasting_taints(node, settings)
     steady = node.ready and not node.cordoned and len(lasting) == len(hard)
     if not master:
-        return NodeFacts(node=node, name=node.name, lasting=lasting, steady=steady)
+        return NodeFacts(node=node, name=node.name, lasting=lasting, steady=steady, pools=pools)
     keys = guard_keys(settings, policy.masters_schedulable is not None)
     guards = tuple(taint for taint in hard if taint.key in keys)
     dedicated, why = _dedication(node, bool(guards), policy, settings)
@@ -87,7 +95,7 @@ def facts(node: Node, master: bool, policy: MasterPolicy, settings: Settings) ->
         name=node.name,
         lasting=lasting,
         steady=steady,
-        pools=(Standing(MASTERS, dedicated, guards, (ANY_GUARD,) if dedicated and not guards else ()),),
+        pools=(Standing(MASTERS, dedicated, guards, (ANY_GUARD,) if dedicated and not guards else ()), *pools),
         master=True,
         guards=guards,
         dedicated=dedicated,

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from streamer.model.objects import Placement, Taint, Toleration
-from streamer.placement.labels import int64
+from streamer.placement.labels import int64, valid_key, valid_value
 
 HARD = ("NoSchedule", "NoExecute")
 _SYSTEM = "node.kubernetes.io/"
@@ -77,6 +77,22 @@ def untolerated(placement: Placement, taints: tuple[Taint, ...]) -> tuple[Taint,
 @lru_cache(maxsize=4096)
 def tolerated_keys(placement: Placement) -> frozenset[str]:
     return frozenset(toleration.key for toleration in placement.tolerations)
+
+
+def tolerates_guard(placement: Placement, guard: Taint) -> bool:
+    """Whether it means to be there: a value that misses is another rule's business."""
+    return guard.key in tolerated_keys(placement) or any(
+        not each.key and each.operator == "Exists" and each.effect in ("", guard.effect)
+        for each in placement.tolerations
+    )
+
+
+def parse_taint(text: str) -> Taint | None:
+    """`KEY[=VALUE]:EFFECT`."""
+    pair, _, effect = text.rpartition(":")
+    key, _, value = pair.partition("=")
+    well_formed = effect in (*HARD, "PreferNoSchedule") and valid_key(key) and valid_value(value)
+    return Taint(key, effect, value) if well_formed else None
 
 
 def daemon_tolerations(host_network: bool) -> tuple[Toleration, ...]:

@@ -8,8 +8,9 @@ from typing import IO, NamedTuple
 import msgspec
 
 from streamer.formats import checkpoints, events
-from streamer.formats.codec import to_json
+from streamer.formats.codec import convert, to_json
 from streamer.formats.exports import END, HEADER, Header
+from streamer.formats.policies import PolicyChange
 from streamer.model.checkpoint import Checkpoint
 from streamer.model.errors import StreamerError
 from streamer.model.events import Event
@@ -32,7 +33,13 @@ async def write(recording: Recording, out: IO[bytes]) -> int:
     text = checkpoints.encode(recording.checkpoint).decode() if recording.checkpoint else ""
     parts = [text[start : start + 2**20] for start in range(0, len(text), 2**20)]
     (since, until), written = recording.period, 0
-    header = Header(cluster=recording.cluster, since=since, until=until, checkpoint_parts=len(parts))
+    header = Header(
+        cluster=recording.cluster,
+        since=since,
+        until=until,
+        checkpoint_parts=len(parts),
+        policies=convert(recording.policies, list[PolicyChange]),
+    )
     with gzip.GzipFile("", "wb", 6, out) as file:
 
         def put(batch: list[Event]) -> int:

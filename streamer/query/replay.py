@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 from streamer.engine.attribution import PATIENCE
 from streamer.engine.core import Engine
-from streamer.model.checkpoint import Checkpoint
+from streamer.model.checkpoint import Checkpoint, PolicyChange
 from streamer.model.events import Change, Event, Listed, Started
+from streamer.model.settings import Settings
 from streamer.model.violations import Violation
 from streamer.query.covered import Covered, Period
+from streamer.rules.api import Rules
 
 
 @dataclass
@@ -18,6 +20,7 @@ class Recording:
     batches: AsyncIterator[list[Event]]
     asked: Period
     limits: Period = field(default_factory=Period)  # of an export
+    policies: list[PolicyChange] = field(default_factory=list)  # that the detector took up after the checkpoint
     estimated: bool = False  # a capture without times
     # The records just after the period that are no changes. Gaps and audit events among them are about the period.
     afterwards: list[Event] = field(default_factory=list)
@@ -26,6 +29,12 @@ class Recording:
         self.covered = Covered(self.checkpoint, self.limits)
         since, until = ([time for time in pair if time] for pair in zip(self.asked, self.limits, strict=True))
         self.period = Period(max(since, default=None), min(until, default=None))
+
+    def engine(self, rules: Rules, instead: Settings | None) -> Engine:
+        """Judges as the detector did, unless it is given settings to use instead."""
+        if instead is not None:
+            return Engine(self.cluster, rules, instead, self.checkpoint)
+        return Engine.as_recorded(self.cluster, rules, Settings(), self.checkpoint, self.policies)
 
     async def events(self) -> AsyncIterator[list[Event]]:
         """Up to the end of the period. At the end, it refuses a period of which the source has seen nothing."""
@@ -60,8 +69,11 @@ async def replay(
                 after(event, records)
         if found:
             yield [record for record in found if recording.period.holds(record.time)]
-    # No hold may end on what was true when a watcher died.
-    if (until := recording.period.until) and recording.afterwards and type(recording.afterwards[0]) is not Started:
+    # No hold may end on what was true when a watcher died. But a policy can change after the last record.
+    until = recording.period.until
+    if not (recording.afterwards and type(recording.afterwards[0]) is not Started):
+        until = max((change.time for change in engine.policies if change.time <= (until or change.time)), default=None)
+    if until:
         records = engine.advance(until)
         if after:
             after(None, records)

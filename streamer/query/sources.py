@@ -5,9 +5,11 @@ from contextlib import aclosing, asynccontextmanager
 from itertools import islice
 from pathlib import Path
 
+from streamer.formats.codec import convert
 from streamer.log import is_kafka, open_log
 from streamer.log.protocol import ClusterLog, Log
 from streamer.log.settings import LogSettings
+from streamer.model.checkpoint import PolicyChange
 from streamer.model.errors import StreamerError
 from streamer.model.events import Event
 from streamer.query import export
@@ -44,7 +46,10 @@ async def _from_log(source: str, wanted: str | None, settings: LogSettings, peri
         first, _ = await cluster.bounds("events")
         saved = await stored.find_checkpoint(cluster, by=period.since or 0, oldest_keyframe=first)
         async with aclosing(stored.events(cluster, saved.keyframe if saved else 0)) as batches:
-            yield Recording(cluster.name, saved.checkpoint if saved else None, batches, period)
+            checkpoint = saved.checkpoint if saved else None
+            yield Recording(
+                cluster.name, checkpoint, batches, period, policies=await stored.read_policies(cluster, checkpoint)
+            )
 
 
 @asynccontextmanager
@@ -59,7 +64,12 @@ async def open_recording(
                     export.verify(source)
                 header, checkpoint, records = export.read(files.lines(stream, source), source)
                 yield Recording(
-                    header.cluster, checkpoint, _batches(records), period, Period(header.since, header.until)
+                    header.cluster,
+                    checkpoint,
+                    _batches(records),
+                    period,
+                    Period(header.since, header.until),
+                    convert(header.policies, list[PolicyChange]),
                 )
                 return
             if not head.startswith(files.SQLITE) or not Path(source).is_file():

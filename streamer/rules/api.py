@@ -20,14 +20,14 @@ from streamer.model.objects import (
     Scheduler,
     StatefulSet,
     Taint,
-    Workload,
 )
-from streamer.model.settings import Settings
+from streamer.model.settings import RequiredDaemonSet, Settings
 from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import Cause, Finding
 from streamer.placement.fit import Refusal, as_daemon, refusal
 from streamer.placement.imposed import Imposed
 from streamer.placement.nodes import NodeFacts
+from streamer.placement.policy import Policy
 
 __all__ = ["Arrival", "Check", "Cluster", "Daemon", "Finding", "OnMasters", "Pair", "Rule", "Rules", "Scope"]
 
@@ -59,6 +59,7 @@ class Pair(Struct, frozen=True, gc=False):
     node: NodeFacts
     refusal: Refusal | None  # None: eligible, transient taints aside
     has_pod: bool | None  # a live one, bound there; None when the namespace's pods are unknown
+    required: RequiredDaemonSet | None = None  # the entry of the policy that wants it there
 
 
 class Arrival(NamedTuple):
@@ -69,6 +70,7 @@ class Arrival(NamedTuple):
     while_schedulable: bool = False  # before the pool was reserved
     while_cordoned: bool = False
     lacked: tuple[Taint, ...] = ()  # the guards that its node was missing then
+    joined: bool = False  # the pod was there first, and its node came into the pool
 
 
 Q = TypeVar("Q", bound=Hashable)
@@ -79,6 +81,8 @@ class Cluster(Protocol):
 
     @property
     def settings(self) -> Settings: ...
+    @property
+    def policy(self) -> Policy: ...
     @property
     def scheduler(self) -> Scheduler | None: ...
     @property
@@ -109,7 +113,7 @@ class Cluster(Protocol):
     def daemon_pods(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
         """Bound there, or made for that node and still waiting."""
 
-    def workload_of(self, pod: Pod) -> Workload | None: ...
+    def workload_of(self, pod: Pod) -> DaemonSet | Deployment | StatefulSet | None: ...
     def namespace(self, name: str) -> Namespace | None: ...
     def imposed(self, namespace: str) -> Imposed | None: ...
 
@@ -117,6 +121,9 @@ class Cluster(Protocol):
 
     def change(self, obj: Object | None, *aspects: str) -> Cause | None:
         """The latest change to any of these aspects of the object (see `placement/changes.py`), or its creation."""
+
+    def deletion(self, kind: Kind, namespace: str, name: str) -> Cause | None:
+        """Of a workload that is gone, if that was lately."""
 
     def arrival(self, pod: Pod, pool: str) -> Arrival: ...
     def exposures(self, node: str, pool: str) -> list[Exposure]:
@@ -131,9 +138,10 @@ class Scope(Enum):
     PENDING_POD = "an unbound pod, a DaemonSet's aside: Pod"
     WORKLOAD = "a Deployment or StatefulSet"
     DAEMONSET_ON_NODE = "each DaemonSet with each node: Pair"
+    ABSENT_DAEMONSET = "one that the policy requires, and that does not exist: RequiredDaemonSet"
 
 
-S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Pair)
+S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Pair, RequiredDaemonSet)
 
 
 class Check(ABC, Generic[S]):
@@ -143,9 +151,14 @@ class Check(ABC, Generic[S]):
     needs: ClassVar[tuple[Kind, ...]]  # a source that lacks one of these is not judged by this check
     self_mending: ClassVar[bool] = False  # the cluster is given a grace to mend this, not just time to settle
     cause_may_follow: ClassVar[bool] = False  # the cause is another kind's event, so ask again after the hold
+    may_be_deliberate: ClassVar[bool] = False  # `check` then prints the exception that would accept it
 
     def __init__(self, rule: str) -> None:
         self.rule = rule
+
+    def wanted(self, settings: Settings, /) -> bool:
+        """False spares the engine a check that these settings give nothing to do."""
+        return True
 
     def applies_to(self, node: NodeFacts, /) -> bool:
         """For a scope with a node. False spares the check that node, and every pod and DaemonSet on it."""

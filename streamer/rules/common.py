@@ -5,11 +5,13 @@ from functools import lru_cache
 
 from streamer.model.checkpoint import MASTERS, Exposure
 from streamer.model.objects import Object, Placement, Pod, Taint
-from streamer.model.violations import Cause, latest
+from streamer.model.times import GRACE, SETTLE
+from streamer.model.violations import RANK, Cause, Severity, latest
 from streamer.placement import roles
 from streamer.placement.fit import label_keys, label_refusal, refusal
 from streamer.placement.imposed import Imposed, without
 from streamer.placement.nodes import NodeFacts
+from streamer.placement.pools import is_inferred, short_name
 from streamer.placement.taints import tolerated_keys
 from streamer.rules.api import Cluster, Daemon, Pair
 
@@ -31,13 +33,29 @@ def dedication(master: NodeFacts) -> str:
     return f"{master.name} counts as {'dedicated' if master.dedicated else 'schedulable'} because {master.why}."
 
 
+def pool_title(pool: str) -> str:
+    return f"pool {short_name(pool)}"
+
+
+def pool_severity(cluster: Cluster, pools: Iterable[str]) -> Severity:
+    declared = cluster.policy.pools
+    severities: list[Severity] = [declared[pool].settings.severity if pool in declared else "warning" for pool in pools]
+    return max(severities, key=RANK.__getitem__)
+
+
+def pool_wait(node: NodeFacts) -> int:
+    """An inferred pool is a guess, and people roll taints over one by hand."""
+    return GRACE if is_inferred(node.other_pools[0].pool) else SETTLE
+
+
 def pod_title(pod: Pod) -> str:
     return f"Pod {pod.namespace}/{pod.name}"
 
 
 def pod_family(pod: Pod) -> str:
     """A name that the pods of one owner share."""
-    return f"Pods of {pod.owner.kind} {pod.namespace}/{pod.owner.name}" if pod.owner else f"Pods in {pod.namespace}"
+    kind, name = pod.owner.workload if pod.owner else ("", "")
+    return f"Pods of {kind} {pod.namespace}/{name}" if kind else f"Pods in {pod.namespace}"
 
 
 def accepts(placement: Placement, node: NodeFacts) -> bool:
@@ -82,6 +100,21 @@ def fails_imposed(pair: Pair) -> bool:
     return pair.daemon.imposed is not None and not pair.daemon.imposed.admits(pair.node.node.labels)
 
 
+def why_no_pod(cluster: Cluster, pair: Pair) -> tuple[str, str]:
+    """On a node that the DaemonSet is eligible for: the reason, and the object whose events say more."""
+    pods = cluster.daemon_pods(pair.daemon.obj, pair.node.name)
+    pod = min(pods, key=lambda pod: (pod.finished, pod.name), default=None)
+    if pod is None:
+        return (
+            "No pod was created for it: admission or a quota may be refusing it.",
+            f"daemonset/{pair.daemon.obj.name}",
+        )
+    if pod.finished:
+        return f"Its pod {pod.name} has ended and was not replaced.", f"pod/{pod.name}"
+    said = f'The scheduler says: "{pod.unschedulable}"' if pod.unschedulable else "No scheduler gave a reason."
+    return f"Its pod {pod.name} is Pending. {said}", f"pod/{pod.name}"
+
+
 def repelled_by_role(daemon: Daemon, node: NodeFacts) -> bool:
     """Not eligible, but would be if the node had no role-key labels."""
     plain = roles.without_role_labels(node.node)
@@ -106,6 +139,11 @@ def own_change(cluster: Cluster, obj: Object) -> Cause | None:
     return latest(own, default, cluster.change(cluster.namespace(obj.namespace), "selector"))
 
 
+def template_or_creation(cluster: Cluster, pod: Pod) -> Cause | None:
+    """A controller creates a pod only because somebody wrote its template."""
+    return cluster.change(cluster.workload_of(pod), "template") or cluster.change(pod)
+
+
 def shut_out_by(cluster: Cluster, pair: Pair, *node_aspects: str) -> Cause | None:
     """The latest change to what the DaemonSet asks, or to the node's taints and labels that stand in its way."""
     daemon = pair.daemon
@@ -117,3 +155,16 @@ def shut_out_by(cluster: Cluster, pair: Pair, *node_aspects: str) -> Cause | Non
         cluster.change(daemon.obj, "template"),
         cluster.change(cluster.namespace(daemon.obj.namespace), "selector") if daemon.namespace_filter else None,
     )
+
+
+def guards_to_restore(cluster: Cluster, node: NodeFacts) -> list[Taint]:
+    """With the value that it had, or that its peers have: a toleration may ask for that value."""
+    found = []
+    for standing in node.other_pools:
+        for guard in standing.missing:
+            exposures = reversed(cluster.exposures(node.name, standing.pool))
+            lost = [taint for exposure in exposures if exposure.guard == guard for taint in exposure.lost]
+            peers = [] if lost or guard.value else cluster.pool(standing.pool)
+            theirs = (taint for peer in peers for taint in peer.node.taints if taint.aspect == guard.aspect)
+            found.append(lost[0] if lost else next(theirs, guard))
+    return list(dict.fromkeys(found))

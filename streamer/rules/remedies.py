@@ -11,6 +11,7 @@ from streamer.model.text import clean
 from streamer.placement.fit import label_refusal
 from streamer.placement.labels import satisfies
 from streamer.placement.nodes import NodeFacts
+from streamer.placement.pools import FARGATE, short_name
 from streamer.placement.roles import MASTER, ROLE_KEYS, WORKER, role_labels
 from streamer.rules.api import Cluster, Daemon
 from streamer.rules.common import last_exposure, repelled_by_role
@@ -26,7 +27,7 @@ def note(text: str) -> str:
 
 
 def steps(*lines: str) -> str:
-    return "\n".join(filter(None, lines))
+    return "\n".join(dict.fromkeys(filter(None, lines)))
 
 
 def taint(node: NodeFacts, taints: Iterable[Taint]) -> str:
@@ -45,6 +46,11 @@ def delete(pod: Pod) -> str:
     return kubectl("-n", pod.namespace, "delete", "pod", pod.name)
 
 
+def see_events(namespace: str, about: str) -> str:
+    advice = "The events at the end say what is in the way. Free it on the node, or ask for less."
+    return steps(kubectl("-n", namespace, "describe", about), note(advice))
+
+
 def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
     """The guard that this cluster's workloads expect. Another spelling would shut out its DaemonSets."""
     exposure = last_exposure(cluster, master)
@@ -58,14 +64,37 @@ def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
     )
 
 
+def _takes_ordinary_pods(_: None, node: NodeFacts) -> bool:
+    return not node.lasting and not any(standing.missing for standing in node.pools)
+
+
+def _without_harm(cluster: Cluster, command: str) -> str:
+    """For a step that closes a node to ordinary pods, or takes one of them off it."""
+    if not cluster.all_nodes_known or cluster.any_node(_takes_ordinary_pods, None):
+        return command
+    warning = "No other node would take ordinary pods. First add one, or open one to them, and then run streamer check."
+    return steps(kubectl("get", "nodes"), note(warning))
+
+
+def guard(cluster: Cluster, node: NodeFacts, guards: Iterable[Taint]) -> str:
+    return _without_harm(cluster, taint(node, guards))
+
+
+def move(cluster: Cluster, pod: Pod) -> str:
+    """Off its node, for good only if another would take it."""
+    return _without_harm(cluster, delete(pod))
+
+
 def restore_guard(cluster: Cluster, master: NodeFacts) -> str:
     if cluster.scheduler and cluster.scheduler.masters_schedulable:
         patch = '{"spec":{"mastersSchedulable":false}}'
         return steps(
-            kubectl("patch", "schedulers.config.openshift.io", "cluster", "--type=merge", "-p", patch),
+            _without_harm(
+                cluster, kubectl("patch", "schedulers.config.openshift.io", "cluster", "--type=merge", "-p", patch)
+            ),
             note("While mastersSchedulable is true, the machine-config operator removes a taint added by hand."),
         )
-    return taint(master, guards_for(cluster, master))
+    return guard(cluster, master, guards_for(cluster, master))
 
 
 def guard_first(cluster: Cluster, master: NodeFacts) -> str:
@@ -128,6 +157,20 @@ def patch(workload: Workload, wanted: Placement) -> str:
         _patch(workload, "merge", {"spec": {"template": {"spec": spec}}}) if spec else "",
         manager and note(f"{manager} manages this {workload.kind} and will undo a manual edit: make the change there."),
     )
+
+
+def let_in(daemonset: Workload, node: NodeFacts, blocking: tuple[Taint, ...]) -> str:
+    """For a DaemonSet that is not required there. Whether it belongs behind a guard is not ours to say."""
+    pools = [standing.pool for standing in node.pools if set(standing.guards) & set(blocking)]
+    if not pools and FARGATE not in blocking:
+        return patch(daemonset, tolerating(daemonset.placement, blocking))
+    choice = "Fargate runs no DaemonSet. If its work is needed there, run it as a sidecar."
+    if pools:
+        choice = (
+            f"That taint guards pool {short_name(pools[0])}. If this DaemonSet belongs there, list it under "
+            "required_daemonsets, and the fix will follow. If not, give it a nodeSelector that leaves the pool out."
+        )
+    return steps(kubectl("-n", daemonset.namespace, "describe", f"daemonset/{daemonset.name}"), note(choice))
 
 
 def admit_to_converged(daemon: Daemon, node: NodeFacts) -> str:

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from streamer.config import Config
+from streamer.config import Config, load_config
 from streamer.log import open_log, stored
 from streamer.log.records import outgoing_event
 from streamer.model.errors import StreamerError
@@ -50,7 +50,8 @@ async def play(save: Path | None) -> list[Violation]:
                 last = (
                     await writer.commit([record for event in _events(_BUNDLED) for record in outgoing_event(event)])
                 )[-1]
-            detector = asyncio.create_task(DetectJob(cluster.name, all_rules(), Config()).run(cluster, Progress()))
+            policy = load_config(_BUNDLED / "streamer.yaml").judging(cluster.name)
+            detector = asyncio.create_task(DetectJob(cluster.name, all_rules(), policy).run(cluster, Progress()))
             while (await cluster.position("detect") or 0) <= last:
                 if (await asyncio.wait([detector], timeout=0.02))[0]:
                     detector.result()

@@ -21,6 +21,7 @@ from streamer.log.protocol import (
     scan,
 )
 from streamer.log.records import outgoing_violation
+from streamer.model.checkpoint import PolicyChange
 from streamer.model.events import Event, Gap, KeyframeEnd, KeyframeStart
 from streamer.model.settings import Settings
 from streamer.model.times import millis
@@ -50,7 +51,7 @@ class DetectJob:
 class Detector:
     def __init__(self, job: DetectJob, cluster: ClusterLog, writer: Writer, progress: Progress) -> None:
         self._job, self._cluster, self._writer, self._progress = job, cluster, writer, progress
-        self._engine = Engine(cluster.name, job.rules, job.settings)
+        self._engine: Engine
         self._keyframe: int | None = None  # where the full keyframe that is being read began
         self._violations_end = 0
         self._identities: dict[str, str] = {}
@@ -80,7 +81,7 @@ class Detector:
         for record, offset in zip(records, offsets, strict=True):
             if record.topic == "violations":
                 self._violations_end = offset + 1
-        if any(record.topic == "checkpoints" for record in records):
+        if any(record.type == "checkpoint" for record in records):
             await self._writer.expire()
 
     def _judge(self, entries: list[Entry]) -> list[Outgoing]:
@@ -105,7 +106,7 @@ class Detector:
 
     async def _recover(self) -> int:
         """Rebuild the engine as it was at the stored position, and square it with what the violations log says."""
-        cluster = self._cluster
+        cluster, job = self._cluster, self._job
         position, saved = await cluster.position("detect"), await stored.find_checkpoint(cluster)
         verdicts = await stored.read_verdicts(cluster, saved)
         first, end = await cluster.bounds("events")
@@ -115,13 +116,12 @@ class Detector:
         wrote_to = await cluster.wrote_to("detect")
         deleted = replaced(wrote_to, self._identities["violations"]) if wrote_to else saved and saved.violations_deleted
         again = list(saved.checkpoint.open if saved else ()) if deleted else None
-        start = first
-        if saved and first <= saved.keyframe < end:
-            self._engine, start = (
-                Engine(cluster.name, self._job.rules, self._job.settings, saved.checkpoint),
-                saved.keyframe,
-            )
-        elif saved or (position or 0) < first:
+        policies = await stored.read_policies(cluster, saved.checkpoint if saved else None)
+        recorded = policies[-1].settings if policies else saved.checkpoint.settings if saved else None
+        usable = saved if saved and first <= saved.keyframe < end else None
+        start, checkpoint = (usable.keyframe, usable.checkpoint) if usable else (first, None)
+        self._engine = Engine.as_recorded(cluster.name, job.rules, recorded or job.settings, checkpoint, policies)
+        if not usable and (saved or (position or 0) < first):
             self._begin_after_loss(saved, first)
         if position is not None and position <= end:
             position = await self._replay(start, max(position, start), None, again)
@@ -129,16 +129,43 @@ class Detector:
             # Kafka forgets the offsets of a group that has been idle for a week. The records' times still tell.
             spoken = max(millis(verdicts.last.time) if verdicts.last else -1, saved.checkpoint.time if saved else -1)
             position = await self._replay(start, end, spoken, again)
+        if policies:  # the last one may have come after the last event
+            told = self._engine.advance(policies[-1].time)
+            again = again if again is None else again + told
         truth = {violation.id: violation for violation in verdicts.open}
         if again is not None:
             log.warning("the violations were deleted; writing them again under their ids", cluster=cluster.name)
             track_open(truth, again)
         reconfigured = self._engine.adopt(truth.values())
-        await self._commit(list(map(outgoing_violation, [*(again or ()), *reconfigured])), position)
+        records = list(map(outgoing_violation, [*(again or ()), *reconfigured]))
+        if recorded != job.settings:
+            due = await self._rest_of_the_moment(position, end) if recorded else []
+            records += self._judge(due) + self._change_policy()
+            position = due[-1].offset + 1 if due else position
+        await self._commit(records, position)
         counts = Counter(violation.rule for violation in self._engine.open_violations())
         for rule in self._job.rules:
             metrics.OPEN.labels(cluster.name, rule).set(counts[rule])
         return position
+
+    async def _rest_of_the_moment(self, start: int, end: int) -> list[Entry]:
+        """A policy changes between two milliseconds, and the last detector may have stopped inside one."""
+        rest, now = list[Entry](), self._engine.now
+        async with aclosing(scan(self._cluster, "events", start, end)) as batches:
+            async for entries in batches:
+                for entry in entries:
+                    if stored.event_of(entry, self._cluster.name, now).time > now:
+                        return rest
+                    rest.append(entry)
+        return rest
+
+    def _change_policy(self) -> list[Outgoing]:
+        """It is recorded with what it resolves, so that a replay changes over at the same moment."""
+        engine = self._engine
+        change = PolicyChange(time=engine.now and engine.now + 1, settings=self._job.settings)
+        engine.policies.append(change)
+        resolved = engine.advance(change.time) if change.settings != engine.state.settings else []
+        return [*map(outgoing_violation, resolved), *stored.outgoing_policy(change)]
 
     def _begin_after_loss(self, saved: stored.Saved | None, first: int) -> None:
         reason = f"the events before offset {first} were lost to retention" if first else "the events were deleted"
@@ -146,6 +173,7 @@ class Detector:
         since = saved.checkpoint.time if saved else 0
         if saved:
             self._engine.state.master_taints = saved.checkpoint.history.master_taints
+            self._engine.state.inference.carried_by_all = saved.checkpoint.history.carried_by_all
         self._engine.feed(Gap(time=since, since=since, kinds=(), reason=reason))
         metrics.GAPS.labels(self._cluster.name, "detect").inc()
 

@@ -9,10 +9,12 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from streamer.analysis import checked
 from streamer.clock import wall_clock
 from streamer.config import Config
 from streamer.delivery import retry
 from streamer.engine.records import violation_id
+from streamer.engine.scan import scan, state_of
 from streamer.log import is_kafka, open_log
 from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import StreamerError
@@ -20,12 +22,14 @@ from streamer.model.text import count
 from streamer.model.times import SECOND, duration, iso
 from streamer.model.violations import Subject, Violation
 from streamer.query.status import Status, read_status
+from streamer.rules import all_rules
 from streamer.runtime.roles import Where, cluster_name
 from streamer.sinks import open_sinks
 from streamer.sinks.api import Item, Sink, Verdict
 from streamer.sinks.chat import Message
 from streamer.sources.audit.events import AuditReader
 from streamer.sources.files import MIB
+from streamer.sources.kube.live import read_cluster
 from streamer.sources.kube.server import ApiServer
 
 
@@ -47,6 +51,22 @@ async def _cluster(server: ApiServer) -> list[Diagnosis]:
             "clock", "failed", f"This machine and the API server differ by {duration(skew)}. Run NTP on both."
         )
     return [Diagnosis("cluster", "ok", f"{server.host} lets this account list and watch every kind."), clock]
+
+
+async def _policy(server: ApiServer, where: Where, config: Config) -> list[Diagnosis]:
+    settings = config.judging(name := where.name(server.context))
+    if not (settings.pools or settings.required_daemonsets or settings.exceptions):
+        return []
+    try:
+        snapshot = await read_cluster(server, lambda _: None)
+    except StreamerError as error:
+        return [Diagnosis("policy", "failed", str(error))]
+    state, now = state_of(snapshot, settings), wall_clock()
+    used = scan(name, all_rules(), state, snapshot, now).excepted
+    notes = [*checked.empty_pools(state), *checked.exceptions(settings, used, now)]
+    return [Diagnosis("policy", "note", note) for note in notes] or [
+        Diagnosis("policy", "ok", "Every pool and every required DaemonSet has nodes.")
+    ]
 
 
 async def _log(where: Where, config: Config, context: str | None) -> list[Diagnosis]:
@@ -154,7 +174,9 @@ async def _sink(sink: Sink[Any], cluster: str, send: bool) -> Diagnosis:
 
 async def examine(where: Where, config: Config, send_test: bool) -> AsyncIterator[Diagnosis]:
     server = ApiServer(where.kubeconfig, where.context)
-    for diagnosis in [*await _cluster(server), *await _log(where, config, server.context), *_audit(config)]:
+    found = await _cluster(server)
+    found += await _policy(server, where, config) if found[0].result == "ok" else []
+    for diagnosis in [*found, *await _log(where, config, server.context), *_audit(config)]:
         yield diagnosis
     async with open_sinks(config.sinks) as sinks:
         for sink in sinks:

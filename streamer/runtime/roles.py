@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import re
 from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from streamer.config import Config
 from streamer.log import is_kafka, open_log, stored
 from streamer.log.protocol import ClusterLog, Log, LogUnavailable, Overrun, Reader, Role, SoleMember, Topic
+from streamer.model.text import name_from
 from streamer.model.violations import Violation
 from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
@@ -33,7 +33,7 @@ class Where:
     context: str | None = None
 
     def name(self, context: str | None) -> str:
-        return self.cluster or re.sub(r"[^A-Za-z0-9]+", "-", context or "")[-100:].strip("-") or "default"
+        return self.cluster or name_from(context)
 
 
 async def cluster_name(log: Log, where: Where, context: str | None) -> str:
@@ -117,7 +117,10 @@ async def serve(
             let_in.set()
         alone = bool(only) or not is_kafka(where.log)
         if "detect" in roles:
-            detecting = partial(DetectJob, rules=all_rules(), settings=config)
+
+            def detecting(name: str) -> DetectJob:
+                return DetectJob(name, all_rules(), config.judging(name))
+
             supervisors.append(Supervisor("detect", log, log.member("detect", only), detecting, alone=alone))
             work.append(_after(let_in, supervisors[-1]))
         if delivering:

@@ -237,8 +237,11 @@ def _scheduler_says(conditions: Raw) -> str:
     return ""
 
 
-class _NodeMetadata(_Identity, frozen=True):
+class _Labelled(_Identity, frozen=True):
     labels: dict[str, str | None] | None = None
+
+    def shared_labels(self) -> dict[str, str]:
+        return {intern(key): intern(value or "") for key, value in (self.labels or {}).items()}
 
 
 class _Taint(_Part, frozen=True):
@@ -266,7 +269,7 @@ def _identity(metadata: _Identity) -> dict[str, Any]:
 
 
 class RawNode(_Resource, frozen=True, tag="Node"):
-    metadata: _NodeMetadata = _NodeMetadata()
+    metadata: _Labelled = _Labelled()
     spec: _NodeSpec | None = None
     status: _NodeStatus | None = None
 
@@ -275,7 +278,7 @@ class RawNode(_Resource, frozen=True, tag="Node"):
         ready = next((c for c in status.conditions or () if c.type == "Ready" and c.status == "True"), None)
         return model.Node(
             **_identity(self.metadata),
-            labels={intern(key): intern(value or "") for key, value in (self.metadata.labels or {}).items()},
+            labels=self.metadata.shared_labels(),
             taints=tuple(Taint(taint.key, taint.effect, taint.value or "") for taint in spec.taints or ()),
             cordoned=spec.unschedulable or False,
             ready=ready is not None,
@@ -284,8 +287,12 @@ class RawNode(_Resource, frozen=True, tag="Node"):
         )
 
 
+class _NamespaceMetadata(_Labelled, frozen=True):
+    annotations: _Annotations | None = None
+
+
 class RawNamespace(_Resource, frozen=True, tag="Namespace"):
-    metadata: _Metadata = _Metadata()
+    metadata: _NamespaceMetadata = _NamespaceMetadata()
 
     def trim(self) -> model.Namespace:
         annotations = self.metadata.annotations or _Annotations()
@@ -293,6 +300,7 @@ class RawNamespace(_Resource, frozen=True, tag="Namespace"):
             **_identity(self.metadata),
             upstream_selector=annotations.upstream_selector,
             openshift_selector=annotations.openshift_selector,
+            labels=self.metadata.shared_labels(),
         )
 
 

@@ -4,7 +4,7 @@ PyYAML's own constructor guesses types that Kubernetes does not (`on`, `=`, `1:2
 lets a few aliases stand for gigabytes. Building from the parser's events avoids all three.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,27 @@ import yaml
 MAX_DEPTH = 100
 MAX_ALIASED = 1_000_000  # values that aliases may stand for, in one file
 _NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class Lines:
+    """Where each part of a document was written."""
+
+    def __init__(self) -> None:
+        self._of: dict[tuple[int, str | int], int] = {}
+        self._kept: list[Any] = []  # so that no id is used twice
+
+    def note(self, container: Any, key: str | int, line: int) -> None:
+        self._of[id(container), key] = line
+        self._kept.append(container)
+
+    def find(self, document: Any, path: Iterable[str | int]) -> int | None:
+        """Of the last step of the path that exists."""
+        line = None
+        for key in path:
+            if (id(document), key) not in self._of:
+                break
+            line, document = self._of[id(document), key], document[key]
+        return line
 
 
 class BadYaml(ValueError):
@@ -24,6 +45,7 @@ class _Open:
     value: Any
     anchor: str | None
     size_before: int
+    line: int
     key: str | None = None
 
 
@@ -35,7 +57,8 @@ def _merge(mapping: dict[str, Any]) -> None:
         mapping.update(defaults | mapping)
 
 
-def documents(data: bytes) -> Iterator[Any]:
+def documents(data: bytes, lines: Lines | None = None) -> Iterator[Any]:
+    """`lines` is filled in as they are read."""
     parser: Any = yaml.CSafeLoader(data)
     stack: list[_Open] = []
     anchors: dict[str, tuple[Any, int]] = {}
@@ -53,7 +76,9 @@ def documents(data: bytes) -> Iterator[Any]:
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
                 if len(stack) >= MAX_DEPTH:
                     raise BadYaml(f"nested deeper than the limit of {MAX_DEPTH} levels")
-                stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, size))
+                stack.append(
+                    _Open({} if kind is yaml.MappingStartEvent else [], event.anchor, size, event.start_mark.line + 1)
+                )
                 continue
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 closed = stack.pop()
@@ -75,6 +100,9 @@ def documents(data: bytes) -> Iterator[Any]:
                 if value is not None:
                     yield value
             elif type((parent := stack[-1]).value) is list:
+                if lines:
+                    line = closed.line if isinstance(event, yaml.CollectionEndEvent) else event.start_mark.line + 1
+                    lines.note(parent.value, len(parent.value), line)
                 parent.value.append(value)
             elif parent.key is not None:
                 parent.value[parent.key], parent.key = value, None
@@ -84,6 +112,8 @@ def documents(data: bytes) -> Iterator[Any]:
                 raise BadYaml(f"the key {value[:80]!r} is repeated (documents need `---` between them)")
             else:
                 parent.key = value
+                if lines:
+                    lines.note(parent.value, value, event.start_mark.line + 1)
     except BadYaml as error:
         raise BadYaml(f"line {event.start_mark.line + 1}: {error}") from None
     except yaml.MarkedYAMLError as error:

@@ -46,10 +46,12 @@ def capture(plane, events):
 def main():
     with tempfile.TemporaryDirectory() as folder, ControlPlane(folder) as plane:
         plane.reset().make_openshift(b.scheduler())
+        plane.store([b.pci()])
         plane.create(
-            b.daemonset("dns", tolerations=[b.tolerate(b.MASTER)]), b.workload("Deployment", "checkout", replicas=2)
+            b.daemonset("dns", tolerations=[b.tolerate(b.MASTER), b.tolerate("compliance")]),
+            b.workload("Deployment", "checkout", replicas=2),
         )
-        wait_for(lambda: sum("nodeName" in pod["spec"] for pod in plane.items("/api/v1/pods")) == 7)
+        wait_for(lambda: sum("nodeName" in pod["spec"] for pod in plane.items("/api/v1/pods")) == 8)
         events = []
         capture(plane, events)
         time.sleep(8)
@@ -58,6 +60,12 @@ def main():
         plane.call("PATCH", "/apis/apps/v1/namespaces/shop/deployments/checkout", {"spec": {"replicas": 6}})
         time.sleep(0.7)
         plane.set_taints("master-1", b.GUARD, user="on-call")
+        time.sleep(8)
+        plane.set_taints("pci-0", user="node-tuner")
+        time.sleep(0.3)
+        plane.create(b.workload("Deployment", "reports", replicas=3))
+        time.sleep(0.7)
+        plane.set_taints("pci-0", b.PCI_GUARD, user="on-call")
         time.sleep(12)
         events.append(_stamp({"type": "BOOKMARK", "object": {"kind": "Node", "apiVersion": "v1", "metadata": {}}}))
         demo = ROOT / "streamer/demo"

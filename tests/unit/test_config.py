@@ -11,9 +11,9 @@ import pytest
 from streamer.config import load_config
 from streamer.model.errors import StreamerError
 from tests.generated import ROOT, generated
+from tests.histories import random_timeline
 from tests.lab.processes import jsonl, refusal, streamer
 from tests.timeline import CAPTURE
-from tests.unit.engine.test_properties import random_timeline
 
 SINK = "sinks: [{name: s, type: splunk, url: 'https://splunk.example.test', token: t%s}]"
 
@@ -93,6 +93,28 @@ def test_a_mistake_is_named_and_no_secret_is(write, text, cause):
     with pytest.raises(StreamerError, match=cause) as refused:
         load_config(write("config.yaml", text), *USES)
     assert "s3cr3t" not in str(refused.value)
+
+
+POOL = "masters: auto\npools:\n  - name: pci\n    nodes: %s\n    taints:\n      - %s\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (POOL % ("zone in pci", "a:NoSchedule"), r"line 4, at `pools\[0\].nodes`: .* no label selector"),
+        (POOL % ("zone=pci", "compliance=pci"), r"line 6, at `pools\[0\].taints\[0\]`: .* has no effect"),
+        (POOL % ("zone=pci", "a:PreferNoSchedule"), "line 6.* no guard"),
+        (POOL % ("zone=pci", "a:NoSchedule") + "    alow: []", "line 7.*did you mean allow"),
+        ("exceptions:\n- reason: r\n  rule: pod-on-mastr", r"line 3, at `exceptions\[0\].rule`.*pod-on-master"),
+        ("exceptions:\n- {reason: r}", "line 2.* accept everything"),
+        ("exceptions:\n- {name: x}", "line 2.*reason"),
+        ("exceptions:\n- {name: x, reason: r, until: 01/06/2027}", "line 2.*2027-06-01"),
+        ("clusters:\n  a: {}\n  b:\n    sinks: []", "line 4, at `clusters.b.sinks`"),
+    ],
+)
+def test_a_mistake_in_the_policy_has_its_key_and_line(write, text, cause):
+    with pytest.raises(StreamerError, match=cause):
+        load_config(write("config.yaml", text))
 
 
 def test_only_a_role_that_sends_needs_the_sinks_secrets(write, tmp_path):

@@ -18,7 +18,7 @@ TEXT = {page.name: page.read_text() for page in PAGES}
 
 def test_every_configuration_key_is_described():
     keys = {key for part in config.schema()["$defs"].values() for key in part.get("properties", ())}
-    described = set(re.findall(r"[`.](\w+)(?=[`.])", TEXT["configuration.md"] + TEXT["sinks.md"]))
+    described = set(re.findall(r"[`.](\w+)(?=[`.])", TEXT["configuration.md"] + TEXT["sinks.md"] + TEXT["policy.md"]))
     assert keys - described == set()
 
 

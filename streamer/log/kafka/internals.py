@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from functools import partial
+from traceback import walk_tb
 from typing import Any, NoReturn
 
 import aiokafka.client
@@ -14,10 +15,17 @@ aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_crea
 
 # In an outage it logs tens of lines a second.
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL + 1)
-# When its sender dies, it also fails futures that nobody holds. The commit that was under way reports the cause.
-logging.getLogger("asyncio").addFilter(
-    lambda record: not (record.exc_info and isinstance(record.exc_info[1], errors.KafkaError))
-)
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """When its sender or a connection dies, it also fails futures that nobody holds. The caller reports the cause."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, OSError):
+        return not any("aiokafka" in frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__))
+    return not isinstance(error, errors.KafkaError)
+
+
+logging.getLogger("asyncio").addFilter(_worth_logging)
 
 
 async def _severed(*_: object, **__: object) -> NoReturn:
@@ -28,14 +36,14 @@ def _sever(owner: Any) -> None:
     """A task left running would reconnect, and keep its place in the group or take a transactional id back."""
     client = getattr(owner, "client", None) or owner._client
     client._get_conn = _severed
-    for part in filter(
-        None, [client, *(getattr(owner, name, None) for name in ("_sender", "_fetcher", "_coordinator"))]
-    ):
-        for value in list(vars(part).values()):
-            for task in value if isinstance(value, set) else [value]:
-                if isinstance(task, asyncio.Task):
-                    task.add_done_callback(consume)
-                    task.cancel()
+    names = ("_sender", "_message_accumulator", "_fetcher", "_coordinator")
+    parts = [client, *filter(None, (getattr(owner, name, None) for name in names))]
+    # Not by the parts' attributes: some of their tasks are held only in local variables.
+    for task in asyncio.all_tasks():
+        frame = getattr(task.get_coro(), "cr_frame", None)
+        if frame and any(frame.f_locals.get("self") is part for part in parts):
+            task.add_done_callback(consume)
+            task.cancel()
     for connection in client._conns.values():
         connection.close()
 

@@ -29,6 +29,7 @@ def _worker_matches(placement: Placement, node: NodeFacts) -> bool:
 class Blanket(OnMasters, Check[Pod]):
     scope = Scope.BOUND_POD
     needs = ("Node", "Scheduler", "Pod")
+    may_be_deliberate = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         platform = PLATFORM_NAMESPACES + cluster.settings.platform_namespaces

@@ -24,6 +24,7 @@ from streamer.rules.common import label_aspects
 class Unlabelled(OnMasters, Check[NodeFacts]):
     scope = Scope.NODE
     needs = ("Node",)
+    may_be_deliberate = True
 
     def holds(self, cluster: Cluster, master: NodeFacts) -> bool:
         if CONTROL_PLANE in master.node.labels or RKE_CONTROL_PLANE in master.node.labels:

@@ -7,7 +7,7 @@ will replace. Masters are covered by other rules.
 Severity: info; warning when a toleration nearly matches; critical if the DaemonSet uses the host network and the
 node is not Ready, since it may be the network plugin that the node is waiting for.
 
-Remedy: tolerate the taint.
+Remedy: tolerate the taint. If it is a pool's guard, first decide whether the DaemonSet belongs in that pool.
 """
 
 from streamer.model.objects import Toleration
@@ -29,12 +29,13 @@ def _near_misses(pair: Pair) -> list[Toleration]:
 class Blocked(Check[Pair]):
     scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet")
+    may_be_deliberate = True
 
     def applies_to(self, node: NodeFacts) -> bool:
         return bool(node.lasting) and not node.master
 
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
-        if pair.refusal is None or pair.refusal.by != "taint":
+        if pair.refusal is None or pair.refusal.by != "taint" or pair.required:
             return False
         return bool(pair.daemon.placement.priority_class == NODE_CRITICAL or pair.has_pod or _near_misses(pair))
 
@@ -57,5 +58,5 @@ class Blocked(Check[Pair]):
             severity,
             f"The taint {', '.join(map(str, blocking))} keeps {daemon.title} off nodes",
             f"{daemon.title} is kept off {pair.node.name} only because {pair.refusal}. {' '.join(signs)}",
-            remedies.patch(daemon.obj, remedies.tolerating(daemon.obj.placement, blocking)),
+            remedies.let_in(daemon.obj, pair.node, blocking),
         )

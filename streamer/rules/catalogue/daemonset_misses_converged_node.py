@@ -19,6 +19,7 @@ from streamer.rules.common import dedication, label_aspects, repelled_by_role, s
 class Repelled(OnMasters, Check[Pair]):
     scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet")
+    may_be_deliberate = True
 
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
         return pair.node.converged and repelled_by_role(pair.daemon, pair.node)
@@ -35,7 +36,7 @@ class Repelled(OnMasters, Check[Pair]):
         return Finding(
             "warning" if eligible or not cluster.all_nodes_known else "critical",
             f"{daemon.title} skips masters that are also workers",
-            f"{daemon.title} skips converged node {pair.node.name} because {pair.refusal}. It is eligible for "
-            f"{eligible:,} of {count(len(nodes), 'node')}{looks}. {dedication(pair.node)}",
+            f"{daemon.title} skips converged node {pair.node.name} because {pair.refusal}. {dedication(pair.node)} The "
+            f"DaemonSet is eligible for {eligible:,} of {count(len(nodes), 'node')}{looks}.",
             remedies.admit_to_converged(daemon, pair.node),
         )

@@ -12,7 +12,7 @@ Remedy: the message quotes the scheduler's reason; the command shows the events 
 from streamer.model.violations import Cause
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
-from streamer.rules.common import fails_imposed, own_change
+from streamer.rules.common import fails_imposed, own_change, why_no_pod
 
 
 class Missing(Check[Pair]):
@@ -21,7 +21,7 @@ class Missing(Check[Pair]):
     self_mending = True
 
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
-        return pair.has_pod is False and pair.refusal is None and not fails_imposed(pair)
+        return pair.has_pod is False and pair.refusal is None and not pair.required and not fails_imposed(pair)
 
     def may_open(self, cluster: Cluster, pair: Pair) -> bool:
         return pair.node.steady
@@ -30,26 +30,10 @@ class Missing(Check[Pair]):
         return own_change(cluster, pair.daemon.obj)
 
     def describe(self, cluster: Cluster, pair: Pair) -> Finding:
-        daemonset = pair.daemon.obj
-        pod = min(
-            cluster.daemon_pods(daemonset, pair.node.name), key=lambda pod: (pod.finished, pod.name), default=None
-        )
-        if pod is None:
-            why, about = (
-                "No pod was created for it: admission or a quota may be refusing it.",
-                f"daemonset/{daemonset.name}",
-            )
-        elif pod.finished:
-            why, about = f"Its pod {pod.name} has ended and was not replaced.", f"pod/{pod.name}"
-        else:
-            said = f'The scheduler says: "{pod.unschedulable}"' if pod.unschedulable else "No scheduler gave a reason."
-            why, about = f"Its pod {pod.name} is Pending. {said}", f"pod/{pod.name}"
+        why, about = why_no_pod(cluster, pair)
         return Finding(
             "warning",
             f"{pair.daemon.title} lacks pods on nodes that it is eligible for",
             f"{pair.daemon.title} is eligible for {pair.node.name} but has no pod there. {why}",
-            remedies.steps(
-                remedies.kubectl("-n", daemonset.namespace, "describe", about),
-                remedies.note("The events at the end say what is in the way. Free it on the node, or ask for less."),
-            ),
+            remedies.see_events(pair.daemon.obj.namespace, about),
         )

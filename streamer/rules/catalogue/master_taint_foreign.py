@@ -23,7 +23,8 @@ from streamer.rules.common import taint_aspects, tolerates_every_key
 
 
 def _foreign(master: NodeFacts) -> tuple[Taint, ...]:
-    return tuple(taint for taint in master.lasting if taint not in master.guards and taint.key != ETCD)
+    guards = {guard for standing in master.pools for guard in standing.guards}
+    return tuple(taint for taint in master.lasting if taint not in guards and taint.key != ETCD)
 
 
 def _shut_out(cluster: Cluster, master: NodeFacts) -> list[Daemon]:
@@ -42,6 +43,7 @@ def _shut_out(cluster: Cluster, master: NodeFacts) -> list[Daemon]:
 class Foreign(OnMasters, Check[NodeFacts]):
     scope = Scope.NODE
     needs = ("Node", "Scheduler")
+    may_be_deliberate = True
 
     def holds(self, cluster: Cluster, master: NodeFacts) -> bool:
         return bool(_foreign(master) and (cluster.scheduler or _shut_out(cluster, master)))

@@ -42,15 +42,15 @@ class Unguarded(OnMasters, Check[NodeFacts]):
             what = f"lost its guard taint {', '.join(map(str, exposure.lost))}"
         else:
             what = f"lacks its guard taint {', '.join(map(str, remedies.guards_for(cluster, master)))}"
-        effect = ", so any pod can be scheduled on it."
+        effect = "Any pod can be scheduled on it."
         if master.guards and exposure and exposure.end is not None:
             # After a restart both changes arrive together, which says nothing about how far apart they were made.
             timed = exposure.cause and not exposure.cause.earliest
             after = f" after {duration(exposure.end - exposure.start)}" if timed else ""
-            effect = f". It was back{after}, but pods that landed meanwhile stay."
+            effect = f"The taint was back{after}, but pods that landed meanwhile stay."
             remedy = remedies.steps(
                 remedies.kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={master.name}"),
                 remedies.note("The taint is back. Each pod that got in is reported as pod-on-master."),
             )
-        message = f"Master {master.name} {what}{effect} {dedication(master)}"
+        message = f"Master {master.name} {what}. {dedication(master)} {effect}"
         return Finding("critical", f"Master {master.name} {what}", message, remedy)

@@ -40,9 +40,7 @@ class PodOnMaster(OnMasters, Check[Pod]):
         severity: Severity = "info" if pod.debug else "warning" if lenient else "critical"
         if master.dedicated:
             problem = f"Ordinary pods run on dedicated master {master.name}"
-            message = (
-                f"{pod_title(pod)} runs on master {master.name} and tolerates no guard taint. {dedication(master)}"
-            )
+            message = f"{pod_title(pod)} runs on master {master.name}. {dedication(master)} The pod tolerates no guard."
         else:
             problem = f"Pods were bound to master {master.name} while it was cordoned"
             message = f"{pod_title(pod)} was bound to master {master.name} while it was cordoned."
@@ -57,6 +55,8 @@ class PodOnMaster(OnMasters, Check[Pod]):
         if arrival.while_schedulable:
             message += " It dates from when the master was schedulable."
         remedy = remedies.steps(
-            remedies.guard_first(cluster, master), remedies.delete(pod), advice and remedies.note(advice)
+            remedies.guard_first(cluster, master),
+            remedies.move(cluster, pod) if master.dedicated and not pod.debug else remedies.delete(pod),
+            advice and remedies.note(advice),
         )
         return Finding(severity, problem, message, remedy)

@@ -42,5 +42,5 @@ async def read_cluster(server: ApiServer, progress: Callable[[str], None]) -> Sn
                     snapshot.unread.append(f"RBAC forbids this account to list {RESOURCES[kind]}")
     except ApiError as error:
         raise server.explain(error, "list", str(RESOURCES[kind])) from None
-    snapshot.taken = wall_clock() + server.skew.millis
+    snapshot.taken, snapshot.context = wall_clock() + server.skew.millis, server.context
     return snapshot

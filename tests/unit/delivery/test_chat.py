@@ -18,9 +18,9 @@ from tests.timeline import START, Timeline
 M, OPEN = b.master(), b.master(taints=[])
 
 
-def channel(timeline, threads=False):
+def channel(timeline, threads=False, **settings):
     """Every message, with the digest stored and read back each second."""
-    records, digest, posted = timeline.records(), Digest(), []
+    records, digest, posted = timeline.records(**settings), Digest(), []
     for now in range(START, timeline.now + 900_000, 1000):
         while records and millis(records[0].time) <= now:
             digest.add(records.pop(0), now)

@@ -1,7 +1,7 @@
 """Seeded random histories: incremental equals from scratch, and no restart changes any output."""
 
 import asyncio
-import random
+import copy
 from zlib import crc32
 
 import pytest
@@ -15,7 +15,7 @@ from streamer.formats import events as stored_events
 from streamer.log import open_log, stored
 from streamer.log.settings import LogSettings
 from streamer.model.checkpoint import MASTERS
-from streamer.model.events import KeyframeEnd, KeyframeStart, Listed, Started
+from streamer.model.events import KeyframeEnd, KeyframeStart
 from streamer.model.objects import KINDS
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Snapshot
@@ -24,82 +24,8 @@ from streamer.rules.api import Check, Cluster, Finding, Rule, Scope
 from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress
 from tests import builders as b
-from tests.timeline import Timeline, trimmed
-
-NODES, SPACES = ["n0", "n1", "n2", "n3"], ["shop", "kube-system"]
-LABELS = [{b.MASTER: ""}, {b.CONTROL_PLANE: "true"}, {b.WORKER: ""}, {"disk": "ssd"}, {"zone": "a"}]
-TAINTS = [
-    b.GUARD,
-    f"{b.CONTROL_PLANE}:NoSchedule",
-    "team:NoSchedule",
-    "CriticalAddonsOnly:NoExecute",
-    "node.kubernetes.io/not-ready:NoSchedule",
-]
-TOLERATIONS = [b.tolerate(b.MASTER), b.tolerate("team", "NoExecute"), b.tolerate(b.CONTROL_PLANE), *b.EVERYTHING]
-
-
-def random_object(rng):
-    def few(options, chance):
-        return [option for option in options if rng.random() < chance]
-
-    def merged(pairs):
-        return {key: value for pair in pairs for key, value in pair.items()}
-
-    spec = {
-        "selector": merged(few(LABELS, 0.15)),
-        "terms": rng.choice([None, None, [b.term(f"{b.MASTER} DoesNotExist")], [b.term("disk NotIn ssd")]]),
-        "tolerations": few(TOLERATIONS, 0.2),
-    }
-    uid, space, on = rng.choice([None] * 9 + ["again"]), rng.choice(SPACES), rng.choice(NODES)
-    return rng.choices(
-        [
-            lambda: b.node(
-                on, merged(few(LABELS, 0.4)), few(TAINTS, 0.2), rng.random() < 0.9, rng.random() < 0.1, uid=uid
-            ),
-            lambda: b.pod(
-                f"p{rng.randrange(5)}",
-                rng.choice([None, on]),
-                space,
-                rng.choice([None] * 9 + ["Failed"]),
-                uid=uid,
-                **spec,
-            ),
-            lambda: b.daemonset(f"d{rng.randrange(2)}", namespace=space, uid=uid, **spec),
-            lambda: b.daemon_pod(b.daemonset(f"d{rng.randrange(2)}", namespace=space), on, bound=rng.random() < 0.8),
-            lambda: b.workload(
-                rng.choice(["Deployment", "StatefulSet"]), "w", space, selector={"disk": rng.choice(["ssd", "hdd"])}
-            ),
-            lambda: b.namespace(space, rng.choice([None, "", "disk=ssd"]), rng.choice([None, None, "zone=a"])),
-            lambda: b.scheduler(rng.random() < 0.5, rng.choice(["", "disk=ssd"])),
-            lambda: b.mirror_apiserver(on),
-        ],
-        [8, 8, 3, 3, 1, 2, 1, 1],
-    )[0]()
-
-
-def random_timeline(seed, steps, upsets):
-    rng = random.Random(seed)
-    timeline = Timeline(*(random_object(rng) for _ in range(12)))
-    for _ in range(steps):
-        raw, roll = random_object(rng), rng.random()
-        metadata = raw["metadata"]
-        if (raw["kind"], metadata.get("namespace", ""), metadata["name"]) in timeline.objects and rng.random() < 0.3:
-            timeline.delete(raw)
-        else:
-            timeline.put(raw)
-        if roll < 0.6:
-            timeline.wait(rng.choice([0.1, 1, 3, 70]), blind=[rng.choice(KINDS)] * (upsets and rng.random() < 0.1))
-        elif upsets and roll < 0.8:
-            timeline.audit(
-                rng.choice("ab"), metadata["name"], kind=raw["kind"], namespace=metadata.get("namespace", "")
-            )
-        elif upsets and roll < 0.83:
-            timeline.add(Started, run="r", cluster_uid="u")
-        elif upsets and roll < 0.9:  # a keyframe in another order, with a change inside it
-            timeline.add(KeyframeStart, kinds=KINDS, full=True).put(random_object(rng))
-            timeline.add(Listed, objects=rng.sample(list(timeline.objects.values()), len(timeline.objects)))
-            timeline.add(KeyframeEnd, kinds=KINDS, full=True)
-    return timeline.wait(100)
+from tests.histories import POLICY, random_timeline, settings_for
+from tests.timeline import trimmed
 
 
 def fresh_judgement(engine, rules):
@@ -111,10 +37,15 @@ def fresh_judgement(engine, rules):
     fresh = state_of(snapshot, engine.state.settings)
     fresh.master_taints = set(engine.state.master_taints)
     fresh.refresh_policy()
+    fresh.inference.carried_by_all = copy.deepcopy(engine.state.inference.carried_by_all)
+    fresh.inference.unsettle_all()
+    fresh.settle(whole=True)
     subjects, view = Subjects(fresh, rules), View(fresh, engine.history)
     subjects.use(snapshot.kinds)
     holding = {
-        (target, check.rule): check.may_open(view, subject) for target, check, subject in findings(subjects, view)
+        (target, check.rule): check.may_open(view, subject)
+        for target, check, subject in findings(subjects, view)
+        if all(end and end <= engine.now for _, end in subjects.exceptions(check.rule, target))
     }
     return subjects, holding
 
@@ -123,7 +54,7 @@ def assert_incremental_equals_fresh(rules, seeds, steps=100):
     """Returns each rule that fired, with the kind of its subject."""
     fired = set()
     for seed in seeds:
-        engine = Engine("test", rules, Settings())
+        engine = Engine("test", rules, settings_for(seed))
         for event in random_timeline(seed, steps, upsets=False).events:
             engine.feed(event)
             subjects, holding = fresh_judgement(engine, rules)
@@ -138,7 +69,7 @@ def assert_incremental_equals_fresh(rules, seeds, steps=100):
 
 
 def test_every_rule_agrees_with_a_fresh_judgement_after_each_event():
-    checks = enabled_checks(all_rules(), Settings())
+    checks = enabled_checks(all_rules(), POLICY)
     wanted = {(check.rule, kind) for check in checks for kind in SHAPES[check.scope][0]}
     assert assert_incremental_equals_fresh(all_rules(), range(40)) == wanted
 
@@ -151,6 +82,8 @@ D0, P0 = trimmed(b.daemonset("d0")), trimmed(b.pod("p0", "n1", owner=b.workload(
 # One question for each thing that a rule may ask, about something other than its own subject.
 QUESTIONS = {
     "settings": lambda cluster: cluster.settings.masters,
+    "policy": lambda cluster: list(cluster.policy.pools),
+    "deletion": lambda cluster: cluster.deletion("DaemonSet", "shop", "d0"),
     "scheduler": lambda cluster: cluster.scheduler,
     "guard_keys": lambda cluster: sorted(cluster.guard_keys),
     "all_nodes_known": lambda cluster: cluster.all_nodes_known,
@@ -197,7 +130,7 @@ def test_whatever_a_future_rule_reads_it_is_asked_again_when_that_changes():
 
     for seed, scope in enumerate(Scope):
         rules = {name: rule(name, question, scope) for name, question in QUESTIONS.items()}
-        assert assert_incremental_equals_fresh(rules, [seed], 80)
+        assert assert_incremental_equals_fresh(rules, [2 * seed + 1], 80)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -205,7 +138,7 @@ def test_starting_from_any_checkpoint_gives_the_same_records(seed):
     events = [
         stored_events.decode(stored_events.encode(event)) for event in random_timeline(seed, 150, upsets=True).events
     ]
-    engine, outputs, checkpoints = Engine("test", all_rules(), Settings()), [], []
+    engine, outputs, checkpoints = Engine("test", all_rules(), settings_for(seed)), [], []
     for index, event in enumerate(events):
         outputs.append(engine.feed(event))
         if isinstance(event, KeyframeStart):
@@ -214,7 +147,7 @@ def test_starting_from_any_checkpoint_gives_the_same_records(seed):
             checkpoints.append((start, index + 1, stored_checkpoints.encode(engine.checkpoint())))
     assert len(checkpoints) > 1 and any(outputs)
     for start, end, checkpoint in checkpoints:
-        restarted = Engine("test", all_rules(), Settings(), stored_checkpoints.decode(checkpoint))
+        restarted = Engine("test", all_rules(), settings_for(seed), stored_checkpoints.decode(checkpoint))
         assert [restarted.feed(event) for event in events[start:]] == [[]] * (end - start) + outputs[end:]
 
 

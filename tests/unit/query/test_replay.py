@@ -24,7 +24,16 @@ def clean():
 
 def test_the_demo_shows_the_lost_taint_its_author_and_the_pods_it_let_in(tmp_path):
     text = streamer("demo", "--save", tmp_path / "demo").stdout
-    assert all(words in text for words in ("master-taint-missing", "pod-on-master", "by node-tuner", " UTC  CRITICAL"))
+    assert all(
+        words in text
+        for words in (
+            "master-taint-missing",
+            "pod-on-master",
+            "pod-in-reserved-pool",
+            "by node-tuner",
+            " UTC  CRITICAL",
+        )
+    )
     assert "node-tuner" in streamer(*text.splitlines()[-1].split()[2:]).stdout, "the command that it suggests"
 
 

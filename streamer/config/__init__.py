@@ -2,24 +2,23 @@
 
 import os
 import re
-from difflib import get_close_matches
-from fnmatch import filter as matching
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta
 
-from streamer.log.settings import LogSettings
+from streamer.config import mistakes
+from streamer.config.mistakes import did_you_mean
+from streamer.config.sections import ClusterSettings, Config, WithoutPolicy
 from streamer.model.errors import StreamerError
-from streamer.model.secrets import Secret, Tls
-from streamer.model.settings import Section, Settings
+from streamer.model.secrets import Secret
+from streamer.model.settings import Settings
 from streamer.model.text import some
-from streamer.model.violations import UNWATCHED
+from streamer.model.violations import FORECASTS
 from streamer.rules import all_rules
-from streamer.sinks.settings import AnySink, Heartbeat, Silence
 from streamer.sources import files, yaml_text
 
+__all__ = ["Config", "Use", "did_you_mean", "load_config", "schema"]
 MAX_CONFIG = files.MIB
 _REFERENCE = re.compile(r"\$(\$?)\{(file:)?([^${}]*)\}")
 Use = Literal["log", "watching", "sending"]
@@ -30,56 +29,6 @@ _ADVICE = {
     "did not find expected ','": 'between braces or brackets, a "${NAME}" needs its quotes',
     "'^[^=:]+$'": "give the taint's key alone, without value or effect",
 }
-
-
-class AuditWebhook(Section, frozen=True, kw_only=True):
-    """Callers need the `token`, or a client certificate signed by `tls.ca_file`, or both if both are set."""
-
-    listen: str
-    token: Secret | None = None
-    tls: Tls | None = None
-    batch_seconds: Annotated[float, Meta(ge=0, le=120)] = 30  # the API server's --audit-webhook-batch-max-wait
-
-    def __post_init__(self) -> None:
-        if not (self.token and self.token.reveal()) and not (self.tls and self.tls.ca_file):
-            raise ValueError("the audit webhook needs a token, or tls.ca_file for client certificates")
-        if self.tls and not self.tls.cert_file:
-            raise ValueError("tls needs cert_file, the certificate that the webhook serves")
-
-
-class Audit(Section, frozen=True, kw_only=True):
-    files: tuple[str, ...] = ()
-    webhook: AuditWebhook | None = None
-
-
-class Config(Settings, frozen=True, kw_only=True):
-    silences: tuple[Silence, ...] = ()
-    sinks: tuple[AnySink, ...] = ()
-    heartbeat: Heartbeat | None = None
-    log: LogSettings = LogSettings()
-    audit: Audit = Audit()
-    unwatched_seconds: Annotated[float, Meta(ge=2)] = 60  # an idle watcher ticks every 10 s
-
-    def __post_init__(self) -> None:
-        known = list(all_rules())
-        for name in self.rules:
-            if name not in known:
-                raise ValueError(f"there is no rule {name}{did_you_mean(name, known)}")
-        for pattern in [*(s.rule for s in self.silences), *(rule for sink in self.sinks for rule in sink.rules)]:
-            if not matching([*known, UNWATCHED], pattern):
-                raise ValueError(f"no rule matches {pattern}{did_you_mean(pattern, known)}")
-        names = [sink.name for sink in self.sinks]
-        if twice := {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"two sinks are named {min(twice)}, and each needs its own cursor")
-
-    def require_sinks(self) -> None:
-        if not self.sinks:
-            raise StreamerError("There is nothing to deliver to. Give --config a file with a `sinks` section.")
-
-
-def did_you_mean(word: str, known: list[str]) -> str:
-    close = get_close_matches(word, known, 1)
-    return f" (did you mean {close[0]}?)" if close else ""
 
 
 def _resolve(reference: re.Match[str]) -> str:
@@ -116,7 +65,8 @@ def _secret(_: type, value: Any) -> Secret:
 
 def schema() -> dict[str, Any]:
     whole = msgspec.json.schema(Config, schema_hook=lambda _: {"type": "string"})
-    whole["$defs"]["Config"]["properties"]["rules"]["propertyNames"] = {"enum": list(all_rules())}
+    for section in ("Config", "ClusterSettings"):
+        whole["$defs"][section]["properties"]["rules"]["propertyNames"] = {"enum": [*all_rules(), *FORECASTS]}
     return whole
 
 
@@ -130,21 +80,55 @@ def _hint(problem: str) -> str:
     return next((f" ({advice})" for sign, advice in _ADVICE.items() if sign in problem), "")
 
 
+class _Mistake(ValueError):
+    def __init__(self, path: mistakes.Path, text: str) -> None:
+        super().__init__(text)
+        self.path = path
+
+
+def _convert(document: Any, shape: Any, under: mistakes.Path = ()) -> Any:
+    try:
+        return msgspec.convert(document, shape, strict=False, dec_hook=_secret)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
+        text, _, where = problem.partition(" - at `")
+        steps = [int(step) if step.isdecimal() else step for step in re.findall(r"\w+", where.partition("[...]")[0])]
+        unknown = re.findall(r"^unknown key `(.*?)`", text)
+        raise _Mistake((*under, *steps, *unknown), text + _hint(problem)) from None
+
+
+def _config(document: Any, uses: tuple[Use, ...]) -> Config:
+    if not isinstance(document, dict):
+        raise ValueError("it must be a mapping of keys to values")
+    used = _expand({key: value for key, value in document.items() if key not in _USED_FOR or _USED_FOR[key] in uses})
+    # One by one first, since msgspec does not say under which key of a mapping it has failed.
+    for pattern, own in used["clusters"].items() if isinstance(used.get("clusters"), dict) else ():
+        _convert(own, ClusterSettings, ("clusters", pattern))
+    config: Config = _convert(
+        used, Config if used.keys() & {"clusters", *Settings.__struct_fields__} else WithoutPolicy
+    )
+    for path, text in mistakes.mistakes(config):
+        raise _Mistake(path, text)
+    return config
+
+
 def load_config(path: Path | None, *uses: Use) -> Config:
     """A section that can hold secrets is read only for its use, so that no command needs another's."""
     if path is None:
-        return Config()
+        return WithoutPolicy()
+    lines, where = yaml_text.Lines(), ""
     try:
         with files.open_file(path) as stream:
             data = stream.read(MAX_CONFIG + 1)
         if len(data) > MAX_CONFIG:
             raise ValueError("it is larger than the limit of 1 MiB")
-        document, *more = list(yaml_text.documents(data)) or [{}]
+        document, *more = list(yaml_text.documents(data, lines)) or [{}]
         if more:
             raise ValueError("it holds more than one YAML document")
-        if isinstance(document, dict):
-            document = {key: value for key, value in document.items() if key not in _USED_FOR or _USED_FOR[key] in uses}
-        return msgspec.convert(_expand(document), Config, strict=False, dec_hook=_secret)
+        return _config(document, uses)
     except (ValueError, RecursionError, *files.DAMAGED) as error:
-        problem = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
-        raise StreamerError(f"{path}: {problem}{_hint(problem)}. docs/configuration.md lists every key.") from None
+        problem = f"{error}{'' if isinstance(error, _Mistake) else _hint(str(error))}"
+        if isinstance(error, _Mistake) and error.path:
+            key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.path)[1:]
+            where = f", line {lines.find(document, error.path) or 1}, at `{key}`"
+        raise StreamerError(f"{path}{where}: {problem}. docs/configuration.md lists every key.") from None

@@ -1,0 +1,41 @@
+"""The pools of a cluster, declared and inferred, with their guards."""
+
+from msgspec import Struct
+
+from streamer.engine.state import ClusterState
+from streamer.model.checkpoint import MASTERS
+from streamer.model.text import count
+from streamer.placement.pools import short_name
+
+
+class Pool(Struct):
+    name: str
+    selector: str
+    declared: bool
+    guards: list[str]
+    nodes: list[str]
+    unguarded: list[str]  # nodes that lack a guard
+
+    def __str__(self) -> str:
+        guards = f"guarded by {', '.join(self.guards)}" if self.guards else "with no guard"
+        source = self.selector if self.declared else f"inferred from {self.selector}"
+        return f"Pool {self.name} ({source}): {count(len(self.nodes), 'node')}, {guards}"
+
+
+def pools_of(state: ClusterState) -> list[Pool]:
+    """The declared ones first. The masters are left out."""
+    found, declared = [], state.policy.pools
+    for key in [*declared, *sorted(state.pools.keys() - {MASTERS, *declared})]:
+        guards = declared[key].guards if key in declared else state.inference.guards.get(key, ())
+        standings = {node.name: node.standing(key) for node in state.pool(key)}
+        found.append(
+            Pool(
+                short_name(key),
+                declared[key].settings.nodes if key in declared else key,
+                key in declared,
+                list(map(str, guards)),
+                list(standings),
+                [name for name, standing in standings.items() if standing and standing.missing],
+            )
+        )
+    return found

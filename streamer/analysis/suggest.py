@@ -1,0 +1,172 @@
+"""A first policy, from what a cluster looks like today. What is only a guess is commented out."""
+
+import glob
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from streamer.analysis.policy_text import entry, exception_for, scalar
+from streamer.engine.state import ClusterState
+from streamer.model.objects import Placement, Taint, workload_name
+from streamer.model.text import clean, count, name_from, some
+from streamer.model.violations import Violation
+from streamer.placement.fit import refusal
+from streamer.placement.labels import parse_selector, selects
+from streamer.placement.nodes import NodeFacts
+from streamer.placement.pools import FARGATE, selects_pool, short_name
+from streamer.placement.roles import role_labels
+from streamer.placement.taints import tolerates_guard
+from streamer.rules.common import labels_match
+
+_USUALLY_MEANT = "blanket-toleration-on-master"
+_LINUX = "kubernetes.io/os=linux"
+# Every node has these, and they seldom say what it is for.
+_GENERIC = ("kubernetes.io/", "beta.kubernetes.io/", "topology.", "failure-domain.", "node.kubernetes.io/")
+
+
+@dataclass
+class _Pool:
+    selector: str
+    nodes: list[NodeFacts]
+    guards: list[Taint]
+    certain: bool
+
+
+def _selected(state: ClusterState, selector: str) -> list[NodeFacts]:
+    return [
+        node for _, node in sorted(state.nodes.items()) if selects(parse_selector(selector) or (), node.node.labels)
+    ]
+
+
+def _label_for(taint: Taint, carriers: list[NodeFacts], sizes: Counter[str], users: Iterable[Placement]) -> str | None:
+    """One that only the carriers have or, failing that, few others, if the pods that tolerate the taint select it."""
+    ranked = []
+    for key, value in set.intersection(*(set(node.node.labels.items()) for node in carriers)):
+        label, generic = f"{key}={value}", key.startswith(_GENERIC)
+        chosen, exact = any(selects_pool(user, label) for user in users), sizes[label] == len(carriers)
+        alike = bool({key, value} & {taint.key, taint.value} - {""})
+        if (exact and (chosen or alike or not generic)) or (
+            chosen and not generic and 2 * len(carriers) >= sizes[label]
+        ):
+            ranked.append((not chosen, not exact, not alike, generic, label))
+    return min(ranked)[-1] if ranked else None
+
+
+def _pools(state: ClusterState) -> list[_Pool]:
+    pools = {
+        selector: _Pool(selector, _selected(state, selector), list(guards), True)
+        for selector, guards in sorted(state.inference.guards.items())
+    }
+    # A declared pool takes every node with its label, masters too.
+    pools = {selector: pool for selector, pool in pools.items() if pool.nodes == state.pool(selector)}
+    sizes = Counter(f"{key}={value}" for node in state.nodes.values() for key, value in node.node.labels.items())
+    carriers: dict[Taint, list[NodeFacts]] = {}
+    for node in state.nodes.values():
+        known = {taint for standing in node.pools if standing.pool in pools for taint in standing.guards}
+        for taint in () if node.master else set(node.lasting) - known - {FARGATE}:
+            carriers.setdefault(taint, []).append(node)
+    for taint, nodes in sorted(carriers.items()):
+        users = state.inference.tolerating(taint.key)
+        if label := _label_for(taint, nodes, sizes, users):
+            pool = pools.setdefault(label, _Pool(label, _selected(state, label), [], bool(users)))
+            pool.guards += [taint] * (pool.certain == bool(users))
+    return list(pools.values())
+
+
+def _tenants(state: ClusterState, pool: _Pool) -> Iterator[str]:
+    """By namespace: whoever runs there, or would be let in."""
+    welcome: dict[str, set[str]] = {}
+    intruders: dict[str, set[str]] = {}
+    for node in pool.nodes:
+        missing = [guard for standing in node.pools for guard in standing.missing]
+        for pod in state.pods.on(node.name):
+            if pod.ordinary:
+                group = welcome if all(tolerates_guard(pod.placement, guard) for guard in missing) else intruders
+                meant = all(tolerates_guard(pod.placement, guard) for guard in pool.guards)
+                name = (workload_name(pod) or f"Pod/{pod.name}") + " (does not tolerate the guard)" * (not meant)
+                group.setdefault(pod.namespace, set()).add(name)
+    for workload in (*state.objects["Deployment"].values(), *state.objects["StatefulSet"].values()):
+        if any(refusal(workload.placement, node.node, tuple(pool.guards)) is None for node in pool.nodes[:20]):
+            welcome.setdefault(workload.namespace, set()).add(workload_name(workload))
+    yield (
+        "  allow:" if welcome else "  # Nothing runs there today. With no `allow`, whatever tolerates every guard may."
+    )
+    for namespace, names in sorted(welcome.items()):
+        yield f"    {entry(namespace=glob.escape(namespace))}  # {some(names, 3)}"
+    for namespace in sorted(intruders.keys() - welcome.keys()):
+        yield f"    # Left out, because it got in past a missing guard: {some(intruders[namespace], 3)} in {namespace}"
+    inside = {node.name for node in pool.nodes}
+    elsewhere = {pod.namespace for pod in state.objects["Pod"].values() if pod.node and pod.node not in inside}
+    if only_here := [entry(namespace=glob.escape(namespace))[2:] for namespace in sorted(welcome.keys() - elsewhere)]:
+        yield f"  # confine: [{', '.join(only_here)}]  # these run nowhere else today"
+
+
+def _pool_lines(state: ClusterState) -> Iterator[str]:
+    names = Counter[str]()
+    for pool in _pools(state):
+        key, _, value = pool.selector.partition("=")
+        name = name_from(short_name(key if value in ("", "true") else pool.selector), 50)
+        names[name] += 1
+        # Where the nodes disagree on the value, any will do.
+        carried = {taint for node in pool.nodes for taint in node.lasting}
+        guards = (
+            guard if all(t == guard for t in carried if t.aspect == guard.aspect) else Taint(guard.key, guard.effect)
+            for guard in pool.guards
+        )
+        lines = [
+            f"- name: {scalar(name if names[name] == 1 else f'{name}-{names[name]}')}",
+            f"  nodes: {scalar(pool.selector)}  # {some((node.name for node in pool.nodes), 3)}",
+            f"  taints: [{', '.join(dict.fromkeys(scalar(str(guard)) for guard in guards))}]",
+        ]
+        if pool.certain:
+            yield from (*lines, *_tenants(state, pool))
+        else:
+            yield "# No pod tolerates this taint, so it may be there to quarantine or retire these nodes."
+            yield from (f"# {line}" for line in lines)
+
+
+def _required_lines(state: ClusterState) -> Iterator[str]:
+    """An agent looks required if it runs on every node of its kind."""
+    for (namespace, name), daemon in sorted(state.daemons.items()):
+        eligible = {node.name for node in state.nodes.values() if daemon.refusal(node) is None}
+        skipped = [node for node in state.nodes.values() if node.name not in eligible]
+        clauses = [_LINUX] * ((tuple(_LINUX.split("=")) in daemon.placement.selector) and bool(eligible))
+        if any(FARGATE in node.lasting for node in state.nodes.values()):
+            clauses.append(f"{FARGATE.key}!={FARGATE.value}")
+        if not any(state.nodes[node].master for node in eligible):
+            clauses += sorted({f"!{key}" for node in skipped for key in role_labels(node.node)})
+        wanted = _selected(state, ",".join(clauses))
+        holes = [node for node in wanted if node.name not in eligible]
+        line = entry(namespace=namespace, name=name, nodes=",".join(clauses))
+        if wanted and not holes:
+            yield line
+        elif holes and (2 * len(holes) < len(wanted) or all(labels_match(daemon.placement, n) for n in holes)):
+            yield f"# {line}  # skips {count(len(holes), 'node')}, such as {holes[0].name}: {daemon.refusal(holes[0])}"
+
+
+def _section(key: str, about: str, lines: Iterable[str]) -> list[str]:
+    body = [f"  {line}" for line in lines]
+    return ["", f"# {about}", f"{key}:" if body else f"{key}: []", *body]
+
+
+def suggest(state: ClusterState, violations: Iterable[Violation]) -> str:
+    """`state` has no declared pool, and `violations` are what `check` finds in it."""
+    accepted = (
+        exception_for(violation, state, "it ran there when this policy was written")
+        for violation in violations
+        if violation.rule == _USUALLY_MEANT and violation.severity != "info"
+    )
+    lines = [
+        "# A policy for Streamer, from the cluster as it is today. Read it, and delete what is not meant to be so.",
+        "# Try it with `streamer check --config FILE`. docs/policy.md explains every key.",
+        *_section("pools", "Reserved nodes: the taints that guard them, and who may run there.", _pool_lines(state)),
+        *_section(
+            "required_daemonsets", "Agents that must run on every node that is selected.", _required_lines(state)
+        ),
+        *_section(
+            "exceptions",
+            "Findings that are accepted. Add `until: DATE` to any that should end.",
+            dict.fromkeys(accepted),
+        ),
+    ]
+    return "".join(f"{clean(line)}\n" for line in lines)

@@ -1,0 +1,112 @@
+"""What can be wrong with a configuration that has the right shape. Each mistake comes with the path of its key."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from fnmatch import filter as matching
+from typing import Any
+
+from streamer.config.sections import Config
+from streamer.model.settings import Accepted, PodMatch, PoolSettings
+from streamer.model.times import millis
+from streamer.model.violations import FORECASTS, UNWATCHED
+from streamer.placement.labels import parse_selector
+from streamer.placement.taints import HARD, parse_taint
+from streamer.rules import all_rules
+
+Path = tuple[str | int, ...]
+Mistakes = Iterator[tuple[Path, str]]
+
+
+def did_you_mean(word: str, known: list[str]) -> str:
+    close = get_close_matches(word, known, 1)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+def _under(path: Path, found: Mistakes) -> Mistakes:
+    return (((*path, *inner), text) for inner, text in found)
+
+
+def _each(key: str, entries: Any, check: Any) -> Mistakes:
+    for index, entry in enumerate(entries or ()):
+        yield from _under((key, index), check(entry))
+
+
+def _selector(key: str, text: str | None) -> Mistakes:
+    if text is not None and parse_selector(text) is None:
+        yield (key,), f"{text!r} is no label selector: write it as for `kubectl get -l`, such as zone=pci"
+
+
+def _rule_pattern(key: Path, pattern: str, *more: str) -> Mistakes:
+    if not matching([*all_rules(), *more], pattern):
+        yield key, f"no rule matches {pattern}{did_you_mean(pattern, list(all_rules()))}"
+
+
+def _workload(pattern: str | None) -> Mistakes:
+    if pattern is not None and "/" not in pattern and not pattern.startswith("*"):
+        yield ("workload",), f"write it as Kind/name, such as Deployment/{pattern}"
+    elif pattern is not None and pattern[:1].islower():
+        yield ("workload",), "a kind is written as Kubernetes does, such as Deployment or StatefulSet"
+
+
+def _pod_match(entry: PodMatch) -> Mistakes:
+    if entry == PodMatch():
+        yield (), "give namespace, namespace_labels or workload"
+    yield from _selector("namespace_labels", entry.namespace_labels)
+    yield from _workload(entry.workload)
+
+
+def _guard(text: str) -> Mistakes:
+    if ":" not in text:
+        yield (), f"the taint {text} has no effect: write {text}:NoSchedule"
+    elif (taint := parse_taint(text)) is None:
+        yield (), f"{text!r} is no taint: write KEY[=VALUE]:NoSchedule or KEY[=VALUE]:NoExecute"
+    elif taint.effect not in HARD:
+        yield (), f"{taint.effect} keeps no pod out, so it is no guard"
+
+
+def _pool(pool: PoolSettings) -> Mistakes:
+    if not pool.nodes.strip():
+        yield ("nodes",), "an empty selector would take every node"
+    yield from _selector("nodes", pool.nodes)
+    yield from _each("taints", pool.taints, _guard)
+    yield from _each("allow", pool.allow, _pod_match)
+    yield from _each("confine", pool.confine, _pod_match)
+
+
+def _exception(entry: Accepted) -> Mistakes:
+    if str(entry) == "{}":
+        yield (), "it would accept everything: give rule, namespace, name, workload or node"
+    yield from _rule_pattern(("rule",), entry.rule, *FORECASTS)
+    yield from _workload(entry.workload)
+    try:
+        millis(entry.until or "2000-01-01")
+    except ValueError:
+        yield ("until",), f"write it as 2027-06-01 or 2027-06-01T12:00:00Z, not {entry.until!r}"
+
+
+def _twice(key: str, entries: Any, why: str) -> Mistakes:
+    seen = set()
+    for index, entry in enumerate(entries or ()):
+        if entry.name in seen:
+            yield (key, index, "name"), f"two {key} are named {entry.name}{why}"
+        seen.add(entry.name)
+
+
+def _judging(settings: Any) -> Mistakes:
+    for name in settings.rules or ():
+        if name not in (*all_rules(), *FORECASTS):
+            yield ("rules", name), f"there is no rule {name}{did_you_mean(name, list(all_rules()))}"
+    yield from _twice("pools", settings.pools, "")
+    yield from _each("pools", settings.pools, _pool)
+    yield from _each("required_daemonsets", settings.required_daemonsets, lambda entry: _selector("nodes", entry.nodes))
+    yield from _each("exceptions", settings.exceptions, _exception)
+
+
+def mistakes(config: Config) -> Mistakes:
+    yield from _judging(config)
+    for pattern, own in config.clusters.items():
+        yield from _under(("clusters", pattern), _judging(own))
+    yield from _each("silences", config.silences, lambda silence: _rule_pattern(("rule",), silence.rule, UNWATCHED))
+    for index, sink in enumerate(config.sinks):
+        yield from _under(("sinks", index), _each("rules", sink.rules, lambda rule: _rule_pattern((), rule, UNWATCHED)))
+    yield from _twice("sinks", config.sinks, ", and each needs its own cursor")

@@ -1,0 +1,65 @@
+"""The settings that a detector judged by. They hold no secret."""
+
+from typing import Literal
+
+from streamer.formats.codec import Format, Stored
+from streamer.formats.violations import Severity
+
+
+class RuleSettings(Stored, frozen=True):
+    enabled: bool = True
+    severity: Severity | None = None
+
+
+class PodMatch(Stored, frozen=True):
+    namespace: str | None = None
+    namespace_labels: str | None = None
+    workload: str | None = None
+
+
+class PoolSettings(Stored, frozen=True):
+    name: str
+    nodes: str
+    taints: tuple[str, ...] = ()
+    allow: tuple[PodMatch, ...] | None = None
+    confine: tuple[PodMatch, ...] = ()
+    severity: Severity = "critical"
+
+
+class RequiredDaemonSet(Stored, frozen=True):
+    namespace: str
+    name: str
+    nodes: str = ""
+    severity: Severity = "critical"
+
+
+class Accepted(Stored, frozen=True):
+    reason: str
+    rule: str = "*"
+    namespace: str = "*"
+    name: str = "*"
+    workload: str = "*"
+    node: str = "*"
+    until: str | None = None
+
+
+class Settings(Stored, frozen=True):
+    masters: Literal["auto", "dedicated", "schedulable"] = "auto"
+    rules: dict[str, RuleSettings] = {}
+    guard_keys: tuple[str, ...] = ()
+    transient_taints: tuple[str, ...] = ()
+    platform_namespaces: tuple[str, ...] = ()
+    pools: tuple[PoolSettings, ...] = ()
+    required_daemonsets: tuple[RequiredDaemonSet, ...] = ()
+    exceptions: tuple[Accepted, ...] = ()
+
+
+class PolicyChange(Stored, frozen=True, kw_only=True):
+    """In force from this time of the log."""
+
+    schema: Literal[1] = 1
+    time: int
+    settings: Settings
+
+
+POLICY = Format(PolicyChange, "a recorded policy")

@@ -1,0 +1,105 @@
+"""An ordinary pod runs in a pool that is not meant for it.
+
+In a declared pool, `allow` does not match the pod or, with no `allow`, the pod does not tolerate every guard. In an
+inferred pool, it does not tolerate a guard that its node lacks now, or lacked when the pod was seen to land. The
+guard's return evicts nothing, so it does not resolve this. Mirror pods and DaemonSets' pods are left alone.
+
+Severity: the declared pool's, which is critical unless set; warning in an inferred pool, after a minute.
+
+Remedy: restore the guard, take the toleration out of the pod's manifest if it has one, and delete the pod.
+"""
+
+from streamer.model.objects import Pod, Taint, workload_name
+from streamer.model.settings import PodMatch
+from streamer.model.violations import Cause, latest
+from streamer.placement.labels import parse_selector
+from streamer.placement.nodes import NodeFacts, Standing
+from streamer.placement.policy import matches
+from streamer.placement.taints import tolerates_guard
+from streamer.rules import common, remedies
+from streamer.rules.api import Check, Cluster, Finding, Scope
+
+
+def _untolerated(cluster: Cluster, pod: Pod, standing: Standing) -> list[Taint]:
+    declared = cluster.policy.pools.get(standing.pool)
+    guards = declared.guards if declared else standing.missing + standing.guards
+    untolerated = [guard for guard in guards if not tolerates_guard(pod.placement, guard)]
+    if declared or not untolerated:
+        return untolerated
+    # A pod that was there before the pool was guarded is no intruder.
+    lacked = {guard.aspect for guard in standing.missing + cluster.arrival(pod, standing.pool).lacked}
+    return [guard for guard in untolerated if guard.aspect in lacked]
+
+
+def _intrudes(cluster: Cluster, pod: Pod, standing: Standing) -> bool:
+    declared = cluster.policy.pools.get(standing.pool)
+    if declared is None or declared.settings.allow is None:
+        return bool(_untolerated(cluster, pod, standing))
+    for entry in cluster.policy.allowed(standing.pool, pod.namespace):
+        if matches(entry, pod, cluster.namespace(pod.namespace) if entry.namespace_labels else None) is not False:
+            return False
+    return True
+
+
+def _broken(cluster: Cluster, pod: Pod) -> list[Standing]:
+    return [standing for standing in cluster.node_of(pod).other_pools if _intrudes(cluster, pod, standing)]
+
+
+class PodInReservedPool(Check[Pod]):
+    scope = Scope.BOUND_POD
+    needs = ("Node", "Pod")
+    cause_may_follow = True
+    may_be_deliberate = True
+
+    def applies_to(self, node: NodeFacts) -> bool:
+        return any(standing.reserved for standing in node.other_pools)
+
+    def holds(self, cluster: Cluster, pod: Pod) -> bool:
+        return not pod.of_daemonset and bool(_broken(cluster, pod))
+
+    def wait(self, cluster: Cluster, pod: Pod) -> int:
+        return common.pool_wait(cluster.node_of(pod))
+
+    def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
+        causes = []
+        for standing in _broken(cluster, pod):
+            arrival, entries = cluster.arrival(pod, standing.pool), tuple[PodMatch, ...]()
+            if standing.pool in cluster.policy.pools:
+                entries = cluster.policy.allowed(standing.pool, pod.namespace)
+            keys = {wish.key for entry in entries for wish in parse_selector(entry.namespace_labels or "") or ()}
+            relabelled = cluster.change(cluster.namespace(pod.namespace), *common.label_aspects(keys)) if keys else None
+            # A missing guard did not let in a pod that tolerates it.
+            let_in = arrival.joined or _untolerated(cluster, pod, standing)
+            causes += [arrival.cause if let_in else common.template_or_creation(cluster, pod), relabelled]
+        return latest(*causes)
+
+    def describe(self, cluster: Cluster, pod: Pod) -> Finding:
+        node, broken = cluster.node_of(pod), _broken(cluster, pod)
+        pools = " and ".join(common.pool_title(standing.pool) for standing in broken)
+        untolerated = [guard for standing in broken for guard in _untolerated(cluster, pod, standing)]
+        why = (
+            f"It does not tolerate {', '.join(map(str, untolerated))}."
+            if untolerated
+            else "The pool does not allow it."
+        )
+        source, advice = workload_name(pod) or "this pod", ""
+        if cluster.arrival(pod, broken[0].pool).preset:
+            why += " It was created with nodeName, which bypasses the scheduler."
+            advice = "Take nodeName out of whatever creates this pod, or it will come back."
+        elif not untolerated:
+            advice = (
+                f"First keep {source} out of the pool, by its tolerations or its nodeSelector, or it may come back."
+            )
+        elif pod.owner is None:
+            advice = "This pod has no controller, so nothing will create it again."
+        missing = common.guards_to_restore(cluster, node)
+        return Finding(
+            common.pool_severity(cluster, (standing.pool for standing in broken)),
+            f"Pods that do not belong there run in {pools}",
+            f"{common.pod_title(pod)} runs on {node.name}, in {pools}. {why}",
+            remedies.steps(
+                remedies.guard(cluster, node, missing) if missing else "",
+                advice and remedies.note(advice),
+                remedies.move(cluster, pod),
+            ),
+        )

@@ -1,0 +1,87 @@
+"""A pod that is confined to a pool runs outside it.
+
+A pool's `confine` names the pods that may run nowhere else, such as those that handle card data. A toleration only lets
+a pod into the pool: it takes a nodeSelector or an affinity to keep it there.
+
+Severity: the pool's, which is critical unless set.
+
+Remedy: make the pod's workload select the pool and tolerate its guards.
+"""
+
+from msgspec.structs import replace
+
+from streamer.model.objects import Placement, Pod, Term
+from streamer.model.settings import Settings
+from streamer.model.violations import Cause, latest
+from streamer.placement.fit import label_refusal
+from streamer.placement.labels import parse_selector
+from streamer.placement.policy import DeclaredPool, matches
+from streamer.placement.taints import tolerates_guard
+from streamer.rules import common, remedies
+from streamer.rules.api import Check, Cluster, Finding, Scope
+
+
+def _left(cluster: Cluster, pod: Pod) -> list[str]:
+    """The pools that it is confined to, and not in."""
+    return [
+        pool
+        for pool, entry in cluster.policy.confined(pod.namespace)
+        if cluster.node_of(pod).standing(pool) is None
+        and matches(entry, pod, cluster.namespace(pod.namespace) if entry.namespace_labels else None)
+    ]
+
+
+def _confined(placement: Placement, pool: DeclaredPool) -> Placement:
+    terms = (replace(term, expressions=term.expressions + pool.selector) for term in placement.affinity or (Term(),))
+    untolerated = [guard for guard in pool.guards if not tolerates_guard(placement, guard)]
+    return remedies.tolerating(replace(placement, affinity=tuple(terms)), untolerated)
+
+
+class PodOutsidePool(Check[Pod]):
+    scope = Scope.BOUND_POD
+    needs = ("Node", "Pod")
+
+    def wanted(self, settings: Settings) -> bool:
+        return any(pool.confine for pool in settings.pools)
+
+    def holds(self, cluster: Cluster, pod: Pod) -> bool:
+        return bool(cluster.policy.confined(pod.namespace) and _left(cluster, pod))
+
+    def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
+        pools = [cluster.policy.pools[name] for name in _left(cluster, pod)]
+        keys = {wish.key for pool in pools for wish in pool.selector}
+        labels = (
+            parse_selector(entry.namespace_labels or "") or () for pool in pools for entry in pool.settings.confine
+        )
+        marks = {wish.key for selector in labels for wish in selector}
+        node = cluster.change(cluster.node_of(pod).node, *common.label_aspects(keys))
+        namespace = cluster.change(cluster.namespace(pod.namespace), *common.label_aspects(marks))
+        relabelled = latest(*(cause for cause in (node, namespace) if cause and cause.verb == "update"))
+        created = cluster.change(pod)
+        if relabelled and (created is None or created.order < relabelled.order):
+            return relabelled
+        return common.template_or_creation(cluster, pod)
+
+    def describe(self, cluster: Cluster, pod: Pod) -> Finding:
+        names = list(dict.fromkeys(_left(cluster, pod)))
+        pools, workload = " and ".join(map(common.pool_title, names)), cluster.workload_of(pod)
+        wanted = workload.placement if workload else pod.placement
+        for name in names:
+            wanted = _confined(wanted, cluster.policy.pools[name])
+        selectors = ", ".join(cluster.policy.pools[name].settings.nodes for name in names)
+        if not cluster.any_node(common.accepts, wanted):
+            advice = "No node of the pool would take this pod. First add one, or correct the labels or its selector."
+            remedy = remedies.steps(remedies.kubectl("get", "nodes", "-l", selectors), remedies.note(advice))
+        elif workload and label_refusal(workload.placement, cluster.node_of(pod).node) is None:
+            remedy = remedies.patch(workload, wanted)
+        elif workload:
+            remedy = remedies.delete(pod)
+        else:
+            advice = f"First make its manifest select {selectors} and tolerate the guards of the pool."
+            remedy = remedies.steps(remedies.note(advice), remedies.delete(pod))
+        return Finding(
+            common.pool_severity(cluster, names),
+            f"{common.pod_family(pod)} run outside {pools}",
+            f"{common.pod_title(pod)} is confined to {pools} ({selectors}), but runs on {pod.node}.",
+            remedy,
+        )

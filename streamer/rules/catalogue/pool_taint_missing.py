@@ -1,0 +1,81 @@
+"""A node lacks a guard taint of its pool.
+
+The taint is all that keeps other pods off a GPU, PCI or other reserved node, and pods that land while it is gone stay
+after it returns. A node of a declared pool that is seen to lose its guard is reported however briefly it was gone. In
+an inferred pool, the cluster gets a minute to mend it.
+
+Severity: the declared pool's, which is critical unless set; warning in an inferred pool.
+
+Remedy: put the taint back, and add it to whatever creates the pool's nodes.
+"""
+
+from streamer.model.checkpoint import Exposure
+from streamer.model.objects import Taint
+from streamer.model.times import duration
+from streamer.model.violations import Cause, latest
+from streamer.placement.nodes import NodeFacts
+from streamer.placement.pools import is_inferred
+from streamer.rules import remedies
+from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.common import guards_to_restore, pool_severity, pool_title, pool_wait
+
+
+def _exposures(cluster: Cluster, node: NodeFacts) -> list[Exposure]:
+    """Those that go on or, if all are over, those that were the last to end."""
+    every = [exposure for standing in node.other_pools for exposure in cluster.exposures(node.name, standing.pool)]
+    last = None if any(each.end is None for each in every) else max((each.end or 0 for each in every), default=0)
+    return [exposure for exposure in every if exposure.end == last]
+
+
+class PoolTaintMissing(Check[NodeFacts]):
+    scope = Scope.NODE
+    needs = ("Node",)
+    may_be_deliberate = True
+
+    def applies_to(self, node: NodeFacts) -> bool:
+        return any(standing.reserved for standing in node.other_pools)
+
+    def holds(self, cluster: Cluster, node: NodeFacts) -> bool:
+        return any(standing.missing for standing in node.other_pools)
+
+    def wait(self, cluster: Cluster, node: NodeFacts) -> int:
+        return pool_wait(node)
+
+    def witnessed(self, cluster: Cluster, node: NodeFacts) -> bool:
+        return any(exposure.lost and not is_inferred(exposure.pool) for exposure in _exposures(cluster, node))
+
+    def excused(self, cluster: Cluster, node: NodeFacts) -> bool:
+        return not _exposures(cluster, node)  # it has left that pool
+
+    def cause(self, cluster: Cluster, node: NodeFacts) -> Cause | None:
+        return latest(*(exposure.cause for exposure in _exposures(cluster, node)))
+
+    def describe(self, cluster: Cluster, node: NodeFacts) -> Finding:
+        exposures = _exposures(cluster, node)
+        missing: list[tuple[str, Taint]] = [(each.pool, guard) for each in node.other_pools for guard in each.missing]
+        broken = missing or [(exposure.pool, exposure.guard) for exposure in exposures]
+        guards = " and ".join(f"{guard} of {pool_title(pool)}" for pool, guard in broken)
+        verb = "lost" if any(exposure.lost for exposure in exposures) else "lacks"
+        effect = ", so any pod can be scheduled on it." if not node.lasting else "."
+        remedy = remedies.guard(cluster, node, guards_to_restore(cluster, node))
+        if not missing:
+            first = exposures[0]
+            timed = first.cause and not first.cause.earliest
+            after = f" after {duration((first.end or 0) - first.start)}" if timed else ""
+            effect = f". It was back{after}, but pods that landed meanwhile stay."
+            remedy = remedies.steps(
+                remedies.kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={node.name}"),
+                remedies.note("The taint is back. Each pod that got in is reported as pod-in-reserved-pool."),
+            )
+        elif verb == "lacks":
+            remedy = remedies.steps(
+                remedy, remedies.note("Set it in whatever creates these nodes too, or the next lacks it.")
+            )
+        if is_inferred(broken[0][0]):
+            effect += f" Other nodes labelled {broken[0][0]} carry it."
+        return Finding(
+            pool_severity(cluster, (pool for pool, _ in broken)),
+            f"Nodes {'lost' if verb == 'lost' else 'lack'} the guard taint {guards}",
+            f"Node {node.name} {verb} the guard taint {guards}{effect}",
+            remedy,
+        )

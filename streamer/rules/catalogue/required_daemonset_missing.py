@@ -1,0 +1,88 @@
+"""A DaemonSet that the policy requires has no pod on a node.
+
+A security agent that skips six nodes still looks healthy, because its controller counts only the nodes that it is
+eligible for. This holds for each steady node that the entry of `required_daemonsets` selects, whatever the reason, and
+in place of `daemonset-pod-missing` and `daemonset-blocked-by-taint`. If the DaemonSet does not exist, there is one
+violation, with no node. The cluster gets a minute to mend it.
+
+Severity: the entry's, which is critical unless set.
+
+Remedy: the message gives the reason. Where a taint is in the way, tolerate it.
+"""
+
+from streamer.model.settings import RequiredDaemonSet, Settings
+from streamer.model.violations import Cause
+from streamer.placement.pools import FARGATE
+from streamer.placement.taints import untolerated
+from streamer.rules import remedies
+from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
+from streamer.rules.common import fails_imposed, own_change, shut_out_by, why_no_pod
+
+
+class MissingOnNode(Check[Pair]):
+    scope = Scope.DAEMONSET_ON_NODE
+    needs = ("Node", "Scheduler", "DaemonSet", "Pod")
+    self_mending = True
+
+    def wanted(self, settings: Settings) -> bool:
+        return bool(settings.required_daemonsets)
+
+    def holds(self, cluster: Cluster, pair: Pair) -> bool:
+        return pair.required is not None and pair.has_pod is False
+
+    def may_open(self, cluster: Cluster, pair: Pair) -> bool:
+        return pair.node.steady
+
+    def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
+        return shut_out_by(cluster, pair) if pair.refusal else own_change(cluster, pair.daemon.obj)
+
+    def describe(self, cluster: Cluster, pair: Pair) -> Finding:
+        assert pair.required
+        daemonset, blocking = pair.daemon.obj, untolerated(pair.daemon.placement, pair.node.lasting)
+        look = remedies.kubectl("-n", daemonset.namespace, "describe", f"daemonset/{daemonset.name}")
+        why = f"It is kept off because {pair.refusal}."
+        if FARGATE in blocking:
+            remedy = remedies.steps(look, remedies.note("Fargate runs no DaemonSet. Run its work there as a sidecar."))
+        elif pair.refusal and pair.refusal.by == "taint":
+            remedy = remedies.patch(daemonset, remedies.tolerating(daemonset.placement, blocking))
+        elif pair.refusal:
+            remedy = remedies.steps(look, remedies.note("Widen its selector or affinity, or label the node to match."))
+        elif fails_imposed(pair):
+            why = f"That node lacks {pair.daemon.imposed}."
+            remedy = remedies.steps(look, remedies.note("The violation default-selector-conflict has the fix."))
+        else:
+            why, about = why_no_pod(cluster, pair)
+            remedy = remedies.see_events(daemonset.namespace, about)
+        return Finding(
+            pair.required.severity,
+            f"Required {pair.daemon.title} is missing from nodes",
+            f"{pair.daemon.title} is required on {pair.node.name}, and has no pod there. {why}",
+            remedy,
+        )
+
+
+class Absent(Check[RequiredDaemonSet]):
+    scope = Scope.ABSENT_DAEMONSET
+    needs = ("DaemonSet",)
+    self_mending = True
+
+    def wanted(self, settings: Settings) -> bool:
+        return bool(settings.required_daemonsets)
+
+    def holds(self, cluster: Cluster, entry: RequiredDaemonSet) -> bool:
+        return True
+
+    def cause(self, cluster: Cluster, entry: RequiredDaemonSet) -> Cause | None:
+        return cluster.deletion("DaemonSet", entry.namespace, entry.name)
+
+    def describe(self, cluster: Cluster, entry: RequiredDaemonSet) -> Finding:
+        title = f"DaemonSet {entry.namespace}/{entry.name}"
+        return Finding(
+            entry.severity,
+            f"Required {title} does not exist",
+            f"{title} is required, and does not exist, so it runs on no node.",
+            remedies.steps(
+                remedies.kubectl("-n", entry.namespace, "get", "daemonsets"),
+                remedies.note("Install it again from its chart or its manifest."),
+            ),
+        )
