@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-image-python test-oldest lint lab bench faults generate
+.PHONY: demo test test-quick test-image-python test-oldest lint lab bench faults precision generate
 
 demo: .venv/.product
 	@$(BIN)/streamer demo
@@ -39,6 +39,9 @@ bench: lab-tools
 
 faults: lab-tools
 	$(BIN)/python -m tests.campaign $(ARGS)
+
+precision: lab-tools
+	$(BIN)/python -m tests.campaign.precision $(ARGS)
 
 # The JSON Schemas and docs/rules.md, from the types and the docstrings.
 generate: .venv/.dev

@@ -8,6 +8,8 @@ WORKER = "node-role.kubernetes.io/worker"
 GUARD = f"{MASTER}:NoSchedule"
 OLD = "2026-01-01T00:00:00Z"
 PASSWORD = "correct-horse-battery"  # in every pod's environment; it must never be stored
+OS, UNREACHABLE = "kubernetes.io/os", "node.kubernetes.io/unreachable:NoExecute"
+STARTING = "ebs.csi.aws.com/agent-not-ready:NoExecute"
 EVERYTHING = [{"operator": "Exists"}]
 
 
@@ -18,16 +20,21 @@ def _metadata(kind, name, namespace=None, uid=None, created=OLD, **more):
 
 
 def taint(text):
+    """`KEY[=VALUE]:EFFECT`, and after a space its timeAdded."""
+    text, _, added = text.partition(" ")
     pair, _, effect = text.rpartition(":")
     key, _, value = pair.partition("=")
-    return {"key": key, "effect": effect} | ({"value": value} if value else {})
+    return (
+        {"key": key, "effect": effect} | ({"value": value} if value else {}) | ({"timeAdded": added} if added else {})
+    )
 
 
-def tolerate(key, effect=None):
-    return {"key": key, "operator": "Exists"} | ({"effect": effect} if effect else {})
+def tolerate(key, effect=None, seconds=None):
+    limit = {} if seconds is None else {"tolerationSeconds": seconds}
+    return {"key": key, "operator": "Exists"} | ({"effect": effect} if effect else {}) | limit
 
 
-def node(name, labels=None, taints=(), ready=True, cordoned=False, kubelet="v1.31.2", **metadata):
+def node(name, labels=None, taints=(), ready=True, cordoned=False, kubelet="v1.31.2", since=None, **metadata):
     room = {"cpu": "64", "memory": "256Gi", "pods": "5000"}
     return {
         "apiVersion": "v1",
@@ -35,7 +42,7 @@ def node(name, labels=None, taints=(), ready=True, cordoned=False, kubelet="v1.3
         "metadata": _metadata("Node", name, labels={"kubernetes.io/hostname": name} | (labels or {}), **metadata),
         "spec": {"taints": [taint(text) for text in taints], "unschedulable": cordoned},
         "status": {
-            "conditions": [{"type": "Ready", "status": str(ready)}],
+            "conditions": [{"type": "Ready", "status": str(ready)} | ({"lastTransitionTime": since} if since else {})],
             "nodeInfo": {"kubeletVersion": kubelet},
             "allocatable": room,
             "capacity": room,
@@ -100,6 +107,11 @@ def pod(
         "spec": pod_spec(nodeName=on, **spec),
         "status": status,
     }
+
+
+def failing_pull(of, reason="ImagePullBackOff"):
+    waiting = {"reason": reason, "message": f"Back-off pulling image {PASSWORD}"}
+    return of | {"status": {"phase": "Pending", "containerStatuses": [{"name": "app", "state": {"waiting": waiting}}]}}
 
 
 def mirror_apiserver(on):

@@ -19,8 +19,15 @@ TAINTS = [
     "team:NoSchedule",
     "CriticalAddonsOnly:NoExecute",
     "node.kubernetes.io/not-ready:NoSchedule",
+    b.STARTING,
 ]
-TOLERATIONS = [b.tolerate(b.MASTER), b.tolerate("team", "NoExecute"), b.tolerate(b.CONTROL_PLANE), *b.EVERYTHING]
+TOLERATIONS = [
+    b.tolerate(b.MASTER),
+    b.tolerate("team", "NoExecute"),
+    b.tolerate("CriticalAddonsOnly", "NoExecute", 5),
+    b.tolerate(b.CONTROL_PLANE),
+    *b.EVERYTHING,
+]
 POLICY = msgspec.convert(
     {
         "pools": [
@@ -60,10 +67,17 @@ def random_object(rng):
         "tolerations": few(TOLERATIONS, 0.2),
     }
     uid, space, on = rng.choice([None] * 9 + ["again"]), rng.choice(SPACES), rng.choice(NODES)
+    ready, kind = rng.random() < 0.85, rng.choice(["Deployment", "StatefulSet"])
+    replica = b.replica(b.workload(kind, "w", space, **spec), f"r{rng.randrange(4)}", rng.choice([None, *NODES]))
     return rng.choices(
         [
             lambda: b.node(
-                on, merged(few(LABELS, 0.4)), few(TAINTS, 0.2), rng.random() < 0.9, rng.random() < 0.1, uid=uid
+                on,
+                merged(few(LABELS, 0.4)) | {b.OS: rng.choice(["linux", "windows"])},
+                few(TAINTS, 0.2) + [b.UNREACHABLE] * (not ready),
+                ready,
+                rng.random() < 0.1,
+                uid=uid,
             ),
             lambda: b.pod(
                 f"p{rng.randrange(5)}",
@@ -75,16 +89,15 @@ def random_object(rng):
             ),
             lambda: b.daemonset(f"d{rng.randrange(2)}", namespace=space, uid=uid, **spec),
             lambda: b.daemon_pod(b.daemonset(f"d{rng.randrange(2)}", namespace=space), on, bound=rng.random() < 0.8),
-            lambda: b.workload(
-                rng.choice(["Deployment", "StatefulSet"]), "w", space, selector={"disk": rng.choice(["ssd", "hdd"])}
-            ),
+            lambda: b.workload(kind, "w", space, **spec | {"selector": {"disk": rng.choice(["ssd", "hdd"])}}),
+            lambda: b.failing_pull(replica) if rng.random() < 0.4 else replica,
             lambda: b.namespace(
                 space, rng.choice([None, "", "disk=ssd"]), rng.choice([None, None, "zone=a"]), merged(few(LABELS, 0.3))
             ),
             lambda: b.scheduler(rng.random() < 0.5, rng.choice(["", "disk=ssd"])),
             lambda: b.mirror_apiserver(on),
         ],
-        [8, 8, 3, 3, 1, 2, 1, 1],
+        [8, 6, 3, 3, 2, 6, 2, 1, 1],
     )[0]()
 
 
@@ -99,7 +112,10 @@ def random_timeline(seed, steps, upsets):
         else:
             timeline.put(raw)
         if roll < 0.6:
-            timeline.wait(rng.choice([0.1, 1, 3, 70]), blind=[rng.choice(KINDS)] * (upsets and rng.random() < 0.1))
+            timeline.wait(
+                rng.choice([0.1, 0.1, 1, 1, 3, 3, 70, 70, 1000]),
+                blind=[rng.choice(KINDS)] * (upsets and rng.random() < 0.1),
+            )
         elif upsets and roll < 0.8:
             timeline.audit(
                 rng.choice("ab"), metadata["name"], kind=raw["kind"], namespace=metadata.get("namespace", "")

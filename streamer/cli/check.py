@@ -1,10 +1,17 @@
 """`check`: the violations of one moment."""
 
+from typing import TYPE_CHECKING
+
 from streamer.cli import inputs, options, render, terminal
-from streamer.cli.options import FailOn, Output
+from streamer.cli.options import FailOn, GateOutput
 from streamer.cli.terminal import say
 from streamer.clock import wall_clock
 from streamer.model.text import count
+
+if TYPE_CHECKING:
+    from streamer.engine.scan import Scan
+    from streamer.engine.state import ClusterState
+    from streamer.model.snapshot import Snapshot
 
 
 def check(
@@ -14,22 +21,32 @@ def check(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     cluster: options.Cluster = None,
-    output: options.Format = Output.text,
+    output: options.GateFormat = GateOutput.text,
     everything: options.Everything = False,
 ) -> None:
     """Violations now, in dumps or in the live cluster."""
     from streamer.analysis import checked
-    from streamer.analysis.policy_text import exception_for
     from streamer.engine.scan import scan, state_of
     from streamer.rules import all_rules
 
-    name, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster)
+    name, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster, locate=output.for_pipeline)
     state, now = state_of(snapshot, settings), wall_clock()
     found = scan(name, all_rules(), state, snapshot, now)
-    shown = [each for each in found.violations if each.severity != "info" or everything or fail_on is FailOn.info]
-    if output is Output.jsonl:
+    if output is GateOutput.jsonl:
         terminal.jsonl(found.violations)
-    elif found.violations:
+    elif output is GateOutput.text:
+        _tell(found, state, snapshot, everything, infos=everything or fail_on is FailOn.info)
+    young = f"{count(found.too_young, 'finding')} less than a minute old, which the cluster may yet mend."
+    gaps = [f"{young} Check again shortly."] * bool(found.too_young)
+    caveats = render.footer(state, snapshot, output, gaps, checked.exceptions(settings, found.excepted, now))
+    render.conclude("check", found.violations, fail_on, output, snapshot.origins, caveats)
+
+
+def _tell(found: "Scan", state: "ClusterState", snapshot: "Snapshot", everything: bool, infos: bool) -> None:
+    from streamer.analysis.policy_text import exception_for
+
+    if found.violations:
+        shown = [each for each in found.violations if each.severity != "info" or infos]
         deliberate = [each for each in shown if each.id in found.deliberate and each.severity != "critical"]
         render.problems(shown, everything=everything, accept={v.id: exception_for(v, state) for v in deliberate})
         say(f"{render.tally(found.violations)}.{' --all shows the infos.' * (shown != found.violations)}")
@@ -37,7 +54,3 @@ def check(
         say("Nothing is wrong in the part that could be read.")
     else:
         say("No violations in what was checked.")
-    young = f"{count(found.too_young, 'finding')} less than a minute old, which the cluster may yet mend."
-    gaps = [f"{young} Check again shortly."] * bool(found.too_young)
-    render.footer(state, snapshot, output, gaps, checked.exceptions(settings, found.excepted, now))
-    inputs.exit_by(found.violations, fail_on)

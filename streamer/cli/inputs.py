@@ -1,18 +1,13 @@
 """What commands read: a cluster at one moment, or a SOURCE with a history."""
 
 import gc
-from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import typer
-
 from streamer.cli import options, terminal
-from streamer.cli.options import FailOn
 from streamer.model.errors import StreamerError
 from streamer.model.text import name_from
-from streamer.model.violations import RANK, Violation
 
 if TYPE_CHECKING:
     from streamer.config import Use
@@ -31,13 +26,13 @@ class Present(NamedTuple):
     settings: "Settings"
 
 
-def _snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | None) -> "Snapshot":
+def _snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | None, locate: bool) -> "Snapshot":
     gc.disable()  # a short run that only builds up has nothing to collect
     with terminal.progress() as progress:
         if paths:
             from streamer.sources.dumps import read_dumps
 
-            return read_dumps(paths, progress)
+            return read_dumps(paths, progress, locate)
         from streamer.sources.kube.live import read_cluster
         from streamer.sources.kube.server import ApiServer
 
@@ -51,10 +46,11 @@ def present(
     context: str | None,
     cluster: str | None,
     *required: str,
+    locate: bool = False,
 ) -> Present:
     from streamer.config import load_config
 
-    loaded, snapshot = load_config(config), _snapshot(paths, kubeconfig, context)
+    loaded, snapshot = load_config(config), _snapshot(paths, kubeconfig, context, locate)
     _require(snapshot, paths, "Node", *required)
     return Present(cluster or "default", snapshot, loaded.judging(cluster or name_from(snapshot.context)))
 
@@ -69,11 +65,6 @@ def _require(snapshot: "Snapshot", paths: list[str] | None, *kinds: str) -> None
             f"No {' or '.join(missing)} was read from {source}, so there is nothing to judge by.{reasons} "
             f"{HOW_TO_DUMP if paths else ''}"
         )
-
-
-def exit_by(violations: Iterable[Violation], fail_on: FailOn) -> None:
-    least = {str(severity): rank for severity, rank in RANK.items()}.get(fail_on, len(RANK))
-    raise typer.Exit(any(RANK[violation.severity] >= least for violation in violations))
 
 
 class Source:

@@ -19,6 +19,18 @@ class Output(StrEnum):
     jsonl = "jsonl"
 
 
+class GateOutput(StrEnum):
+    text = "text"
+    jsonl = "jsonl"
+    sarif = "sarif"
+    junit = "junit"
+    github = "github"
+
+    @property
+    def for_pipeline(self) -> bool:
+        return self not in ("text", "jsonl")
+
+
 class FailOn(StrEnum):
     info = "info"
     warning = "warning"
@@ -64,6 +76,9 @@ LogLocation = Annotated[
     str, typer.Option("--log", metavar="PATH|kafka://HOST:PORT", envvar="STREAMER_LOG", help="Where the log is kept.")
 ]
 Format = Annotated[Output, typer.Option("-o", "--output", help="Text for people, or one JSON object a line.")]
+GateFormat = Annotated[
+    GateOutput, typer.Option("-o", "--output", help="Text for people, one JSON object a line, or a pipeline's form.")
+]
 Threshold = Annotated[FailOn, typer.Option("--fail-on", help="Exit 1 at this severity or above.")]
 Everything = Annotated[bool, typer.Option("--all", help="In text, show infos too, and every one of alike findings.")]
 Listen = Annotated[

@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
 
 from streamer.cli import terminal
-from streamer.cli.options import Output
+from streamer.cli.options import FailOn, GateOutput, Output
 from streamer.cli.terminal import field, say, styled
 from streamer.model.incidents import Case, fix_lines, incidents
 from streamer.model.text import count, some
-from streamer.model.violations import RANK, Violation
+from streamer.model.violations import FORECASTS, RANK, Violation
 
 if TYPE_CHECKING:
     from streamer.engine.state import ClusterState
-    from streamer.model.snapshot import Snapshot
+    from streamer.model.snapshot import Key, Origin, Snapshot
 
 _SHOWN = 5
 
@@ -85,17 +87,39 @@ def folded(reasons: dict[str, str]) -> list[str]:
 
 
 def footer(
-    state: "ClusterState", snapshot: "Snapshot", output: Output, more: Iterable[str] = (), notes: Iterable[str] = ()
-) -> None:
+    state: "ClusterState", snapshot: "Snapshot", output: str, more: Iterable[str] = (), notes: Iterable[str] = ()
+) -> list[str]:
+    """Returns what was not checked."""
     from streamer.analysis import checked
     from streamer.rules import all_rules
 
     gaps = [*checked.not_checked(all_rules(), state, snapshot), *more]
     policy = [*checked.empty_pools(state), *notes]
-    if output is Output.text:
+    if output == Output.text:
         field("checked", checked.checked(all_rules(), state, snapshot), width=13)
         field("policy", policy, width=13)
         field("not checked", gaps, width=13)
     else:
         for line in (*policy, *gaps):
             terminal.warn(line)
+    return gaps
+
+
+def conclude(
+    command: str,
+    violations: Sequence[Violation],
+    fail_on: FailOn,
+    output: GateOutput,
+    origins: Mapping["Key", "Origin"],
+    caveats: Sequence[str],
+) -> NoReturn:
+    """The end of `check` and `whatif`: a pipeline's report if one was asked for, and the exit status."""
+    least = {str(severity): rank for severity, rank in RANK.items()}.get(fail_on, len(RANK))
+    failing = [violation for violation in violations if RANK[violation.severity] >= least]
+    if output.for_pipeline:
+        from streamer.cli.pipelines import FORMATS, Verdict
+        from streamer.rules import all_rules
+
+        summaries = {name: rule.summary for name, rule in all_rules().items()} | FORECASTS
+        typer.echo(FORMATS[output](Verdict(command, violations, failing, origins, caveats, summaries)))
+    raise typer.Exit(bool(failing))

@@ -1,15 +1,23 @@
 """`whatif`: what a change would break or mend."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from streamer.cli import inputs, options, render, terminal
-from streamer.cli.options import FailOn, Output
+from streamer.cli.options import FailOn, GateOutput
 from streamer.cli.terminal import field, say, styled
 from streamer.clock import wall_clock
 from streamer.model.errors import StreamerError
 from streamer.model.text import count, some
+
+if TYPE_CHECKING:
+    from streamer.analysis.whatif import Eviction, Forecast
+
+_EVICTIONS_SHOWN = 20
+_NOT_MODELLED = (
+    "Capacity, disruption budgets, volumes and affinity between pods are not modelled: a pod that fits may still wait."
+)
 
 
 def whatif(
@@ -21,11 +29,12 @@ def whatif(
         list[str] | None, typer.Option(metavar="KEY=VALUE|KEY-", help="As for `kubectl label`. Repeatable.")
     ] = None,
     node: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A node to taint or label. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME", help="A node to taint, label or drain. Repeatable.")
     ] = None,
     selector: Annotated[
-        str | None, typer.Option("-l", "--selector", metavar="LABELS", help="The nodes to taint or label.")
+        str | None, typer.Option("-l", "--selector", metavar="LABELS", help="The nodes to taint, label or drain.")
     ] = None,
+    drain: Annotated[bool, typer.Option("--drain", help="Evict the ordinary pods of those nodes.")] = False,
     masters_schedulable: Annotated[
         str | None, typer.Option(metavar="true|false", help="OpenShift's mastersSchedulable.")
     ] = None,
@@ -34,66 +43,74 @@ def whatif(
     ] = None,
     manifest: Annotated[
         list[str] | None,
-        typer.Option("-f", "--manifest", metavar="PATH", help="Objects to add or replace. Repeatable."),
+        typer.Option(
+            "-f", "--manifest", metavar="PATH", help="Objects to add or replace: a file, a folder, or -. Repeatable."
+        ),
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option("-n", "--namespace", metavar="NAME", help="For manifests that name none.")
     ] = None,
     fail_on: options.Threshold = FailOn.warning,
     config: options.ConfigFile = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     cluster: options.Cluster = None,
-    output: options.Format = Output.text,
+    output: options.GateFormat = GateOutput.text,
     everything: options.Everything = False,
 ) -> None:
-    """What a taint, label, policy or manifest would break or mend."""
-    from streamer.analysis.proposals import Proposal
+    """What a taint, label, drain, policy or manifest would break or mend."""
     from streamer.analysis.whatif import forecast
-    from streamer.engine.scan import state_of
+    from streamer.analysis.whatif.proposals import Proposal
+    from streamer.model.snapshot import Manifests
     from streamer.rules import all_rules
-    from streamer.sources.dumps import read_dumps
+    from streamer.sources.manifests import read_manifests
 
-    if not (taint or label or manifest) and masters_schedulable is None and default_node_selector is None:
+    if not (taint or label or manifest or drain) and masters_schedulable is None and default_node_selector is None:
         raise StreamerError(
-            "Propose a change, with --taint, --label, --masters-schedulable, --default-node-selector or --manifest."
+            "Propose a change, with --taint, --label, --drain, --masters-schedulable, --default-node-selector or "
+            "--manifest."
         )
     if masters_schedulable not in (None, "true", "false"):
         raise StreamerError("--masters-schedulable takes true or false.")
-    manifests = read_dumps(manifest) if manifest else None
-    if manifests and manifests.incomplete:
-        raise StreamerError(f"{manifests.unread[0]}.")
+    if "-" in (manifest or ()) and "-" in (paths or ()):
+        raise StreamerError("Standard input can hold the dump or the manifests, but not both.")
+    manifests = read_manifests(manifest, namespace) if manifest else Manifests()
+    schedulable = None if masters_schedulable is None else masters_schedulable == "true"
     proposal = Proposal(
-        node or (),
-        selector,
-        taint or (),
-        label or (),
-        None if masters_schedulable is None else masters_schedulable == "true",
-        default_node_selector,
-        list(manifests.objects.values()) if manifests else (),
+        node or (), selector, taint or (), label or (), schedulable, default_node_selector, manifests, drain
     )
-    name, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster)
+    name, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster, *["Pod"] * drain)
     result = forecast(name, all_rules(), snapshot, proposal, settings, wall_clock())
-    if output is Output.jsonl:
+    if output is GateOutput.jsonl:
         terminal.jsonl([*result.opened, *result.resolved, *result.coverage, *result.evictions])
-    else:
-        for verb, violations in (("open", result.opened), ("resolve", result.resolved)):
-            say(heading=styled(f"It would {verb} {render.tally(violations) if violations else 'no violation'}."))
-            say()
-            render.problems(violations, fixes=False, everything=everything)
-        for change in result.coverage:
-            say(heading=styled(f"DaemonSet {change.namespace}/{change.name}"))
-            field("gains", [some(change.gained)])
-            field("loses", render.folded(change.lost))
-        if result.evictions:
-            say(heading=styled(f"It would evict {count(len(result.evictions), 'pod')}."))
-            field(
-                "",
-                [
-                    f"{e.namespace}/{e.name} from {e.node}{f' after {e.after_seconds} s' * bool(e.after_seconds)}"
-                    for e in result.evictions[:20]
-                ],
-                width=0,
-            )
-            field("", ["… and more (-o jsonl lists them all)"] * (len(result.evictions) > 20), width=0)
-        if result.coverage or result.evictions:
-            say()
-    render.footer(state_of(snapshot, settings), snapshot, output)
-    inputs.exit_by(result.opened, fail_on)
+    elif output is GateOutput.text:
+        _tell(result, everything)
+    skipped = some((f"{number:,} {kind}" for kind, number in manifests.skipped.items()), 20)
+    limits = [_NOT_MODELLED] * bool(drain or result.evictions)
+    limits += [f"Skipped, as having no bearing on placement: {skipped}."] * bool(skipped)
+    caveats = render.footer(result.before, snapshot, output, limits)
+    render.conclude("whatif", result.opened, fail_on, output, manifests.origins, caveats)
+
+
+def _fate(eviction: "Eviction") -> str:
+    delay = f" after {eviction.after_seconds} s" * bool(eviction.after_seconds)
+    fate = "fits elsewhere" if eviction.returns else "has nowhere to go" if eviction.workload else "is lost"
+    return f"{eviction.namespace}/{eviction.name} leaves {eviction.node}{delay}, and {fate}"
+
+
+def _tell(result: "Forecast", everything: bool) -> None:
+    for verb, violations in (("open", result.opened), ("resolve", result.resolved)):
+        say(heading=styled(f"It would {verb} {render.tally(violations) if violations else 'no violation'}."))
+        say()
+        render.problems(violations, fixes=False, everything=everything)
+    for change in result.coverage:
+        say(heading=styled(f"DaemonSet {change.namespace}/{change.name}"))
+        field("gains", [some(change.gained)])
+        field("loses", render.folded(change.lost))
+    if result.evictions:
+        say(heading=styled(f"It would evict {count(len(result.evictions), 'pod')}."))
+        shown = sorted(result.evictions, key=lambda each: each.returns)[: None if everything else _EVICTIONS_SHOWN]
+        more = len(result.evictions) - len(shown)
+        field("", [*map(_fate, shown), *[f"… and {more:,} more (--all lists them)"] * bool(more)], width=0)
+    if result.coverage or result.evictions:
+        say()

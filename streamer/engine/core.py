@@ -73,6 +73,8 @@ class Engine:
         if self._awaited is not None:
             self._load(record, self._awaited)
             return out
+        if not self.now:
+            self.history.memory.began = record.time
         if self.policies:
             self._change_policy(record.time)
         if type(record) is Started:
@@ -86,7 +88,8 @@ class Engine:
                 for obj in record.objects:
                     self._apply(obj, gone=False, listed=True)
             case Tick():
-                self.visibility.skew = self._ledger.skew = record.skew
+                self.visibility.skew = record.skew
+                self._ledger.view.set_skew(record.skew)
                 self._see(record.blind)
                 self._doubt({kind: time for kind, time in record.complete.items() if kind in record.blind})
                 self._attributor.expire(self.now)
@@ -265,12 +268,13 @@ class Engine:
             self.state.inference.unsettle_all()
             self.state.settle(whole=True)
             self.history.memory, self._ledger.inherited = saved.history, set(saved.reconfigured)
+            saved.history.began = saved.history.began or saved.time
             self.state.transitions.clear()
             for name, node in sorted(self.state.nodes.items()):
                 if name not in saved.history.exposures:  # as when it was taken under other settings
                     self.history.node_moved(None, node, {}, self.now)
             self._attributor = Attributor(self.history, saved.audit, self.now)
-            self._ledger.skew = self.visibility.skew
+            self._ledger.view.set_skew(self.visibility.skew)
             self._ledger.see(self.visibility.listed, self._unknown(), None)
             self._ledger.restore(saved.holds, saved.open)
             self._out += self._ledger.review(self.now)

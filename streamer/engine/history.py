@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from streamer.model.checkpoint import ANY_GUARD, MASTERS, Binding, Exposure, Memory, Target
+from streamer.model.checkpoint import ANY_GUARD, MASTERS, Binding, Exposure, FormerNode, Memory, Target
 from streamer.model.events import Verb
-from streamer.model.objects import Node, Object, Pod, Scheduler, Taint, path
+from streamer.model.objects import DaemonSet, Node, Object, Pod, Scheduler, Taint, path
 from streamer.model.times import SECOND, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject, latest
 from streamer.placement import changes
@@ -21,6 +21,7 @@ from streamer.rules.api import Arrival
 _ASPECTS = 32
 _EXPOSURES = 8
 _DELETIONS = 500
+_FORMER_NODES = 200
 BINDINGS = 1000  # beside those of pods that some rule has found fault with
 # A scheduler that has not yet heard of a cordon may still bind a pod.
 _CORDON_RACE = SECOND
@@ -105,6 +106,13 @@ class History:
             memory.changes[key] = causes or memory.changes.get(key, {})
         elif causes:
             self._remember(key, causes)
+        if isinstance(old, Node) and (not isinstance(new, Node) or old.labels != new.labels):
+            memory.former_nodes.append(FormerNode(old, when.time, new is None))
+            del memory.former_nodes[:-_FORMER_NODES]
+        if isinstance(old, DaemonSet) and new is None:
+            memory.former_templates.pop(key, None)
+        elif isinstance(old, DaemonSet) and "template" in causes:
+            memory.former_templates[key] = old.placement
         if isinstance(obj, Scheduler) and (
             "mastersSchedulable" in causes or ((old is None or new is None) and obj.masters_schedulable)
         ):

@@ -24,7 +24,7 @@ _UNEXPLAINED = "Its cause is older than the log, or is no change to placement."
 class Ledger:
     def __init__(self, cluster: str, rules: Rules, state: ClusterState, history: History) -> None:
         self._cluster, self._rules, self._state, self._history = cluster, rules, state, history
-        self._view, self._subjects = View(state, history), Subjects(state, rules)
+        self.view, self._subjects = View(state, history, self._ask_again), Subjects(state, rules)
         self._listed: set[Kind] = set()
         self._unknown = set(KINDS)
         self._cases: dict[Target, dict[str, Hold | Violation]] = {}
@@ -32,7 +32,6 @@ class Ledger:
         self._alarms: set[tuple[int, Target]] = set()
         self._first_look = False
         self.schedule: list[tuple[int, Target, str]] = []  # ends of holds and, with no rule, times to ask again
-        self.skew = 0
 
     def holds(self) -> list[Hold]:
         return [entry for case in self._cases.values() for entry in case.values() if isinstance(entry, Hold)]
@@ -95,12 +94,13 @@ class Ledger:
             self._subjects.use(listed)
         regained, self._unknown = self._unknown - unknown, unknown
         if regained and now is not None:
+            self.view.now = now
             self._state.reads.stale.update(self._cases)
             for hold in self.holds():
                 check = self._subjects.check(hold.rule, hold.target)
                 checks, subject = self._subjects.find(hold.target)
                 if check and (hold.due <= now or regained & self._kinds_read(check, hold.target)):
-                    hold.due = now + (check.wait(self._view, subject) if check in checks else SETTLE)
+                    hold.due = now + (check.wait(self.view, subject) if check in checks else SETTLE)
                     self._hold(hold)
 
     def review(self, now: int) -> list[Violation]:
@@ -108,7 +108,8 @@ class Ledger:
         resolved: list[Violation] = []
         if not self._listed:
             return resolved
-        view, cases, reads, find = self._view, self._cases, self._state.reads, self._subjects.find
+        view, cases, reads, find = self.view, self._cases, self._state.reads, self._subjects.find
+        view.now = now
         for target in self._subjects.take_stale():
             if reads.by_target and target in reads.by_target:
                 reads.forget(target)
@@ -127,7 +128,7 @@ class Ledger:
         return resolved
 
     def _step(self, target: Target, rule: str, asked: Checks, subject: Any, holding: bool, now: int) -> list[Violation]:
-        view, check = self._view, self._subjects.check(rule, target)
+        view, check = self.view, self._subjects.check(rule, target)
         entry, current = self._cases.get(target, {}).get(rule), self._subjects.identity(target)
         resolved = []
         if isinstance(entry, Violation):
@@ -135,7 +136,7 @@ class Ledger:
                 return []
             reconfigured = check is None or entry.id in self.inherited
             self.inherited.discard(entry.id)
-            if holding and entry.subject == current:
+            if entry.subject == current and (holding or self._lingers(check, asked, subject, entry, now)):
                 return []
             gone = self._subjects.gone(entry.subject, target)
             reason: Reason = "deleted" if gone else "reconfigured" if reconfigured else "fixed"
@@ -161,9 +162,14 @@ class Ledger:
             self._hold(Hold(rule, target, current, now, due, cause, witnessed, self._first_look))
         return resolved
 
+    def _lingers(self, check: Check[Any] | None, asked: Checks, subject: Any, violation: Violation, now: int) -> bool:
+        if check is None or check not in asked or not check.lingers(self.view, subject, violation.message):
+            return False
+        return not self._excepted(check.rule, target_of(violation), now)
+
     def _kinds_read(self, check: Check[Any], target: Target) -> set[Kind]:
         """More than it needs: the others may be absent from a source, but must not be out of date."""
-        view, (checks, subject) = self._view, self._subjects.find(target)
+        view, (checks, subject) = self.view, self._subjects.find(target)
         view.kinds = {*check.needs, target[0], "Namespace" if target[0] == "DaemonSet" else target[0]}
         if check in checks:
             check.holds(view, subject)
@@ -178,6 +184,7 @@ class Ledger:
     def end_hold(self) -> Violation | None:
         """Take the next hold off the schedule, and open its violation if nothing else holds it."""
         now, target, rule = heapq.heappop(self.schedule)
+        self.view.now = now
         if not rule:
             self._alarms.remove((now, target))
             self._state.reads.stale.add(target)
@@ -190,8 +197,8 @@ class Ledger:
             return None
         (checks, subject), finding, cause = self._subjects.find(target), hold.witnessed, hold.cause
         if check in checks and hold.subject == self._subjects.identity(target):
-            finding = check.describe(self._view, subject)
-            cause = check.cause(self._view, subject) if check.cause_may_follow else cause
+            finding = check.describe(self.view, subject)
+            cause = check.cause(self.view, subject) if check.cause_may_follow else cause
         assert finding
         if cause is None:
             why = _FROM_THE_START if hold.from_the_start else _UNEXPLAINED
@@ -217,7 +224,7 @@ class Ledger:
         node, policy_changed = self._state.nodes.get(name), self._history.memory.policy_changed
         if node is None:
             return 0
-        return GRACE + max(node.node.created - self.skew, policy_changed or 0 if node.master else 0)
+        return GRACE + max(node.node.created - self.view.skew, policy_changed or 0 if node.master else 0)
 
     def _hold(self, hold: Hold) -> None:
         self._cases.setdefault(hold.target, {})[hold.rule] = hold

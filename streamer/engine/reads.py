@@ -23,6 +23,9 @@ class Fact(Enum):
     DAEMONS = auto()
     WORKLOAD = auto()
     NAMESPACE = auto()
+    REPLICAS = auto()
+    HOSTS = auto()
+    SKEW = auto()
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and this is looked up for every pod
 

@@ -10,12 +10,12 @@ from streamer.engine.state import ClusterState
 from streamer.engine.subjects import Subjects
 from streamer.engine.view import View
 from streamer.model.checkpoint import Target
-from streamer.model.objects import Pod
+from streamer.model.objects import Pod, Workload
 from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.times import GRACE
 from streamer.model.violations import Violation
-from streamer.rules.api import Check, Pair, Rules
+from streamer.rules.api import Check, Daemon, Pair, Rules
 
 
 class Scan(NamedTuple):
@@ -50,8 +50,8 @@ def _began(state: ClusterState, target: Target, wait: int, subject: Any) -> int:
     moments = [0]
     if node := state.nodes.get(target[3]):
         moments += [node.node.created, state.scheduler.policy_set if state.scheduler and node.master else 0]
-    if wait >= GRACE and isinstance(subject, Pod):
-        moments.append(subject.created)
+    if wait >= GRACE and isinstance(subject, Pod | Workload | Daemon):
+        moments.append((subject.obj if isinstance(subject, Daemon) else subject).created)
     if wait >= GRACE and isinstance(subject, Pair):
         moments += [subject.daemon.obj.created, subject.node.node.ready_since]
         moments += [pod.created for pod in state.pods.of_daemonset(subject.daemon.obj, target[3])]
@@ -61,6 +61,7 @@ def _began(state: ClusterState, target: Target, wait: int, subject: Any) -> int:
 def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, time: int) -> Scan:
     subjects, view = Subjects(state, rules), View(state, History())
     subjects.use(snapshot.kinds)
+    view.now = snapshot.present()
     violations, too_young, excepted, deliberate = [], 0, Counter[Accepted](), set()
     for target, check, subject in findings(subjects, view):
         if not check.may_open(view, subject):

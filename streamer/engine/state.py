@@ -1,11 +1,13 @@
 """The cluster as it is now: its objects, what follows from them, and what has changed since the rules were asked."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from streamer.engine.inference import Inference
 from streamer.engine.pods import PodIndex, discard
 from streamer.engine.reads import Fact, Reads
+from streamer.engine.replicas import Replicas
 from streamer.engine.search import NodeSearch
 from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import KINDS, Kind, Name, Namespace, Node, Object, Pod, Scheduler, Taint, Workload
@@ -49,6 +51,17 @@ class ClusterState:
         self.reads, self.changed = Reads(), Changed(everything=True)
         self.search = NodeSearch(self.nodes, self.reads.readers[Fact.ANY_NODE])
         self.transitions: list[Transition] = []
+        self.surveys: dict[Hashable, Any] = {}  # answers about all the nodes, until one of them changes
+        self._replicas: Replicas | None = None
+
+    @property
+    def replicas(self) -> Replicas:
+        """Kept from the first question on. A healthy cluster may never ask one."""
+        if self._replicas is None:
+            self._replicas = Replicas(self.reads)
+            for pod in self.objects["Pod"].values():
+                self._replicas.pod_changed(None, pod, self.nodes)
+        return self._replicas
 
     def pool(self, name: str) -> list[NodeFacts]:
         return [self.nodes[node] for node in sorted(self.pools.get(name, ()))]
@@ -114,6 +127,8 @@ class ClusterState:
                 self.inference.use(new.placement, 1)
             if old is not None and old.ordinary:
                 self.inference.use(old.placement, -1)
+        if self._replicas:
+            self._replicas.pod_changed(old, new, self.nodes)
         for pod in (old, new):
             if pod is not None and pod.apiserver:
                 self._refresh_node(pod.node)
@@ -136,6 +151,11 @@ class ClusterState:
             del self.nodes[name]
         else:
             self.nodes[name] = new
+        self.surveys.clear()
+        if self._replicas and (old and old.node.platform) != (new and new.node.platform):
+            for pod in self.pods.on(name):
+                self._replicas.count(pod, new, 1)
+                self._replicas.count(pod, old, -1)
         if new and new.master:
             possible = node_rules.guard_keys(self.settings, openshift=False)
             self.master_taints.update(t for t in new.node.taints if t.effect in HARD and t.key in possible)

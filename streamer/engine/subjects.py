@@ -18,9 +18,11 @@ Checks = tuple[Check[Any], ...]
 SHAPES: dict[Scope, tuple[tuple[Kind, ...], bool]] = {
     Scope.NODE: (("Node",), True),
     Scope.BOUND_POD: (("Pod",), True),
+    Scope.POD_WITHOUT_IMAGE: (("Pod",), True),
     Scope.PENDING_POD: (("Pod",), False),
     Scope.WORKLOAD: (("Deployment", "StatefulSet"), False),
     Scope.DAEMONSET_ON_NODE: (("DaemonSet",), True),
+    Scope.DAEMONSET: (("DaemonSet",), False),
     Scope.ABSENT_DAEMONSET: (("DaemonSet",), False),
 }
 _NOTHING: tuple[Checks, Any] = ((), None)
@@ -83,7 +85,9 @@ class Subjects:
             if pod is None or pod.node != node_name or pod.finished or pod.mirror:
                 return _NOTHING
             if node_name:
-                return (on.pods, pod) if (on := self._on_node.get(node_name)) else _NOTHING
+                if (on := self._on_node.get(node_name)) is None:
+                    return _NOTHING
+                return (on.pods + self._active[Scope.POD_WITHOUT_IMAGE] if pod.pull_fails else on.pods), pod
             return _NOTHING if pod.of_daemonset else (self._pending, pod)
         if not node_name and kind == "DaemonSet":
             return self._daemonset(namespace, name)
@@ -106,6 +110,8 @@ class Subjects:
 
     def _daemonset(self, namespace: str, name: str) -> tuple[Checks, Any]:
         state = self._state
+        if daemon := state.daemons.get((namespace, name)):
+            return self._active[Scope.DAEMONSET], daemon
         found, required = (
             state.objects["DaemonSet"].get((namespace, name)),
             state.policy.required.get((namespace, name)),
@@ -149,13 +155,14 @@ class Subjects:
         """The targets that changes since the last call may have affected. One may come twice."""
         state = self._state
         changed, reads = state.changed, state.reads
+        pods_read = reads.readers[Fact.PODS_ON] or reads.readers[Fact.POD]
         for pod in changed.pods:
             node = pod.node
-            if not node or self._on_node.get(node, _NONE).pods:
+            if not node or pod.pull_fails or self._on_node.get(node, _NONE).pods:
                 reads.stale.add(("Pod", pod.namespace, pod.name, node))
             if pod.owner is not None and pod.owner.kind == "DaemonSet" and (node := node or pod.pinned):
                 reads.stale.add(("DaemonSet", pod.namespace, pod.owner.name, node))
-            if reads.by_target:
+            if pods_read:
                 reads.changed(Fact.PODS_ON, node)
                 reads.changed(Fact.POD, (pod.namespace, pod.name))
         changed.pods.clear()
@@ -176,8 +183,10 @@ class Subjects:
             on = self._on_node.get(name, _NONE)
             if on.node or before[name].node:
                 yield "Node", "", name, name
-            if on.pods or before[name].pods:
-                yield from (("Pod", pod.namespace, pod.name, name) for pod in state.pods.on(name))
+            every = on.pods or before[name].pods
+            yield from [
+                ("Pod", pod.namespace, pod.name, name) for pod in state.pods.on(name) if every or pod.pull_fails
+            ]
             yield from [
                 ("DaemonSet", namespace, daemonset, name) for namespace, daemonset in state.objects["DaemonSet"]
             ]

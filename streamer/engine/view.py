@@ -1,40 +1,59 @@
 """What a rule sees: the state and the history, with every read noted."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import cast
 
 from streamer.engine.history import History
 from streamer.engine.reads import Fact
 from streamer.engine.state import ClusterState
-from streamer.model.checkpoint import MASTERS, Exposure, Target
+from streamer.model.checkpoint import MASTERS, Exposure, FormerNode, Target
 from streamer.model.objects import (
     DaemonSet,
     Deployment,
     Kind,
     Namespace,
     Object,
+    Placement,
     Pod,
     Scheduler,
     StatefulSet,
     Taint,
+    Workload,
     path,
 )
 from streamer.model.settings import Settings
+from streamer.model.snapshot import Key
+from streamer.model.times import millis
 from streamer.model.violations import Cause
+from streamer.placement.fit import label_refusal, refusal
 from streamer.placement.imposed import Imposed
-from streamer.placement.nodes import NodeFacts
+from streamer.placement.nodes import NodeFacts, accepts, lasting_taints
 from streamer.placement.policy import Policy
-from streamer.rules.api import Arrival, Daemon, Q
+from streamer.rules.api import A, Arrival, Cluster, Daemon, Q, Replica
 
 _WORKLOAD_KINDS: dict[str, Kind] = {kind: kind for kind in ("DaemonSet", "Deployment", "StatefulSet")}
+
+
+def _workload_key(of: Pod | Workload) -> Key:
+    kind, name = (of.kind, of.name) if isinstance(of, Workload) else of.owner.workload if of.owner else ("", "")
+    return kind, of.namespace, name
 
 
 class View:
     """Implements `rules.api.Cluster`."""
 
-    def __init__(self, state: ClusterState, history: History) -> None:
-        self._state, self._history = state, history
+    def __init__(
+        self, state: ClusterState, history: History, ask_again: Callable[[int, Target], None] = lambda *_: None
+    ) -> None:
+        self._state, self._history, self._ask_again = state, history, ask_again
+        self.now = self.skew = 0
         self.reader: Target | None = None  # whose verdict is being made; None while words are being found for one
         self.kinds: set[Kind] = set()  # read since this was last cleared
+
+    def set_skew(self, skew: int) -> None:
+        if skew != self.skew:
+            self.skew = skew
+            self._state.reads.changed(Fact.SKEW)
 
     def _read(self, kind: Kind, fact: Fact, key: Hashable = None, own: bool = False) -> None:
         self.kinds.add(kind)
@@ -108,6 +127,15 @@ class View:
         self._read("Node", Fact.ANY_NODE, (test, about))
         return self._state.search.ask((test, about))
 
+    def survey(self, look: Callable[[Cluster, Q], A], about: Q) -> A:
+        self._read("Node", Fact.ALL_NODES)
+        surveys, reader = self._state.surveys, self.reader
+        if (look, about) not in surveys:
+            self.reader = None
+            surveys[look, about] = look(self, about)
+            self.reader = reader
+        return cast(A, surveys[look, about])
+
     def pool(self, name: str) -> list[NodeFacts]:
         self._read("Node", Fact.POOL, name)
         return self._state.pool(name)
@@ -138,6 +166,14 @@ class View:
         self._read(kind, Fact.WORKLOAD, (kind, (pod.namespace, name)))
         return self._state.objects[kind].get((pod.namespace, name))
 
+    def replicas(self, of: Pod | Workload) -> Collection[Replica]:
+        self._read("Pod", Fact.REPLICAS, key := _workload_key(of))
+        return self._state.replicas.of.get(key, ())
+
+    def hosts(self, of: Pod | Workload) -> list[str]:
+        self._read("Pod", Fact.HOSTS, key := _workload_key(of))
+        return sorted({node for hosts in self._state.replicas.of.get(key, {}).values() for node in hosts if node})
+
     def namespace(self, name: str) -> Namespace | None:
         self._read_namespace(name)
         return self._state.namespace(name)
@@ -153,8 +189,38 @@ class View:
         return self._history.change(obj, *aspects)
 
     def deletion(self, kind: Kind, namespace: str, name: str) -> Cause | None:
-        self._read(kind, Fact.WORKLOAD, (kind, (namespace, name)))
+        if kind == "Node":
+            self._read_node(name)
+        else:
+            self._read(kind, Fact.WORKLOAD, (kind, (namespace, name)))
         return self._history.memory.deleted.get(path(kind, namespace, name))
+
+    def last_node(self, placement: Placement) -> FormerNode | None:
+        if self.any_node(accepts, placement):
+            return None
+        for former in reversed(self._history.memory.former_nodes):
+            node = former.node
+            if not label_refusal(placement, node) and not refusal(placement, node, lasting_taints(node, self.settings)):
+                return former
+        return None
+
+    def former_template(self, daemonset: DaemonSet) -> Placement | None:
+        self._read_object(daemonset)
+        return self._history.memory.former_templates.get(path(daemonset.kind, daemonset.namespace, daemonset.name))
+
+    def since(self, obj: Object, aspect: str, stamp: int) -> int:
+        cause = self.change(obj, aspect)
+        if cause and not (cause.earliest and stamp):
+            return millis(cause.time)
+        if not stamp:
+            return self._history.memory.began or self.now
+        self._read(obj.kind, Fact.SKEW)
+        return stamp - self.skew
+
+    def passed(self, moment: int) -> bool:
+        if self.now < moment and self.reader:
+            self._ask_again(moment, self.reader)
+        return self.now >= moment
 
     def arrival(self, pod: Pod, pool: str) -> Arrival:
         self._read_object(pod)

@@ -6,7 +6,7 @@ from msgspec import field
 
 from streamer.formats.codec import Format, Stored, convert
 from streamer.formats.events import FIRST_FIELDS, Gap, Write
-from streamer.formats.objects import Kind, Taint
+from streamer.formats.objects import Kind, Node, Placement, Taint
 from streamer.formats.policies import Settings
 from streamer.formats.violations import Cause, Severity, Subject, Violation
 from streamer.model import checkpoint as working
@@ -40,6 +40,12 @@ class Exposure(Stored, frozen=True):
     guard: Taint = Taint("", "")
 
 
+class FormerNode(Stored, frozen=True):
+    node: Node
+    until: int
+    deleted: bool
+
+
 class Memory(Stored, frozen=True):
     changes: dict[str, dict[str, Cause]] = {}
     bindings: dict[str, Binding] = {}
@@ -51,6 +57,9 @@ class Memory(Stored, frozen=True):
     at_moment: dict[str, int] = {}
     carried_by_all: dict[str, set[Taint]] = {}
     deleted: dict[str, Cause] = {}
+    former_nodes: list[FormerNode] = []
+    former_templates: dict[str, Placement] = {}
+    began: int = 0
 
 
 class Finding(Stored, frozen=True):

@@ -79,6 +79,8 @@ class Node(_Object, frozen=True, kw_only=True):
     ready: bool = False
     ready_since: int = 0
     kubelet: str = ""
+    unready_since: int = 0
+    tainted_since: dict[str, int] = {}
 
 
 class Pod(_Object, frozen=True, kw_only=True):
@@ -92,6 +94,7 @@ class Pod(_Object, frozen=True, kw_only=True):
     apiserver: bool = False
     debug: bool = False
     unschedulable: str = ""
+    pull_fails: bool = False
 
 
 class Namespace(_Object, frozen=True, kw_only=True):
@@ -167,6 +170,7 @@ def to_stored(obj: working.Object) -> Object:
         apiserver=obj.apiserver,
         debug=obj.debug,
         unschedulable=obj.unschedulable,
+        pull_fails=obj.pull_fails,
     )
 
 
@@ -190,4 +194,5 @@ def to_working(obj: Object) -> working.Object:
         apiserver=obj.apiserver,
         debug=obj.debug,
         unschedulable=obj.unschedulable,
+        pull_fails=obj.pull_fails,
     )

@@ -4,7 +4,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamer.model.events import Gap, Write
-from streamer.model.objects import Kind, Taint
+from streamer.model.objects import Kind, Node, Placement, Taint
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, Finding, Subject, Violation
 
@@ -47,6 +47,14 @@ class Exposure(Struct, gc=False):
     guard: Taint = ANY_GUARD
 
 
+class FormerNode(Struct, gc=False):
+    """A node as it was until its labels changed, or it was deleted."""
+
+    node: Node
+    until: int
+    deleted: bool
+
+
 class Memory(Struct):
     """What the history has kept."""
 
@@ -60,6 +68,9 @@ class Memory(Struct):
     at_moment: dict[str, int] = field(default_factory=dict)  # how many changes each object has had in it
     carried_by_all: dict[str, set[Taint]] = field(default_factory=dict)  # at some time, by inferred pool
     deleted: dict[str, Cause] = field(default_factory=dict)  # the latest few that are no pods
+    former_nodes: list[FormerNode] = field(default_factory=list)  # the latest few, oldest first
+    former_templates: dict[str, Placement] = field(default_factory=dict)  # of DaemonSets
+    began: int = 0  # the time of the first record
 
 
 class Hold(Struct, gc=False):

@@ -9,6 +9,7 @@ from msgspec import Struct
 Kind = Literal["Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Name = tuple[str, str]  # namespace ("" outside any), name
+OS, ARCH = "kubernetes.io/os", "kubernetes.io/arch"
 
 
 class Value(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -102,6 +103,13 @@ class Node(_Object, frozen=True, kw_only=True):
     ready: bool = False
     ready_since: int = 0
     kubelet: str = ""
+    unready_since: int = 0
+    tainted_since: dict[str, int] = {}  # timeAdded, by the taint's aspect
+
+    @property
+    def platform(self) -> str:
+        """Such as `linux/amd64`."""
+        return f"{self.labels.get(OS, '')}/{self.labels.get(ARCH, '')}"
 
 
 class Pod(_Object, frozen=True, kw_only=True):
@@ -115,6 +123,7 @@ class Pod(_Object, frozen=True, kw_only=True):
     apiserver: bool = False  # a mirror pod with a kube-apiserver container
     debug: bool = False  # made by `oc debug`
     unschedulable: str = ""  # the scheduler's reason
+    pull_fails: bool = False  # of any of its images
 
     @property
     def of_daemonset(self) -> bool:

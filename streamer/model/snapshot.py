@@ -1,8 +1,18 @@
 """A cluster at one moment, with what is known to be missing from the picture."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from streamer.model.objects import Kind, Node, Object
+from streamer.model.objects import Kind, Node, Object, Placement
+
+Key = tuple[str, str, str]  # kind, namespace, name
+
+
+class Origin(NamedTuple):
+    """Where an object was written."""
+
+    file: str
+    line: int
 
 
 @dataclass
@@ -13,11 +23,30 @@ class Snapshot:
     namespaces: dict[Kind, set[str]] = field(default_factory=dict)  # for a kind that was read in only these
     unread: list[str] = field(default_factory=list)  # what could not be read, and why
     taken: int | None = None  # by the API server's clock, for a live cluster
+    last_heard: int = 0  # the latest heartbeat of a node, in a dump
     context: str | None = None  # of the kubeconfig, for a live cluster
+    origins: dict[Key, Origin] = field(default_factory=dict)  # if they were asked for
 
     def add(self, obj: Object) -> None:
         self.objects[obj.kind, obj.namespace, obj.name] = obj
 
+    def present(self) -> int:
+        """What ages are counted to. A dump's is the newest timestamp that it holds."""
+        if self.taken is not None:
+            return self.taken
+        added = (at for obj in self.objects.values() if type(obj) is Node for at in obj.tainted_since.values())
+        return max(self.last_heard, 0, *added, max((obj.created for obj in self.objects.values()), default=0))
+
     @property
     def looks_like_openshift(self) -> bool:
         return any(isinstance(obj, Node) and "node.openshift.io/os_id" in obj.labels for obj in self.objects.values())
+
+
+@dataclass
+class Manifests:
+    """What a pull request holds."""
+
+    objects: dict[Key, Object] = field(default_factory=dict)
+    templates: dict[Key, Placement] = field(default_factory=dict)  # of Jobs, and other kinds that are not watched
+    origins: dict[Key, Origin] = field(default_factory=dict)
+    skipped: dict[str, int] = field(default_factory=dict)  # by kind

@@ -5,10 +5,13 @@ from functools import lru_cache
 
 SECOND = 1000
 MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
 # Kinds are watched separately, so an effect can arrive this long before its cause.
 SETTLE = 2 * SECOND
 # How long a cluster is given to mend itself.
 GRACE = 60 * SECOND
+# By then a node has started or come back, and no autoscaler is coming.
+STUCK = 15 * MINUTE
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)

@@ -14,7 +14,11 @@ RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 Reason = Literal["fixed", "deleted", "reconfigured"]
 Moment = str  # RFC 3339 of a fixed width, which sorts as its time does
 UNWATCHED = "cluster-unwatched"
-FORECASTS = ("daemonset-loses-nodes", "pod-lost")  # rules that only `whatif` has
+# Rules that only `whatif` has.
+FORECASTS = {
+    "daemonset-loses-nodes": "A DaemonSet would no longer be eligible for a node where it has a pod.",
+    "pod-lost": "An evicted pod has no controller to make it again.",
+}
 
 
 class Subject(Struct, frozen=True, gc=False):

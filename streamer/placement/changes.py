@@ -1,7 +1,7 @@
 """Says in words what changed between two versions of an object, one aspect at a time.
 
-Aspects: `created` and `deleted`; for a node `taint KEY:EFFECT`, `label KEY`, `cordon` and `kubelet`; for a workload
-`template`; for a namespace `selector` and `label KEY`; for the Scheduler `mastersSchedulable` and
+Aspects: `created` and `deleted`; for a node `taint KEY:EFFECT`, `label KEY`, `cordon`, `ready` and `kubelet`; for a
+workload `template`; for a namespace `selector` and `label KEY`; for the Scheduler `mastersSchedulable` and
 `defaultNodeSelector`. The history adds three for each pool of a node, named by `pool_aspect`: `role` (it joined),
 `dedicated` and `schedulable` (it turned so).
 """
@@ -36,6 +36,8 @@ def _node(old: Node, new: Node) -> dict[str, str]:
     changed |= _labels(old.labels, new.labels, new.name)
     if old.cordoned != new.cordoned:
         changed["cordon"] = f"{new.name} {'cordoned' if new.cordoned else 'uncordoned'}"
+    if old.ready != new.ready:
+        changed["ready"] = f"{new.name} {'became' if new.ready else 'stopped being'} Ready"
     if old.kubelet != new.kubelet:
         changed["kubelet"] = f"kubelet of {new.name} changed to {new.kubelet}"
     return changed

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from streamer.model.checkpoint import ANY_GUARD, MASTERS
-from streamer.model.objects import Node, Taint
+from streamer.model.objects import Node, Placement, Taint
 from streamer.model.settings import Settings
+from streamer.placement.fit import refusal
 from streamer.placement.roles import CRITICAL_ADDONS, ROLE_KEYS, WORKER, role_labels
 from streamer.placement.taints import HARD, is_transient
 
@@ -102,3 +103,9 @@ def facts(node: Node, master: bool, pools: tuple[Standing, ...], policy: MasterP
         converged=not dedicated and (WORKER in node.labels or policy.masters_only),
         why=why,
     )
+
+
+def accepts(placement: Placement, node: NodeFacts) -> bool:
+    """By selector, affinity and lasting taints. With nodeName no scheduler is asked, so only NoExecute counts."""
+    taints = tuple(t for t in node.lasting if t.effect == "NoExecute") if placement.node_name else node.lasting
+    return refusal(placement, node.node, taints) is None

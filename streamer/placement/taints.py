@@ -13,28 +13,36 @@ _SYSTEM = "node.kubernetes.io/"
 CORDON = Taint(_SYSTEM + "unschedulable", "NoSchedule")
 _PRESSURES = ("disk-pressure", "memory-pressure", "pid-pressure")
 
+DEAD = (_SYSTEM + "not-ready", _SYSTEM + "unreachable")
+
+# Taints that a node is born with, and that an agent lifts once it has set the node up.
+START_UP = (
+    "*/uninitialized",
+    "*/agent-not-ready",
+    "karpenter.sh/unregistered",
+    "cni.istio.io/not-ready",
+    "readiness.k8s.io/*",
+    *(f"{name}-taint.cluster-autoscaler.kubernetes.io/*" for name in ("startup", "ignore")),
+    "node.gardener.cloud/critical-components-not-ready",
+)
 # Taints that the system sets and clears by itself.
 TRANSIENT = (
+    *START_UP,
     *(_SYSTEM + name for name in ("not-ready", "unreachable", "unschedulable", "network-unavailable", *_PRESSURES)),
     _SYSTEM + "out-of-service",
-    "node.cloudprovider.kubernetes.io/uninitialized",
     "node.cloudprovider.kubernetes.io/shutdown",
     "ToBeDeletedByClusterAutoscaler",
     "DeletionCandidateOfClusterAutoscaler",
-    *(f"{name}-taint.cluster-autoscaler.kubernetes.io/*" for name in ("startup", "status", "ignore")),
+    "status-taint.cluster-autoscaler.kubernetes.io/*",
     "cloud.google.com/impending-node-termination",
     "NodeWithImpairedVolumes",
-    *(f"karpenter.sh/{name}" for name in ("disrupted", "disruption", "unregistered")),
-    "readiness.k8s.io/*",
-    "*/agent-not-ready",
+    *(f"karpenter.sh/{name}" for name in ("disrupted", "disruption")),
     "UpdateInProgress",
-    "node.cluster.x-k8s.io/uninitialized",
     "node.cluster.x-k8s.io/outdated-revision",
     "aws-node-termination-handler/*",
     "medik8s.io/drain",
     "medik8s.io/remediation",
     "kubevirt.io/drain",
-    "cni.istio.io/not-ready",
     "network.openshift.io/mtu-too-small",
 )
 
@@ -42,6 +50,11 @@ TRANSIENT = (
 @lru_cache(maxsize=4096)
 def is_transient(key: str, extra: tuple[str, ...] = ()) -> bool:
     return any(fnmatchcase(key, pattern) for pattern in TRANSIENT + extra)
+
+
+@lru_cache(maxsize=4096)
+def start_up_taints(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
+    return tuple(t for t in taints if t.effect in HARD and any(fnmatchcase(t.key, pattern) for pattern in START_UP))
 
 
 def _plain_integer(text: str) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
-from streamer.model.checkpoint import Exposure
+from streamer.model.checkpoint import Exposure, FormerNode
 from streamer.model.objects import (
     DaemonSet,
     Deployment,
@@ -20,6 +20,7 @@ from streamer.model.objects import (
     Scheduler,
     StatefulSet,
     Taint,
+    Workload,
 )
 from streamer.model.settings import RequiredDaemonSet, Settings
 from streamer.model.times import GRACE, SETTLE
@@ -29,7 +30,7 @@ from streamer.placement.imposed import Imposed
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.policy import Policy
 
-__all__ = ["Arrival", "Check", "Cluster", "Daemon", "Finding", "OnMasters", "Pair", "Rule", "Rules", "Scope"]
+__all__ = ["Arrival", "Check", "Cluster", "Daemon", "Finding", "OnMasters", "Pair", "Replica", "Rule", "Rules", "Scope"]
 
 
 class Daemon(Struct, frozen=True, gc=False):
@@ -73,7 +74,17 @@ class Arrival(NamedTuple):
     joined: bool = False  # the pod was there first, and its node came into the pool
 
 
+class Replica(NamedTuple):
+    """What some of a workload's live pods have in common."""
+
+    owner: str  # a Deployment has a ReplicaSet for each version
+    placement: Placement
+    platform: str | None  # of their nodes; None for those that are not bound
+    pull_fails: bool
+
+
 Q = TypeVar("Q", bound=Hashable)
+A = TypeVar("A")
 
 
 class Cluster(Protocol):
@@ -103,6 +114,9 @@ class Cluster(Protocol):
     def any_node(self, test: Callable[[Q, NodeFacts], bool], about: Q) -> bool:
         """`test` must depend on its arguments alone. The answer is shared, and kept up to date as nodes change."""
 
+    def survey(self, look: Callable[["Cluster", Q], A], about: Q) -> A:
+        """`look` may read nodes and their history, and nothing else. Its answer is shared until a node changes."""
+
     def pool(self, name: str) -> list[NodeFacts]: ...
     def masters(self) -> list[NodeFacts]: ...
     def guards_seen(self) -> list[Taint]:
@@ -114,6 +128,12 @@ class Cluster(Protocol):
         """Bound there, or made for that node and still waiting."""
 
     def workload_of(self, pod: Pod) -> DaemonSet | Deployment | StatefulSet | None: ...
+    def replicas(self, of: Pod | Workload) -> Collection[Replica]:
+        """Each sort of live pod that a workload, or a pod's, has. In no order."""
+
+    def hosts(self, of: Pod | Workload) -> list[str]:
+        """The nodes that those pods are on."""
+
     def namespace(self, name: str) -> Namespace | None: ...
     def imposed(self, namespace: str) -> Imposed | None: ...
 
@@ -123,7 +143,17 @@ class Cluster(Protocol):
         """The latest change to any of these aspects of the object (see `placement/changes.py`), or its creation."""
 
     def deletion(self, kind: Kind, namespace: str, name: str) -> Cause | None:
-        """Of a workload that is gone, if that was lately."""
+        """Of a node or a workload, if that was lately."""
+
+    def last_node(self, placement: Placement) -> FormerNode | None:
+        """If no node accepts it now: the last that did, as it was before it was relabelled or deleted."""
+
+    def former_template(self, daemonset: DaemonSet) -> Placement | None: ...
+    def since(self, obj: Object, aspect: str, stamp: int) -> int:
+        """When an age counts from: the change to that aspect, or else the object's own stamp, or the log's start."""
+
+    def passed(self, moment: int) -> bool:
+        """By the log's time. If not, the verdict is asked for again at that moment."""
 
     def arrival(self, pod: Pod, pool: str) -> Arrival: ...
     def exposures(self, node: str, pool: str) -> list[Exposure]:
@@ -135,13 +165,15 @@ class Scope(Enum):
 
     NODE = "a node: NodeFacts"
     BOUND_POD = "a live pod on a node, mirror pods aside: Pod"
+    POD_WITHOUT_IMAGE = "such a pod whose image cannot be pulled: Pod"
     PENDING_POD = "an unbound pod, a DaemonSet's aside: Pod"
     WORKLOAD = "a Deployment or StatefulSet"
+    DAEMONSET = "a DaemonSet: Daemon"
     DAEMONSET_ON_NODE = "each DaemonSet with each node: Pair"
     ABSENT_DAEMONSET = "one that the policy requires, and that does not exist: RequiredDaemonSet"
 
 
-S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Pair, RequiredDaemonSet)
+S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Daemon, Pair, RequiredDaemonSet)
 
 
 class Check(ABC, Generic[S]):
@@ -181,6 +213,10 @@ class Check(ABC, Generic[S]):
     def may_open(self, cluster: Cluster, subject: S, /) -> bool:
         """False keeps a finding from opening, but does not resolve an open one."""
         return True
+
+    def lingers(self, cluster: Cluster, subject: S, message: str, /) -> bool:
+        """True keeps a violation open, given its message, although `holds` has turned false."""
+        return False
 
     def witnessed(self, cluster: Cluster, subject: S, /) -> bool:
         """True reports the finding even if it clears during its hold, unless it is `excused`."""

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from streamer.model.checkpoint import MASTERS, Exposure
-from streamer.model.objects import Object, Placement, Pod, Taint
+from streamer.model.objects import Object, Placement, Pod, Taint, Workload
 from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import RANK, Cause, Severity, latest
 from streamer.placement import roles
 from streamer.placement.fit import label_keys, label_refusal, refusal
 from streamer.placement.imposed import Imposed, without
-from streamer.placement.nodes import NodeFacts
+from streamer.placement.nodes import NodeFacts, accepts
 from streamer.placement.pools import is_inferred, short_name
 from streamer.placement.taints import tolerated_keys
-from streamer.rules.api import Cluster, Daemon, Pair
+from streamer.rules.api import Cluster, Pair
 
 
 def names_guard(cluster: Cluster, pod: Pod) -> bool:
@@ -27,6 +27,10 @@ def tolerates_every_key(placement: Placement) -> bool:
 
 def last_exposure(cluster: Cluster, master: NodeFacts) -> Exposure | None:
     return next(reversed(cluster.exposures(master.name, MASTERS)), None)
+
+
+def workload_title(workload: Workload) -> str:
+    return f"{workload.kind} {workload.namespace}/{workload.name}"
 
 
 def dedication(master: NodeFacts) -> str:
@@ -58,10 +62,6 @@ def pod_family(pod: Pod) -> str:
     return f"Pods of {kind} {pod.namespace}/{name}" if kind else f"Pods in {pod.namespace}"
 
 
-def accepts(placement: Placement, node: NodeFacts) -> bool:
-    return refusal(placement, node.node, node.lasting) is None
-
-
 def labels_match(placement: Placement, node: NodeFacts) -> bool:
     return label_refusal(placement, node.node) is None
 
@@ -84,14 +84,14 @@ def stranded_by_spelling(cluster: Cluster, pod: Pod) -> bool:
     )
 
 
-def stranded_by_selector(cluster: Cluster, pod: Pod) -> Imposed | None:
-    imposed = cluster.imposed(pod.namespace)
+def stranded_by_selector(cluster: Cluster, namespace: str, placement: Placement) -> Imposed | None:
+    imposed = cluster.imposed(namespace)
     stranded = (
         imposed is not None
         and cluster.all_nodes_known
-        and set(imposed.selector) <= set(pod.placement.selector)
-        and not cluster.any_node(labels_match, pod.placement)
-        and cluster.any_node(labels_match, without(pod.placement, imposed.selector))
+        and set(imposed.selector) <= set(placement.selector)
+        and not cluster.any_node(labels_match, placement)
+        and cluster.any_node(labels_match, without(placement, imposed.selector))
     )
     return imposed if stranded else None
 
@@ -115,12 +115,6 @@ def why_no_pod(cluster: Cluster, pair: Pair) -> tuple[str, str]:
     return f"Its pod {pod.name} is Pending. {said}", f"pod/{pod.name}"
 
 
-def repelled_by_role(daemon: Daemon, node: NodeFacts) -> bool:
-    """Not eligible, but would be if the node had no role-key labels."""
-    plain = roles.without_role_labels(node.node)
-    return bool(daemon.refusal(node)) and not refusal(daemon.placement, plain, node.lasting, daemon.namespace_filter)
-
-
 def taint_aspects(taints: Iterable[Taint]) -> list[str]:
     return [taint.aspect for taint in taints]
 
@@ -129,14 +123,16 @@ def label_aspects(keys: Iterable[str]) -> list[str]:
     return [f"label {key}" for key in sorted(keys)]
 
 
+def imposed_change(cluster: Cluster, namespace: str) -> Cause | None:
+    if (imposed := cluster.imposed(namespace)) is None:
+        return None
+    default = None if imposed.annotation else cluster.change(cluster.scheduler, "defaultNodeSelector")
+    return latest(default, cluster.change(cluster.namespace(namespace), "selector"))
+
+
 def own_change(cluster: Cluster, obj: Object) -> Cause | None:
     """The latest of the object's creation, its template's change and the change of the selector imposed on it."""
-    imposed = cluster.imposed(obj.namespace)
-    own = cluster.change(obj, "template")
-    if imposed is None:
-        return own
-    default = None if imposed.annotation else cluster.change(cluster.scheduler, "defaultNodeSelector")
-    return latest(own, default, cluster.change(cluster.namespace(obj.namespace), "selector"))
+    return latest(cluster.change(obj, "template"), imposed_change(cluster, obj.namespace))
 
 
 def template_or_creation(cluster: Cluster, pod: Pod) -> Cause | None:

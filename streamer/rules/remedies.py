@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -14,7 +14,8 @@ from streamer.placement.nodes import NodeFacts
 from streamer.placement.pools import FARGATE, short_name
 from streamer.placement.roles import MASTER, ROLE_KEYS, WORKER, role_labels
 from streamer.rules.api import Cluster, Daemon
-from streamer.rules.common import last_exposure, repelled_by_role
+from streamer.rules.common import last_exposure
+from streamer.rules.daemons import repelled_by_role
 
 
 def kubectl(*words: str) -> str:
@@ -151,12 +152,32 @@ def patch(workload: Workload, wanted: Placement) -> str:
         required = None if wanted.affinity is None else {"nodeSelectorTerms": list(map(_term, wanted.affinity))}
         spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
     added = wanted.tolerations[len(have.tolerations) :]
-    manager = workload.managed_by or ("An OpenShift operator" if workload.namespace.startswith("openshift-") else "")
     return steps(
         _add_tolerations(workload, added) if added else "",
         _patch(workload, "merge", {"spec": {"template": {"spec": spec}}}) if spec else "",
-        manager and note(f"{manager} manages this {workload.kind} and will undo a manual edit: make the change there."),
+        _managed(workload),
     )
+
+
+def _managed(workload: Workload) -> str:
+    manager = workload.managed_by or ("An OpenShift operator" if workload.namespace.startswith("openshift-") else "")
+    return manager and note(
+        f"{manager} manages this {workload.kind} and will undo a manual edit: make the change there."
+    )
+
+
+def edit_tolerations(workload: Workload, edits: Mapping[Toleration, Toleration | None]) -> str:
+    """None takes one out. The patch fails, and changes nothing, if the list is no longer as it was."""
+    operations: list[dict[str, object]] = []
+    for index, toleration in reversed(list(enumerate(workload.placement.tolerations))):
+        path = f"/spec/template/spec/tolerations/{index}"
+        if toleration in edits:
+            operations.append({"op": "test", "path": path, "value": _toleration(toleration)})
+            new = edits[toleration]
+            operations.append(
+                {"op": "replace", "path": path, "value": _toleration(new)} if new else {"op": "remove", "path": path}
+            )
+    return steps(_patch(workload, "json", operations), _managed(workload))
 
 
 def let_in(daemonset: Workload, node: NodeFacts, blocking: tuple[Taint, ...]) -> str:
@@ -194,7 +215,5 @@ def keep_daemonsets(cluster: Cluster, before: NodeFacts, after: NodeFacts) -> li
     return [
         admit_to_converged(daemon, after)
         for daemon in sorted(cluster.daemons(), key=lambda daemon: daemon.title)
-        if after.converged
-        and repelled_by_role(daemon, after)
-        and not (before.converged and repelled_by_role(daemon, before))
+        if repelled_by_role(daemon, after) and not repelled_by_role(daemon, before)
     ]

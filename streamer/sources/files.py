@@ -15,7 +15,8 @@ from typing import IO, Any
 from streamer.model.errors import StreamerError
 
 MIB = 2**20
-MAX_FILE = 4096 * MIB  # read whole; 150,000 indented pods take about 2,500 MiB
+MAX_FILE = 4096 * MIB  # 150,000 indented pods take about 2,500 MiB
+MAX_HELD = 1024 * MIB  # of text that has to be parsed in one piece
 SQLITE = b"SQLite format 3\0"
 MAX_LINE = 16 * MIB  # etcd refuses objects above 1.5 MiB
 MAX_EXPANSION = 500  # real dumps shrink 10 to 60 times
@@ -101,8 +102,15 @@ def read_whole(stream: IO[bytes], name: str) -> bytes:
     whole = io.BytesIO()
     while chunk := stream.read(16 * MIB):
         whole.write(chunk)
-        check_size(name, whole.tell())
+        check_held(name, whole.tell())
     return whole.getvalue()
+
+
+def check_held(name: str, size: int) -> None:
+    if size > MAX_HELD:
+        raise TooLarge(
+            f"{name} is not one list, and is over the limit of {MAX_HELD // MIB:,} MiB for such a file. Split it."
+        )
 
 
 def check_size(name: str, size: int) -> None:

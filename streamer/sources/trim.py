@@ -186,11 +186,36 @@ class _Condition(_Part, frozen=True):
     status: str = ""
     message: str | None = None
     last_transition_time: datetime | None = None
+    last_heartbeat_time: datetime | None = None
+
+
+class _Waiting(_Part, frozen=True):
+    reason: str | None = None
+
+
+class _ContainerState(_Part, frozen=True):
+    waiting: _Waiting | None = None
+
+
+class _ContainerStatus(_Part, frozen=True):
+    state: _ContainerState | None = None
 
 
 class _PodStatus(_Part, frozen=True):
     phase: str | None = None
     conditions: Raw = _NULL
+    init_container_statuses: Raw = _NULL
+    container_statuses: Raw = _NULL
+
+    def pull_fails(self) -> bool:
+        return any(
+            each.state and each.state.waiting and each.state.waiting.reason in ("ErrImagePull", "ImagePullBackOff")
+            for statuses in (self.init_container_statuses, self.container_statuses)
+            for each in _container_statuses.decode(statuses) or ()
+        )
+
+
+_container_statuses = msgspec.json.Decoder(list[_ContainerStatus] | None)
 
 
 class _Resource(_Part, frozen=True, tag_field="kind"):
@@ -224,6 +249,7 @@ class RawPod(_Resource, frozen=True, tag="Pod"):
             apiserver=mirror and any(container.name == "kube-apiserver" for container in containers),
             debug=bool((annotations and annotations.debug) or (labels and labels.debug)),
             unschedulable="" if spec.node_name or status is None else _scheduler_says(status.conditions),
+            pull_fails=status is not None and status.phase == "Pending" and status.pull_fails(),
         )
 
 
@@ -248,6 +274,7 @@ class _Taint(_Part, frozen=True):
     key: str
     effect: str
     value: str | None = None
+    time_added: datetime | None = None
 
 
 class _NodeSpec(_Part, frozen=True):
@@ -275,16 +302,24 @@ class RawNode(_Resource, frozen=True, tag="Node"):
 
     def trim(self) -> model.Node:
         spec, status = self.spec or _NodeSpec(), self.status or _NodeStatus()
-        ready = next((c for c in status.conditions or () if c.type == "Ready" and c.status == "True"), None)
+        condition = next((c for c in status.conditions or () if c.type == "Ready"), _Condition())
+        ready, since = condition.status == "True", _time(condition.last_transition_time)
+        taints = [(Taint(taint.key, taint.effect, taint.value or ""), taint.time_added) for taint in spec.taints or ()]
         return model.Node(
             **_identity(self.metadata),
             labels=self.metadata.shared_labels(),
-            taints=tuple(Taint(taint.key, taint.effect, taint.value or "") for taint in spec.taints or ()),
+            taints=tuple(taint for taint, _ in taints),
             cordoned=spec.unschedulable or False,
-            ready=ready is not None,
-            ready_since=_time(ready.last_transition_time) if ready else 0,
+            ready=ready,
+            ready_since=since if ready else 0,
             kubelet=(status.node_info or _NodeInfo()).kubelet_version or "",
+            unready_since=0 if ready else since,
+            tainted_since={taint.aspect: _time(added) for taint, added in taints if added},
         )
+
+    def last_heard(self) -> int:
+        conditions = (self.status and self.status.conditions) or ()
+        return max((_time(at) for c in conditions for at in (c.last_heartbeat_time, c.last_transition_time)), default=0)
 
 
 class _NamespaceMetadata(_Labelled, frozen=True):

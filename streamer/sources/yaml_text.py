@@ -6,12 +6,13 @@ lets a few aliases stand for gigabytes. Building from the parser's events avoids
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import yaml
 
 MAX_DEPTH = 100
 MAX_ALIASED = 1_000_000  # values that aliases may stand for, in one file
+MAX_VALUES = 5_000_000  # held at once; an object has a few thousand
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -57,12 +58,23 @@ def _merge(mapping: dict[str, Any]) -> None:
         mapping.update(defaults | mapping)
 
 
+class Node(NamedTuple):
+    value: Any
+    line: int
+    is_item: bool = False
+
+
 def documents(data: bytes, lines: Lines | None = None) -> Iterator[Any]:
     """`lines` is filled in as they are read."""
+    return (node.value for node in nodes(data, lines))
+
+
+def nodes(data: bytes | IO[bytes], lines: Lines | None = None, items: str | None = None) -> Iterator[Node]:
+    """The documents. The members of a list under the top-level key `items` come one by one, ahead of the rest."""
     parser: Any = yaml.CSafeLoader(data)
     stack: list[_Open] = []
     anchors: dict[str, tuple[Any, int]] = {}
-    size = aliased = 0
+    size = aliased = yielded = 0
     event: Any = None
     try:
         while (event := parser.get_event()) is not None:
@@ -96,14 +108,18 @@ def documents(data: bytes, lines: Lines | None = None) -> Iterator[Any]:
                     raise BadYaml(f"aliases stand for more than the limit of {MAX_ALIASED:,} values")
             else:
                 continue
-            if not stack:
-                if value is not None:
-                    yield value
-            elif type((parent := stack[-1]).value) is list:
+            if not stack or type((parent := stack[-1]).value) is list:
+                line = closed.line if isinstance(event, yaml.CollectionEndEvent) else event.start_mark.line + 1
+                if not stack or (items and len(stack) == 2 and stack[0].key == items):
+                    if value is not None:
+                        yield Node(value, line, is_item=bool(stack))
+                    yielded = size
+                    continue
                 if lines:
-                    line = closed.line if isinstance(event, yaml.CollectionEndEvent) else event.start_mark.line + 1
                     lines.note(parent.value, len(parent.value), line)
                 parent.value.append(value)
+                if size - yielded > MAX_VALUES:
+                    raise BadYaml(f"one document or item holds more than the limit of {MAX_VALUES:,} values")
             elif parent.key is not None:
                 parent.value[parent.key], parent.key = value, None
             elif type(value) is not str:

@@ -57,7 +57,7 @@ def collection(obj):
 
 
 class ControlPlane:
-    def __init__(self, folder, *, controllers=True, flags=(), audit_policy=None):
+    def __init__(self, folder, *, controllers=True, evicts=False, flags=(), audit_policy=None):
         self.folder, self.bin = Path(folder), tools.conda("kubernetes") / "bin"
         self.folder.mkdir(parents=True, exist_ok=True)
         self.port, self._etcd_url = free_port(), f"http://127.0.0.1:{free_port()}"
@@ -85,11 +85,12 @@ class ControlPlane:
             f"--audit-log-path={self.audit_log}", *flags,
         )  # fmt: skip
         quiet = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500")
+        running = "daemonset,deployment,replicaset,garbagecollector" + ",taint-eviction-controller" * evicts
         self.controllers = [
             self._process("kube-scheduler", f"--kubeconfig={self.kubeconfig('system:kube-scheduler')}", *quiet),
             self._process(
                 "kube-controller-manager", f"--kubeconfig={self.kubeconfig('system:kube-controller-manager')}",
-                "--controllers=daemonset,deployment,replicaset,garbagecollector", *quiet,
+                f"--controllers={running}", *quiet,
             ),
         ] * controllers  # fmt: skip
         self._stopping = threading.Event()

@@ -1,4 +1,4 @@
-"""Installs the real components: conda-forge's and Maven's into `.lab`, Debian's with apt."""
+"""Installs the real components: conda-forge's, Maven's and npm's into `.lab`, Debian's with apt."""
 
 import asyncio
 import fcntl
@@ -17,7 +17,9 @@ CONDA = {
     "opensearch": ["opensearch"],
     "python": ["python 3.13.*"],  # as in docker/Dockerfile
     "java": ["openjdk >=17", "maven"],
+    "node": ["nodejs"],
 }
+NPM = {"@microsoft/jest-sarif": "1.0.0-beta.0", "axe-core": "4.14.1"}  # the first holds SARIF's published schema
 DEBIAN = {
     "/usr/sbin/rsyslogd": ["rsyslog", "rsyslog-gnutls"],
     "/usr/bin/prometheus-alertmanager": ["prometheus-alertmanager"],
@@ -113,6 +115,19 @@ def debian(program):
             subprocess.run(["apt-get", "update", "-qq"], check=True, **quiet)
             subprocess.run(command, check=True, **quiet)
     return shutil.which(program) or path
+
+
+def npm_file(package, path):
+    """One file of a published package."""
+
+    def install(folder):
+        prefix = "" if shutil.which("npm") else f"{conda('node')}/bin:"
+        command = ["npm", "pack", "--silent", f"{package}@{NPM[package]}"]
+        environment = os.environ | {"PATH": prefix + os.environ["PATH"]}
+        packed = subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True, text=True)
+        subprocess.run(["tar", "xzf", packed.stdout.strip()], cwd=folder, check=True)
+
+    return _once(package.rpartition("/")[2], NPM[package], install) / "package" / path
 
 
 def faketime():

@@ -2,7 +2,8 @@
 
 Most taints are meant to keep pods off, so this is reported only with a sign to the contrary: the DaemonSet is
 `system-node-critical`, or tolerates that key with another value or effect, or still has a pod there, which nothing
-will replace. Masters are covered by other rules.
+will replace. It then stays open when that pod goes, which is when the harm begins. Masters are covered by other rules,
+and a node of another `kubernetes.io/os` than all that the DaemonSet is eligible for is left alone.
 
 Severity: info; warning when a toleration nearly matches; critical if the DaemonSet uses the host network and the
 node is not Ready, since it may be the network plugin that the node is waiting for.
@@ -10,20 +11,30 @@ node is not Ready, since it may be the network plugin that the node is waiting f
 Remedy: tolerate the taint. If it is a pool's guard, first decide whether the DaemonSet belongs in that pool.
 """
 
-from streamer.model.objects import Toleration
+from streamer.model.objects import OS
 from streamer.model.violations import Cause, Severity
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.taints import untolerated
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
+from streamer.rules.api import Check, Cluster, Daemon, Finding, Pair, Scope
 from streamer.rules.common import shut_out_by
+from streamer.rules.daemons import NODE_CRITICAL, eligible, may_be_awaited, near_misses
 
-NODE_CRITICAL = "system-node-critical"
+_STILL_THERE = "It still has a pod there, which will not be replaced."
 
 
-def _near_misses(pair: Pair) -> list[Toleration]:
-    keys = {taint.key for taint in untolerated(pair.daemon.placement, pair.node.lasting)}
-    return [toleration for toleration in pair.daemon.obj.placement.tolerations if toleration.key in keys]
+def _eligible_with_os(about: tuple[Daemon, str | None], node: NodeFacts) -> bool:
+    return node.node.labels.get(OS) == about[1] and eligible(about[0], node)
+
+
+def _other_os(cluster: Cluster, pair: Pair) -> bool:
+    """Windows nodes are tainted for the very purpose of keeping Linux agents off."""
+    same = (pair.daemon, pair.node.node.labels.get(OS))
+    return cluster.any_node(eligible, pair.daemon) and not cluster.any_node(_eligible_with_os, same)
+
+
+def _blocked(pair: Pair) -> bool:
+    return pair.refusal is not None and pair.refusal.by == "taint" and not pair.required
 
 
 class Blocked(Check[Pair]):
@@ -35,23 +46,27 @@ class Blocked(Check[Pair]):
         return bool(node.lasting) and not node.master
 
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
-        if pair.refusal is None or pair.refusal.by != "taint" or pair.required:
+        if not _blocked(pair):
             return False
-        return bool(pair.daemon.placement.priority_class == NODE_CRITICAL or pair.has_pod or _near_misses(pair))
+        sign = pair.daemon.placement.priority_class == NODE_CRITICAL or pair.has_pod
+        return bool(sign or near_misses(pair.daemon, pair.node)) and not _other_os(cluster, pair)
+
+    def lingers(self, cluster: Cluster, pair: Pair, message: str) -> bool:
+        return _STILL_THERE in message and _blocked(pair) and not _other_os(cluster, pair)
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
         return shut_out_by(cluster, pair)
 
     def describe(self, cluster: Cluster, pair: Pair) -> Finding:
-        daemon, near = pair.daemon, _near_misses(pair)
+        daemon, near = pair.daemon, near_misses(pair.daemon, pair.node)
         blocking = untolerated(daemon.placement, pair.node.lasting)
         severity: Severity = "warning" if near else "info"
         signs = [f"Its toleration {toleration} has that key, but its value or effect misses." for toleration in near]
         if daemon.placement.priority_class == NODE_CRITICAL:
             signs.append(f"It is {NODE_CRITICAL}.")
         if pair.has_pod:
-            signs.append("It still has a pod there, which will not be replaced.")
-        if daemon.placement.host_network and not pair.node.node.ready:
+            signs.append(_STILL_THERE)
+        if may_be_awaited(daemon, pair.node):
             severity = "critical"
             signs.append("It uses the host network and the node is not Ready: the node may be waiting for it.")
         return Finding(

@@ -13,7 +13,8 @@ from streamer.model.violations import Cause, latest
 from streamer.placement.roles import WORKER
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
-from streamer.rules.common import dedication, label_aspects, repelled_by_role, shut_out_by
+from streamer.rules.common import dedication, label_aspects, shut_out_by
+from streamer.rules.daemons import repelled_by_role
 
 
 class Repelled(OnMasters, Check[Pair]):
@@ -22,7 +23,7 @@ class Repelled(OnMasters, Check[Pair]):
     may_be_deliberate = True
 
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
-        return pair.node.converged and repelled_by_role(pair.daemon, pair.node)
+        return repelled_by_role(pair.daemon, pair.node)
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
         return latest(

@@ -7,7 +7,8 @@ node which fails the selector, and has no pod there. A running pod never violate
 
 Severity: warning.
 
-Remedy: exempt the namespace with an empty annotation, or change the workload to fit.
+Remedy: if a node has lost the label, put it back. Otherwise exempt the namespace with an empty annotation, or change
+the workload to fit.
 """
 
 from msgspec.structs import replace
@@ -17,9 +18,9 @@ from streamer.model.text import count
 from streamer.model.violations import Cause
 from streamer.placement.imposed import OPENSHIFT_ANNOTATION, Imposed, clashes, without
 from streamer.placement.labels import format_pairs
-from streamer.rules import remedies
+from streamer.rules import remedies, stranded
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
-from streamer.rules.common import fails_imposed, own_change, pod_family, pod_title, stranded_by_selector
+from streamer.rules.common import fails_imposed, own_change, pod_family, pod_title, stranded_by_selector, workload_title
 
 
 def _exempt(imposed: Imposed) -> str:
@@ -41,25 +42,30 @@ class Stranded(Check[Pod]):
     self_mending = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        return stranded_by_selector(cluster, pod) is not None
+        return stranded_by_selector(cluster, pod.namespace, pod.placement) is not None
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
-        return own_change(cluster, pod)
+        lost = stranded.why_stranded(cluster, pod.placement).near_miss
+        return stranded.cause_for(cluster, pod, pod.placement) if lost else own_change(cluster, pod)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
         imposed = cluster.imposed(pod.namespace)
         assert imposed
         own = _own_wishes(without(pod.placement, imposed.selector))
+        found = stranded.why_stranded(cluster, pod.placement)
+        exempt = remedies.steps(
+            _exempt(imposed),
+            remedies.delete(pod),
+            "" if pod.owner else remedies.note("This pod has no controller: create it again from its manifest."),
+        )
+        annotation = imposed.annotation or OPENSHIFT_ANNOTATION
+        otherwise = f"If that was meant, give the namespace an empty {annotation} annotation, and delete the pod."
         return Finding(
             "warning",
             f"{pod_family(pod)} are stranded by the imposed selector {format_pairs(imposed.selector)}",
             f"{pod_title(pod)} carries {imposed}. None of {count(len(cluster.nodes()), 'node')} has that"
-            f"{own and ' as well as '}{own}; without it, the pod would match one.",
-            remedies.steps(
-                _exempt(imposed),
-                remedies.delete(pod),
-                "" if pod.owner else remedies.note("This pod has no controller: create it again from its manifest."),
-            ),
+            f"{own and ' as well as '}{own}; without it, the pod would match one.{found.near_miss}",
+            remedies.steps(found.relabel, remedies.note(otherwise)) if found.relabel else exempt,
         )
 
 
@@ -79,7 +85,7 @@ class Refused(Check[Deployment | StatefulSet]):
         assert imposed
         clashing = clashes(workload.placement, imposed.selector)
         kept = tuple(pair for pair in workload.placement.selector if pair not in clashing)
-        title = f"{workload.kind} {workload.namespace}/{workload.name}"
+        title = workload_title(workload)
         return Finding(
             "warning",
             f"Admission refuses the pods of {title}",

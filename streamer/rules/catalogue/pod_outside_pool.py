@@ -15,6 +15,7 @@ from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
 from streamer.placement.fit import label_refusal
 from streamer.placement.labels import parse_selector
+from streamer.placement.nodes import accepts
 from streamer.placement.policy import DeclaredPool, matches
 from streamer.placement.taints import tolerates_guard
 from streamer.rules import common, remedies
@@ -69,7 +70,7 @@ class PodOutsidePool(Check[Pod]):
         for name in names:
             wanted = _confined(wanted, cluster.policy.pools[name])
         selectors = ", ".join(cluster.policy.pools[name].settings.nodes for name in names)
-        if not cluster.any_node(common.accepts, wanted):
+        if not cluster.any_node(accepts, wanted):
             advice = "No node of the pool would take this pod. First add one, or correct the labels or its selector."
             remedy = remedies.steps(remedies.kubectl("get", "nodes", "-l", selectors), remedies.note(advice))
         elif workload and label_refusal(workload.placement, cluster.node_of(pod).node) is None:

@@ -20,6 +20,7 @@ from streamer.placement.nodes import NodeFacts
 from streamer.placement.taints import untolerated
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
+from streamer.rules.daemons import misspells_role
 
 
 def _spelling(master: NodeFacts) -> str:
@@ -69,13 +70,7 @@ class DaemonSetMismatch(OnMasters, Check[Pair]):
     needs = ("Node", "Scheduler", "DaemonSet")
 
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
-        daemon, master = pair.daemon, pair.node
-        return bool(pair.refusal and roles.named_role_keys(daemon.placement)) and not refusal(
-            roles.unify_placement(daemon.placement),
-            roles.unify_node(master.node),
-            roles.unify_taints(master.lasting),
-            tuple(map(roles.unify_requirement, daemon.namespace_filter)),
-        )
+        return misspells_role(pair.daemon, pair.node)
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
         return common.shut_out_by(cluster, pair)

@@ -5,14 +5,16 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 from streamer.model.errors import StreamerError
-from streamer.model.objects import Kind, Object
-from streamer.model.snapshot import Snapshot
+from streamer.model.objects import Kind
+from streamer.model.snapshot import Origin, Snapshot
 from streamer.sources import files
-from streamer.sources.dumps.archives import Opener, in_folder, in_tar, in_zip
-from streamer.sources.dumps.documents import Found, TooOld, Unusable, read_documents
+from streamer.sources.dumps.archives import Opener, in_archive, in_folder
+from streamer.sources.dumps.documents import Entry, Found, TooOld, read_documents
 from streamer.sources.dumps.layouts import Hint, hint_for
+from streamer.sources.dumps.splitting import Unusable
 
 HOW_TO_DUMP = (
     "Make a dump with: kubectl get nodes,namespaces,daemonsets,deployments,statefulsets,pods -A -o json > cluster.json "
@@ -20,14 +22,14 @@ HOW_TO_DUMP = (
 )
 _NAMESPACED: tuple[Kind, ...] = ("DaemonSet", "Deployment", "StatefulSet", "Pod")
 MAX_MEMBERS = 1_000_000
-_DAMAGE = (ValueError, RecursionError, OSError, zipfile.BadZipFile, tarfile.TarError, *files.DAMAGED)
+DAMAGE = (ValueError, RecursionError, OSError, zipfile.BadZipFile, tarfile.TarError, *files.DAMAGED)
 
 
 class _Collector:
-    def __init__(self, progress: Callable[[str], None]) -> None:
+    def __init__(self, progress: Callable[[str], None], locate: bool) -> None:
         self.snapshot = Snapshot(namespaces={kind: set() for kind in _NAMESPACED})
         self.found = 0
-        self._progress = progress
+        self._progress, self._locate = progress, locate
         self._versions: dict[tuple[Kind, str, str], str] = {}
         self._damaged: list[Hint] = []
 
@@ -38,16 +40,12 @@ class _Collector:
         if Path(path).is_file():
             files.check_size(str(path), Path(path).stat().st_size)
         with files.open_file(path) as stream:
-            head = stream.peek(512)
-            if head.startswith(b"PK\x03\x04"):
-                self._members(str(path), in_zip(stream, str(path)))
-            elif head.startswith(files.SQLITE):
+            if members := in_archive(stream, str(path)):
+                self._members(str(path), members)
+            elif stream.peek(512).startswith(files.SQLITE):
                 raise Unusable("it is a log, which `streamer status --log` and `streamer replay` read")
-            elif head[257:262] == b"ustar":
-                self._members(str(path), in_tar(stream))
             else:
-                hint = hint_for(Path(path).absolute().as_posix()) or Hint()
-                self._file(files.read_whole(stream, str(path)), hint)
+                self._file(stream, str(path), hint_for(Path(path).absolute().as_posix()) or Hint())
 
     def _members(self, origin: str, members: Iterator[tuple[str, Opener]]) -> None:
         damaged, laid_out = [], False
@@ -61,34 +59,38 @@ class _Collector:
                 laid_out |= hint.kind is not None and "/" in name
                 try:
                     with opener() as stream:
-                        data = files.read_whole(files.as_utf8(files.unpacked(io.BufferedReader(stream), name)), name)
-                    if hint.kind and not data.strip():
-                        raise ValueError("it is empty")
-                    self._file(data, hint)
-                except _DAMAGE as error:
+                        text = files.as_utf8(files.unpacked(io.BufferedReader(stream), name))
+                        if not self._file(text, str(Path(origin, name)), hint) and hint.kind:
+                            raise ValueError("it is empty")
+                except DAMAGE as error:
                     if isinstance(error, TooOld):
                         raise StreamerError(f"Cannot use {origin}: in {name}, {error}.") from None
-                    self.snapshot.unread.append(f"{name} in {origin} could not be read: {_why(error)}")
+                    self.snapshot.unread.append(f"{name} in {origin} could not be read: {why_damaged(error)}")
                     damaged.append(hint)
-        except _DAMAGE as error:
-            self.snapshot.unread.append(f"{origin} is cut off or damaged, and the rest was not read: {_why(error)}")
+        except DAMAGE as error:
+            self.snapshot.unread.append(
+                f"{origin} is cut off or damaged, and the rest was not read: {why_damaged(error)}"
+            )
             self._damaged.append(Hint())
         # In a dump with a known layout, our kinds are in their own places and nowhere else.
         self._damaged += [hint for hint in damaged if hint.kind or not laid_out]
 
-    def _file(self, data: bytes, hint: Hint) -> None:
-        for document in list(read_documents(data, hint.kind)):  # all of a file, or none of it
-            self._document(document, hint)
+    def _file(self, stream: IO[bytes], name: str, hint: Hint) -> int:
+        documents = list(read_documents(stream, name, hint.kind))  # all of a file, or none of it
+        for document in documents:
+            for entry in document.entries:
+                self._add(entry, name)
+            self._note_extent(document, hint)
+        return len(documents)
 
-    def _document(self, document: Found, hint: Hint) -> None:
-        for obj, version in document.objects:
-            self._add(obj, version)
-        if document.list_of and not document.objects:
+    def _note_extent(self, document: Found, hint: Hint) -> None:
+        objects = [entry.object for entry in document.entries]
+        if document.list_of and not objects:
             self.snapshot.kinds.add(document.list_of)
         # A kind is known in the namespaces that a list has shown, and everywhere once one list has spanned several.
-        spread = {obj.namespace for obj, _ in document.objects if obj.namespace}
+        spread = {obj.namespace for obj in objects if obj.namespace}
         for kind, known in list(self.snapshot.namespaces.items()):
-            here = {obj.namespace for obj, _ in document.objects if obj.kind == kind}
+            here = {obj.namespace for obj in objects if obj.kind == kind}
             if document.list_of == kind and not here and hint.namespace:
                 here = {hint.namespace}
             known |= here
@@ -96,7 +98,9 @@ class _Collector:
             if len(here) > 1 or (kind != "Pod" and here and len(spread) > 1):
                 del self.snapshot.namespaces[kind]
 
-    def _add(self, obj: Object, version: str) -> None:
+    def _add(self, entry: Entry, file: str) -> None:
+        obj, version = entry.object, entry.version
+        self.snapshot.last_heard = max(self.snapshot.last_heard, entry.last_heard)
         key = (obj.kind, obj.namespace, obj.name)
         known = self._versions.get(key)
         self.found += 1
@@ -105,6 +109,8 @@ class _Collector:
             self._versions[key] = version
             self.snapshot.objects[key] = obj
             self.snapshot.kinds.add(obj.kind)
+            if self._locate:
+                self.snapshot.origins[key] = Origin(file, entry.line)
 
     def finish(self) -> Snapshot:
         snapshot = self.snapshot
@@ -126,12 +132,14 @@ class _Collector:
         return snapshot
 
 
-def _why(error: Exception) -> str:
+def why_damaged(error: Exception) -> str:
     return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:300]
 
 
-def read_dumps(paths: Sequence[Path | str], progress: Callable[[str], None] = lambda name: None) -> Snapshot:
-    collector = _Collector(progress)
+def read_dumps(
+    paths: Sequence[Path | str], progress: Callable[[str], None] = lambda name: None, locate: bool = False
+) -> Snapshot:
+    collector = _Collector(progress, locate)
     empty = []
     for path in paths:
         name, before = "standard input" if str(path) == "-" else path, collector.found
@@ -139,8 +147,8 @@ def read_dumps(paths: Sequence[Path | str], progress: Callable[[str], None] = la
             collector.read(path)
         except Unusable as error:
             raise StreamerError(f"Cannot use {name}: {error}. {HOW_TO_DUMP}") from None
-        except _DAMAGE as error:
-            raise StreamerError(f"{name} is damaged, or is no dump: {_why(error)}. {HOW_TO_DUMP}") from None
+        except DAMAGE as error:
+            raise StreamerError(f"{name} is damaged, or is no dump: {why_damaged(error)}. {HOW_TO_DUMP}") from None
         if collector.found == before:
             empty.append(str(name))
     if not collector.found:

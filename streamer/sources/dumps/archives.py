@@ -30,7 +30,15 @@ def _open_plain(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def in_tar(stream: IO[bytes]) -> Iterator[tuple[str, Opener]]:
+def in_archive(stream: io.BufferedReader, name: str) -> Iterator[tuple[str, Opener]] | None:
+    """None for a file that is no archive."""
+    head = stream.peek(512)
+    if head.startswith(b"PK\x03\x04"):
+        return _in_zip(stream, name)
+    return _in_tar(stream) if head[257:262] == b"ustar" else None
+
+
+def _in_tar(stream: IO[bytes]) -> Iterator[tuple[str, Opener]]:
     with tarfile.open(fileobj=stream, mode="r|", bufsize=64 * 1024) as archive:
         for member in archive:
             if member.isfile() and not member.issparse():
@@ -42,7 +50,7 @@ def _open_tar_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Abstr
     return nullcontext(archive.extractfile(member))
 
 
-def in_zip(stream: IO[bytes], name: str) -> Iterator[tuple[str, Opener]]:
+def _in_zip(stream: IO[bytes], name: str) -> Iterator[tuple[str, Opener]]:
     with zipfile.ZipFile(stream if stream.seekable() else io.BytesIO(stream.read(files.MAX_FILE))) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
         packed = archive.start_dir  # not the members' own claims: a bomb's members overlap

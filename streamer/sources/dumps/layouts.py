@@ -42,11 +42,15 @@ _BY_FILE_NAME = re.compile(
 )
 
 
+def is_data(name: str) -> bool:
+    return bool(_DATA.search(name)) and "/._" not in f"/{name}"
+
+
 def hint_for(name: str) -> Hint | None:
     """None for a file that cannot matter."""
-    stem, is_data = _DATA.subn("", name)
-    if not is_data or "/._" in f"/{name}":
+    if not is_data(name):
         return None
+    stem = _DATA.sub("", name)
     found = next(filter(None, (pattern.search(stem) for pattern in _WANTED)), None)
     if not found and _UNWANTED.search(stem):
         return None

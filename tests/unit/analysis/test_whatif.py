@@ -1,6 +1,14 @@
 """`whatif`, on dumps."""
 
+import json
+from xml.etree import ElementTree
+
+import jsonschema
+import pytest
+import yaml
+
 from tests import builders as b
+from tests.lab import tools
 from tests.lab.processes import jsonl, refusal, streamer
 
 
@@ -23,7 +31,9 @@ def test_whatif(write):
             for row in jsonl("whatif", dump, *flags, exits=(exits,))
         ]
 
-    assert forecast("--node", "worker-0", "--taint", "drain:NoExecute", exits=0) == [
+    assert forecast("--node", "worker-0", "--taint", "drain:NoExecute", exits=1) == [
+        ("daemonset-loses-nodes", None),
+        ("pod-lost", None),
         ("coverage", None),
         ("eviction", 0),
         ("eviction", 30),
@@ -37,7 +47,8 @@ def test_whatif(write):
     assert forecast("-f", manifest, exits=0) == [("coverage", None)]
     assert forecast("-f", manifest, "--default-node-selector", "disk=ssd", exits=1)[0][0] == "default-selector-conflict"
     assert (
-        "It would evict 2 pods" in streamer("whatif", dump, "--node", "worker-0", "--taint", "drain:NoExecute").stdout
+        "It would evict 2 pods"
+        in streamer("whatif", dump, "--node", "worker-0", "--taint", "drain:NoExecute", exits=(1,)).stdout
     )
     for flags, cause in [
         ([], "Propose a change"),
@@ -48,3 +59,73 @@ def test_whatif(write):
         (["--default-node-selector", "a in (b)"], "refuse every new pod"),
     ]:
         assert cause in refusal("whatif", dump, *flags)
+
+
+WEB, VAULT = b.workload("Deployment", "web"), b.workload("Deployment", "vault", selector={"zone": "pci"})
+LOST = b.workload("Deployment", "lost", selector={"zone": "nowhere"})
+CLUSTER = [
+    *(b.namespace(), b.master(), b.worker(), b.pci(taints=[]), b.pci("pci-1", [], cordoned=True)),
+    *(WEB, b.replica(WEB, "web-1", "pci-0"), VAULT, b.replica(VAULT, "vault-1", "pci-0"), LOST),
+]
+
+
+@pytest.fixture
+def dump(write):
+    return write("dump.json", b.as_list(CLUSTER))
+
+
+def opened(*arguments, **options):
+    rows = jsonl("whatif", *arguments, exits=(0, 1), **options)
+    return [(row["rule"], row["subject"]["kind"], row["subject"]["name"]) for row in rows if row.get("state") == "open"]
+
+
+def job(kind, name, **spec):
+    template = {"template": {"spec": b.pod_spec(**spec)}}
+    body = {"jobTemplate": {"spec": template}} if kind == "CronJob" else template
+    return {"apiVersion": "batch/v1", "kind": kind, "metadata": {"name": name}, "spec": body}
+
+
+def test_a_drain_names_what_has_nowhere_to_go(dump, write):
+    told = streamer("whatif", dump, "--node", "pci-0", "--drain", exits=(1,)).stdout
+    assert "shop/web-1 leaves pci-0, and fits elsewhere" in told and "disruption budgets" in told
+    assert opened(dump, "--node", "pci-0", "--drain") == [("pod-fits-no-node", "Deployment", "vault")]
+    accepted = write("c.yaml", {"exceptions": [{"workload": "Deployment/vault", "reason": "r"}]})
+    assert opened(dump, "--node", "pci-0", "--drain", "--config", accepted) == []
+
+
+def test_a_pull_request_is_judged_by_where_its_pods_could_land(dump, write, tmp_path):
+    bare = b.pod("debug", "master-0")
+    write("pr/jobs.yaml", yaml.safe_dump_all([job("Job", "fine"), None, job("CronJob", "typo", selector={"a": "b"})]))
+    write("pr/deep/list.json", b.as_list([bare, b.workload("Deployment", "web", tolerations=b.EVERYTHING)]))
+    write("pr/same.yml", yaml.safe_dump(b.workload("Deployment", "lost", selector={"zone": "elsewhere"})))
+    write("pr/README.md", "{{ not a manifest")
+    assert opened(dump, "-f", tmp_path / "pr", "-n", "shop") == [
+        ("blanket-toleration-on-master", "Deployment", "web"),
+        ("pod-fits-no-node", "CronJob", "typo"),
+        ("pod-on-master", "Pod", "debug"),
+    ]
+    piped = json.dumps({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}})
+    assert "1 Secret" in streamer("whatif", dump, "-f", "-", stdin=piped.encode()).stdout
+    assert "no Kubernetes object in standard input" in refusal("whatif", dump, "-f", "-", stdin=b"")
+    assert "line 2" in refusal("whatif", dump, "-f", write("chart.yaml", "kind: Pod\na: {{ .x }} y\n"))
+
+
+def test_a_pipeline_gets_the_file_and_the_line_and_text_stays_text(dump, write):
+    hostile = "x\n::error::[a](b){0}<b>%0A\x1b"
+    text = yaml.safe_dump_all([job("Job", "fine"), job("Job", hostile, selector={"a": "b"})])
+    manifest, line = write("a,b.yaml", text), text.splitlines().index("---") + 2
+
+    def printed(form):
+        return streamer("whatif", dump, "-f", manifest, "-o", form, exits=(1,)).stdout
+
+    schema = tools.npm_file("@microsoft/jest-sarif", "lib/schemas/sarif-2.1.0-rtm.5.json")
+    for report in (printed("sarif"), streamer("check", dump, "-o", "sarif").stdout):
+        jsonschema.validate(json.loads(report), json.loads(schema.read_text()))
+    (result,) = json.loads(printed("sarif"))["runs"][0]["results"]
+    assert result["locations"][0]["physicalLocation"]["region"] == {"startLine": line}
+    assert r"\[a\](b){{0}}" in result["message"]["text"]
+    (case,) = ElementTree.fromstring(printed("junit")).iter("testcase")
+    assert (case.get("line"), case.find("failure").get("type")) == (str(line), "warning")
+    error, *notices = printed("github").splitlines()
+    assert error.startswith(f"::error file={str(manifest).replace(',', '%2C')},line={line},") and "%250A" in error
+    assert all(notice.startswith("::notice title=Not checked::") for notice in notices)

@@ -16,7 +16,7 @@ from streamer.log import open_log, stored
 from streamer.log.settings import LogSettings
 from streamer.model.checkpoint import MASTERS
 from streamer.model.events import KeyframeEnd, KeyframeStart
-from streamer.model.objects import KINDS
+from streamer.model.objects import KINDS, Placement
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Snapshot
 from streamer.rules import all_rules
@@ -25,7 +25,7 @@ from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress
 from tests import builders as b
 from tests.histories import POLICY, random_timeline, settings_for
-from tests.timeline import trimmed
+from tests.timeline import START, trimmed
 
 
 def fresh_judgement(engine, rules):
@@ -42,12 +42,19 @@ def fresh_judgement(engine, rules):
     fresh.settle(whole=True)
     subjects, view = Subjects(fresh, rules), View(fresh, engine.history)
     subjects.use(snapshot.kinds)
+    view.now = engine.now
     holding = {
         (target, check.rule): check.may_open(view, subject)
         for target, check, subject in findings(subjects, view)
         if all(end and end <= engine.now for _, end in subjects.exceptions(check.rule, target))
     }
-    return subjects, holding
+    lingering = {
+        (target_of(violation), violation.rule)
+        for violation in engine.open_violations()
+        for checks, subject in [subjects.find(target_of(violation))]
+        if any(check.rule == violation.rule and check.lingers(view, subject, violation.message) for check in checks)
+    }
+    return subjects, dict.fromkeys(lingering, False) | holding
 
 
 def assert_incremental_equals_fresh(rules, seeds, steps=100):
@@ -99,12 +106,23 @@ QUESTIONS = {
     "daemons": lambda cluster: sorted(map(repr, cluster.daemons())),
     "daemon_pods": lambda cluster: cluster.daemon_pods(D0, "n1"),
     "workload_of": lambda cluster: cluster.workload_of(P0),
+    "survey": lambda cluster: cluster.survey(look_over, "disk"),
+    "replicas": lambda cluster: sorted(map(repr, cluster.replicas(P0))),
+    "hosts": lambda cluster: cluster.hosts(P0),
+    "last_node": lambda cluster: cluster.last_node(Placement((("disk", "ssd"),))),
+    "former_template": lambda cluster: cluster.former_template(D0),
+    "since": lambda cluster: cluster.since(trimmed(b.node("n1")), "cordon", 0),
+    "passed": lambda cluster: [cluster.passed(START + seconds * 1000) for seconds in (5, 100, 1000, 2000)],
     "namespace": lambda cluster: cluster.namespace("shop"),
     "imposed": lambda cluster: cluster.imposed("shop"),
     "change": lambda cluster: [cluster.change(obj, "template") for obj in (D0, P0, trimmed(b.node("n1")))],
     "arrival": lambda cluster: cluster.any_node(is_named, "n1") and cluster.arrival(P0, MASTERS),
     "exposures": lambda cluster: cluster.exposures("n1", MASTERS),
 }
+
+
+def look_over(cluster, label):
+    return sorted(node.name for node in cluster.nodes() if label in node.node.labels)
 
 
 def is_named(name, node):

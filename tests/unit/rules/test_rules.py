@@ -24,7 +24,7 @@ from tests.builders import (
     workload,
 )
 from tests.timeline import START, trimmed
-from tests.unit.rules import master_cases, pool_cases
+from tests.unit.rules import latent_cases, master_cases, pool_cases
 from tests.unit.rules.master_cases import BARE, DNS, FOREIGN, OPENSHIFT, REPELLED, M, W
 
 
@@ -37,7 +37,10 @@ def check(*objects, **settings):
     ).violations
 
 
-CASES = master_cases.CASES | pool_cases.CASES
+CASES = {rule: {} for rule in all_rules()}
+for _family in (master_cases, pool_cases, latent_cases):
+    for _rule, _cases in _family.CASES.items():
+        CASES[_rule] |= _cases
 
 
 @pytest.mark.parametrize(("rule", "case"), [(rule, case) for rule in CASES for case in CASES[rule]])

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from msgspec.structs import replace
 
 from streamer.model.errors import StreamerError
 from streamer.model.objects import Namespace, Node, Object, Pod, Scheduler, Taint
-from streamer.model.snapshot import Snapshot
-from streamer.placement.imposed import clashes, imposed_on
+from streamer.model.snapshot import Manifests, Snapshot
 from streamer.placement.labels import parse_pairs, parse_selector, satisfies, valid_key, valid_value
 from streamer.placement.roles import MASTER, WORKER
 
@@ -28,10 +27,11 @@ class Proposal:
     labels: Sequence[str] = ()
     masters_schedulable: bool | None = None
     default_selector: str | None = None
-    manifests: Sequence[Object] = ()
+    manifests: Manifests = field(default_factory=Manifests)
+    drain: bool = False
 
 
-def _chosen(snapshot: Snapshot, proposal: Proposal) -> list[Node]:
+def chosen_nodes(snapshot: Snapshot, proposal: Proposal) -> list[Node]:
     nodes = {obj.name: obj for obj in snapshot.objects.values() if isinstance(obj, Node)}
     if not proposal.nodes and proposal.selector is None:
         raise StreamerError("Say which nodes to change, with --node NAME or --selector LABELS.")
@@ -81,7 +81,7 @@ def _labelled(node: Node, text: str) -> Node:
 
 
 def _edit_nodes(snapshot: Snapshot, proposal: Proposal) -> None:
-    nodes = _chosen(snapshot, proposal)
+    nodes = chosen_nodes(snapshot, proposal)
     for edit, texts in ((_tainted, proposal.taints), (_labelled, proposal.labels)):
         for text in texts:
             edited = [edit(node, text) for node in nodes]
@@ -108,36 +108,24 @@ def _scheduler(snapshot: Snapshot) -> Scheduler | None:
     return found if isinstance(found, Scheduler) else None
 
 
-def _admitted(snapshot: Snapshot, pod: Pod) -> Pod:
-    namespace = snapshot.objects.get(("Namespace", "", pod.namespace))
-    imposed = imposed_on(namespace, _scheduler(snapshot)) if isinstance(namespace, Namespace) else None
-    if imposed is None:
-        return pod
-    if clashes(pod.placement, imposed.selector):
-        raise StreamerError(
-            f"Admission would refuse Pod {pod.namespace}/{pod.name}: its nodeSelector conflicts with {imposed}."
-        )
-    return replace(
-        pod, placement=replace(pod.placement, selector=tuple(sorted({*pod.placement.selector, *imposed.selector})))
-    )
-
-
 def _apply_manifest(snapshot: Snapshot, obj: Object) -> None:
     existing = snapshot.objects.get((obj.kind, obj.namespace, obj.name))
     if existing:
         obj = replace(obj, uid=existing.uid, created=existing.created)
     if isinstance(obj, Node) and isinstance(existing, Node):
         obj = replace(obj, ready=existing.ready, kubelet=existing.kubelet)
-    if obj.namespace and "Namespace" in snapshot.kinds:
-        snapshot.objects.setdefault(("Namespace", "", obj.namespace), Namespace(name=obj.namespace))
-    snapshot.add(_admitted(snapshot, obj) if isinstance(obj, Pod) and not existing else obj)
+    snapshot.add(obj)
     snapshot.kinds.add(obj.kind)
 
 
 def apply(snapshot: Snapshot, proposal: Proposal) -> None:
     before = _scheduler(snapshot)
-    for obj in sorted(proposal.manifests, key=lambda obj: obj.kind == "Pod"):
-        _apply_manifest(snapshot, obj)
+    for obj in proposal.manifests.objects.values():
+        if not isinstance(obj, Pod):  # those are yet to be placed
+            _apply_manifest(snapshot, obj)
+    for _, namespace, _ in proposal.manifests.origins if "Namespace" in snapshot.kinds else ():
+        if namespace:
+            snapshot.objects.setdefault(("Namespace", "", namespace), Namespace(name=namespace))
     if proposal.masters_schedulable is not None or proposal.default_selector is not None:
         scheduler = _scheduler(snapshot)
         if scheduler is None:

@@ -1,0 +1,68 @@
+"""How the taint-eviction and DaemonSet controllers, and a drain, would answer a change."""
+
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+
+from streamer.analysis.coverage import refusals
+from streamer.engine.state import ClusterState
+from streamer.model.objects import DaemonSet, Owner, Pod, Taint
+from streamer.placement.fit import Refusal, as_daemon
+from streamer.placement.taints import eviction_delay
+
+
+class CoverageChange(Struct, tag_field="type", tag="coverage"):
+    namespace: str
+    name: str
+    gained: list[str]
+    lost: dict[str, str]  # node → why
+
+
+def evicted(before: ClusterState, after: ClusterState, drained: Collection[str]) -> Iterator[tuple[Pod, int]]:
+    """Each pod, with the seconds that it has left."""
+    for name, node in sorted(after.nodes.items()):
+        had = before.nodes[name].node.taints if name in before.nodes else ()
+        added = [taint for taint in node.node.taints if taint not in had]
+        pods = after.pods.on(name) if added or name in drained else ()
+        for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
+            delay = 0 if name in drained and pod.ordinary else eviction_delay(pod.placement, added)
+            if delay is not None and not pod.finished and not pod.mirror:
+                yield pod, delay
+
+
+def _may_stay(why: Refusal) -> bool:
+    return why.by == "taint" and all(isinstance(taint, Taint) and taint.effect == "NoSchedule" for taint in why.parts)
+
+
+def run_daemonset(
+    before: ClusterState, after: ClusterState, daemonset: DaemonSet, edited: Collection[str] | None
+) -> tuple[CoverageChange, list[Pod]]:
+    """Delete the pods that may not stay, and make those that are newly wanted. New ones are taken to fit.
+
+    `edited` are the only nodes that can differ, if that is known.
+    """
+    old = before.objects["DaemonSet"].get((daemonset.namespace, daemonset.name))
+    only = edited if old == daemonset else None
+    was, now = refusals(before, old, only) if old else {}, refusals(after, daemonset, only)
+    gained = {node: None for node, why in now.items() if why is None and was.get(node, True)}
+    lost = {node: str(why) for node, why in now.items() if why and was.get(node, True) is None}
+    imposed, made = after.imposed(daemonset.namespace), []
+    for node, why in now.items():
+        pods = after.pods.of_daemonset(daemonset, node)
+        rolled = old is not None and old.placement != daemonset.placement and why is None
+        if rolled or (why and not _may_stay(why)):
+            for pod in pods:
+                after.put("Pod", (pod.namespace, pod.name), None)
+        if (rolled and any(pod.node for pod in pods)) or (node in gained and not pods):
+            binds = imposed is None or imposed.admits(after.nodes[node].node.labels)
+            pod = Pod(
+                name=f"{daemonset.name}-(new on {node})",
+                namespace=daemonset.namespace,
+                node=node if binds else "",
+                pinned=node,
+                owner=Owner("DaemonSet", daemonset.name, daemonset.uid),
+                placement=as_daemon(daemonset.placement),
+            )
+            after.put("Pod", (pod.namespace, pod.name), pod)
+            made.append(pod)
+    return CoverageChange(daemonset.namespace, daemonset.name, list(gained), lost), made

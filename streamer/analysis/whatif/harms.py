@@ -1,0 +1,86 @@
+"""The words for what a change would do, beyond what the rules say of a cluster that exists."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from streamer.analysis.whatif.controllers import CoverageChange
+from streamer.analysis.whatif.trials import Trial
+from streamer.engine.records import violation_id
+from streamer.engine.state import ClusterState
+from streamer.model.objects import DaemonSet, Pod
+from streamer.model.snapshot import Key
+from streamer.model.text import some
+from streamer.model.violations import Finding, Subject, Violation
+from streamer.placement.imposed import admitted, clashes
+from streamer.placement.nodes import accepts
+from streamer.rules.remedies import note
+
+
+class Harm(NamedTuple):
+    rule: str
+    subject: Subject
+    node: str
+    finding: Finding
+
+
+def about_workload(violation: Violation, workload: Key) -> Violation:
+    """A trial pod's violation, told of the workload that would make such a pod."""
+    kind, namespace, name = workload
+    title, pod = f"{kind} {namespace}/{name}", f"Pod {namespace}/{violation.subject.name}"
+    message = violation.message.replace(pod, title if kind == "Pod" else f"A new pod of {title}", 1)
+    return replace(
+        violation,
+        id=violation_id(violation.cluster, violation.rule, title, violation.node),
+        subject=Subject(kind, namespace, name),
+        message=message.replace(" runs on ", " could land on ", 1),
+        remedy=note(f"Change the placement of {title}, or the nodes, before this is applied."),
+    )
+
+
+def pod_lost(pod: Pod) -> Harm:
+    finding = Finding(
+        "warning",
+        "Pods that have no controller would be lost",
+        f"Pod {pod.namespace}/{pod.name} would be evicted from {pod.node}, and has no controller to make it again.",
+        note("Keep its manifest, and create it again afterwards."),
+    )
+    return Harm("pod-lost", Subject("Pod", pod.namespace, pod.name, pod.uid), pod.node, finding)
+
+
+def nodes_lost(before: ClusterState, daemonset: DaemonSet, change: CoverageChange) -> Iterator[Harm]:
+    title = f"DaemonSet {daemonset.namespace}/{daemonset.name}"
+    for node, why in change.lost.items():
+        if before.pods.runs(daemonset, node):
+            finding = Finding(
+                "warning",
+                f"{title} would lose nodes",
+                f"{title} has a pod on {node}, and would no longer be eligible for it, because {why}.",
+                note("Keep it eligible or, if this is meant, add an exception for daemonset-loses-nodes."),
+            )
+            subject = Subject("DaemonSet", daemonset.namespace, daemonset.name, daemonset.uid)
+            yield Harm("daemonset-loses-nodes", subject, node, finding)
+
+
+def unplaced(state: ClusterState, trial: Trial, drained: Collection[str]) -> Iterator[Harm]:
+    """For a workload that lands nowhere, the reasons that its waiting pod would not show to a rule."""
+    kind, namespace, name = trial.workload
+    title, subject, imposed = f"{kind} {namespace}/{name}", Subject(kind, namespace, name), state.imposed(namespace)
+    if imposed and clashes(trial.placement, imposed.selector):
+        if kind not in ("Deployment", "StatefulSet"):  # the rule itself speaks of those
+            message = f"The nodeSelector of {title} conflicts with {imposed}, so admission would refuse it."
+            advice = note("Take that key out of its nodeSelector, or move it to another namespace.")
+            finding = Finding("warning", f"Admission refuses the pods of {title}", message, advice)
+            yield Harm("default-selector-conflict", subject, "", finding)
+        return
+    placement = admitted(trial.placement, imposed)
+    closed = [name for name, node in state.nodes.items() if accepts(placement, node)] if drained else []
+    if closed:
+        finding = Finding(
+            "warning",
+            f"Pods of {title} would have nowhere to go",
+            f"Each node that accepts {title} would be drained, is cordoned or is not Ready: {some(closed)}.",
+            note("Drain fewer of them at a time, or first add a node that accepts it."),
+        )
+        yield Harm("pod-fits-no-node", subject, "", finding)

@@ -1,0 +1,122 @@
+"""Pods that do not exist yet: one wherever a workload could land, or one that has waited for good."""
+
+from collections.abc import Collection, Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from streamer.engine.state import ClusterState
+from streamer.model.objects import Deployment, Kind, Owner, Placement, Pod, StatefulSet
+from streamer.model.snapshot import Key, Manifests
+from streamer.placement.imposed import admitted, clashes
+from streamer.placement.nodes import NodeFacts, accepts
+from streamer.placement.taints import CORDON, untolerated
+
+_LONG_AGO = 1
+
+
+class Trial(NamedTuple):
+    workload: Key
+    placement: Placement
+    owner: Owner | None
+
+
+def workload_key(pod: Pod) -> Key:
+    """A pod that has no owner is its own workload."""
+    kind, name = pod.owner.workload if pod.owner else ("Pod", pod.name)
+    return kind, pod.namespace, name
+
+
+def _trial_of(workload: Key, placement: Placement) -> Trial:
+    kind, _, name = workload
+    owner = Owner("ReplicaSet", f"{name}-new") if kind == "Deployment" else Owner(kind, name)
+    return Trial(workload, placement, None if kind == "Pod" else owner)
+
+
+def _known(state: ClusterState, key: Key) -> Deployment | StatefulSet | None:
+    kind: Kind = "Deployment" if key[0] == "Deployment" else "StatefulSet"
+    return state.objects[kind].get(key[1:]) if key[0] == kind else None
+
+
+def successor(state: ClusterState, pod: Pod) -> Trial:
+    """The pod that its controller would make again. Unlike the template, it has what admission added."""
+    workload = _known(state, key := workload_key(pod))
+    return Trial(key, replace(pod.placement, node_name=workload.placement.node_name if workload else ""), pod.owner)
+
+
+def _with_admitted_tolerations(new: Placement, old: Placement, pods: Iterable[Pod]) -> Placement:
+    """Those that every pod has, and its template lacks, were added by admission, which will add them again."""
+    lists = [placement.tolerations for placement in {pod.placement for pod in pods}]
+    added = (t for t in (lists[0] if lists else ()) if t not in old.tolerations and all(t in each for each in lists))
+    return replace(new, tolerations=(*new.tolerations, *added))
+
+
+def edited(before: ClusterState, manifests: Manifests) -> Iterator[tuple[Trial | None, Trial, list[Pod]]]:
+    """Each workload whose template is new or changed: as it was, as it would be, and the pods that it has."""
+    wanted = dict(manifests.templates)
+    for key, obj in manifests.objects.items():
+        if isinstance(obj, Pod | Deployment | StatefulSet):
+            wanted[key] = replace(obj.placement, node_name=obj.node) if isinstance(obj, Pod) else obj.placement
+    owned: dict[Key, list[Pod]] = {key: [] for key in wanted}
+    namespaces = {namespace for _, namespace, _ in wanted}
+    for pod in before.objects["Pod"].values() if wanted else ():
+        if pod.namespace in namespaces:
+            kind, namespace, name = key = workload_key(pod)
+            run_of = ("CronJob", namespace, name.rpartition("-")[0]) if kind == "Job" else key
+            for each in {key, run_of, ("Pod", namespace, pod.name)} & owned.keys():
+                owned[each].append(pod)
+    for (kind, namespace, name), new in wanted.items():
+        key, pods = (kind, namespace, name), owned[kind, namespace, name]
+        known = _known(before, key)
+        old: Placement | None = known.placement if known else pods[-1].placement if pods else None
+        if known:
+            old, new = (_with_admitted_tolerations(each, known.placement, pods) for each in (known.placement, new))
+        if new != old:
+            yield _trial_of(key, old) if old else None, _trial_of(key, new), pods
+
+
+class Landings:
+    """Where trial pods land in one state. Of nodes that the rules cannot tell apart, one stands for all."""
+
+    def __init__(self, state: ClusterState, drained: Collection[str] = ()) -> None:
+        self._state, self._drained = state, drained
+        patterns = sorted({each.node for each in state.settings.exceptions} - {"*"})
+        self._alike: dict[object, list[NodeFacts]] = {}
+        for name, node in sorted(state.nodes.items()):
+            if name not in drained:
+                sort = node.pools, tuple(fnmatchcase(name, pattern) for pattern in patterns)
+                self._alike.setdefault(sort, []).append(node)
+        self._known: dict[Placement, list[str]] = {}
+        self.pods: dict[tuple[str, str], Key] = {}  # those that were made, each with its workload
+
+    def _takes(self, placement: Placement, node: NodeFacts) -> bool:
+        # A node that is down, or was drained earlier, is no refuge from this drain.
+        cordoned = node.node.cordoned and not placement.node_name and untolerated(placement, (CORDON,))
+        return not (self._drained and (cordoned or not node.node.ready)) and accepts(placement, node)
+
+    def nodes_for(self, trial: Trial) -> list[str] | None:
+        """None if admission refuses its pods."""
+        imposed = self._state.imposed(trial.workload[1])
+        if imposed and clashes(trial.placement, imposed.selector):
+            return None
+        placement = admitted(trial.placement, imposed)
+        if placement not in self._known:
+            first = (next((n.name for n in nodes if self._takes(placement, n)), None) for nodes in self._alike.values())
+            self._known[placement] = list(filter(None, first))
+        return self._known[placement]
+
+    def put(self, trial: Trial) -> None:
+        _, namespace, name = trial.workload
+        placement, nodes = admitted(trial.placement, self._state.imposed(namespace)), self.nodes_for(trial)
+        for node in () if nodes is None else nodes or [""]:
+            pod = Pod(
+                name=f"{name}-(new {len(self.pods)})",
+                namespace=namespace,
+                created=_LONG_AGO,
+                node=node,
+                placement=replace(placement, node_name="") if node else placement,
+                owner=trial.owner,
+            )
+            self._state.put("Pod", (namespace, pod.name), pod)
+            self.pods[namespace, pod.name] = trial.workload

@@ -1,0 +1,51 @@
+"""The violations of one state, keyed so that those of two can be compared."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from streamer.analysis.whatif.harms import about_workload
+from streamer.analysis.whatif.trials import workload_key
+from streamer.engine.state import ClusterState
+from streamer.model.objects import Name
+from streamer.model.snapshot import Key
+from streamer.model.violations import Subject, Violation
+
+_Possibility = tuple[str, Key, tuple[str, ...] | None]  # a rule, a workload, and the pools of a node if there is one
+
+
+def workload_of(subject: Subject, state: ClusterState) -> Key:
+    name = (subject.namespace or "", subject.name)
+    pod = state.objects["Pod"].get(name) if subject.kind == "Pod" else None
+    return workload_key(pod) if pod else (subject.kind, *name)
+
+
+class Verdicts:
+    def __init__(self, violations: list[Violation], state: ClusterState, trial_pods: Mapping[Name, Key]) -> None:
+        self._real: dict[tuple[str, str], tuple[Violation, Key]] = {}
+        self._foreseen: dict[_Possibility, Violation] = {}  # of trial pods
+        self._possible: set[_Possibility] = set()  # those, and what real pods show
+        for violation in violations:
+            subject, node = violation.subject, state.nodes.get(violation.node or "")
+            tried = trial_pods.get((subject.namespace or "", subject.name)) if subject.kind == "Pod" else None
+            workload = tried or workload_of(subject, state)
+            possibility = (violation.rule, workload, tuple(standing.pool for standing in node.pools) if node else None)
+            if subject.kind == "Pod":
+                self._possible.add(possibility)
+            if not tried:
+                self._real[violation.rule, violation.victim] = violation, workload
+            elif possibility not in self._foreseen:
+                self._foreseen[possibility] = about_workload(violation, tried)
+
+    def opened_since(self, earlier: "Verdicts") -> list[Violation]:
+        real = [violation for key, (violation, _) in self._real.items() if key not in earlier._real]
+        return real + [violation for key, violation in self._foreseen.items() if key not in earlier._possible]
+
+    def resolved_since(self, earlier: "Verdicts") -> list[Violation]:
+        """A pod that is replaced by one that would do the same mends nothing."""
+        again = {(rule, workload) for rule, workload, _ in self._foreseen}
+        return [
+            replace(violation, state="resolved", reason="fixed")
+            for key, (violation, workload) in earlier._real.items()
+            if key not in self._real and (violation.rule, workload) not in again
+        ]

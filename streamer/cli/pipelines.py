@@ -1,0 +1,112 @@
+"""Findings in the forms that a pipeline shows: SARIF, JUnit XML, and GitHub's workflow commands."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+from streamer import __version__
+from streamer.model.snapshot import Key, Origin
+from streamer.model.text import clean, clean_lines
+from streamer.model.violations import Violation
+
+_LEVELS = {"critical": ("error", "error"), "warning": ("warning", "warning"), "info": ("note", "notice")}
+
+
+class Verdict(NamedTuple):
+    command: str
+    violations: Sequence[Violation]
+    failing: Sequence[Violation]  # those at or above --fail-on
+    origins: Mapping[Key, Origin]
+    caveats: Sequence[str]
+    summaries: Mapping[str, str]  # by rule
+
+    def origin(self, violation: Violation) -> Origin | None:
+        subject = violation.subject
+        found = self.origins.get((subject.kind, subject.namespace or "", subject.name))
+        return found if found and found.file != "-" else None
+
+
+def _sarif_text(text: str) -> dict[str, str]:
+    # Brackets would make a link, and braces a placeholder.
+    return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", clean_lines(text)).replace("{", "{{").replace("}", "}}")}
+
+
+def _sarif_result(verdict: Verdict, violation: Violation) -> dict[str, Any]:
+    location: dict[str, Any] = {"logicalLocations": [{"fullyQualifiedName": violation.victim, "kind": "resource"}]}
+    if origin := verdict.origin(violation):
+        path = PurePath(origin.file)
+        uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
+        location["physicalLocation"] = {"artifactLocation": {"uri": uri}, "region": {"startLine": origin.line}}
+    return {
+        "ruleId": violation.rule,
+        "level": _LEVELS[violation.severity][0],
+        "message": _sarif_text(violation.message),
+        "locations": [location],
+        "partialFingerprints": {"violation/v1": violation.id},
+        "properties": {"remedy": violation.remedy},
+    }
+
+
+def sarif(verdict: Verdict) -> str:
+    named = sorted({violation.rule for violation in verdict.violations})
+    rules = [{"id": rule, "shortDescription": _sarif_text(verdict.summaries[rule])} for rule in named]
+    caveats = [{"level": "warning", "message": _sarif_text(caveat)} for caveat in verdict.caveats]
+    run = {
+        "tool": {"driver": {"name": "Streamer", "version": __version__, "rules": rules}},
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": caveats}],
+        "results": [_sarif_result(verdict, violation) for violation in verdict.violations],
+    }
+    return json.dumps({"version": "2.1.0", "runs": [run]}, indent=2)
+
+
+def _xml(text: str) -> str:
+    return re.sub("[\ufffe\uffff]", " ", clean_lines(text))
+
+
+def junit(verdict: Verdict) -> str:
+    """One case for each violation. With none, one that passes: some pipelines take an empty report for a fault."""
+    counts = {"tests": str(len(verdict.violations) or 1), "failures": str(len(verdict.failing))}
+    suites = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(suites, "testsuite", counts, name=f"streamer {verdict.command}")
+    failing = {violation.id for violation in verdict.failing}
+    for violation in verdict.violations:
+        case = ElementTree.SubElement(suite, "testcase", classname=violation.rule, name=_xml(violation.victim))
+        if origin := verdict.origin(violation):
+            case.attrib |= {"file": _xml(origin.file), "line": str(origin.line)}
+        if violation.id in failing:
+            told = ElementTree.SubElement(case, "failure", type=violation.severity, message=_xml(violation.problem))
+        else:
+            told = ElementTree.SubElement(case, "system-out")
+        told.text = _xml(f"{violation.message}\n\n{violation.remedy}")
+    if not verdict.violations:
+        ElementTree.SubElement(suite, "testcase", classname="streamer", name="no violation")
+    ElementTree.SubElement(suite, "system-err").text = _xml("\n".join(verdict.caveats))
+    ElementTree.indent(suites)
+    return ElementTree.tostring(suites, "us-ascii", xml_declaration=True).decode()  # type: ignore[no-any-return]
+
+
+def _command(level: str, text: str, **properties: object) -> str:
+    def escaped(value: str, also: str = "") -> str:
+        return re.sub(f"[%\n{also}]", lambda found: f"%{ord(found[0]):02X}", value)
+
+    given = ",".join(f"{key}={escaped(clean(str(value)), ':,')}" for key, value in properties.items())
+    return f"::{level} {given}::{escaped(clean_lines(text))}"
+
+
+def github(verdict: Verdict) -> str:
+    failing, lines = {violation.id for violation in verdict.failing}, []
+    for violation in verdict.violations:
+        origin, level = (
+            verdict.origin(violation),
+            "error" if violation.id in failing else _LEVELS[violation.severity][1],
+        )
+        where = origin._asdict() if origin else {}
+        lines.append(_command(level, violation.message, **where, title=f"{violation.rule} {violation.victim}"))
+    return "\n".join(lines + [_command("notice", caveat, title="Not checked") for caveat in verdict.caveats])
+
+
+FORMATS = {"sarif": sarif, "junit": junit, "github": github}

@@ -1,0 +1,109 @@
+"""A DaemonSet wants zero pods, and so looks healthy.
+
+It is eligible for no node, and there is a sign that it should be: its selector and affinity pick out some nodes, all of
+which it is kept off, or it was seen to lose its last node through a change of its template or of a node's labels. A
+DaemonSet whose pool has scaled to zero is left alone, and so is one that another rule reports at warning or above.
+
+Severity: warning, after a minute.
+
+Remedy: put the label back, correct the template, or tolerate the taint. If that is a pool's guard, first decide whether
+the DaemonSet belongs in the pool.
+"""
+
+from streamer.model.objects import Placement
+from streamer.model.text import count
+from streamer.model.times import STUCK, millis
+from streamer.model.violations import Cause
+from streamer.placement.fit import as_daemon
+from streamer.placement.labels import parse_selector, selects
+from streamer.placement.nodes import NodeFacts, accepts
+from streamer.placement.taints import untolerated
+from streamer.rules import common, daemons, remedies, stranded
+from streamer.rules.api import Check, Cluster, Daemon, Finding, Scope
+
+_LOST = "It was seen to lose its last node."
+
+
+def _passed_over(placement: Placement, node: NodeFacts) -> bool:
+    return not common.labels_match(placement, node)
+
+
+def _clearly_blocked(daemon: Daemon, node: NodeFacts) -> bool:
+    if node.master or not daemons.only_tainted(daemon, node):
+        return False
+    critical = daemon.placement.priority_class == daemons.NODE_CRITICAL
+    return bool(daemons.near_misses(daemon, node)) or (critical and daemons.may_be_awaited(daemon, node))
+
+
+def _selected(selector: str, node: NodeFacts) -> bool:
+    return selects(parse_selector(selector) or (), node.node.labels)
+
+
+def _reported_elsewhere(cluster: Cluster, daemon: Daemon) -> bool:
+    others = {
+        "daemonset-blocked-by-taint": _clearly_blocked,
+        "daemonset-misses-converged-node": daemons.repelled_by_role,
+        "role-key-mismatch": daemons.misspells_role,
+    }
+    required = cluster.policy.required.get((daemon.obj.namespace, daemon.obj.name), ())
+    return any(cluster.any_node(_selected, entry.nodes) for entry in required) or any(
+        cluster.settings.enabled(rule) and cluster.any_node(test, daemon) for rule, test in others.items()
+    )
+
+
+def _just_lost_its_last_node(cluster: Cluster, daemon: Daemon) -> bool:
+    """Only for a while, since the nodes of that moment are not kept. The violation then lingers."""
+    edit, last = cluster.change(daemon.obj, "template"), cluster.last_node(daemon.placement)
+    if last and (edit is None or millis(edit.time) <= last.until):
+        return not last.deleted and not cluster.passed(last.until + STUCK)
+    former = cluster.former_template(daemon.obj)
+    return bool(
+        edit
+        and former
+        and not cluster.passed(millis(edit.time) + STUCK)
+        and cluster.any_node(accepts, as_daemon(former))
+    )
+
+
+def _picks_out_nodes(cluster: Cluster, daemon: Daemon) -> bool:
+    return cluster.any_node(common.labels_match, daemon.placement) and cluster.any_node(_passed_over, daemon.placement)
+
+
+class RunsNowhere(Check[Daemon]):
+    scope = Scope.DAEMONSET
+    needs = ("Node", "Scheduler", "DaemonSet")
+    self_mending = True
+    may_be_deliberate = True
+
+    def holds(self, cluster: Cluster, daemon: Daemon) -> bool:
+        return (
+            cluster.all_nodes_known
+            and not cluster.any_node(daemons.eligible, daemon)
+            and (_picks_out_nodes(cluster, daemon) or _just_lost_its_last_node(cluster, daemon))
+            and not _reported_elsewhere(cluster, daemon)
+        )
+
+    def lingers(self, cluster: Cluster, daemon: Daemon, message: str) -> bool:
+        return _LOST in message and not cluster.any_node(daemons.eligible, daemon)
+
+    def cause(self, cluster: Cluster, daemon: Daemon) -> Cause | None:
+        return stranded.cause_for(cluster, daemon.obj, daemon.placement)
+
+    def describe(self, cluster: Cluster, daemon: Daemon) -> Finding:
+        found, lost = stranded.why_stranded(cluster, daemon.placement), _just_lost_its_last_node(cluster, daemon)
+        reasons, remedy = found.reasons, stranded.way_out(daemon.placement, found)
+        if cluster.any_node(accepts, daemon.placement):
+            reasons = f"its namespace's node selector wants {' and '.join(map(str, daemon.namespace_filter))}"
+            remedy = remedies.steps(
+                remedies.kubectl("describe", "namespace", daemon.obj.namespace),
+                remedies.note("Widen the node selector annotation of that namespace, or move the DaemonSet out of it."),
+            )
+        elif found.tainted and not found.relabel:
+            remedy = remedies.let_in(daemon.obj, found.tainted, untolerated(daemon.placement, found.tainted.lasting))
+        return Finding(
+            "warning",
+            f"{daemon.title} runs nowhere",
+            f"{daemon.title} is eligible for none of {count(len(cluster.nodes()), 'node')}, so it wants no pods "
+            f"and looks healthy: {reasons}.{f' {_LOST}' * lost}{found.near_miss}",
+            remedy,
+        )

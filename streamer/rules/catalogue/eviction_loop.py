@@ -1,0 +1,74 @@
+"""A workload's pods are evicted from a node, and put back on it, without end.
+
+Its template tolerates a lasting `NoExecute` taint for a limited time only. The scheduler pays no heed to that limit, so
+it picks the node again as soon as the time is up. This is one violation, however many pods come and go.
+
+Severity: warning.
+
+Remedy: take the toleration out, so that the pods stay away. If they would then fit nowhere, take out its limit.
+"""
+
+from msgspec.structs import replace
+
+from streamer.model.objects import Deployment, Placement, StatefulSet
+from streamer.model.text import some
+from streamer.model.violations import Cause, latest
+from streamer.placement.fit import label_keys
+from streamer.placement.imposed import admitted
+from streamer.placement.nodes import NodeFacts, accepts
+from streamer.placement.taints import covers, eviction_delay
+from streamer.rules import common, remedies
+from streamer.rules.api import Check, Cluster, Finding, Scope
+
+
+def _evicts_again(placement: Placement, node: NodeFacts) -> bool:
+    return eviction_delay(placement, node.lasting) is not None and accepts(placement, node)
+
+
+def _evicting(cluster: Cluster, placement: Placement) -> list[NodeFacts]:
+    return sorted((node for node in cluster.nodes() if _evicts_again(placement, node)), key=lambda node: node.name)
+
+
+def _placement(cluster: Cluster, workload: Deployment | StatefulSet) -> Placement:
+    return admitted(workload.placement, cluster.imposed(workload.namespace))
+
+
+class EvictionLoop(Check[Deployment | StatefulSet]):
+    scope = Scope.WORKLOAD
+    needs = ("Node",)
+
+    def holds(self, cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
+        limited = any(toleration.seconds is not None for toleration in workload.placement.tolerations)
+        return limited and cluster.any_node(_evicts_again, _placement(cluster, workload))
+
+    def cause(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Cause | None:
+        placement = _placement(cluster, workload)
+        labels = common.label_aspects(label_keys(placement))
+        changes = (
+            cluster.change(node.node, *labels, *(taint.aspect for taint in node.lasting if taint.effect == "NoExecute"))
+            for node in cluster.survey(_evicting, placement)
+        )
+        return latest(common.own_change(cluster, workload), *changes)
+
+    def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
+        title, placement = common.workload_title(workload), _placement(cluster, workload)
+        nodes = cluster.survey(_evicting, placement)
+        taints = sorted({t for node in nodes for t in node.lasting if eviction_delay(placement, [t]) is not None})
+        limited = [
+            t for t in placement.tolerations if t.seconds is not None and any(covers(t, each) for each in taints)
+        ]
+        rest = replace(placement, tolerations=tuple(t for t in placement.tolerations if t not in limited))
+        leaves = cluster.any_node(accepts, rest)
+        advice = (
+            "That keeps its pods off those nodes. If they belong there, take out only tolerationSeconds."
+            if leaves
+            else "That lets its pods stay, since no other node accepts them."
+        )
+        edits = {each: None if leaves else replace(each, seconds=None) for each in limited}
+        return Finding(
+            "warning",
+            f"Pods of {title} are evicted and put back without end",
+            f"{title} tolerates {', '.join(map(str, taints))} for {eviction_delay(placement, taints)} s only. The "
+            f"scheduler may still put its pods on {some((node.name for node in nodes), 3)}, to be evicted again.",
+            remedies.steps(remedies.edit_tolerations(workload, edits), remedies.note(advice)),
+        )

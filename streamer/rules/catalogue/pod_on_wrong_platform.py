@@ -1,0 +1,62 @@
+"""A pod was put on a node whose operating system or processor its image was not built for.
+
+Its image cannot be pulled, other pods of its owner have theirs, and all of those are on nodes of another
+`kubernetes.io/os` or `kubernetes.io/arch`. A Linux agent with no selector does this on every Windows node.
+
+Severity: warning, after a minute.
+
+Remedy: make the workload select the platform on which it works, or build the image for the other too.
+"""
+
+from msgspec.structs import replace
+
+from streamer.model.objects import ARCH, OS, Pod
+from streamer.model.violations import Cause, latest
+from streamer.rules import common, remedies
+from streamer.rules.api import Check, Cluster, Finding, Scope
+
+
+def _works_on(cluster: Cluster, pod: Pod) -> list[str]:
+    owner = pod.owner.name if pod.owner else None
+    return sorted({r.platform for r in cluster.replicas(pod) if r.owner == owner and r.platform and not r.pull_fails})
+
+
+def _differences(one: str, other: str) -> dict[str, str]:
+    """The labels of `other` that `one` has with another value. A label that is absent tells nothing."""
+    parts = zip((OS, ARCH), one.partition("/")[::2], other.partition("/")[::2], strict=True)
+    return {key: theirs for key, ours, theirs in parts if ours and theirs and ours != theirs}
+
+
+class WrongPlatform(Check[Pod]):
+    scope = Scope.POD_WITHOUT_IMAGE
+    needs = ("Node", "Pod")
+    self_mending = True
+
+    def holds(self, cluster: Cluster, pod: Pod) -> bool:
+        here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
+        return bool(works_on) and all(_differences(here, platform) for platform in works_on)
+
+    def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
+        workload = cluster.change(cluster.workload_of(pod), "template")
+        return latest(workload, cluster.change(cluster.node_of(pod).node)) or cluster.change(pod)
+
+    def describe(self, cluster: Cluster, pod: Pod) -> Finding:
+        here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
+        workload, (first, *others) = cluster.workload_of(pod), [_differences(here, platform) for platform in works_on]
+        shared = [pair for pair in first.items() if all(pair in other.items() for other in others)][:1]
+        if workload and shared:
+            selector = tuple(sorted((dict(workload.placement.selector) | dict(shared)).items()))
+            remedy = remedies.patch(workload, replace(workload.placement, selector=selector))
+        else:
+            advice = f"Make its manifest select the platform, by {OS} or {ARCH}."
+            remedy = remedies.steps(
+                remedies.kubectl("-n", pod.namespace, "describe", f"pod/{pod.name}"), remedies.note(advice)
+            )
+        here = here.strip("/")
+        return Finding(
+            "warning",
+            f"{common.pod_family(pod)} cannot pull their image on {here} nodes",
+            f"{common.pod_title(pod)} cannot pull its image on {pod.node}, which is {here}. The pods of its owner that "
+            f"have theirs are all on {', '.join(platform.strip('/') for platform in works_on)}.",
+            remedies.steps(remedy, remedies.note(f"If it is needed on {here}, build its image for that instead.")),
+        )

@@ -1,0 +1,48 @@
+"""Signs that a DaemonSet belongs on a node that it is kept off. Each is a test for `Cluster.any_node` too."""
+
+from streamer.model.objects import Toleration
+from streamer.placement import roles
+from streamer.placement.fit import refusal
+from streamer.placement.nodes import NodeFacts
+from streamer.placement.taints import untolerated
+from streamer.rules.api import Daemon
+
+NODE_CRITICAL = "system-node-critical"
+
+
+def eligible(daemon: Daemon, node: NodeFacts) -> bool:
+    return daemon.refusal(node) is None
+
+
+def only_tainted(daemon: Daemon, node: NodeFacts) -> bool:
+    return (refused := daemon.refusal(node)) is not None and refused.by == "taint"
+
+
+def repelled_by_role(daemon: Daemon, node: NodeFacts) -> bool:
+    """Not eligible for a converged node, but would be if that had no role-key labels."""
+    if not node.converged or eligible(daemon, node):
+        return False
+    return not refusal(daemon.placement, roles.without_role_labels(node.node), node.lasting, daemon.namespace_filter)
+
+
+def misspells_role(daemon: Daemon, node: NodeFacts) -> bool:
+    """Not eligible for a master, but would be if both used one spelling of its role."""
+    if not node.master or eligible(daemon, node) or not roles.named_role_keys(daemon.placement):
+        return False
+    return not refusal(
+        roles.unify_placement(daemon.placement),
+        roles.unify_node(node.node),
+        roles.unify_taints(node.lasting),
+        tuple(map(roles.unify_requirement, daemon.namespace_filter)),
+    )
+
+
+def near_misses(daemon: Daemon, node: NodeFacts) -> list[Toleration]:
+    """Those that have the key of a taint that keeps it off, with another value or effect."""
+    keys = {taint.key for taint in untolerated(daemon.placement, node.lasting)}
+    return [toleration for toleration in daemon.obj.placement.tolerations if toleration.key in keys]
+
+
+def may_be_awaited(daemon: Daemon, node: NodeFacts) -> bool:
+    """It may be the network plugin, without which the node does not become Ready."""
+    return daemon.placement.host_network and not node.node.ready
