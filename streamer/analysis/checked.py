@@ -6,13 +6,13 @@ from streamer.analysis.pools import pools_of
 from streamer.engine.state import ClusterState
 from streamer.engine.subjects import SHAPES, enabled_checks
 from streamer.model.checkpoint import MASTERS
+from streamer.model.labels import parse_pairs, parse_selector, selects
 from streamer.model.objects import KINDS
 from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.text import count, some
 from streamer.model.times import millis
 from streamer.model.violations import FORECASTS
-from streamer.placement.labels import parse_pairs, parse_selector, selects
 from streamer.rules.api import Rules
 
 _POOLS_SHOWN = 20

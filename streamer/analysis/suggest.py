@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from streamer.analysis.policy_text import entry, exception_for, scalar
 from streamer.engine.state import ClusterState
+from streamer.model.labels import parse_selector, selects
 from streamer.model.objects import Placement, Taint, workload_name
 from streamer.model.text import clean, count, name_from, some
 from streamer.model.violations import Violation
 from streamer.placement.fit import refusal
-from streamer.placement.labels import parse_selector, selects
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.pools import FARGATE, selects_pool, short_name
 from streamer.placement.roles import role_labels

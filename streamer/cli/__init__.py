@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 
 from streamer import __version__
-from streamer.cli import check, coverage, demo, doctor, explain, files, policy, replay, roles, rules, status, whatif
+from streamer.cli import (
+    changes,
+    check,
+    coverage,
+    demo,
+    doctor,
+    explain,
+    files,
+    policy,
+    replay,
+    roles,
+    rules,
+    status,
+    whatif,
+)
 from streamer.model.errors import StreamerError
 from streamer.model.text import clean_lines
 
@@ -23,7 +37,7 @@ app = typer.Typer(
 for _command in (
     demo.demo, check.check, coverage.coverage, whatif.whatif, rules.rules,
     roles.run, roles.watch, roles.detect, roles.deliver, status.status, doctor.doctor,
-    replay.replay, explain.explain, files.report, files.export,
+    replay.replay, changes.changes, explain.explain, files.report, files.export,
 ):  # fmt: skip
     app.command()(_command)
 app.add_typer(policy.app, name="policy")

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from streamer.cli import inputs, options, render, terminal
 from streamer.cli.options import FailOn, GateOutput
 from streamer.cli.terminal import say
-from streamer.clock import wall_clock
 from streamer.model.text import count
 
 if TYPE_CHECKING:
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
 def check(
     paths: options.Paths = None,
     fail_on: options.Threshold = FailOn.warning,
+    at: options.At = None,
     config: options.ConfigFile = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -29,8 +29,10 @@ def check(
     from streamer.engine.scan import scan, state_of
     from streamer.rules import all_rules
 
-    name, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster, locate=output.for_pipeline)
-    state, now = state_of(snapshot, settings), wall_clock()
+    name, snapshot, settings, now = inputs.present(
+        paths, at, config, kubeconfig, context, cluster, locate=output.for_pipeline
+    )
+    state = state_of(snapshot, settings)
     found = scan(name, all_rules(), state, snapshot, now)
     if output is GateOutput.jsonl:
         terminal.jsonl(found.violations)

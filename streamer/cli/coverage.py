@@ -8,6 +8,7 @@ from streamer.model.text import count, some
 
 def coverage(
     paths: options.Paths = None,
+    at: options.At = None,
     config: options.ConfigFile = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -18,7 +19,7 @@ def coverage(
     from streamer.analysis.coverage import coverage as rows
     from streamer.engine.scan import state_of
 
-    _, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster, "DaemonSet")
+    _, snapshot, settings, _ = inputs.present(paths, at, config, kubeconfig, context, cluster, "DaemonSet")
     state = state_of(snapshot, settings)
     for reason in snapshot.unread:
         terminal.warn(reason)

@@ -1,17 +1,44 @@
 """`explain`: the story of one violation or object."""
 
-from typing import Annotated
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from streamer.cli import inputs, options, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import field, say, styled
+from streamer.model.errors import NotCovered, StreamerError
+
+if TYPE_CHECKING:
+    from streamer.query.past import Past
+
+
+async def _past(source: inputs.Source, target: str, audit_paths: list[Path] | None) -> "Past":
+    from streamer.log import stored
+    from streamer.query.around import past_around
+
+    async with source.every() as clusters:
+        as_judged = re.fullmatch("[0-9a-f]{6,16}", target) and not any(source.period)
+        for recorded in clusters if as_judged else ():
+            if recorded.log and (records := await stored.records_about(recorded.log, target)):
+                with suppress(NotCovered):  # retention has taken its events
+                    past = await past_around(recorded.log, records[0], source.engine)
+                    if logs := source.audit_logs(audit_paths, [recorded]):
+                        past.name_actors(logs)
+                    return past
+        return await source.past(
+            source.only(clusters), source.audit_logs(audit_paths, clusters), target.rpartition("/")[2]
+        )
 
 
 def explain(
-    source: options.Source,
-    target: Annotated[str, typer.Argument(metavar="TARGET", help="A violation id, or Kind/[namespace/]name.")],
+    source: options.Source = None,
+    target: Annotated[
+        str | None, typer.Argument(metavar="TARGET", help="A violation id, or Kind/[namespace/]name.")
+    ] = None,
     since: options.Since = None,
     until: options.Until = None,
     audit_log: options.AuditLogs = None,
@@ -22,8 +49,12 @@ def explain(
     """The story of one violation or object: the change, its author, what followed, the fix."""
     from streamer.query.explain import explain as story_of
 
-    past = terminal.run(inputs.Source(source, config, cluster, since, until).past(audit_log, target.rpartition("/")[2]))
-    story = story_of(past, target)
+    if target is None and (source is None or Path(source).exists() or "://" in source):
+        raise StreamerError("Say what to explain: a violation id, or Kind/[namespace/]name.")
+    source, target = (source, target) if target else (None, source or "")
+    story = story_of(
+        terminal.run(_past(inputs.Source(source, config, cluster, since, until), target, audit_log)), target
+    )
     if output is Output.jsonl:
         return terminal.jsonl([story])
     badge = styled(f"{story.severity.upper()}  ", story.severity) if story.severity else ""

@@ -4,13 +4,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from streamer.cli import inputs, options, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import say
 from streamer.model.errors import StreamerError
 from streamer.model.text import count
+
+if TYPE_CHECKING:
+    from streamer.query.past import Past
 
 
 @contextmanager
@@ -45,28 +48,38 @@ def _wrote(out: Path, what: str, number: int, output: Output) -> None:
 
 
 def report(
-    source: options.Source,
     out: options.Out,
+    source: options.Source = None,
     since: options.Since = None,
     until: options.Until = None,
     audit_log: options.AuditLogs = None,
     config: options.ConfigFile = None,
-    cluster: options.Cluster = None,
+    cluster: options.Clusters = None,
     output: options.Format = Output.text,
 ) -> None:
     """One self-contained HTML file: the incidents, and a timeline."""
     from streamer.web.report import render as page
 
-    past = terminal.run(inputs.Source(source, config, cluster, since, until).past(audit_log))
-    inputs.warn_of_limits(past.recording)
-    with _writing(out, source) as draft:
-        draft.write(page(past).encode())
-    _wrote(out, "violation", len(past.cases), output)
+    chosen = inputs.Source(source, config, cluster, since, until)
+
+    async def work() -> list["Past"]:
+        pasts, skipped = [], list[str]()
+        async with chosen.every() as clusters:
+            for recorded in clusters:
+                with inputs.unless_uncovered(recorded, clusters, skipped):
+                    pasts.append(await chosen.past(recorded, chosen.audit_logs(audit_log, clusters)))
+                    inputs.warn_of_limits(pasts[-1].recording, len(clusters) > 1)
+        return pasts
+
+    pasts = terminal.run(work())
+    with _writing(out, chosen.location) as draft:
+        draft.write(page(pasts).encode())
+    _wrote(out, "violation", sum(len(past.cases) for past in pasts), output)
 
 
 def export(
-    source: options.Source,
     out: options.Out,
+    source: options.Source = None,
     since: options.Since = None,
     until: options.Until = None,
     config: options.ConfigFile = None,
@@ -76,14 +89,16 @@ def export(
     """A portable slice of a log, itself a SOURCE."""
     from streamer.query.export import write
 
+    chosen = inputs.Source(source, config, cluster, since, until)
+
     async def work(draft: IO[bytes]) -> int:
-        async with inputs.Source(source, config, cluster, since, until).open() as recording:
+        async with chosen.one() as recorded, recorded.open(chosen.period) as recording:
             written = await write(recording, draft)
         inputs.warn_of_limits(recording)
         return written
 
     if str(out) == "-" and sys.stdout.isatty():
         raise StreamerError("An export is compressed, and not for a terminal. Give --out the name of a file.")
-    with _writing(out, source) as draft:
+    with _writing(out, chosen.location) as draft:
         written = terminal.run(work(draft))
     _wrote(out, "record", written, output)

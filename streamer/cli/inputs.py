@@ -1,12 +1,15 @@
 """What commands read: a cluster at one moment, or a SOURCE with a history."""
 
 import gc
-from contextlib import AbstractAsyncContextManager
+import os
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamer.cli import options, terminal
-from streamer.model.errors import StreamerError
+from streamer.clock import wall_clock
+from streamer.model.errors import NotCovered, StreamerError
 from streamer.model.text import name_from
 
 if TYPE_CHECKING:
@@ -14,8 +17,10 @@ if TYPE_CHECKING:
     from streamer.engine.core import Engine
     from streamer.model.settings import Settings
     from streamer.model.snapshot import Snapshot
+    from streamer.query.actors import AuditLogs
     from streamer.query.past import Past
     from streamer.query.replay import Recording
+    from streamer.query.sources import Recorded
 
 
 class Present(NamedTuple):
@@ -24,6 +29,7 @@ class Present(NamedTuple):
     name: str
     snapshot: "Snapshot"
     settings: "Settings"
+    time: int  # by which exceptions end
 
 
 def _snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | None, locate: bool) -> "Snapshot":
@@ -39,8 +45,19 @@ def _snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | N
         return terminal.run(read_cluster(ApiServer(kubeconfig, context), progress))
 
 
+async def _as_it_was(source: "Source") -> Present:
+    from streamer.query.moment import latest, snapshot_at
+
+    async with source.one() as recorded:
+        period = source.period if source.period.until else await latest(recorded)
+        async with recorded.open(period) as recording:
+            snapshot = await snapshot_at(recording, engine := source.engine(recording))
+    return Present(recording.cluster, snapshot, engine.state.settings, snapshot.present())
+
+
 def present(
     paths: list[str] | None,
+    at: str | None,
     config: Path | None,
     kubeconfig: Path | None,
     context: str | None,
@@ -49,10 +66,19 @@ def present(
     locate: bool = False,
 ) -> Present:
     from streamer.config import load_config
+    from streamer.query.sources import has_history
 
-    loaded, snapshot = load_config(config), _snapshot(paths, kubeconfig, context, locate)
-    _require(snapshot, paths, "Node", *required)
-    return Present(cluster or "default", snapshot, loaded.judging(cluster or name_from(snapshot.context)))
+    if at and len(paths or ()) > 1:
+        raise StreamerError("--at takes one SOURCE: a log, an export or a capture.")
+    if at or (paths and len(paths) == 1 and has_history(paths[0])):
+        found = terminal.run(_as_it_was(Source(paths[0] if paths else None, config, cluster, at, at)))
+    else:
+        loaded, snapshot = load_config(config), _snapshot(paths, kubeconfig, context, locate)
+        found = Present(
+            cluster or "default", snapshot, loaded.judging(cluster or name_from(snapshot.context)), wall_clock()
+        )
+    _require(found.snapshot, paths, "Node", *required)
+    return found
 
 
 def _require(snapshot: "Snapshot", paths: list[str] | None, *kinds: str) -> None:
@@ -67,12 +93,19 @@ def _require(snapshot: "Snapshot", paths: list[str] | None, *kinds: str) -> None
         )
 
 
+def source_or_default(given: str | None) -> str:
+    location = given or os.environ.get("STREAMER_LOG")
+    if not location and not Path(options.DEFAULT_LOG).exists():
+        raise StreamerError(f"Give a SOURCE: STREAMER_LOG is not set, and there is no ./{options.DEFAULT_LOG}.")
+    return location or options.DEFAULT_LOG
+
+
 class Source:
     def __init__(
         self,
-        location: str,
+        location: str | None,
         config: Path | None,
-        cluster: str | None,
+        clusters: Sequence[str] | str | None,
         since: str | None,
         until: str | None,
         *uses: "Use",
@@ -81,18 +114,38 @@ class Source:
         from streamer.log import is_kafka
         from streamer.query.covered import Period
 
-        self.location, self._cluster = location, cluster
-        self.config = load_config(config, *uses, "log") if is_kafka(location) else load_config(config, *uses)
-        self._period = Period(options.moment(since), options.moment(until))
-        if self._period.since and self._period.until and self._period.since > self._period.until:
+        self.location = source_or_default(location)
+        self._clusters = [clusters] if isinstance(clusters, str) else clusters or ()
+        self.config = load_config(config, *uses, "log") if is_kafka(self.location) else load_config(config, *uses)
+        start = options.moment(since)
+        self.period = Period(start, start if until == since else options.moment(until))
+        if self.period.since and self.period.until and self.period.since > self.period.until:
             raise StreamerError("--since is after --until.")
 
-    def open(self) -> AbstractAsyncContextManager["Recording"]:
-        from streamer.query.sources import open_recording
+    def every(self) -> AbstractAsyncContextManager[list["Recorded"]]:
+        from streamer.query.sources import open_source
 
         terminal.start_logging(as_json=False)
         gc.freeze()
-        return open_recording(self.location, self._cluster, self.config.log, self._period, terminal.warn)
+        return open_source(self.location, self._clusters, self.config.log, terminal.warn)
+
+    def only(self, clusters: list["Recorded"], why: str = "") -> "Recorded":
+        if len(clusters) > 1:
+            names = ", ".join(each.log.name for each in clusters if each.log)
+            raise StreamerError(f"{self.location} holds several clusters{why}. Choose one with --cluster: {names}.")
+        return clusters[0]
+
+    @asynccontextmanager
+    async def one(self) -> AsyncIterator["Recorded"]:
+        async with self.every() as clusters:
+            yield self.only(clusters)
+
+    def audit_logs(self, paths: list[Path] | None, clusters: list["Recorded"]) -> "AuditLogs | None":
+        from streamer.query.actors import AuditLogs
+
+        if paths:
+            self.only(clusters, ", and an audit log is of one")
+        return AuditLogs(paths, terminal.warn) if paths else None
 
     def engine(self, recording: "Recording") -> "Engine":
         from streamer.rules import all_rules
@@ -101,17 +154,28 @@ class Source:
             all_rules(), self.config.judging(recording.cluster) if self.config.states_policy else None
         )
 
-    async def past(self, audit_logs: list[Path] | None, follow: str = "") -> "Past":
-        from streamer.query.actors import read_audit_logs
+    async def past(self, recorded: "Recorded", audit_logs: "AuditLogs | None", follow: str = "") -> "Past":
         from streamer.query.past import Past
 
-        async with self.open() as recording:
+        async with recorded.open(self.period) as recording:
             past = await Past(recording, self.engine(recording), follow).read()
         if audit_logs:
-            read_audit_logs(past, audit_logs, terminal.warn)
+            past.name_actors(audit_logs)
         return past
 
 
-def warn_of_limits(recording: "Recording") -> None:
+def warn_of_limits(recording: "Recording", named: bool = False) -> None:
     for caveat in recording.covered.caveats(recording.asked):
-        terminal.warn(caveat)
+        terminal.warn(f"{recording.cluster}: {caveat}" if named else caveat)
+
+
+@contextmanager
+def unless_uncovered(recorded: "Recorded", clusters: list["Recorded"], skipped: list[str]) -> Iterator[None]:
+    """Of several clusters, one that was not watched in the period is named, and hides none of the others."""
+    try:
+        yield
+    except NotCovered as error:
+        skipped.append(recorded.log.name if recorded.log else "")
+        if len(skipped) == len(clusters):
+            raise
+        terminal.warn(f"{skipped[-1]}: {error}")

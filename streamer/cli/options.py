@@ -47,6 +47,10 @@ def _cluster(name: str | None) -> str | None:
     return name
 
 
+def _clusters(names: list[str] | None) -> list[str] | None:
+    return [name for name in names or () if _cluster(name)]
+
+
 def moment(text: str | None) -> int | None:
     if text is None:
         return None
@@ -72,6 +76,10 @@ Cluster = Annotated[
     str | None,
     typer.Option("--cluster", metavar="NAME", callback=_cluster, help="The cluster's name in records and topics."),
 ]
+Clusters = Annotated[
+    list[str] | None,
+    typer.Option("--cluster", metavar="NAME", callback=_clusters, help="Repeatable. Default: all that the log holds."),
+]
 LogLocation = Annotated[
     str, typer.Option("--log", metavar="PATH|kafka://HOST:PORT", envvar="STREAMER_LOG", help="Where the log is kept.")
 ]
@@ -93,12 +101,21 @@ AuditLogs = Annotated[
 Paths = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[PATH]...", help="Dumps: files, folders, archives, or - for standard input. Default: the live cluster."
+        metavar="[PATH]...",
+        help="Dumps: files, folders, archives, or - for standard input; or one SOURCE. Default: the live cluster.",
     ),
 ]
 Source = Annotated[
-    str,
-    typer.Argument(metavar="SOURCE", help="A log (a SQLite path or kafka://HOST:PORT), an export, or a watch capture."),
+    str | None,
+    typer.Argument(
+        metavar="[SOURCE]",
+        help="A log (a SQLite path or kafka://HOST:PORT), an export, or a watch capture. Default: STREAMER_LOG, or "
+        "./streamer.db.",
+    ),
+]
+At = Annotated[
+    str | None,
+    typer.Option("--at", metavar="TIME", help="Judge a SOURCE as it was then. A time, or an age such as 6h."),
 ]
 Since = Annotated[
     str | None, typer.Option("--since", metavar="TIME", help="As 2027-03-01T10:00:00Z, or an age such as 6h.")

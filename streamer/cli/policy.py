@@ -3,7 +3,6 @@
 import typer
 
 from streamer.cli import inputs, options, terminal
-from streamer.clock import wall_clock
 
 app = typer.Typer(help="Write a policy: pools, required DaemonSets and exceptions.", no_args_is_help=True)
 
@@ -23,10 +22,10 @@ def suggest(
     from streamer.engine.scan import scan, state_of
     from streamer.rules import all_rules
 
-    name, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster)
+    name, snapshot, settings, now = inputs.present(paths, None, config, kubeconfig, context, cluster)
     for reason in snapshot.unread:
         terminal.warn(reason)
     if "Pod" not in snapshot.kinds:
         terminal.warn("no Pod was read, so `allow` may leave out some that run in a pool")
     state = state_of(snapshot, replace(settings, pools=(), required_daemonsets=(), exceptions=()))
-    typer.echo(policy_for(state, scan(name, all_rules(), state, snapshot, wall_clock()).violations), nl=False)
+    typer.echo(policy_for(state, scan(name, all_rules(), state, snapshot, now).violations), nl=False)

@@ -6,14 +6,16 @@ import typer
 
 from streamer.cli import inputs, options, render, terminal
 from streamer.cli.options import Output
-from streamer.cli.terminal import say
+from streamer.cli.terminal import say, styled
 from streamer.model.objects import KINDS
 from streamer.model.text import count
 from streamer.model.times import iso
 
 if TYPE_CHECKING:
     from streamer.engine.core import Engine
+    from streamer.query.actors import AuditLogs
     from streamer.query.replay import Recording
+    from streamer.query.sources import Recorded
 
 
 def _summary(recording: "Recording", engine: "Engine", opened: int, output: Output) -> None:
@@ -28,13 +30,13 @@ def _summary(recording: "Recording", engine: "Engine", opened: int, output: Outp
 
 
 def replay(
-    source: options.Source,
+    source: options.Source = None,
     since: options.Since = None,
     until: options.Until = None,
     audit_log: options.AuditLogs = None,
     deliver: Annotated[bool, typer.Option("--deliver", help="Also send the records to the configured sinks.")] = False,
     config: options.ConfigFile = None,
-    cluster: options.Cluster = None,
+    cluster: options.Clusters = None,
     output: options.Format = Output.text,
 ) -> None:
     """Run the rules over a log or a capture."""
@@ -44,22 +46,32 @@ def replay(
     if deliver:
         chosen.config.require_sinks()
 
-    async def streaming() -> None:
+    async def streaming(recorded: "Recorded") -> None:
         opened = 0
-        async with chosen.open() as recording:
+        async with recorded.open(chosen.period) as recording:
             async for records in play(recording, engine := chosen.engine(recording)):
                 render.records(records, output)
                 opened += sum(record.state == "open" for record in records)
         _summary(recording, engine, opened, output)
 
-    async def whole() -> None:
-        past = await chosen.past(audit_log)
+    async def whole(recorded: "Recorded", logs: "AuditLogs | None") -> None:
+        past = await chosen.past(recorded, logs)
         render.records(past.records, output)
         _summary(past.recording, past.engine, sum(record.state == "open" for record in past.records), output)
         if deliver:
             from streamer.delivery.once import deliver_once
 
             terminal.start_logging(output is Output.jsonl)
-            await deliver_once(past.records, past.recording.cluster, chosen.config.sinks, chosen.config.silences)
+            config, links = chosen.config, chosen.config.links(chosen.location)
+            await deliver_once(past.records, past.recording.cluster, config.sinks, config.silences, links)
 
-    terminal.run(whole() if audit_log or deliver else streaming())
+    async def work() -> None:
+        async with chosen.every() as clusters:
+            logs, skipped = chosen.audit_logs(audit_log, clusters), list[str]()
+            for recorded in clusters:
+                if recorded.log and len(clusters) > 1 and output is Output.text:
+                    say(heading=styled(f"Cluster {recorded.log.name}"))
+                with inputs.unless_uncovered(recorded, clusters, skipped):
+                    await (whole(recorded, logs) if logs or deliver else streaming(recorded))
+
+    terminal.run(work())

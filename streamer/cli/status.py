@@ -56,7 +56,7 @@ def status(
     async def work() -> None:
         failures, settings = [], load_config(config, "log")
         async with aclosing(await open_log(log, settings.log, create=False)) as opened:
-            for chosen in await choose_clusters(opened, log, cluster):
+            for chosen in await choose_clusters(opened, log, [cluster] if cluster else []):
                 try:
                     found = await read_status(chosen)
                     if output is Output.jsonl:

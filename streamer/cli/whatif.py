@@ -7,7 +7,6 @@ import typer
 from streamer.cli import inputs, options, render, terminal
 from streamer.cli.options import FailOn, GateOutput
 from streamer.cli.terminal import field, say, styled
-from streamer.clock import wall_clock
 from streamer.model.errors import StreamerError
 from streamer.model.text import count, some
 
@@ -51,6 +50,7 @@ def whatif(
         str | None, typer.Option("-n", "--namespace", metavar="NAME", help="For manifests that name none.")
     ] = None,
     fail_on: options.Threshold = FailOn.warning,
+    at: options.At = None,
     config: options.ConfigFile = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -79,8 +79,8 @@ def whatif(
     proposal = Proposal(
         node or (), selector, taint or (), label or (), schedulable, default_node_selector, manifests, drain
     )
-    name, snapshot, settings = inputs.present(paths, config, kubeconfig, context, cluster, *["Pod"] * drain)
-    result = forecast(name, all_rules(), snapshot, proposal, settings, wall_clock())
+    name, snapshot, settings, now = inputs.present(paths, at, config, kubeconfig, context, cluster, *["Pod"] * drain)
+    result = forecast(name, all_rules(), snapshot, proposal, settings, now)
     if output is GateOutput.jsonl:
         terminal.jsonl([*result.opened, *result.resolved, *result.coverage, *result.evictions])
     elif output is GateOutput.text:

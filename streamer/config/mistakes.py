@@ -6,10 +6,10 @@ from fnmatch import filter as matching
 from typing import Any
 
 from streamer.config.sections import Config
+from streamer.model.labels import parse_selector
 from streamer.model.settings import Accepted, PodMatch, PoolSettings
 from streamer.model.times import millis
 from streamer.model.violations import FORECASTS, UNWATCHED
-from streamer.placement.labels import parse_selector
 from streamer.placement.taints import HARD, parse_taint
 from streamer.rules import all_rules
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import structlog
 
@@ -11,6 +11,7 @@ from streamer.delivery import retry
 from streamer.delivery.cursors import Cursor, rejection
 from streamer.delivery.outlets import outlet_for
 from streamer.formats import events
+from streamer.formats.changes import ChangeRecord
 from streamer.log import stored
 from streamer.log.protocol import ClusterLog, Entry, Outgoing, Overrun, Topic, Writer, replaced
 from streamer.log.records import event_id
@@ -25,7 +26,14 @@ log = structlog.get_logger()
 _SAVE_EVERY = 500  # while there is a backlog; a crash repeats at most this many milliseconds of it
 REFRESH_EVERY = 60 * MINUTE  # so that retention never takes an idle sink's cursor
 _NEWS = 60 * MINUTE
-_NOT_TRAIL = {b"tick", b"listed", b"write", b"started", b"keyframe-start", b"keyframe-end"}
+_Read = tuple[Entry, Change | Gap | None, ChangeRecord | None]
+
+
+class Trail(Protocol):
+    """Tells the difference and the author of each change among the events."""
+
+    async def resume(self, offset: int) -> None: ...
+    def ripe(self, entries: list[Entry]) -> list[_Read]: ...
 
 
 def in_force(silences: Sequence[Silence], now: int) -> list[Silence]:
@@ -41,18 +49,19 @@ class Follower:
         cursor: Cursor,
         silences: Sequence[Silence],
         failed: Callable[[str], None],
+        trail: Trail | None = None,
     ) -> None:
         self._cluster, self._writer, self._sink, self._cursor, self._silences = cluster, writer, sink, cursor, silences
         self._outlet = outlet_for(sink, cursor.digest)
         self._log = log.bind(cluster=cluster.name, sink=cursor.sink)
-        self._failed = failed
+        self._failed, self._trail = failed, trail
         self._behind_since: float | None = None
         self._overran = False
 
     async def run(self) -> None:
         cursor = self._cursor
         topics: list[Topic] = ["notices", "violations"]
-        if self._sink.settings.wants_events:
+        if self._trail:
             topics.append("events")
         self._note_silences()
         cursor.offsets = {topic: cursor.offsets.get(topic, -1) for topic in topics}
@@ -69,6 +78,8 @@ class Follower:
         if self._sink.audience == "pager":
             self._outlet.recall(await self._still_open(), (), wall_clock())
         await self._save()
+        if self._trail:
+            await self._trail.resume(cursor.offsets["events"])
         async with self._cluster.reader(cursor.offsets) as reader:
             while True:
                 self._note_silences()
@@ -80,7 +91,10 @@ class Follower:
                     await self._save()
                     continue
                 self._behind_since = (self._behind_since or time.monotonic()) if entries else None
-                await self._forward(entries)
+                read: list[_Read] = [(entry, None, None) for entry in entries if entry.topic != "events"]
+                if self._trail:
+                    read += self._trail.ripe([entry for entry in entries if entry.topic == "events"])
+                await self._forward(read)
                 if len(entries) < 200:  # a digest is written from the whole backlog, not from its first page
                     await self._tell_what_was_hidden(reader.positions)
                     await self._send_what_is_due()
@@ -100,22 +114,22 @@ class Follower:
         self._outlet.take([*map(Item.of, filter(self._sink.settings.takes, still_open))], wall_clock())
         return start
 
-    async def _forward(self, entries: list[Entry]) -> None:
+    async def _forward(self, entries: list[_Read]) -> None:
         cursor, step = self._cursor, self._sink.batch if self._sink.audience != "chat" else max(len(entries), 1)
         moved = False
         for start in range(0, len(entries), step):
             part = entries[start : start + step]
-            items = [item for entry in part if (item := self._item(entry))]
+            items = [item for read in part if (item := self._item(*read))]
             await self._send(self._outlet.take(items, wall_clock()))
-            cursor.offsets |= {entry.topic: entry.offset + 1 for entry in part}
-            moved = moved or bool(items) or part[-1].topic != "events"
+            cursor.offsets |= {entry.topic: entry.offset + 1 for entry, _, _ in part}
+            moved = moved or bool(items) or part[0][0].topic != "events"
             if moved and abs(wall_clock() - cursor.time) > _SAVE_EVERY:
                 await self._save()
                 moved = False
         if moved or abs(wall_clock() - cursor.time) > REFRESH_EVERY:
             await self._save()
 
-    def _item(self, entry: Entry) -> Item | None:
+    def _item(self, entry: Entry, event: Change | Gap | None, told: ChangeRecord | None) -> Item | None:
         name = self._cluster.name
         if entry.topic != "events":
             violation, cursor = stored.violation_of(entry, name), self._cursor
@@ -124,13 +138,10 @@ class Follower:
                     return None
                 cursor.last_violation = violation.time
             return Item.of(violation, entry.value) if violation and self._sink.settings.takes(violation) else None
-        if entry.key in _NOT_TRAIL:
-            return None
-        event = stored.event_of(entry, name, wall_clock())
-        if not isinstance(event, Change | Gap):
+        if event is None:
             return None
         json = events.encode(event)
-        return Item(f"{name.replace('.', '_')}-{entry.offset}-{event_id(event.time, json)}", name, event, json)
+        return Item(f"{name.replace('.', '_')}-{entry.offset}-{event_id(event.time, json)}", name, event, json, told)
 
     async def _send_what_is_due(self) -> None:
         due = self._outlet.due(wall_clock())

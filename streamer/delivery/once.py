@@ -14,7 +14,7 @@ from streamer.delivery.outlets import outlet_for
 from streamer.model.errors import StreamerError
 from streamer.model.violations import Violation
 from streamer.sinks import open_sinks
-from streamer.sinks.api import Item, Outcome, Sink, Verdict
+from streamer.sinks.api import Item, Links, Outcome, Sink, Verdict
 from streamer.sinks.settings import Silence, SinkSettings
 from streamer.tasks import together
 
@@ -23,7 +23,11 @@ _PATIENCE = 45  # seconds
 
 
 async def deliver_once(
-    records: Sequence[Violation], cluster: str, configured: Sequence[SinkSettings], silences: Sequence[Silence]
+    records: Sequence[Violation],
+    cluster: str,
+    configured: Sequence[SinkSettings],
+    silences: Sequence[Silence],
+    links: Links,
 ) -> None:
     """There is no cursor to come back to, so a sink that stays down is an error."""
     failures: list[str] = []
@@ -47,7 +51,7 @@ async def deliver_once(
         except StreamerError as error:
             failures.insert(0, str(error))
 
-    async with open_sinks(configured) as sinks:
+    async with open_sinks(configured, links) as sinks:
         await together(*(to(sink) for sink in sinks if sink.settings.serves(cluster)))
     if failures:
         raise StreamerError(f"Delivery is incomplete: {'; '.join(failures[:5])}. Try `streamer doctor --send-test`.")

@@ -10,11 +10,11 @@ from streamer.engine.history import History
 from streamer.model.checkpoint import AuditMemory, Authors
 from streamer.model.events import Write
 from streamer.model.objects import path
-from streamer.model.times import MINUTE, SETTLE, iso, millis
+from streamer.model.times import MINUTE, PATIENCE, SETTLE, iso, millis
 from streamer.model.violations import Cause, Violation
+from streamer.placement.changes import written_to
 
-# Audit events come up to 30 s late, and are retried; beyond this they are not waited for.
-PATIENCE = 5 * MINUTE
+_HEARTBEAT_WITHIN = 500  # a kubelet writes its node's status all the time, so such a write must fit closely
 
 
 def unskewed(write: Write, skew: int) -> Write:
@@ -22,20 +22,44 @@ def unskewed(write: Write, skew: int) -> Write:
     return replace(write, received=write.received - skew, completed=write.completed - skew) if skew else write
 
 
+def _is_heartbeat(write: Write) -> bool:
+    return write.to_status and write.user == f"system:node:{write.name}"
+
+
 def fits(cause: Cause, write: Write) -> bool:
     """Of a write to the cause's object."""
     seen, earliest = millis(cause.time), millis(cause.earliest or cause.time)
-    return write.verb == cause.verb and write.received <= seen and write.completed >= earliest - SETTLE
+    early = _HEARTBEAT_WITHIN if _is_heartbeat(write) else SETTLE
+    if write.verb != cause.verb or write.received > seen or write.completed < earliest - early:
+        return False
+    return ("status" if write.to_status else "object") in written_to(cause.summary)
+
+
+def _only(values: set[str | None]) -> str | None:
+    return values.pop() if len(values) == 1 else None
 
 
 def authors(cause: Cause, writes: Iterable[Write]) -> Authors | None:
     """Who made this change, among the writes to its object."""
-    fitting = {(write.user, write.impersonated) for write in writes if fits(cause, write)}
-    users = sorted({user for user, _ in fitting})
+    fitting = [write for write in writes if fits(cause, write)]
+    if "object" in written_to(cause.summary):
+        fitting = [write for write in fitting if not _is_heartbeat(write)] or fitting
+    users = sorted({write.user for write in fitting})
     if len(users) == 1 and not cause.earliest:
-        return Authors(users[0], fitting.pop()[1] if len(fitting) == 1 else None, ())
+        assumed, address = _only({w.impersonated for w in fitting}), _only({w.source_ip for w in fitting})
+        return Authors(users[0], assumed, (), address, _only({write.user_agent for write in fitting}))
     # Where the moment is unknown, audit events may be missing too, so even a lone candidate stays a candidate.
     return Authors(None, None, tuple(users[:10])) if users else None
+
+
+def whole_changes(causes: Iterable[Cause]) -> Iterable[Cause]:
+    """One for each write, with all that is known of what it changed."""
+    whole: dict[str, Cause] = {}
+    for cause in causes:
+        known = whole.setdefault(cause.key, cause)
+        if cause.summary not in known.summary:
+            whole[cause.key] = replace(known, summary=f"{known.summary}; {cause.summary}")
+    return whole.values()
 
 
 def _due(write: Write) -> int:
@@ -75,7 +99,7 @@ class Attributor:
         now, obj = heapq.heappop(self.schedule)
         writes, waiting = self._by_object.get(obj, ()), self._waiting.pop(obj, [])
         ripe = [write for write in writes if _due(write) <= now]
-        for cause in [*self._history.causes(obj), *(violation.cause for violation in waiting if violation.cause)]:
+        for cause in whole_changes([*self._history.causes(obj), *(each.cause for each in waiting if each.cause)]):
             if cause.key not in self._named and authors(cause, ripe) and (found := authors(cause, writes)):
                 self._named[cause.key] = found
         for violation in waiting:

@@ -12,7 +12,7 @@ from streamer.engine.attribution import Attributor, unskewed
 from streamer.engine.history import History, When
 from streamer.engine.ledger import Ledger
 from streamer.engine.state import ClusterState
-from streamer.model.checkpoint import AuditMemory, Checkpoint, PolicyChange, Visibility
+from streamer.model.checkpoint import AuditMemory, Checkpoint, Memory, PolicyChange, Visibility
 from streamer.model.events import (
     NOT_LISTED,
     Change,
@@ -80,6 +80,7 @@ class Engine:
         if type(record) is Started:
             # Before the clock moves: no hold may end on what was true when the last watcher died.
             self._see(dict.fromkeys(KINDS, NOT_LISTED))
+            self.visibility.context = self.state.context = record.context
         self._advance(record.time)
         match record:
             case Change(object=obj):
@@ -117,6 +118,10 @@ class Engine:
         self._advance(time)
         return out
 
+    def memory(self) -> Memory:
+        carried = self.state.inference.carried_by_all
+        return replace(self.history.memory, master_taints=self.state.master_taints, carried_by_all=carried)
+
     def checkpoint(self) -> Checkpoint:
         """Good only right after the end of a full keyframe, and to be stored before the next record."""
         holds = self._ledger.holds()
@@ -124,11 +129,7 @@ class Engine:
         return Checkpoint(
             time=self.now,
             visibility=self.visibility,
-            history=replace(
-                self.history.memory,
-                master_taints=self.state.master_taints,
-                carried_by_all=self.state.inference.carried_by_all,
-            ),
+            history=self.memory(),
             audit=self._attributor.memory(in_use),
             holds=holds,
             open=self._ledger.open(),
@@ -263,6 +264,7 @@ class Engine:
                 saved.visibility,
                 saved.history.master_taints,
             )
+            self.state.context = saved.visibility.context
             self.state.refresh_policy()
             self.state.inference.carried_by_all = saved.history.carried_by_all
             self.state.inference.unsettle_all()

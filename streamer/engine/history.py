@@ -42,8 +42,8 @@ def _path(obj: Object) -> str:
 
 
 class History:
-    def __init__(self) -> None:
-        self.memory = Memory()
+    def __init__(self, memory: Memory | None = None) -> None:
+        self.memory = memory or Memory()
         self.crowded = False  # it is time to `sweep`
 
     def change(self, obj: Object, *aspects: str) -> Cause | None:

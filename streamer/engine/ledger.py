@@ -205,7 +205,7 @@ class Ledger:
             finding = replace(finding, message=f"{finding.message} {why}")
         violation = make_violation(
             self._cluster,
-            self._state.settings,
+            self._state,
             rule,
             hold.subject,
             target[3],

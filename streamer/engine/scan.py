@@ -31,6 +31,11 @@ def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
     state.known_in = snapshot.namespaces | ({} if "Pod" in snapshot.kinds else {"Pod": set()})
     for (kind, namespace, name), obj in snapshot.objects.items():
         state.put(kind, (namespace, name), obj)
+    state.context = snapshot.context or ""
+    if snapshot.memory:
+        state.master_taints |= snapshot.memory.master_taints
+        state.refresh_policy()
+        state.inference.carried_by_all = {pool: set(had) for pool, had in snapshot.memory.carried_by_all.items()}
     state.settle(state.all_nodes_known)
     return state
 
@@ -59,7 +64,7 @@ def _began(state: ClusterState, target: Target, wait: int, subject: Any) -> int:
 
 
 def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, time: int) -> Scan:
-    subjects, view = Subjects(state, rules), View(state, History())
+    subjects, view = Subjects(state, rules), View(state, History(snapshot.memory))
     subjects.use(snapshot.kinds)
     view.now = snapshot.present()
     violations, too_young, excepted, deliberate = [], 0, Counter[Accepted](), set()
@@ -76,8 +81,10 @@ def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, ti
         elif named := subjects.identity(target):
             finding = check.describe(view, subject)
             violations.append(
-                make_violation(cluster, state.settings, check.rule, named, target[3], finding, since=time, time=time)
+                make_violation(cluster, state, check.rule, named, target[3], finding, since=time, time=time)
             )
             deliberate.update([violations[-1].id] * check.may_be_deliberate)
+    # What the log had open has its cause and its id, and may have outlasted what a single moment shows.
+    violations = list({(v.rule, v.victim): v for v in (*violations, *snapshot.open)}.values())
     violations.sort(key=lambda violation: (violation.rule, violation.victim))
     return Scan(violations, too_young, excepted, deliberate)

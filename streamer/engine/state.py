@@ -47,6 +47,7 @@ class ClusterState:
         self.master_policy = MasterPolicy(None, False, False)
         self.master_taints: set[Taint] = set()  # every possible guard ever seen on a master
         self.all_nodes_known = True
+        self.context = ""  # of a kubeconfig, if one is known
         self.known_in: dict[Kind, set[str]] = {}  # for a kind that is known in only these namespaces
         self.reads, self.changed = Reads(), Changed(everything=True)
         self.search = NodeSearch(self.nodes, self.reads.readers[Fact.ANY_NODE])

@@ -21,6 +21,7 @@ class Visibility(Stored, frozen=True):
     gap_count: int = 0
     gaps: list[Gap] = []
     fields: dict[Kind, tuple[str, ...]] = field(default_factory=FIRST_FIELDS.copy)
+    context: str = ""
 
 
 class Binding(Stored, frozen=True):
@@ -84,6 +85,8 @@ class Authors(Stored, frozen=True):
     actor: str | None
     impersonated: str | None
     candidates: tuple[str, ...]
+    source_ip: str | None = None
+    user_agent: str | None = None
 
 
 class AuditMemory(Stored, frozen=True):

@@ -36,6 +36,7 @@ class Started(_Record, frozen=True, kw_only=True, tag="started"):
 
     run: str
     cluster_uid: str
+    context: str = ""
 
 
 class Change(_Record, frozen=True, kw_only=True, tag="change"):
@@ -83,6 +84,8 @@ class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     blind: dict[Kind, str] = {}
     skew: int = 0
     complete: dict[Kind, Time] = {}
+    audit_wait: int = 0
+    audit: dict[str, int] = {}
 
 
 class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
@@ -105,6 +108,9 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     received: Time
     completed: Time
     lateness: int = 0
+    source_ip: str | None = None
+    user_agent: str | None = None
+    to_status: bool = False
 
 
 Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write

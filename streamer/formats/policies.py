@@ -9,6 +9,7 @@ from streamer.formats.violations import Severity
 class RuleSettings(Stored, frozen=True):
     enabled: bool = True
     severity: Severity | None = None
+    runbook_url: str | None = None
 
 
 class PodMatch(Stored, frozen=True):
@@ -52,6 +53,7 @@ class Settings(Stored, frozen=True):
     pools: tuple[PoolSettings, ...] = ()
     required_daemonsets: tuple[RequiredDaemonSet, ...] = ()
     exceptions: tuple[Accepted, ...] = ()
+    kubectl_context: str | None = None
 
 
 class PolicyChange(Stored, frozen=True, kw_only=True):

@@ -31,6 +31,8 @@ class Cause(Stored, frozen=True, kw_only=True):
     verb: Verb
     earliest: Moment | None = None
     sequence: int = 0
+    source_ip: str | None = None
+    user_agent: str | None = None
 
 
 class Violation(Stored, frozen=True, kw_only=True):
@@ -52,6 +54,8 @@ class Violation(Stored, frozen=True, kw_only=True):
     remedy: str
     cause: Cause | None
     reason: Literal["fixed", "deleted", "reconfigured"] | None = None
+    runbook_url: str | None = None
+    namespace_labels: tuple[str, ...] = ()
 
 
 _FORMAT = Format(Violation, "a violation record")

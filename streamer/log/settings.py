@@ -4,14 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from streamer.model.secrets import Secret, Tls
+from streamer.model.secrets import Sasl, Tls
 from streamer.model.settings import Section
-
-
-class Sasl(Section, frozen=True, kw_only=True):
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-    username: str
-    password: Secret
 
 
 class KafkaSettings(Section, frozen=True, kw_only=True):

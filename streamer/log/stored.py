@@ -15,6 +15,7 @@ from streamer.formats.events import decode as decode_event
 from streamer.formats.policies import POLICY
 from streamer.formats.violations import decode as decode_violation
 from streamer.log.protocol import ClusterLog, Entry, Outgoing, Topic, replaced, scan
+from streamer.log.sieve import Sieve
 from streamer.model.checkpoint import Checkpoint, PolicyChange
 from streamer.model.events import Event, Gap
 from streamer.model.times import iso
@@ -46,11 +47,13 @@ def violation_of(entry: Entry, cluster: str) -> Violation | None:
     return _decoded(decode_violation, entry, cluster)
 
 
-async def events(cluster: ClusterLog, start: int, end: int | None = None) -> AsyncGenerator[list[Event], None]:
+async def events(
+    cluster: ClusterLog, start: int, end: int | None = None, sieve: Sieve | None = None
+) -> AsyncGenerator[list[Event], None]:
     now = 0
     async for entries in scan(cluster, "events", start, end):
         batch = []
-        for entry in entries:
+        for entry in sieve.sift(entries) if sieve else entries:
             batch.append(event := event_of(entry, cluster.name, now))
             now = event.time
         yield batch
@@ -150,6 +153,19 @@ async def read_verdicts(cluster: ClusterLog, saved: Saved | None) -> Verdicts:
         track_open(still_open, batch)
         last = batch[-1] if batch else last
     return Verdicts(list(still_open.values()), last)
+
+
+async def records_about(cluster: ClusterLog, id_: str) -> list[Violation]:
+    """Of the violation with that id, or the first whose id begins so."""
+    wanted, found = id_.encode(), list[Violation]()
+    topics: tuple[Topic, ...] = ("notices", "violations")
+    for topic in topics:
+        async for entries in scan(cluster, topic):
+            for entry in entries:
+                if (entry.key or b"").startswith(wanted) and (record := violation_of(entry, cluster.name)):
+                    wanted = record.id.encode()
+                    found.append(record)
+    return found
 
 
 async def open_notices(cluster: ClusterLog) -> list[Violation]:

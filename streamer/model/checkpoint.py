@@ -1,7 +1,7 @@
 """What the engine knows that a keyframe cannot tell it. Objects are keyed by `Kind/namespace/name`."""
 
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from streamer.model.events import Gap, Write
 from streamer.model.objects import Kind, Node, Placement, Taint
@@ -24,6 +24,7 @@ class Visibility(Struct):
     gap_count: int = 0
     gaps: list[Gap] = field(default_factory=list)  # the latest few
     fields: dict[Kind, tuple[str, ...]] = field(default_factory=dict)  # as in the last keyframe of each kind
+    context: str = ""  # of the watcher's kubeconfig
 
 
 class Binding(Struct, gc=False):
@@ -90,9 +91,11 @@ class Authors(Struct, frozen=True, gc=False):
     actor: str | None
     impersonated: str | None
     candidates: tuple[str, ...]
+    source_ip: str | None = None
+    user_agent: str | None = None
 
     def sign(self, cause: Cause) -> Cause:
-        return replace(cause, actor=self.actor, impersonated=self.impersonated, candidates=self.candidates)
+        return replace(cause, **asdict(self))
 
 
 class AuditMemory(Struct):

@@ -10,3 +10,7 @@ class NewerFormat(StreamerError):
 
     def __init__(self, what: str, version: object) -> None:
         super().__init__(f"{what} has format version {version}, newer than this release can read. Upgrade Streamer.")
+
+
+class NotCovered(StreamerError):
+    """The source has seen nothing of the period that was asked about."""

@@ -22,6 +22,7 @@ class Started(_Record, frozen=True, kw_only=True, tag="started"):
     type = "started"
     run: str
     cluster_uid: str
+    context: str = ""  # of its kubeconfig
 
 
 class Change(_Record, frozen=True, kw_only=True, tag="change"):
@@ -71,6 +72,8 @@ class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     blind: dict[Kind, str] = {}
     skew: int = 0
     complete: dict[Kind, Time] = {}
+    audit_wait: int = 0  # for the slowest source of audit events
+    audit: dict[str, int] = {}  # what has become of them since the watcher started
 
 
 class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
@@ -95,6 +98,9 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     received: Time
     completed: Time
     lateness: int = 0  # how far behind the audit events of the same moment may still be
+    source_ip: str | None = None
+    user_agent: str | None = None
+    to_status: bool = False  # of a node: it can change labels and readiness, but no taint
 
 
 Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write

@@ -1,6 +1,7 @@
 """Credentials, and the TLS settings that several sections share."""
 
 import ssl
+from typing import Literal
 
 from streamer.model.errors import StreamerError
 from streamer.model.settings import Section
@@ -42,3 +43,9 @@ class Tls(Section, frozen=True, kw_only=True):
                 f"Cannot load {loading}: {error.strerror}. It must be readable, unencrypted PEM."
             ) from None
         return as_kubectl_verifies(context)
+
+
+class Sasl(Section, frozen=True, kw_only=True):
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+    username: str
+    password: Secret

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from streamer.model.violations import Severity
 
+WebAddress = Annotated[str, Meta(pattern=r"^https?://[A-Za-z0-9._~:/?#@!$&*+,;=%\[\]-]+$", max_length=1000)]
 _TaintKey = Annotated[str, Meta(pattern="^[^=:]+$")]
 
 
@@ -16,6 +17,7 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class RuleSettings(Section, frozen=True, kw_only=True):
     enabled: bool = True
     severity: Severity | None = None
+    runbook_url: WebAddress | None = None
 
 
 class PodMatch(Section, frozen=True, kw_only=True):
@@ -69,6 +71,7 @@ class Settings(Section, frozen=True, kw_only=True):
     pools: tuple[PoolSettings, ...] = ()
     required_daemonsets: tuple[RequiredDaemonSet, ...] = ()
     exceptions: tuple[Accepted, ...] = ()
+    kubectl_context: Annotated[str, Meta(pattern=r"^[A-Za-z0-9@%+=:,./_-]*$")] | None = None  # for fixes to name
 
     def enabled(self, rule: str) -> bool:
         return rule not in self.rules or self.rules[rule].enabled

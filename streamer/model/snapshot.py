@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from streamer.model.checkpoint import Memory
 from streamer.model.objects import Kind, Node, Object, Placement
+from streamer.model.violations import Violation
 
 Key = tuple[str, str, str]  # kind, namespace, name
 
@@ -26,6 +28,8 @@ class Snapshot:
     last_heard: int = 0  # the latest heartbeat of a node, in a dump
     context: str | None = None  # of the kubeconfig, for a live cluster
     origins: dict[Key, Origin] = field(default_factory=dict)  # if they were asked for
+    memory: Memory | None = None  # for a moment of a log: what the log had shown by then
+    open: list[Violation] = field(default_factory=list)  # and what it had open
 
     def add(self, obj: Object) -> None:
         self.objects[obj.kind, obj.namespace, obj.name] = obj

@@ -12,6 +12,8 @@ SETTLE = 2 * SECOND
 GRACE = 60 * SECOND
 # By then a node has started or come back, and no autoscaler is coming.
 STUCK = 15 * MINUTE
+# A cloud's audit events come minutes late. Beyond this they name nobody.
+PATIENCE = 30 * MINUTE
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)

@@ -43,6 +43,8 @@ class Cause(Struct, frozen=True, gc=False, kw_only=True):
     verb: Verb
     earliest: Moment | None = None
     sequence: int = 0  # among the changes to its object in that millisecond, as when a backlog arrives at once
+    source_ip: str | None = None
+    user_agent: str | None = None
 
     @property
     def key(self) -> str:
@@ -82,6 +84,8 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
     remedy: str
     cause: Cause | None
     reason: Reason | None = None
+    runbook_url: str | None = None
+    namespace_labels: tuple[str, ...] = ()  # `key=value`, as they were when it opened
 
     @property
     def victim(self) -> str:

@@ -1,13 +1,13 @@
 """Says in words what changed between two versions of an object, one aspect at a time.
 
 Aspects: `created` and `deleted`; for a node `taint KEY:EFFECT`, `label KEY`, `cordon`, `ready` and `kubelet`; for a
-workload `template`; for a namespace `selector` and `label KEY`; for the Scheduler `mastersSchedulable` and
-`defaultNodeSelector`. The history adds three for each pool of a node, named by `pool_aspect`: `role` (it joined),
-`dedicated` and `schedulable` (it turned so).
+workload `template`; for a pod `bound` and `ended`; for a namespace `selector` and `label KEY`; for the Scheduler
+`mastersSchedulable` and `defaultNodeSelector`. The history adds three for each pool of a node, named by `pool_aspect`:
+`role` (it joined), `dedicated` and `schedulable` (it turned so).
 """
 
+from streamer.model.labels import format_pairs
 from streamer.model.objects import Namespace, Node, Object, Placement, Pod, Scheduler, Workload
-from streamer.placement.labels import format_pairs
 
 
 def pool_aspect(aspect: str, pool: str) -> str:
@@ -41,6 +41,14 @@ def _node(old: Node, new: Node) -> dict[str, str]:
     if old.kubelet != new.kubelet:
         changed["kubelet"] = f"kubelet of {new.name} changed to {new.kubelet}"
     return changed
+
+
+def written_to(summary: str) -> set[str]:
+    """Which writes can have made the change that this tells of: those to the `object`, or to a node's `status`."""
+    parts = summary.split("; ")
+    if any(part.startswith("kubelet of ") or part.endswith((" became Ready", " being Ready")) for part in parts):
+        return {"status"}
+    return {"object", "status"} if all(part.startswith("label ") for part in parts) else {"object"}
 
 
 def placement_lines(placement: Placement) -> dict[str, str]:
@@ -79,6 +87,11 @@ def describe(old: Object | None, new: Object | None) -> dict[str, str]:
             return _node(old, new)
         case Workload(), Workload() if old.placement != new.placement:
             changed["template"] = f"template of {title(new)} changed: {_template(old, new)}"
+        case Pod(), Pod():
+            if new.node != old.node:
+                changed["bound"] = f"{title(new)} bound to {new.node}"
+            if new.finished and not old.finished:
+                changed["ended"] = f"{title(new)} ended"
         case Namespace(), Namespace():
             if old.labels is not None and new.labels is not None:
                 changed |= _labels(old.labels, new.labels, f"namespace {new.name}")

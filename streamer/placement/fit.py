@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from streamer.model.labels import satisfies
 from streamer.model.objects import Node, Placement, Requirement, Taint, Term
-from streamer.placement.labels import satisfies
 from streamer.placement.taints import daemon_tolerations, untolerated
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from streamer.model.labels import format_pairs, parse_pairs, parse_selector
 from streamer.model.objects import Namespace, Placement, Requirement, Scheduler, Selector
-from streamer.placement.labels import format_pairs, parse_pairs, parse_selector
 
 UPSTREAM_ANNOTATION = "scheduler.alpha.kubernetes.io/node-selector"
 OPENSHIFT_ANNOTATION = "openshift.io/node-selector"

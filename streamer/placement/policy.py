@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from streamer.model.labels import parse_selector, selects
 from streamer.model.objects import Namespace, Node, Pod, Requirement, Taint, workload_name
 from streamer.model.settings import Accepted, PodMatch, PoolSettings, RequiredDaemonSet, Settings
 from streamer.model.times import millis
 from streamer.model.violations import RANK
-from streamer.placement.labels import parse_selector, selects
 from streamer.placement.nodes import Standing
 from streamer.placement.taints import parse_taint
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from streamer.model.labels import int64, valid_key, valid_value
 from streamer.model.objects import Placement, Taint, Toleration
-from streamer.placement.labels import int64, valid_key, valid_value
 
 HARD = ("NoSchedule", "NoExecute")
 _SYSTEM = "node.kubernetes.io/"

@@ -1,69 +1,91 @@
-"""Adds actors to a replay from audit log files, allowing for the skew between their clock and the recording's."""
+"""Names actors from audit log files, allowing for the skew between their clock and the recording's."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import median_low
 
-from streamer.engine.attribution import authors, unskewed
+from streamer.engine.attribution import authors, unskewed, whole_changes
+from streamer.engine.history import When
 from streamer.model.events import Write
-from streamer.model.objects import path
+from streamer.model.objects import Object, Pod, path
 from streamer.model.text import count
 from streamer.model.times import MINUTE, SECOND, duration, iso, millis
-from streamer.query.past import Past
-from streamer.sources.audit.events import AuditReader
+from streamer.model.violations import Cause
+from streamer.sources.audit.events import DAMAGED, AuditReader
+from streamer.sources.audit.files import read_writes
 
 MAX_SKEW = 60 * MINUTE
 _MARGIN = 25  # the fastest landmark still took a few milliseconds, and a cause may have been faster
+_LANDMARKS = 200
 
 
-def names_of_interest(past: Past) -> set[str]:
-    return {cause.object.name for cause in past.causes()} | {obj.rpartition("/")[2] for obj, _ in past.landmarks}
+class Landmarks(dict[tuple[str, str], int]):
+    """When a few creations and bindings were seen, by object and verb. Each happens once, so they show the skew."""
+
+    def note(self, old: Object | None, new: Object | None, when: When) -> None:
+        lands = type(new) is Pod and bool(new.node) and not (isinstance(old, Pod) and old.node)
+        if len(self) < _LANDMARKS and new and when.earliest is None and (old is None or lands):
+            self.setdefault((path(new.kind, new.namespace, new.name), "bind" if old else "create"), when.time)
 
 
 def _skew(leads: list[int]) -> int:
     """Each lead is a request's arrival less its watch event's: the skew, less a latency that is never negative."""
-    if not leads:
-        return 0
     middle = median_low(leads)
     top = max(lead for lead in leads if lead - middle < SECOND // 4)
     return 0 if -SECOND <= top <= 0 else top + _MARGIN
 
 
-def add_actors(past: Past, writes: Iterable[Write]) -> int:
-    """Keeps only the writes that could matter, so memory follows the causes and not the log. Returns the skew."""
+def _signed(
+    causes: list[Cause], landmarks: Landmarks, writes: Iterable[Write], skew: int
+) -> tuple[dict[str, Cause], int]:
+    """Keeps only the writes that could matter, so memory follows the causes and not the log."""
     spans: dict[str, tuple[int, int]] = {}
-    for cause in past.causes():
+    for cause in causes:
         first, last = spans.get(str(cause.object), (2**62, 0))
         spans[str(cause.object)] = min(first, millis(cause.earliest or cause.time)), max(last, millis(cause.time))
     relevant: dict[str, set[Write]] = {}
     leads: dict[tuple[str, str], int] = {}
     for write in writes:
         obj = path(write.kind, write.namespace, write.name)
-        if (seen := past.landmarks.get(key := (obj, write.verb))) and abs(lead := write.received - seen) < MAX_SKEW:
+        if (seen := landmarks.get(key := (obj, write.verb))) and abs(lead := write.received - seen) < MAX_SKEW:
             leads[key] = min(leads.get(key, lead), lead, key=abs)
         if obj in spans and spans[obj][0] - MAX_SKEW <= write.received <= spans[obj][1] + MAX_SKEW:
             relevant.setdefault(obj, set()).add(write)
-    skew = _skew(list(leads.values())) if leads else past.engine.visibility.skew
-    corrected = {obj: [unskewed(write, skew) for write in found] for obj, found in relevant.items()}
+    skew = _skew(list(leads.values())) if leads else skew
+    in_order = {obj: sorted((unskewed(w, skew) for w in found), key=_received) for obj, found in relevant.items()}
     named = {}
-    for cause in past.causes():
-        if cause.key not in named and (found := authors(cause, corrected.get(str(cause.object), ()))):
-            named[cause.key] = found.sign(cause)
-    past.sign(named, records=True)
-    past.audited = True
-    return skew
-
-
-def read_audit_logs(past: Past, paths: Sequence[Path], warn: Callable[[str], None]) -> None:
-    reader = AuditReader(names_of_interest(past))
-    skew = add_actors(past, reader.files(paths))
-    if reader.damaged:
-        warn(f"skipped {count(reader.damaged, 'damaged line')} of the audit log")
-    if skew:
-        warn(f"the audit log's clock is {duration(abs(skew))} {'ahead' if skew > 0 else 'behind'}; allowed for")
-    first, last = (reader.first or 0) - skew, (reader.last or 0) - skew
-    if last < past.start or first > past.end:
-        warn(
-            f"the audit log ({iso(first)} to {iso(last)}) does not overlap the source "
-            f"({iso(past.start)} to {iso(past.end)}), so it can name no actor"
+    for cause in causes:
+        known, earliest = in_order.get(str(cause.object), []), millis(cause.earliest or cause.time)
+        near = slice(
+            bisect(known, earliest - 2 * MINUTE, key=_received), bisect(known, millis(cause.time), key=_received)
         )
+        if found := authors(cause, known[near]):
+            named[cause.key] = found.sign(cause)
+    return named, skew
+
+
+def _received(write: Write) -> int:
+    return write.received
+
+
+class AuditLogs:
+    def __init__(self, paths: Sequence[Path], warn: Callable[[str], None]) -> None:
+        self._paths, self._warn = paths, warn
+
+    def sign(self, causes: Iterable[Cause], landmarks: Landmarks, skew: int, span: tuple[int, int]) -> dict[str, Cause]:
+        """By key, those whose author is found. `skew` is what the recording says, and `span` what it covers."""
+        whole, warn = list(whole_changes(causes)), self._warn
+        reader = AuditReader({cause.object.name for cause in whole} | {obj.rpartition("/")[2] for obj, _ in landmarks})
+        named, skew = _signed(whole, landmarks, read_writes(reader, self._paths), skew)
+        if damaged := reader.tally[DAMAGED]:
+            warn(f"skipped {count(damaged, 'damaged line')} of the audit log")
+        if skew:
+            warn(f"the audit log's clock is {duration(abs(skew))} {'ahead' if skew > 0 else 'behind'}; allowed for")
+        first, last = (reader.first or 0) - skew, (reader.last or 0) - skew
+        if last < span[0] or first > span[1]:
+            warn(
+                f"the audit log ({iso(first)} to {iso(last)}) does not overlap the source "
+                f"({iso(span[0])} to {iso(span[1])}), so it can name no actor"
+            )
+        return named

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from streamer.model.checkpoint import Checkpoint
-from streamer.model.errors import StreamerError
+from streamer.model.errors import NotCovered
 from streamer.model.events import Change, Event, Gap, KeyframeEnd, Listed, Started, Tick
 from streamer.model.objects import KINDS, Kind
 from streamer.model.times import MINUTE, SECOND, iso
@@ -107,13 +107,13 @@ class Covered:
     def require(self, period: Period) -> None:
         """Refuses a period of which nothing was seen."""
         if self._first is None:
-            raise StreamerError("The source holds no list of the cluster yet, so there is nothing to judge.")
+            raise NotCovered("The source holds no list of the cluster yet, so there is nothing to judge.")
         start, end = self.within(period)
         if start > end:
-            raise StreamerError(f"The source does not cover that period. It covers {self}.")
+            raise NotCovered(f"The source does not cover that period. It covers {self}.")
         for blind in self.blind(start, end) if any(period) and start < end else ():
             if "Node" in blind.kinds and blind.start <= start and end <= blind.end:
-                raise StreamerError(
+                raise NotCovered(
                     f"The cluster was not watched in that period: from {iso(blind.start)} to {iso(blind.end)}, "
                     f"{blind.what}. The source covers {self}."
                 )

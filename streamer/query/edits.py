@@ -1,12 +1,13 @@
 """A write that changed an object, and its author from the audit events around it."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from streamer.engine.attribution import PATIENCE, authors, fits
+from streamer.engine.attribution import authors, fits, whole_changes
 from streamer.model.events import Write
 from streamer.model.objects import Object, path
-from streamer.model.times import millis
+from streamer.model.times import PATIENCE, millis
 from streamer.model.violations import Cause
 from streamer.placement.changes import state_lines
 
@@ -35,6 +36,11 @@ class Edit:
     def undoes(self, other: "Edit") -> bool:
         undone = {("+" if line[0] == "-" else "-") + line[1:] for line in other.diff}
         return self.cause.object == other.cause.object and not undone.isdisjoint(self.diff)
+
+
+def edit_of(causes: Iterable[Cause], old: Object | None, new: Object | None) -> Edit | None:
+    """From the causes of one write's aspects."""
+    return next((Edit(whole, old, new) for whole in whole_changes(causes)), None)
 
 
 class Authorship:

@@ -31,7 +31,10 @@ class Story(Struct):
 
 def _author(cause: Cause, audited: bool) -> str:
     if cause.author:
-        return cause.author if cause.actor else f"Not certain: {cause.author}."
+        caller = "".join(
+            f"{word}{text}" for word, text in ((", from ", cause.source_ip), (", with ", cause.user_agent)) if text
+        )
+        return cause.author + caller if cause.actor else f"Not certain: {cause.author}."
     return (
         "Unknown: no audit event fits this change."
         if audited
@@ -81,7 +84,7 @@ def _repair(past: Past, edit: Edit | None, cases: list[Case], day: str, told: li
         told.append(undo)
     elif edit and edit.old and any(not case.resolved for case in cases):
         later = duration(past.end - millis(edit.cause.time))
-        lines.append(f"The change had not been undone by the end, {later} later.")
+        lines.append(f"The change had not been undone {later} later.")
     ended = sorted((case.resolved for case in cases if case.resolved), key=lambda record: record.time)
     return lines + [f"{_clock(end.time, day)}  {end.rule} resolved ({end.reason}): {end.victim}" for end in ended]
 

@@ -18,10 +18,9 @@ from streamer.model.times import millis
 from streamer.model.violations import Cause, Violation
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.taints import is_transient
-from streamer.query.edits import Authorship, Edit
+from streamer.query.actors import AuditLogs, Landmarks
+from streamer.query.edits import Authorship, Edit, edit_of
 from streamer.query.replay import Recording, replay
-
-_LANDMARKS = 200
 
 
 @dataclass
@@ -44,7 +43,7 @@ class Past:
         self.exposures: dict[str, list[Exposure]] = {}
         self.landings: dict[tuple[str, str], Landing] = {}  # by path and uid: a name can come back as another pod
         self.gone: dict[str, Object] = {}  # the last version of deleted objects that matter here
-        self.landmarks: dict[tuple[str, str], int] = {}  # (object, verb) → when seen; to measure skew by
+        self._landmarks = Landmarks()
         self.audited = False
         self._recent_landings: dict[tuple[str, str], Landing] = {}
         self._at_fault: set[str] = {str(case.opened.subject) for case in self.cases.values()}
@@ -65,6 +64,10 @@ class Past:
         }
         self.sign({edit.cause.key: edit.cause for edit in self.edits if edit.cause.author}, records=False)
         return self
+
+    def name_actors(self, logs: AuditLogs) -> None:
+        self.sign(logs.sign(self.causes(), self._landmarks, self.engine.visibility.skew, (self.start, self.end)), True)
+        self.audited = True
 
     def sign(self, known: dict[str, Cause], records: bool) -> None:
         """Give the causes of these keys their authors."""
@@ -111,19 +114,18 @@ class Past:
         assert obj
         key = path(obj.kind, obj.namespace, obj.name)
         lands = type(new) is Pod and bool(new.node) and not (isinstance(old, Pod) and old.node)
-        if len(self.landmarks) < _LANDMARKS and new and when.earliest is None and (old is None or lands):
-            self.landmarks.setdefault((key, "bind" if old else "create"), when.time)
+        self._landmarks.note(old, new, when)
         if new is None and (type(obj) is not Pod or obj.name == self._follow or key in self._at_fault):
             self.gone[key] = obj
         if type(obj) is Pod:
             if lands:
                 landing = Landing(when, obj, self.engine.state.nodes.get(obj.node), old is None and not when.listed)
                 self._note_landing(key, landing)
-        elif telling := [cause for aspect, cause in causes.items() if not _routine(aspect, self.engine.state.settings)]:
-            self.edits.append(
-                Edit(replace(telling[0], summary="; ".join(cause.summary for cause in telling)), old, new)
-            )
-            self._authorship.add(self.edits[-1])
+        elif edit := edit_of(
+            (c for aspect, c in causes.items() if not _routine(aspect, self.engine.state.settings)), old, new
+        ):
+            self.edits.append(edit)
+            self._authorship.add(edit)
         if isinstance(obj, Node) or obj.kind == "Scheduler":
             self._note_exposures(obj.name if isinstance(obj, Node) else None)
 

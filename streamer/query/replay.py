@@ -3,11 +3,12 @@
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
-from streamer.engine.attribution import PATIENCE
 from streamer.engine.core import Engine
+from streamer.log.sieve import Sieve
 from streamer.model.checkpoint import Checkpoint, PolicyChange
 from streamer.model.events import Change, Event, Listed, Started
 from streamer.model.settings import Settings
+from streamer.model.times import PATIENCE
 from streamer.model.violations import Violation
 from streamer.query.covered import Covered, Period
 from streamer.rules.api import Rules
@@ -24,6 +25,8 @@ class Recording:
     estimated: bool = False  # a capture without times
     # The records just after the period that are no changes. Gaps and audit events among them are about the period.
     afterwards: list[Event] = field(default_factory=list)
+
+    sieve: Sieve = field(default_factory=Sieve)  # a log's records pass through it
 
     def __post_init__(self) -> None:
         self.covered = Covered(self.checkpoint, self.limits)
@@ -46,6 +49,7 @@ class Recording:
                 continue
             if within := [event for event in batch if event.time <= until and not after]:
                 yield within
+            self.sieve.narrow(())
             for event in batch[len(within) :]:
                 if type(event) not in (Change, Listed):
                     after.append(event)

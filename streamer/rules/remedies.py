@@ -6,16 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from streamer.model.labels import satisfies
 from streamer.model.objects import Placement, Pod, Requirement, Taint, Term, Toleration, Workload
 from streamer.model.text import clean
 from streamer.placement.fit import label_refusal
-from streamer.placement.labels import satisfies
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.pools import FARGATE, short_name
 from streamer.placement.roles import MASTER, ROLE_KEYS, WORKER, role_labels
 from streamer.rules.api import Cluster, Daemon
 from streamer.rules.common import last_exposure
 from streamer.rules.daemons import repelled_by_role
+
+OR_ELSE = " 2>/dev/null || "
 
 
 def kubectl(*words: str) -> str:
@@ -139,7 +141,7 @@ def _add_tolerations(workload: Workload, tolerations: Sequence[Toleration]) -> s
     append = _patch(workload, "json", [{"op": "add", "path": f"{path}/-", "value": value} for value in values])
     if workload.placement.tolerations:
         return append
-    return f"{append} 2>/dev/null || {_patch(workload, 'json', [{'op': 'add', 'path': path, 'value': values}])}"
+    return f"{append}{OR_ELSE}{_patch(workload, 'json', [{'op': 'add', 'path': path, 'value': values}])}"
 
 
 def patch(workload: Workload, wanted: Placement) -> str:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from streamer.model.labels import format_pairs
 from streamer.model.objects import ARCH, OS, Object, Placement, Pod, Taint
 from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
 from streamer.placement.fit import Refusal, label_keys, label_refusal, refusal
-from streamer.placement.labels import format_pairs
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.taints import untolerated
 from streamer.rules import common, remedies

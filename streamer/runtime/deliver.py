@@ -13,6 +13,7 @@ from streamer.delivery.cursors import Cursor
 from streamer.delivery.follower import REFRESH_EVERY, Follower
 from streamer.log import stored
 from streamer.log.protocol import TOPICS, ClusterLog, Writer
+from streamer.query.trail import Trail
 from streamer.runtime import metrics
 from streamer.runtime.supervisor import Progress
 from streamer.runtime.unwatched import UnwatchedAlarm
@@ -62,7 +63,10 @@ class DeliverJob:
                 for sink in self._sinks:
                     cursor = Cursor.resume(name := sink.settings.name, known.get(name))
                     failed = partial(_count_failure, cluster.name, name)
-                    self._followers[name] = Follower(cluster, writer, sink, cursor, self._config.silences, failed)
+                    trail = Trail(cluster) if sink.settings.wants_events else None
+                    self._followers[name] = Follower(
+                        cluster, writer, sink, cursor, self._config.silences, failed, trail
+                    )
                 self._alarm = UnwatchedAlarm(cluster, writer, self._config.unwatched_seconds)
                 log.info("delivering", cluster=cluster.name, sinks=len(self._sinks))
                 progress.ready()

@@ -18,6 +18,7 @@ from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress
 from streamer.sources.audit.events import AuditReader
+from streamer.sources.audit.files import read_writes
 from streamer.sources.capture import Capture
 from streamer.sources.files import open_file
 
@@ -27,7 +28,7 @@ _BUNDLED = Path(__file__).parent.parent / "demo"
 def _events(folder: Path) -> list[Event]:
     with open_file(folder / "capture.jsonl.gz") as stream:
         watched = list(Capture(stream, "the demo", print).records())
-    writes = AuditReader().files([folder / "audit.log.gz"])
+    writes = read_writes(AuditReader(), [folder / "audit.log.gz"])
     audited = [
         replace(w, time=w.completed)
         for w in writes

@@ -4,9 +4,8 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from streamer.analysis import checked
@@ -23,20 +22,14 @@ from streamer.model.times import SECOND, duration, iso
 from streamer.model.violations import Subject, Violation
 from streamer.query.status import Status, read_status
 from streamer.rules import all_rules
+from streamer.runtime.audit_diagnosis import examine_audit, examine_matches
+from streamer.runtime.diagnosis import Diagnosis
 from streamer.runtime.roles import Where, cluster_name
 from streamer.sinks import open_sinks
 from streamer.sinks.api import Item, Sink, Verdict
 from streamer.sinks.chat import Message
-from streamer.sources.audit.events import AuditReader
-from streamer.sources.files import MIB
 from streamer.sources.kube.live import read_cluster
 from streamer.sources.kube.server import ApiServer
-
-
-class Diagnosis(Struct):
-    check: str
-    result: Literal["ok", "note", "failed"]
-    detail: str
 
 
 async def _cluster(server: ApiServer) -> list[Diagnosis]:
@@ -79,12 +72,13 @@ async def _log(where: Where, config: Config, context: str | None) -> list[Diagno
         async with aclosing(await open_log(where.log, config.log, create=False)) as log:
             name, held = await cluster_name(log, where, context), await log.clusters()
             state = Diagnosis("log", "note", f"{where.log} can be reached, and holds no cluster named {name} yet.")
+            matches = await examine_matches(log.cluster(name)) if name in held else []
             if name in held:
                 state = _roles(await read_status(log.cluster(name)), config.unwatched_seconds)
             flaws = await log.flaws([name] if name in held else [] if where.cluster else held)
     except (StreamerError, LogUnavailable) as error:
         return [Diagnosis("log", "failed", str(error))]
-    return [state, *(Diagnosis("log", "failed" if flaw.loses_data else "note", flaw.text) for flaw in flaws)]
+    return [state, *(Diagnosis("log", "failed" if flaw.loses_data else "note", flaw.text) for flaw in flaws), *matches]
 
 
 def _roles(status: Status, patience: float) -> Diagnosis:
@@ -99,44 +93,6 @@ def _roles(status: Status, patience: float) -> Diagnosis:
         text = f"No detector has judged {name} since {status.unjudged_since}. Start `streamer detect`, or read its log."
         return Diagnosis("log", "failed", text)
     return Diagnosis("log", "ok", f"The log of {name} is being written, and has {count(status.gap_count, 'gap')}.")
-
-
-def _audit(config: Config) -> list[Diagnosis]:
-    found = []
-    for file in config.audit.files:
-        reader = AuditReader()
-        try:
-            with open(file, "rb") as stream:
-                stream.seek(max(os.fstat(stream.fileno()).st_size - MIB, 0))
-                reader.lines(stream.read(MIB))
-        except OSError as error:
-            found.append(
-                Diagnosis(
-                    "audit",
-                    "failed",
-                    f"Cannot read {file}: {error.strerror}. Mount the file named by --audit-log-path.",
-                )
-            )
-            continue
-        if reader.last is None:
-            found.append(
-                Diagnosis(
-                    "audit",
-                    "failed",
-                    f"{file} ends with no audit event. Check the path, and that deploy/audit-policy.yaml is in force.",
-                )
-            )
-        else:
-            found.append(Diagnosis("audit", "ok", f"The last event in {file} is from {iso(reader.last)}."))
-    if hook := config.audit.webhook:
-        found.append(
-            Diagnosis(
-                "audit", "note", f"The watcher takes the audit webhook on {hook.listen}; that is not tried from here."
-            )
-        )
-    return found or [
-        Diagnosis("audit", "note", "No audit input, so changes get no actor. Give --audit-log, or set audit.webhook.")
-    ]
 
 
 async def _sink(sink: Sink[Any], cluster: str, send: bool) -> Diagnosis:
@@ -176,8 +132,8 @@ async def examine(where: Where, config: Config, send_test: bool) -> AsyncIterato
     server = ApiServer(where.kubeconfig, where.context)
     found = await _cluster(server)
     found += await _policy(server, where, config) if found[0].result == "ok" else []
-    for diagnosis in [*found, *await _log(where, config, server.context), *_audit(config)]:
+    for diagnosis in [*found, *await _log(where, config, server.context), *await examine_audit(config.audit)]:
         yield diagnosis
-    async with open_sinks(config.sinks) as sinks:
+    async with open_sinks(config.sinks, config.links(where.log)) as sinks:
         for sink in sinks:
             yield await _sink(sink, where.name(server.context), send_test)

@@ -92,7 +92,7 @@ async def serve(
             from streamer.runtime.deliver import DeliverJob
             from streamer.sinks import open_sinks
 
-            sinks = await stack.enter_async_context(open_sinks(config.sinks))
+            sinks = await stack.enter_async_context(open_sinks(config.sinks, config.links(where.log)))
         if "watch" in roles:
             from streamer.runtime.watch import WatchJob
             from streamer.sources.kube.server import ApiServer

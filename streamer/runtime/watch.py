@@ -1,29 +1,22 @@
 """The watch role: the API server's changes, and its audit events, into the events log."""
 
 import asyncio
-import ssl
 import time
 import uuid
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
-from pathlib import Path
 
 import structlog
-from msgspec.structs import replace
 
 from streamer.config import Config
-from streamer.engine.attribution import PATIENCE
 from streamer.log import stored
 from streamer.log.protocol import WRITES, ClusterLog, Fenced, Outgoing, Writer
 from streamer.log.records import outgoing_event
 from streamer.model.errors import StreamerError
-from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed, Write
+from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed
 from streamer.model.objects import KINDS, Kind
-from streamer.model.times import SECOND
-from streamer.runtime import listen, metrics
+from streamer.runtime import metrics
+from streamer.runtime.audit import audit_sources
 from streamer.runtime.supervisor import Progress
-from streamer.sources.audit import live
 from streamer.sources.kube.journal import Journal
 from streamer.sources.kube.recorder import Recorder
 from streamer.sources.kube.server import ApiServer
@@ -71,18 +64,16 @@ class WatchJob:
         self._predecessor, lost_since = journal.run, None if journal.run else await self._history_began(cluster)
         every = round(self._config.log.keyframe_hours * 3_600_000)
         recorder = Recorder(self._server, journal, self._run, self._cluster_uid, every)
+        last_watched = journal.time
         recorder.start()
         if lost_since is not None:
             recorder.gap(KINDS, "the events were deleted, or lost to retention", lost_since)
         self._show(recorder.heard, recorder.blind)
-        accept = partial(_accept_writes, recorder)
         try:
-            async with self._audit_webhook(accept):
+            async with audit_sources(self._config.audit, recorder, last_watched) as following:
                 self._let_in.set()
                 await forever(
-                    watch_cluster(self._server, recorder),
-                    self._store(recorder, writer, progress),
-                    *(live.follow_file(Path(file), partial(accept, SECOND)) for file in self._config.audit.files),
+                    watch_cluster(self._server, recorder), self._store(recorder, writer, progress), *following
                 )
         finally:
             self._show(recorder.heard, dict.fromkeys(KINDS, ""))
@@ -112,6 +103,7 @@ class WatchJob:
                     marks.append((len(records), event))
                 records += outgoing_event(event)
             offsets = await writer.commit(records)
+            journal.committed(len(events))
             self._writing_since = self._writing_since or events[0].time
             progress.made()
             if journal.keyframe_time is None:
@@ -134,20 +126,6 @@ class WatchJob:
                         metrics.GAPS.labels(self._name, "watch").inc()
             await asyncio.sleep(_GATHER if len(events) < 1000 and Listed not in map(type, events) else 0)
 
-    def _audit_webhook(
-        self, accept: Callable[[int, list[Write]], Awaitable[None]]
-    ) -> AbstractAsyncContextManager[None]:
-        hook = self._config.audit.webhook
-        if hook is None:
-            return nullcontext()
-        tls = hook.tls.context(ssl.Purpose.CLIENT_AUTH) if hook.tls else None
-        if tls and hook.tls and hook.tls.ca_file:
-            tls.verify_mode = ssl.CERT_REQUIRED
-        # Another API server's batch, with a write that fits as well, can be this far behind.
-        lateness = round(hook.batch_seconds * SECOND) + SECOND
-        app = live.webhook(hook.token.reveal() if hook.token else "", partial(accept, lateness))
-        return listen.serving(app, hook.listen, "audit.webhook.listen", tls)
-
 
 async def _recall(cluster: ClusterLog, journal: Journal, start: int, progress: Progress) -> int:
     end = (await cluster.bounds("events"))[1]
@@ -161,13 +139,3 @@ async def _recall(cluster: ClusterLog, journal: Journal, start: int, progress: P
 
 def _silence(heard: dict[Kind, float], kind: Kind) -> float:
     return time.monotonic() - heard[kind]
-
-
-async def _accept_writes(recorder: Recorder, lateness: int, writes: list[Write]) -> None:
-    journal = recorder.journal
-    await journal.room()
-    now = recorder.clock.now()
-    for write in writes:
-        # A followed file is read from some way back, and what is older than any cause could be is of no use.
-        if write.verb != "bind" and now + recorder.skew() - write.completed < PATIENCE:
-            journal.write(replace(write, time=now, lateness=lateness))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from streamer.sinks.settings import SinkSettings
 
 if TYPE_CHECKING:
-    from streamer.sinks.api import Sink
+    from streamer.sinks.api import Links, Sink
 
 
 def make_sink(settings: SinkSettings) -> "Sink[Any]":
@@ -17,8 +17,10 @@ def make_sink(settings: SinkSettings) -> "Sink[Any]":
 
 
 @asynccontextmanager
-async def open_sinks(configured: Iterable[SinkSettings]) -> AsyncIterator[list["Sink[Any]"]]:
+async def open_sinks(configured: Iterable[SinkSettings], links: "Links") -> AsyncIterator[list["Sink[Any]"]]:
     sinks = [make_sink(settings) for settings in configured]
+    for sink in sinks:
+        sink.links = links
     try:
         yield sinks
     finally:

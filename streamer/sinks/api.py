@@ -1,16 +1,18 @@
 """What a sink is. Retrying, pacing and cursors are not its business."""
 
 import asyncio
+import shlex
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import msgspec
 
 from streamer.formats import violations
+from streamer.formats.changes import ChangeRecord
 from streamer.model.events import Change, Gap
 from streamer.model.secrets import Secret
 from streamer.model.text import clean, shorten
@@ -25,12 +27,34 @@ class Item(NamedTuple):
     cluster: str
     record: Violation | Change | Gap
     json: bytes
+    told: ChangeRecord | None = None  # of a change: the difference, and its author
 
     @classmethod
     def of(cls, violation: Violation, json: bytes | None = None) -> "Item":
         return cls(
             f"{violation.id}-{violation.state}", violation.cluster, violation, json or violations.encode(violation)
         )
+
+
+class Links(NamedTuple):
+    """Where a reader finds the whole story."""
+
+    external_url: str | None = None
+    log: str = ""  # as it would be given to a command
+
+    def violation(self, id_: str) -> str | None:
+        return self.external_url and f"{self.external_url.rstrip('/')}/violations/{id_}"
+
+    def cluster(self, name: str) -> str | None:
+        return self.external_url and f"{self.external_url.rstrip('/')}/clusters/{quote(name)}"
+
+    def explain(self, violation: Violation) -> str:
+        return shlex.join(
+            ["streamer", "explain", *filter(None, [self.log]), violation.id, "--cluster", violation.cluster]
+        )
+
+    def status(self, cluster: str) -> str:
+        return shlex.join(["streamer", "status", *["--log", self.log] * bool(self.log), "--cluster", cluster])
 
 
 class Verdict(Enum):
@@ -62,6 +86,7 @@ class Sink(ABC, Generic[T]):
 
     def __init__(self, settings: SinkSettings) -> None:
         self.settings = settings
+        self.links = Links()
         self._next_turn = 0.0
 
     @abstractmethod

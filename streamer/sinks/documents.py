@@ -4,15 +4,17 @@ from typing import Any
 
 import msgspec
 import orjson
+from msgspec.structs import asdict
 
 from streamer import __version__
+from streamer.formats.changes import ChangeRecord
 from streamer.formats.codec import convert
-from streamer.formats.violations import Cause
+from streamer.formats.violations import Cause as StoredCause
 from streamer.model.events import Change, Gap
 from streamer.model.objects import path
 from streamer.model.times import iso, millis
-from streamer.model.violations import Violation
-from streamer.sinks.api import Item
+from streamer.model.violations import Cause, Violation
+from streamer.sinks.api import Item, Links
 
 _OCSF_SEVERITY = {"info": (1, "Informational"), "warning": (3, "Medium"), "critical": (5, "Critical")}
 _OCSF_ACTIVITY = {"open": (1, "Create"), "attributed": (2, "Update"), "resolved": (3, "Close")}
@@ -27,58 +29,116 @@ def type_of(item: Item) -> str:
     return {Violation: "violation", Change: "change", Gap: "gap"}[type(item.record)]
 
 
-def trail_summary(record: Change | Gap) -> str:
+def trail_summary(item: Item) -> str:
+    record = item.record
+    assert not isinstance(record, Violation)
     if isinstance(record, Gap):
         return (
             f"Changes to {', '.join(record.kinds) or 'any kind'} since {iso(record.since)} may be missing: "
             f"{record.reason}"
         )
-    return f"{path(record.object.kind, record.object.namespace, record.object.name)} {record.verb}d"
+    return (
+        item.told.summary
+        if item.told
+        else f"{path(record.object.kind, record.object.namespace, record.object.name)} {record.verb}d"
+    )
 
 
-def native(item: Item) -> bytes:
+def _told(item: Item) -> dict[str, Any]:
+    """The words and the author of a change."""
+    if item.told is None or not isinstance(item.record, Change):
+        return {}
+    return {key: value for key, value in asdict(item.told).items() if key not in ("time", "cluster", "verb", "object")}
+
+
+def native(item: Item, url: str | None = None) -> bytes:
     if isinstance(item.record, Violation):
-        return item.json
-    return orjson.dumps({"id": item.id, "cluster": item.cluster})[:-1] + b"," + item.json[1:]
+        return item.json[:-1] + b',"url":' + orjson.dumps(url) + b"}" if url else item.json
+    return orjson.dumps({"id": item.id, "cluster": item.cluster} | _told(item))[:-1] + b"," + item.json[1:]
 
 
-def _finding(violation: Violation, record_id: str) -> dict[str, Any]:
+def _ocsf_author(by: Cause | ChangeRecord | None) -> dict[str, Any]:
+    if by is None or not by.actor:
+        return {}
+    address = {"src_endpoint": {"ip": by.source_ip}} if by.source_ip else {}
+    agent = {"http_request": {"user_agent": by.user_agent}} if by.user_agent else {}
+    return {"actor": {"user": {"name": by.actor}}} | address | agent
+
+
+def _ecs_author(by: Cause | ChangeRecord | None) -> dict[str, Any]:
+    if by is None or not by.actor:
+        return {}
+    user = {"name": by.actor} | ({"effective": {"name": by.impersonated}} if by.impersonated else {})
+    address = {"source": {"ip": by.source_ip}} if by.source_ip else {}
+    return {"user": user} | address | ({"user_agent": {"original": by.user_agent}} if by.user_agent else {})
+
+
+def _metadata(record_id: str) -> dict[str, Any]:
+    product = {"name": "Streamer", "vendor_name": "Streamer", "version": __version__}
+    return {"version": "1.8.0", "uid": record_id, "product": product}
+
+
+def _api_activity(item: Item, change: Change) -> dict[str, Any]:
+    activity, obj = {"create": 1, "update": 3, "delete": 4}[change.verb], change.object
+    resource = {"type": obj.kind, "name": obj.name, "namespace": obj.namespace, "uid": obj.uid}
+    return {
+        "class_uid": 6003,
+        "category_uid": 6,
+        "activity_id": activity,
+        "type_uid": 600300 + activity,
+        "severity_id": 1,
+        "message": trail_summary(item),
+        "metadata": _metadata(item.id),
+        "api": {"operation": change.verb},
+        "resources": [{key: value for key, value in resource.items() if value}],
+    } | _ocsf_author(item.told)
+
+
+def _finding(violation: Violation, record_id: str, url: str | None) -> dict[str, Any]:
     (activity, activity_name), (severity, severity_name) = (
         _OCSF_ACTIVITY[violation.state],
         _OCSF_SEVERITY[violation.severity],
     )
-    subject, cause = violation.subject, violation.cause and msgspec.to_builtins(convert(violation.cause, Cause))
+    subject, cause = violation.subject, violation.cause and msgspec.to_builtins(convert(violation.cause, StoredCause))
     resource = {"type": subject.kind, "name": subject.name, "namespace": subject.namespace, "uid": subject.uid}
     status = {"open": {"status_id": 1}, "attributed": {}, "resolved": {"status_id": 4}}[violation.state]
-    return status | {
-        "class_uid": 2004,
-        "category_uid": 2,
-        "activity_id": activity,
-        "activity_name": activity_name,
-        "type_uid": 200400 + activity,
-        "time": millis(violation.time),
-        "severity_id": severity,
-        "severity": severity_name,
-        "is_alert": violation.state == "open",
-        "message": violation.message,
-        "metadata": {
-            "version": "1.8.0",
-            "uid": record_id,
-            "product": {"name": "Streamer", "vendor_name": "Streamer", "version": __version__},
-        },
-        "finding_info": {
-            "uid": violation.id,
-            "title": violation.problem,
-            "first_seen_time": millis(violation.since),
-            "analytic": {"type_id": 1, "name": violation.rule, "uid": violation.rule},
-        },
-        "resources": [{key: value for key, value in resource.items() if value}],
-        "remediation": {"desc": violation.remedy},
-        "unmapped": {"cluster": violation.cluster, "node": violation.node, "cause": cause, "reason": violation.reason},
-    }
+    author = _ocsf_author(violation.cause)
+    return (
+        status
+        | ({"evidences": [author]} if author else {})
+        | {
+            "class_uid": 2004,
+            "category_uid": 2,
+            "activity_id": activity,
+            "activity_name": activity_name,
+            "type_uid": 200400 + activity,
+            "time": millis(violation.time),
+            "severity_id": severity,
+            "severity": severity_name,
+            "is_alert": violation.state == "open",
+            "message": violation.message,
+            "metadata": _metadata(record_id),
+            "finding_info": {
+                "uid": violation.id,
+                "title": violation.problem,
+                "first_seen_time": millis(violation.since),
+                "analytic": {"type_id": 1, "name": violation.rule, "uid": violation.rule},
+            }
+            | ({"src_url": url} if url else {}),
+            "resources": [{key: value for key, value in resource.items() if value}],
+            "remediation": {"desc": violation.remedy}
+            | ({"references": [violation.runbook_url]} if violation.runbook_url else {}),
+            "unmapped": {
+                "cluster": violation.cluster,
+                "node": violation.node,
+                "cause": cause,
+                "reason": violation.reason,
+            },
+        }
+    )
 
 
-def _ecs(item: Item) -> dict[str, Any]:
+def _ecs(item: Item, url: str | None) -> dict[str, Any]:
     record = item.record
     event: dict[str, Any] = {"id": item.id, "dataset": f"streamer.{type_of(item)}", "category": ["configuration"]}
     orchestrator: dict[str, Any] = {"type": "kubernetes", "cluster": {"name": item.cluster}}
@@ -97,7 +157,8 @@ def _ecs(item: Item) -> dict[str, Any]:
                 "namespace": obj.namespace or None,
                 "resource": {"type": obj.kind, "name": obj.name, "id": obj.uid},
             }
-        return document | {"message": trail_summary(record)}
+        change = {"streamer": {"change": told}} if (told := _told(item)) else {}
+        return document | {"message": trail_summary(item)} | change | _ecs_author(item.told)
     subject, cause = record.subject, record.cause
     event |= {"kind": "alert", "type": ["info"], "action": record.state, "reason": record.problem}
     event |= {"severity": _ECS_SEVERITY[record.severity], "start": record.since}
@@ -107,18 +168,23 @@ def _ecs(item: Item) -> dict[str, Any]:
     }
     if record.node:
         document["host"] = {"name": record.node}
-    if cause and cause.actor:
-        document["user"] = {"name": cause.actor} | (
-            {"effective": {"name": cause.impersonated}} if cause.impersonated else {}
-        )
+    event |= {"url": url} if url else {}
     rule = {"id": record.rule, "name": record.rule, "ruleset": "streamer"}
-    return document | {"message": record.message, "rule": rule, "streamer": orjson.Fragment(item.json)}
+    rule |= {"reference": record.runbook_url} if record.runbook_url else {}
+    told = {"message": record.message, "rule": rule, "streamer": orjson.Fragment(item.json)}
+    return document | told | _ecs_author(cause)
 
 
-def render(item: Item, format: str) -> bytes:
-    """Changes and gaps are not findings, so in OCSF they keep our own form."""
+def render(item: Item, format: str, links: Links) -> bytes:
+    """In OCSF, a change keeps our own fields beside those of an API Activity, and a gap has only ours."""
+    record = item.record
+    url = links.violation(record.id) if isinstance(record, Violation) else None
     if format == "ecs":
-        return orjson.dumps(_ecs(item))
-    if format == "ocsf" and isinstance(item.record, Violation):
-        return orjson.dumps(_finding(item.record, item.id))
-    return native(item)
+        return orjson.dumps(_ecs(item, url))
+    if format == "ocsf" and isinstance(record, Violation):
+        return orjson.dumps(_finding(record, item.id, url))
+    if format == "ocsf" and isinstance(record, Change):
+        own = orjson.loads(native(item))
+        unmapped = {key: own.pop(key) for key in _told(item)}  # OCSF's `actor` is no text
+        return orjson.dumps(own | _api_activity(item, record) | {"unmapped": unmapped})
+    return native(item, url)

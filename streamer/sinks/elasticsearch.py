@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import orjson
 
+from streamer.model.times import iso
 from streamer.sinks import documents
 from streamer.sinks.api import ACCEPTED, Item, Outcome, Verdict
 from streamer.sinks.http import HttpSink, authorization, classify
@@ -47,13 +48,23 @@ class ElasticsearchSink(HttpSink[Item]):
     batch = 500
     keeps_order = False
 
+    def _document(self, item: Item) -> bytes:
+        text = documents.render(item, self.settings.format, self.links)
+        if self.settings.format == "ecs":
+            return text
+        document = orjson.loads(text) | {"@timestamp": iso(documents.time_of(item))}  # a data stream demands it
+        if labels := document.get("object", {}).get("labels"):
+            # A dot makes an object, so `app` beside `app.kubernetes.io/name` would be refused.
+            document["object"]["labels"] = {key.replace(".", "_"): value for key, value in labels.items()}
+        return orjson.dumps(document)
+
     async def send(self, batch: Sequence[Item]) -> Outcome:
         settings = self.settings
         lines = []
         for item in batch:
             lines += [
                 orjson.dumps({"create": {"_index": settings.index, "_id": item.id}}),
-                documents.render(item, settings.format),
+                self._document(item),
             ]
         headers = {"Content-Type": "application/x-ndjson"} | authorization(None, settings.username, settings.password)
         if settings.api_key:

@@ -29,7 +29,8 @@ class FileSink(Sink[Item]):
     async def send(self, batch: Sequence[Item]) -> Outcome:
         try:
             await asyncio.to_thread(
-                self._append, b"".join(documents.render(item, self.settings.format) + b"\n" for item in batch)
+                self._append,
+                b"".join(documents.render(item, self.settings.format, self.links) + b"\n" for item in batch),
             )
         except OSError as error:
             return Outcome(Verdict.RETRY, f"cannot write {self.settings.path}: {error.strerror}")

@@ -35,7 +35,7 @@ class SplunkSink(HttpSink[Item]):
                     head,
                     documents.time_of(item) / 1000,
                     documents.type_of(item).encode(),
-                    documents.render(item, format),
+                    documents.render(item, format, self.links),
                 )
                 for item in batch
             ]

@@ -12,7 +12,7 @@ from streamer.model.text import clean, clean_lines, shorten
 from streamer.model.times import iso
 from streamer.model.violations import Violation
 from streamer.sinks import documents
-from streamer.sinks.api import ACCEPTED, Item, Outcome, Sink, Verdict
+from streamer.sinks.api import ACCEPTED, Item, Links, Outcome, Sink, Verdict
 from streamer.sinks.settings import Syslog
 
 _LEVELS = {"info": (6, 2), "warning": (4, 6), "critical": (2, 10)}  # syslog's severity, and CEF's
@@ -26,7 +26,7 @@ def _value(text: str) -> str:
     return clean_lines(text).replace("\\", "\\\\").replace("=", "\\=").replace("\n", "\\n")
 
 
-def _cef(item: Item, room: int) -> str:
+def _cef(item: Item, room: int, links: Links) -> str:
     record = item.record
     fields = {"rt": str(documents.time_of(item)), "externalId": item.id}
     custom = {"cluster": item.cluster}
@@ -38,11 +38,19 @@ def _cef(item: Item, room: int) -> str:
             "dhost": record.node or "",
             "reason": record.reason or "",
         }
-        fields |= {"suser": (record.cause and record.cause.actor) or "", "msg": shorten(record.message, 1000)}
+        fields |= {"msg": shorten(record.message, 1000), "request": links.violation(record.id) or ""}
         custom |= {"subject": str(record.subject), "cause": str(record.cause or ""), "remedy": record.remedy}
+        custom["runbook"] = record.runbook_url or ""
     else:
-        signature, name, level = documents.type_of(item), documents.trail_summary(record), 0
+        signature, name, level = documents.type_of(item), documents.trail_summary(item), 0
         custom["record"] = item.json.decode()
+        if told := item.told:
+            fields |= {"act": told.verb, "msg": told.summary}
+            custom |= {"old": "; ".join(told.old), "new": "; ".join(told.new)}
+    if (by := record.cause if isinstance(record, Violation) else item.told) and by.actor:
+        address = "c6a2" if ":" in (by.source_ip or "") else "src"  # src is for IPv4 only
+        fields |= {"suser": by.actor, "duser": by.impersonated or "", address: by.source_ip or ""}
+        fields["requestClientApplication"] = by.user_agent or ""
     for number, (label, text) in enumerate(custom.items(), 1):
         fields |= {f"cs{number}Label": label, f"cs{number}": text} if text else {}
     extension = " ".join(f"{key}={_value(shorten(text, room))}" for key, text in fields.items() if text)
@@ -66,7 +74,7 @@ class SyslogSink(Sink[Item]):
         )
         room = 4000
         # Shorten the values, never the line: a cut could land inside an escape.
-        while len(message := (head + _cef(item, room)).encode()) > self.settings.max_bytes:
+        while len(message := (head + _cef(item, room, self.links)).encode()) > self.settings.max_bytes:
             room = room * 2 // 3
         return b"%d %b" % (len(message), message)
 

@@ -1,6 +1,7 @@
 """An incident as a page shows it: what happened, row by row, on a time axis of its own."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 
@@ -114,7 +115,8 @@ def _card(incident: Incident, now: int, past: Past | None, rows: int, characters
     return card
 
 
-def cards(incidents: list[Incident], now: int, past: Past | None = None) -> list[Card]:
+def cards(incidents: list[Incident], now: int, pasts: Mapping[str, Past]) -> list[Card]:
+    """`pasts`, by cluster, add the repairs and the blind periods."""
     shown = incidents[:CARDS]
     share = max(len(shown), 1)
-    return [_card(incident, now, past, _ROWS // share, _FIX_CHARACTERS // share) for incident in shown]
+    return [_card(each, now, pasts.get(each.lead.cluster), _ROWS // share, _FIX_CHARACTERS // share) for each in shown]

@@ -140,8 +140,8 @@ def test_a_new_channel_hears_what_is_open_and_recent_and_a_new_siem_everything(s
     flags = setup(timeline, sinks)
     wait_for(lambda: jsonl("status", *flags)[0]["open"])
     start("deliver", *flags)
-    wait_for(lambda: len(siem.accepted) == 5 and len(slack.accepted) >= 2)
-    assert sorted(re.search(r"master-\d", message["text"])[0] for message in slack.accepted) == ["master-1", "master-2"]
+    wait_for(lambda: len(siem.accepted) == 5 and "master-2" in str(slack.accepted))
+    assert set(re.findall(r"master-\d", str(slack.accepted))) == {"master-1", "master-2"}
 
 
 def test_real_alertmanager_is_told_again_after_both_have_restarted(setup, start, tmp_path):

@@ -27,7 +27,8 @@ def count_survivors(monkeypatch, module, name):
 
 
 async def test_the_old_copy_of_the_cluster_is_freed_before_a_new_one_is_read(plane, log_flags, monkeypatch, cleanup):
-    journals, engines = count_survivors(monkeypatch, watch, "Journal"), count_survivors(monkeypatch, detect, "Engine")
+    journals = count_survivors(monkeypatch, watch, "Journal")
+    engines = count_survivors(monkeypatch, detect.Engine, "as_recorded")
     writer = KafkaWriter if is_kafka(str(log_flags[1])) else sqlite._Writer
     commit, commits = writer.commit, Counter()
 

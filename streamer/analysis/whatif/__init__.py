@@ -108,7 +108,7 @@ def forecast(
     cluster: str, rules: Rules, snapshot: Snapshot, proposal: proposals.Proposal, settings: Settings, time: int
 ) -> Forecast:
     # The question is about the settled cluster, so no grace applies, and a trial pod has waited long enough.
-    snapshot = copy_with(snapshot, taken=None, last_heard=max(snapshot.present(), HOUR))
+    snapshot = copy_with(snapshot, taken=None, open=[], last_heard=max(snapshot.present(), HOUR))
     changed = copy_with(snapshot, objects=dict(snapshot.objects), kinds=set(snapshot.kinds))
     proposals.apply(changed, proposal)
     drained = {node.name for node in proposals.chosen_nodes(snapshot, proposal)} if proposal.drain else set()
@@ -127,7 +127,7 @@ def forecast(
     for name in settling.was.pods:
         before.put("Pod", name, None)
     opened = later.opened_since(earlier)
-    opened += [make_violation(cluster, settings, *harm, since=time, time=time) for harm in settling.harms]
+    opened += [make_violation(cluster, settling.after, *harm, since=time, time=time) for harm in settling.harms]
     opened = [violation for violation in opened if _counts(violation, settling.after, time)]
     opened.sort(key=lambda violation: (violation.rule, violation.victim))
     return Forecast(opened, later.resolved_since(earlier), coverage, evictions, before)

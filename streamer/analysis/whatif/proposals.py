@@ -8,9 +8,9 @@ from difflib import get_close_matches
 from msgspec.structs import replace
 
 from streamer.model.errors import StreamerError
+from streamer.model.labels import parse_pairs, parse_selector, satisfies, valid_key, valid_value
 from streamer.model.objects import Namespace, Node, Object, Pod, Scheduler, Taint
 from streamer.model.snapshot import Manifests, Snapshot
-from streamer.placement.labels import parse_pairs, parse_selector, satisfies, valid_key, valid_value
 from streamer.placement.roles import MASTER, WORKER
 
 _TAINT = re.compile(

@@ -10,12 +10,12 @@ Remedy: put the label back, correct the template, or tolerate the taint. If that
 the DaemonSet belongs in the pool.
 """
 
+from streamer.model.labels import parse_selector, selects
 from streamer.model.objects import Placement
 from streamer.model.text import count
 from streamer.model.times import STUCK, millis
 from streamer.model.violations import Cause
 from streamer.placement.fit import as_daemon
-from streamer.placement.labels import parse_selector, selects
 from streamer.placement.nodes import NodeFacts, accepts
 from streamer.placement.taints import untolerated
 from streamer.rules import common, daemons, remedies, stranded

@@ -9,10 +9,10 @@ Severity: the declared pool's, which is critical unless set; warning in an infer
 Remedy: restore the guard, take the toleration out of the pod's manifest if it has one, and delete the pod.
 """
 
+from streamer.model.labels import parse_selector
 from streamer.model.objects import Pod, Taint, workload_name
 from streamer.model.settings import PodMatch
 from streamer.model.violations import Cause, latest
-from streamer.placement.labels import parse_selector
 from streamer.placement.nodes import NodeFacts, Standing
 from streamer.placement.policy import matches
 from streamer.placement.taints import tolerates_guard

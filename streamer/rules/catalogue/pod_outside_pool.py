@@ -10,11 +10,11 @@ Remedy: make the pod's workload select the pool and tolerate its guards.
 
 from msgspec.structs import replace
 
+from streamer.model.labels import parse_selector
 from streamer.model.objects import Placement, Pod, Term
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
 from streamer.placement.fit import label_refusal
-from streamer.placement.labels import parse_selector
 from streamer.placement.nodes import accepts
 from streamer.placement.policy import DeclaredPool, matches
 from streamer.placement.taints import tolerates_guard

@@ -1,26 +1,29 @@
-"""The API server's audit events, reduced to the writes that can bear on placement. Bodies are never read."""
+"""The API server's audit events, reduced to the writes that can bear on placement. No body is kept."""
 
-import os
+import ipaddress
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
-from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs
 
 import msgspec
 from msgspec import Raw, Struct
 
-from streamer.model.errors import StreamerError
 from streamer.model.events import Verb, Write
 from streamer.model.times import millis
-from streamer.sources import files
+from streamer.sources.audit import envelopes
 from streamer.sources.resources import BY_PLURAL, RESOURCES
 
+# What can become of an event.
+EVENTS, KEPT, DAMAGED, UNFINISHED, LATE = "events", "kept", "damaged", "unfinished", "late"
+_MAX_LAYERS = 6
 _NULL = Raw(b"null")
 _VERBS: dict[str, Verb] = {"create": "create", "update": "update", "patch": "update", "delete": "delete"}
-_NODE_PREFIX = re.compile(rb"^[^\s{]+[ \t]+(?=\{)", re.MULTILINE)  # from `oc adm node-logs`
+_NODE_PREFIX = re.compile(rb"^[^\s{]+[ \t]+(?=\{)", re.MULTILINE)  # from `oc adm node-logs`, or an S3 export
+_DRY_RUN = re.compile(rb'"dryRun"\s*:\s*\[\s*"')
 
 
 class _Reference(Struct, gc=False, rename="camel"):
@@ -43,10 +46,10 @@ class AuditEvent(Struct, gc=False, rename="camel"):
     user: Raw = _NULL
     impersonated_user: Raw = _NULL
     response_status: Raw = _NULL
-
-
-class EventList(Struct):
-    items: list[Raw]
+    source_ips: Raw = msgspec.field(name="sourceIPs", default=_NULL)
+    user_agent: Raw = _NULL
+    request_object: Raw = _NULL
+    log_source: str = msgspec.field(name="log_source", default="kubeAPI")  # set by OpenShift's forwarder
 
 
 class _User(Struct):
@@ -58,21 +61,34 @@ class _Status(Struct):
 
 
 _event = msgspec.json.Decoder(AuditEvent)
+_documents = msgspec.json.Decoder(Raw)
 _user: Any = msgspec.json.Decoder(_User | None)
 _status: Any = msgspec.json.Decoder(_Status | None)
-_uri: Any = msgspec.json.Decoder(str | None)
+_text: Any = msgspec.json.Decoder(str | None)
+_texts: Any = msgspec.json.Decoder(list[str] | None)
 _moment = msgspec.json.Decoder(datetime)
 
 
+def _address(event: AuditEvent) -> str | None:
+    """The last is the connection's own. A caller can put anything ahead of it."""
+    with suppress(ValueError, IndexError):
+        return str(ipaddress.ip_address((_texts.decode(event.source_ips) or [])[-1].partition("%")[0]))
+    return None
+
+
+def _dry_run(event: AuditEvent) -> bool:
+    query = (_text.decode(event.uri) or "").partition("?")[2]
+    # A delete says so in its body, which is logged only from the level Request up.
+    return "dryRun" in parse_qs(query) or (event.verb == "delete" and bool(_DRY_RUN.search(event.request_object)))
+
+
 def _write(event: AuditEvent, ref: _Reference) -> Write | None:
-    kind = BY_PLURAL[ref.resource]
-    binding = kind == "Pod" and ref.subresource == "binding"
-    if event.stage != "ResponseComplete" or ref.api_group != RESOURCES[kind].group or (ref.subresource and not binding):
+    kind, part = BY_PLURAL[ref.resource], (ref.resource, ref.subresource)
+    binding, to_status = part == ("pods", "binding"), part == ("nodes", "status")
+    if ref.api_group != RESOURCES[kind].group or (ref.subresource and not binding and not to_status):
         return None
-    status, user, uri = _status.decode(event.response_status), _user.decode(event.user), _uri.decode(event.uri) or ""
-    if not (status and 200 <= status.code < 300 and user and user.username):
-        return None
-    if "?" in uri and "dryRun" in parse_qs(uri.partition("?")[2]):
+    status, user = _status.decode(event.response_status), _user.decode(event.user)
+    if not (status and 200 <= status.code < 300 and user and user.username) or _dry_run(event):
         return None
     verb = "create" if status.code == 201 else _VERBS[event.verb]  # a server-side apply can create
     if kind == "Pod" and verb != "create":
@@ -88,15 +104,18 @@ def _write(event: AuditEvent, ref: _Reference) -> Write | None:
         impersonated=impersonated.username[:500] if impersonated else None,
         received=max(millis(_moment.decode(event.request_received_timestamp)), 0),
         completed=max(millis(_moment.decode(event.stage_timestamp)), 0),
+        source_ip=_address(event),
+        user_agent=(_text.decode(event.user_agent) or "")[:200] or None,
+        to_status=to_status,
     )
 
 
 class AuditReader:
     """`names`, if given, are the only objects of interest."""
 
-    def __init__(self, names: set[str] | None = None) -> None:
+    def __init__(self, names: set[str] | None = None, tally: Counter[str] | None = None) -> None:
         self._names = names
-        self.events = self.damaged = 0
+        self.tally = Counter[str]() if tally is None else tally
         self.first: int | None = None
         self.last: int | None = None
 
@@ -109,67 +128,49 @@ class AuditReader:
         except (ValueError, RecursionError):
             return self.each(line for line in _NODE_PREFIX.sub(b"", block).split(b"\n") if line.strip())
 
+    def document(self, text: bytes) -> list[Write]:
+        """The writes in a request or a message: one piece of JSON, or a line for each."""
+        try:
+            return self.each(_documents.decode_lines(text))
+        except (ValueError, RecursionError):
+            return self.lines(text)
+
     def each(self, texts: Iterable[bytes | Raw]) -> list[Write]:
-        events = []
-        for text in texts:
-            try:
-                events.append(_event.decode(text))
-            except (ValueError, RecursionError):
-                self.damaged += 1
-        return self._writes(events)
+        """Each is an event, or an envelope."""
+        return [write for text in texts for event in self._events(text, 0) for write in self._writes([event])]
+
+    def _events(self, text: bytes | Raw, layer: int) -> Iterator[AuditEvent]:
+        try:
+            yield _event.decode(text)
+            return
+        except (ValueError, RecursionError):
+            pass
+        try:
+            inside = envelopes.unwrap(text) if layer < _MAX_LAYERS else None
+        except (ValueError, RecursionError):
+            inside = None
+        self.tally[DAMAGED] += inside is None
+        for each in inside or ():
+            yield from self._events(each, layer + 1)
 
     def _writes(self, events: list[AuditEvent]) -> list[Write]:
-        writes, names = [], self._names
-        self.events += len(events)
+        writes, names = list[Write](), self._names
+        self.tally[EVENTS] += len(events)
         for event in events:
             if event.verb in _VERBS and (ref := event.object_ref) and ref.name and ref.resource in BY_PLURAL:
-                try:
-                    if (names is None or ref.name in names) and (write := _write(event, ref)):
-                        writes.append(write)
-                except ValueError:
-                    self.damaged += 1
+                if event.stage != "ResponseComplete":
+                    self.tally[UNFINISHED] += 1
+                elif (names is None or ref.name in names) and event.log_source == "kubeAPI":
+                    try:
+                        writes += filter(None, [_write(event, ref)])
+                    except ValueError:
+                        self.tally[DAMAGED] += 1
         for event in events[:1] + events[-1:]:
-            self._cover(event)
+            with suppress(ValueError):
+                self._cover(millis(_moment.decode(event.stage_timestamp)))
+        for write in writes:  # a cloud's are in no order
+            self._cover(write.completed)
         return writes
 
-    def _cover(self, event: AuditEvent) -> None:
-        try:
-            time = millis(_moment.decode(event.stage_timestamp))
-        except ValueError:
-            return
+    def _cover(self, time: int) -> None:
         self.first, self.last = min(self.first or time, time), max(self.last or time, time)
-
-    def files(self, paths: Sequence[Path]) -> Iterator[Write]:
-        """Every write in these files and folders, in constant memory."""
-        for path in paths:
-            before = self.events
-            inside = [
-                Path(folder, name)
-                for folder, _, names in os.walk(path)
-                for name in names
-                if "audit" in name or ".log" in name
-            ]
-            for file in sorted(inside) if path.is_dir() else [path]:
-                yield from self._file(file)
-            if self.events == before:
-                raise StreamerError(
-                    f"{path} is no API server audit log: no audit event was found in it. It is the file named by "
-                    "--audit-log-path; on OpenShift, `oc adm node-logs --role=master --path=kube-apiserver/audit.log`."
-                )
-
-    def _file(self, path: Path) -> Iterator[Write]:
-        with files.open_file(path) as stream:
-            rest = b""
-            try:
-                for chunk in iter(partial(stream.read1, files.MIB // 4), b""):
-                    block, newline, tail = chunk.rpartition(b"\n")
-                    if newline:
-                        yield from self.lines(rest + block)
-                    rest = tail if newline else rest + tail
-                    if len(rest) > files.MAX_LINE:
-                        raise files.TooLarge(
-                            f"{path} has a line longer than the limit of 16 MiB, so it is no audit log."
-                        )
-            except files.DAMAGED:
-                self.damaged += 1
-            yield from self.lines(rest)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from streamer.model.events import Change, Event, KeyframeEnd, KeyframeStart, Listed, Started, Tick
-from streamer.model.objects import FIELDS, KINDS, Kind, Name, Object
+from streamer.model.objects import FIELDS, KINDS, Kind, Name, Node, Object
 
 # Reading from the API server pauses while this many objects wait for the log, which bounds memory in an outage.
 _BACKLOG = 5000
@@ -46,7 +46,10 @@ class Journal:
         self.keyframe_time: int | None = None
         self.run = self.cluster_uid = ""
         self._begun: dict[Kind, tuple[str, ...]] = {}
+        self.node_changed: dict[str, int] = {}  # when each last did
         self._waiting: list[Event] = []
+        self._written = self._committed = 0
+        self._commit = asyncio.Event()
         self._weight = 0
         self._filled, self._drained = asyncio.Event(), asyncio.Event()
 
@@ -57,6 +60,10 @@ class Journal:
                 self.objects[obj.kind].pop((obj.namespace, obj.name), None)
                 if record.verb != "delete":
                     self.objects[obj.kind][obj.namespace, obj.name] = obj
+                if type(obj) is Node:
+                    self.node_changed[obj.name] = record.time
+                    if record.verb == "delete":
+                        del self.node_changed[obj.name]
                 if record.resource_version:
                     self.versions[obj.kind] = record.resource_version
             case Listed():
@@ -89,6 +96,7 @@ class Journal:
     def write(self, record: Event) -> None:
         self.recall(record)
         self._waiting.append(record)
+        self._written += 1
         self._weight += len(record.objects) if type(record) is Listed else 1
         self._filled.set()
 
@@ -104,3 +112,14 @@ class Journal:
         self._drained.set()
         taken, self._waiting, self._weight = self._waiting, [], 0
         return taken
+
+    def committed(self, records: int) -> None:
+        self._committed += records
+        self._commit.set()
+
+    async def stored(self) -> None:
+        """Wait until all that has been written so far is in the log."""
+        wanted = self._written
+        while self._committed < wanted:
+            self._commit.clear()
+            await self._commit.wait()

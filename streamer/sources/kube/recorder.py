@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 
@@ -29,12 +30,14 @@ class Recorder:
         self.heard: dict[Kind, float] = dict.fromkeys(KINDS, time.monotonic())
         self.listing = {kind: asyncio.Lock() for kind in KINDS}
         self.changed = self._ticked = 0
+        self.audit, self.audit_wait = Counter[str](), 0
         self._told_complete: dict[Kind, int] = {}
 
     def start(self) -> None:
         journal = self.journal
         journal.versions = {kind: version for kind, version in journal.versions.items() if kind in journal.listed}
-        journal.write(Started(time=self.clock.now(), run=self._run, cluster_uid=self.cluster_uid))
+        context = self._server.context or ""
+        journal.write(Started(time=self.clock.now(), run=self._run, cluster_uid=self.cluster_uid, context=context))
 
     def gap(self, kinds: tuple[Kind, ...], why: str, since: int) -> None:
         log.warning("changes may have been missed", kind=", ".join(kinds), reason=why)
@@ -75,6 +78,8 @@ class Recorder:
                 blind=dict(self.blind),
                 skew=self.skew(),
                 complete=news,
+                audit_wait=self.audit_wait,
+                audit=dict(+self.audit),
             )
         )
 

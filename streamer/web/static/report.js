@@ -5,9 +5,9 @@ const utc = (text) => Date.parse(/(Z|[+-]\d\d:\d\d)$/i.test(text) || text.length
 const stamp = (time) => new Date(time).toISOString().slice(0, 19).replace("T", " ");
 
 function matches(row, card, wanted) {
-  const [severity, rule, namespace, node, ...rest] = row.dataset.facts.split("|");
+  const [cluster, severity, rule, namespace, node, ...rest] = row.dataset.facts.split("|");
   const [start, end] = rest.splice(-2);
-  const exact = { severity, rule, namespace, node, state: end ? "resolved" : "open" };
+  const exact = { cluster, severity, rule, namespace, node, state: end ? "resolved" : "open" };
   const text = `${card.querySelector("h3").textContent} ${row.textContent} ${rest}`.toLowerCase();
   return Object.entries(exact).every(([name, value]) => !wanted[name] || wanted[name] === value)
     && rest.join("|").includes(wanted.actor ?? "")

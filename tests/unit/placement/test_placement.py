@@ -2,9 +2,9 @@
 
 import pytest
 
+from streamer.model.labels import parse_pairs, parse_selector
 from streamer.model.objects import Node, Placement, Requirement, Taint, Term, Toleration
 from streamer.placement.fit import label_refusal
-from streamer.placement.labels import parse_pairs, parse_selector
 from streamer.placement.taints import covers, eviction_delay
 
 

@@ -20,7 +20,7 @@ from streamer.config import Config, load_config
 from streamer.engine.core import Engine
 from streamer.engine.scan import scan, state_of
 from streamer.model.errors import StreamerError
-from streamer.placement.labels import parse_pairs, parse_selector, well_formed
+from streamer.model.labels import parse_pairs, parse_selector, well_formed
 from streamer.query import export
 from streamer.query.covered import Period
 from streamer.query.past import Past
@@ -28,6 +28,7 @@ from streamer.query.sources import open_recording
 from streamer.rules import all_rules
 from streamer.sources import files
 from streamer.sources.audit.events import AuditReader
+from streamer.sources.audit.files import read_writes
 from streamer.sources.dumps import read_dumps
 from tests import builders as b
 from tests.lab.processes import Streamer
@@ -157,7 +158,7 @@ def test_export(write, tmp_path, data):
 @given(damaged([json.loads(line) for line in AUDIT_TEXT.splitlines()[-4:]]))
 def test_audit_log(write, data):
     with contextlib.suppress(StreamerError):
-        assert all(found.user and found.name for found in AuditReader().files([write("audit.log", data)]))
+        assert all(found.user and found.name for found in read_writes(AuditReader(), [write("audit.log", data)]))
 
 
 @fuzz

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from streamer.model.objects import Requirement, Selector
 
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}")
@@ -104,3 +105,9 @@ def parse_selector(text: str) -> tuple[Requirement, ...] | None:
 
 def format_pairs(selector: Selector) -> str:
     return ",".join(f"{key}={value}" for key, value in selector)
+
+
+def namespace_selected(selector: str, namespace: str | None, labels: tuple[str, ...]) -> bool:
+    """`labels` are `key=value`. Nothing outside a namespace is selected."""
+    given = dict(pair.partition("=")[::2] for pair in labels) | {NAMESPACE_NAME: namespace or ""}
+    return namespace is not None and selects(parse_selector(selector) or (), given)

@@ -1,0 +1,24 @@
+"""A change with its author, as `changes -o jsonl` prints it, the API serves it and a SIEM gets it."""
+
+from typing import Literal
+
+from streamer.formats.codec import Stored
+from streamer.formats.violations import Moment, Subject
+
+
+class ChangeRecord(Stored, frozen=True, kw_only=True):
+    """With `earliest`, it happened at some point from then to `time`. A `gap` has no object, and may hide changes."""
+
+    time: Moment
+    cluster: str
+    verb: Literal["create", "update", "delete", "gap"]
+    object: Subject | None
+    summary: str
+    old: tuple[str, ...] = ()
+    new: tuple[str, ...] = ()
+    earliest: Moment | None = None
+    actor: str | None = None
+    impersonated: str | None = None
+    candidates: tuple[str, ...] = ()
+    source_ip: str | None = None
+    user_agent: str | None = None

@@ -1,0 +1,52 @@
+"""The past around one violation of a log, read from the nearest keyframe and not from the log's beginning."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from streamer.engine.core import Engine
+from streamer.log import stored
+from streamer.log.protocol import ClusterLog
+from streamer.model.incidents import FRESH_AFTER, Case, incident_key
+from streamer.model.times import MINUTE, iso, millis
+from streamer.model.violations import Violation
+from streamer.query.changes import Changes, Question
+from streamer.query.covered import Period
+from streamer.query.edits import Edit
+from streamer.query.past import Past
+from streamer.query.replay import Recording
+from streamer.query.sources import recording_of
+
+
+async def past_around(cluster: ClusterLog, violation: Violation, engine: Callable[[Recording], Engine]) -> Past:
+    """The events are judged for half an hour past its opening. What followed comes from the detector's records."""
+    cause = violation.cause
+    start = millis(min(cause.time, violation.since) if cause else violation.since)
+    # A cause can be weeks older than its violation, and it tells its own story.
+    period = Period(max(start, millis(violation.since) - FRESH_AFTER), millis(violation.opened) + FRESH_AFTER)
+    async with recording_of(cluster, period) as recording:
+        past = await Past(recording, engine(recording), violation.subject.name).read()
+    past.cases.setdefault(violation.id, Case(violation))
+    await _add_later_records(past, cluster, violation)
+    same = (case for case in past.cases.values() if cause and case.opened.cause and case.opened.cause.key == cause.key)
+    ended = min((millis(case.resolved.time) for case in same if case.resolved), default=0)
+    if cause and ended > past.end:
+        target = (cause.object.kind, cause.object.namespace or "", cause.object.name)
+        async with recording_of(cluster, Period(max(ended - MINUTE, past.end), ended + MINUTE)) as recording:
+            async for batch in Changes(recording, Question(target)).batches():
+                past.edits += [what for what in batch if isinstance(what, Edit)]
+    return past
+
+
+async def _add_later_records(past: Past, cluster: ClusterLog, violation: Violation) -> None:
+    key, end = incident_key(violation), iso(past.end)
+    cause = violation.cause.key if violation.cause else None
+    async for batch in stored.violations(cluster, "violations"):
+        for record in batch:
+            if (case := past.cases.get(record.id)) is None:
+                if record.time > end and record.cause and record.cause.key == cause and incident_key(record) == key:
+                    past.cases[record.id] = Case(record)
+            elif record.state == "resolved":
+                case.resolved = record
+            elif record.state == "attributed":
+                case.opened = replace(case.opened, cause=record.cause)

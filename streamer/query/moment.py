@@ -1,0 +1,39 @@
+"""The cluster as it was, for the questions that are asked of a snapshot."""
+
+from streamer.engine.core import Engine
+from streamer.log import stored
+from streamer.model.snapshot import Snapshot
+from streamer.model.times import iso
+from streamer.query.covered import Period
+from streamer.query.replay import Recording, replay
+from streamer.query.sources import Recorded
+
+
+async def snapshot_at(recording: Recording, engine: Engine) -> Snapshot:
+    """At the end of the recording's period."""
+    if recording.asked.until is None:  # the start was only where to begin reading
+        recording.asked = Period()
+    async for _ in replay(recording, engine):
+        pass
+    time, visibility = recording.covered.within(recording.period)[1], engine.visibility
+    snapshot = Snapshot(
+        kinds=set(visibility.listed),
+        taken=time,
+        context=visibility.context or None,
+        memory=engine.memory(),
+        open=engine.open_violations(),
+    )
+    for objects in engine.state.objects.values():
+        for obj in objects.values():
+            snapshot.add(obj)
+    snapshot.unread = [
+        f"This moment is uncertain: from {iso(blind.start)} to {iso(blind.end)}, {blind.what}"
+        for blind in recording.covered.blind(time, time)
+    ]
+    return snapshot
+
+
+async def latest(recorded: Recorded) -> Period:
+    """The shortest period that is read to learn how a source ends."""
+    saved = await stored.find_checkpoint(recorded.log) if recorded.log else None
+    return Period(saved.checkpoint.time + 1 if saved else None)

@@ -1,0 +1,45 @@
+"""Starts the sources of audit events that the configuration names."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from streamer.log.settings import KafkaSettings
+from streamer.model.times import MINUTE, PATIENCE
+from streamer.runtime import listen
+from streamer.sources.audit import webhook
+from streamer.sources.audit.follow import follow_file
+from streamer.sources.audit.intake import Intake
+from streamer.sources.audit.settings import Audit, AuditTopic
+from streamer.sources.kube.recorder import Recorder
+from streamer.tasks import Work
+
+if TYPE_CHECKING:
+    from streamer.log.kafka.tail import Tail
+
+
+def tail_of(topic: AuditTopic) -> "Tail":
+    from streamer.log.kafka.tail import Tail
+
+    return Tail(topic.brokers, KafkaSettings(tls=topic.tls, sasl=topic.sasl), topic.topic)
+
+
+@asynccontextmanager
+async def audit_sources(settings: Audit, recorder: Recorder, last_watched: int) -> AsyncIterator[list[Work]]:
+    """Serves the webhook, and gives the work of following the rest."""
+    intake = Intake(recorder)
+    async with AsyncExitStack() as stack:
+        if hook := settings.webhook:
+            tls = hook.tls.context(ssl.Purpose.CLIENT_AUTH) if hook.tls else None
+            if tls and hook.wants_certificate:
+                tls.verify_mode = ssl.CERT_REQUIRED
+            app = webhook.application(hook, intake)
+            await stack.enter_async_context(listen.serving(app, hook.listen, "audit.webhook.listen", tls))
+        work: list[Work] = []
+        if topic := settings.kafka:
+            accept, now = intake.source(topic.wait_seconds), recorder.clock.now()
+            since = max((last_watched or now) - MINUTE, now - PATIENCE)
+            work.append(tail_of(topic).follow(since, lambda text: accept(intake.reader.document(text))))
+        yield work + [follow_file(Path(file), intake.reader, intake.source(0)) for file in settings.files]

@@ -1,0 +1,11 @@
+"""One line of what `doctor` says."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Diagnosis(Struct):
+    check: str
+    result: Literal["ok", "note", "failed"]
+    detail: str

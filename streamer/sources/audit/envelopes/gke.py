@@ -1,0 +1,88 @@
+"""GKE's Cloud Audit Logs, which are no audit events and are put back into that form; and a Pub/Sub push."""
+
+import re
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+# An entry has one time, and the watch can tell of a change shortly before its request is logged.
+_REQUEST_LASTS = timedelta(milliseconds=200)
+_RESOURCE = re.compile(
+    r"(?P<apiGroup>[^/]+)/[^/]+/(?:namespaces/(?P<namespace>[^/]+)/(?=[^/]+/))?"
+    r"(?P<resource>[^/]+)(?:/(?P<name>[^/]+))?(?:/(?P<subresource>.+))?"
+)
+
+
+class _Part(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class _Authentication(_Part, frozen=True):
+    principal_email: str = ""
+
+
+class _Request(_Part, frozen=True):
+    caller_ip: str | None = None
+    caller_supplied_user_agent: str | None = None
+
+
+class _Status(_Part, frozen=True):
+    code: int = 0  # gRPC's
+
+
+class _Payload(_Part, frozen=True):
+    service_name: str = ""
+    method_name: str = ""
+    resource_name: str = ""
+    authentication_info: _Authentication = _Authentication()
+    request_metadata: _Request = _Request()
+    status: _Status | None = None
+    request: Raw = Raw(b"null")
+
+
+class _Operation(_Part, frozen=True):
+    first: bool = False
+    last: bool = False
+
+
+class _Entry(_Part, frozen=True):
+    timestamp: datetime
+    proto_payload: _Payload = _Payload()
+    operation: _Operation = _Operation()
+
+
+class _Message(Struct):
+    data: bytes = b""
+
+
+class _Push(Struct):
+    message: _Message = field(default_factory=_Message)
+
+
+def _event(text: bytes | Raw) -> list[bytes]:
+    entry = msgspec.json.decode(text, type=_Entry, strict=False)
+    payload, caller = entry.proto_payload, entry.proto_payload.request_metadata
+    found = _RESOURCE.fullmatch(payload.resource_name)
+    if payload.service_name != "k8s.io" or not found or entry.timestamp.year < 2000:
+        return []
+    event = {
+        "stage": "ResponseStarted" if entry.operation.first and not entry.operation.last else "ResponseComplete",
+        "verb": payload.method_name.rpartition(".")[2],
+        "objectRef": found.groupdict("") | ({"apiGroup": ""} if found["apiGroup"] == "core" else {}),
+        "user": {"username": payload.authentication_info.principal_email},
+        "sourceIPs": [caller.caller_ip] if caller.caller_ip else [],
+        "userAgent": caller.caller_supplied_user_agent,
+        "responseStatus": {"code": 500 if payload.status and payload.status.code else 200},
+        "requestObject": payload.request,
+        "requestReceivedTimestamp": entry.timestamp - _REQUEST_LASTS,
+        "stageTimestamp": entry.timestamp,
+    }
+    return [msgspec.json.encode(event)]
+
+
+def _pushed(text: bytes | Raw) -> list[bytes]:
+    return [msgspec.json.decode(text, type=_Push).message.data]
+
+
+BY_KEY = {"protoPayload": _event, "logName": _event, "subscription": _pushed}

@@ -1,0 +1,98 @@
+"""Audit events that are posted to us: by the API server or a forwarder, by Firehose, and by Pub/Sub."""
+
+import hmac
+
+import msgspec
+from aiohttp import web
+
+from streamer.clock import wall_clock
+from streamer.sources.audit.events import DAMAGED, EVENTS
+from streamer.sources.audit.intake import Intake
+from streamer.sources.audit.settings import AuditWebhook, Firehose, PubSub
+from streamer.sources.files import MIB
+
+MAX_BODY = 32 * MIB  # a batch of 400 events at Metadata level is under 1 MiB
+_MAX_FIREHOSE_BODY = 90 * MIB  # its own limit of 64, in base64: a batch that we call too large is dropped for good
+
+
+class _Delivery(msgspec.Struct, rename="camel"):
+    request_id: str
+    records: list[msgspec.Raw]
+
+
+def _offers(request: web.Request, header: str, secret: str) -> bool:
+    return hmac.compare_digest(request.headers.get(header, "").encode(errors="replace"), secret.encode())
+
+
+async def _body(request: web.Request, limit: int) -> bytes:
+    if (request.content_length or 0) > limit:
+        raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
+    return await request.clone(client_max_size=limit).read()
+
+
+def _direct(settings: AuditWebhook, intake: Intake) -> web.RouteDef:
+    token = settings.token.reveal() if settings.token else ""
+    enabled = bool(token or settings.wants_certificate)
+    accept = intake.source(settings.batch_seconds if enabled else 0)
+
+    async def receive(request: web.Request) -> web.Response:
+        if not enabled or (token and not _offers(request, "Authorization", f"Bearer {token}")):
+            raise web.HTTPUnauthorized(text="the bearer token is missing or wrong")
+        body, tally = await _body(request, MAX_BODY), intake.reader.tally
+        events, damaged = tally[EVENTS], tally[DAMAGED]
+        writes = intake.reader.document(body)
+        if not body.strip() or (tally[DAMAGED] > damaged and tally[EVENTS] == events):
+            raise web.HTTPBadRequest(text="the body is no audit EventList, array of events, or lines of them")
+        await accept(writes)
+        await intake.stored()
+        return web.Response()
+
+    return web.post("/{path:.*}", receive)
+
+
+def _firehose(settings: Firehose, intake: Intake) -> web.RouteDef:
+    accept = intake.source(settings.wait_seconds)
+
+    def reply(status: int, request_id: str, **more: str) -> web.Response:
+        body = msgspec.json.encode({"requestId": request_id, "timestamp": wall_clock()} | more)
+        return web.Response(status=status, body=body, content_type="application/json")
+
+    async def receive(request: web.Request) -> web.Response:
+        request_id = request.headers.get("X-Amz-Firehose-Request-Id", "").encode(errors="replace").decode()[:200]
+        if not _offers(request, "X-Amz-Firehose-Access-Key", settings.access_key.reveal()):
+            return reply(401, request_id, errorMessage="the access key is missing or wrong")
+        try:
+            delivery = msgspec.json.decode(await _body(request, _MAX_FIREHOSE_BODY), type=_Delivery)
+        except (ValueError, RecursionError):
+            return reply(400, request_id, errorMessage="the body is no Firehose delivery")
+        for record in delivery.records:
+            await accept(intake.reader.each([record]))
+        await intake.stored()
+        return reply(200, delivery.request_id)
+
+    return web.post("/firehose", receive)
+
+
+def _pubsub(settings: PubSub, intake: Intake) -> web.RouteDef:
+    from streamer.sources.audit.google_tokens import GoogleTokens
+
+    tokens, accept = GoogleTokens(settings), intake.source(settings.wait_seconds)
+
+    async def receive(request: web.Request) -> web.Response:
+        if why := await tokens.refusal(request.headers.get("Authorization", "").removeprefix("Bearer ")):
+            raise web.HTTPUnauthorized(text=why)
+        # Even one that cannot be read is acknowledged, or it would be sent again for days.
+        await accept(intake.reader.document(await _body(request, MAX_BODY)))
+        await intake.stored()
+        return web.Response(status=204)
+
+    return web.post("/pubsub", receive)
+
+
+def application(settings: AuditWebhook, intake: Intake) -> web.Application:
+    """A batch is acknowledged once it is in the log."""
+    app = web.Application()
+    app.add_routes([_firehose(settings.firehose, intake)] if settings.firehose else [])
+    app.add_routes([_pubsub(settings.pubsub, intake)] if settings.pubsub else [])
+    app.add_routes([_direct(settings, intake)])
+    return app
