@@ -4,13 +4,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import engine, files, full_size, logs, measure, watcher
+from benchmarks import engine, files, full_size, logs, measure, trail, volume, watcher
 
 ALL = {
     benchmark.__name__: benchmark
     for benchmark in (
-        files.replay, files.growth, files.turnover, files.check, files.audit, engine.pod_event, engine.storms,
-        logs.kafka, logs.fleet, logs.drain, watcher.watcher, full_size.full_size,
+        files.replay, files.growth, files.turnover, files.check, files.check_yaml, files.audit,
+        engine.pod_event, engine.storms, logs.kafka, logs.fleet, logs.drain, trail.trail, trail.trail_on_kafka,
+        volume.volume, volume.console, watcher.watcher, watcher.quiet, full_size.full_size,
     )
 }  # fmt: skip
 

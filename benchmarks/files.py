@@ -7,10 +7,11 @@ import time
 from functools import partial
 
 import orjson
+import yaml
 
 from benchmarks import objects
 from benchmarks.cluster import Cluster, policy_file
-from benchmarks.measure import cpu, orjson_lines, python, ratio, report, side_by_side, streamer
+from benchmarks.measure import cost, cpu, orjson_lines, python, ratio, report, side_by_side, streamer
 from tests.lab.processes import memory
 from tests.lab.tools import ROOT
 
@@ -76,10 +77,23 @@ def check(folder):
     loads = python(
         "import gc, os, sys, orjson; gc.disable(); x = orjson.loads(open(sys.argv[1], 'rb').read()); os._exit(0)", large
     )
-    tenth, ours, baseline = side_by_side(streamer("check", small), streamer("check", large), loads)
+    drain = streamer("whatif", large, "-l", "tier=secure", "--drain", "--fail-on", "never")
+    tenth, ours, baseline, whatif = side_by_side(streamer("check", small), streamer("check", large), loads, drain)
+    ratio("whatif, draining 1,000 nodes: CPU against check", whatif.cpu, ours.cpu, at_most=2)
     ratio("check: CPU against orjson.loads", ours.cpu, baseline.cpu, at_most=2)
     ratio("check: CPU against a tenth of the size", ours.cpu, tenth.cpu, at_most=12)
-    report("check: peak memory", ours.peak, "MiB", f"a dump of {large.stat().st_size / 2**20:,.0f} MiB")
+    report("check: peak memory", ours.peak, "MiB", f"a dump of {large.stat().st_size / 2**20:,.0f} MiB", at_most=400)
+
+
+def check_yaml(folder):
+    """Each pod is a copy of one, under another name, since writing YAML is slower than reading it."""
+    cluster = Cluster(500, 15_000)
+    others = yaml.dump({"items": list(cluster.all_but_pods())}, Dumper=yaml.CSafeDumper).encode()
+    model = yaml.dump([orjson.loads((pod := cluster.replica(0)).body)], Dumper=yaml.CSafeDumper).encode()
+    pods = (model.replace(pod.name, b"pod-%d" % n) for n in range(300_000_000 // len(model)))
+    dump = _write(folder / "dump.yaml", [others], pods, [b"kind: List\n"])
+    peak = cost(*streamer("check", dump, "--fail-on", "never")).peak
+    report("check: peak memory", peak, "MiB", f"{dump.stat().st_size / 1e6:,.0f} MB of YAML", at_most=400)
 
 
 def audit(folder):

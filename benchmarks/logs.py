@@ -33,7 +33,7 @@ asyncio.run(main(pickle.load(open(sys.argv[1], "rb"))))
 """
 
 
-async def _cluster(location, name):
+async def prepared(location, name):
     cluster = (await open_log(str(location), LogSettings(), create=True)).cluster(name)
     await cluster.prepare()
     return cluster
@@ -48,8 +48,8 @@ async def _rate(count, work):
 async def _kafka_round(broker, events, name):
     """Ours also encodes, adds the CloudEvents headers and commits transactions; then decodes."""
     ours, bare = (
-        await _cluster(broker.url, name),
-        (await _cluster(broker.url, f"{name}-bare")).partition("events").topic,
+        await prepared(broker.url, name),
+        (await prepared(broker.url, f"{name}-bare")).partition("events").topic,
     )
     ready = [(record.key.encode(), record.value) for event in events for record in outgoing_event(event)]
 
@@ -93,7 +93,7 @@ def fleet(folder):
 
     async def feed(names):
         for name in names:
-            await timeline.write(await _cluster(broker.url, name))
+            await timeline.write(await prepared(broker.url, name))
 
     def serve(clusters):
         began = time.monotonic()
@@ -123,7 +123,7 @@ def drain(folder):
     stray = timeline.records()[-1]
 
     async def fill(log, count):
-        async with (await _cluster(log, "test")).writer("detect") as writer:
+        async with (await prepared(log, "test")).writer("detect") as writer:
             await writer.commit([outgoing_violation(replace(stray, id=f"{n:016x}")) for n in range(count)])
 
     def rate(splunk):

@@ -1,57 +1,68 @@
-"""The watcher's CPU per event, beside that of kubernetes-asyncio's Watch on the same stream."""
+"""The watcher's CPU per event, beside that of a client-go informer on the same stream; and a quiet cluster's volume."""
 
-import signal
 import statistics
+import subprocess
+import time
+from pathlib import Path
 
-from benchmarks.measure import cost, cpu, python, ratio, report
-from benchmarks.serving import apply, ask, paced, serving
+from benchmarks.measure import cpu, ratio, report
+from benchmarks.serving import ask, paced, serving
 from tests import builders as b
-from tests.lab.processes import Streamer, wait_for
+from tests.lab import tools
+from tests.lab.processes import Process, Streamer, wait_for
 
-_LIBRARY_WATCH = """
-import asyncio, sys
-from kubernetes_asyncio import client, config, watch
-async def main(kubeconfig, version, events):
-    await config.load_kube_config(kubeconfig)
-    async with client.ApiClient() as api, watch.Watch() as watcher:
-        left = int(events)
-        async for _ in watcher.stream(client.CoreV1Api(api).list_pod_for_all_namespaces, resource_version=version):
-            if not (left := left - 1):
-                return
-asyncio.run(main(*sys.argv[1:]))
-"""
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 
 
-def watcher(folder):
-    events, log = 30_000, folder / "log.db"
+def _informer():
+    go, environment = tools.go()
+    program = tools.LAB / "informer"
+    subprocess.run([go, "build", "-o", program], cwd=Path(__file__).parent / "informer", env=environment, check=True)
+    return program
 
-    def cpu_per_event(before, marker):
+
+def _watching(folder, plane):
+    watch = Streamer(folder / "watch", "watch", "--log", log := folder / "log.db", "--kubeconfig", plane.kubeconfig())
+    watch.start().wait_logged('"watching"', timeout=300)
+    wait_for(lambda: ask(log, "SELECT count(*) FROM meta WHERE name = 'position watch'"), "a keyframe", 600, 0.5)
+    return watch, log
+
+
+def watcher(folder):
+    """Both at once, at 1,000 events a second, so that a slow spell of the machine hits them alike."""
+    events, program = 20_000, _informer()
+
+    def one_round(marker):
+        before = [cpu(each.child.pid) for each in (watch, informer)]
+        paced(plane, cluster.churn(events))
         plane.create(b.pod(marker, namespace="agents"))
         logged = "SELECT count(*) FROM (SELECT key FROM events ORDER BY offset DESC LIMIT 100) WHERE key = ?"
-        wait_for(lambda: ask(log, logged, f"Pod/agents/{marker}"), "the log to hold the last change", 120, 0.2)
-        return (cpu(watch.child.pid) - before) / events * 1e6
-
-    def on_a_backlog(marker):
-        """The library cannot keep the pace, so it is always reading a backlog. Give the watcher one too."""
-        watch.signal(signal.SIGSTOP)
-        version = plane.call("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
-        apply(plane, cluster.churn(events))
-        one, before = cost(*python(_LIBRARY_WATCH, plane.kubeconfig(), version, 1)).cpu, cpu(watch.child.pid)
-        watch.signal(signal.SIGCONT)  # both at once, so that a slow spell of the machine hits them alike
-        many = cost(*python(_LIBRARY_WATCH, plane.kubeconfig(), version, 10_001)).cpu
-        return (many - one) / 10_000 * 1e6, cpu_per_event(before, marker)
+        wait_for(
+            lambda: ask(log, logged, f"Pod/agents/{marker}") and marker in informer.out.read_text(), marker, 120, 0.2
+        )
+        return [(cpu(each.child.pid) - was) / events * 1e6 for each, was in zip((watch, informer), before, strict=True)]
 
     with serving(500, 15_000) as (plane, cluster):
-        watch = Streamer(folder / "watch", "watch", "--log", log, "--kubeconfig", plane.kubeconfig()).start()
-        watch.wait_logged('"watching"', timeout=300)
-        wait_for(lambda: ask(log, "SELECT count(*) FROM meta WHERE name = 'position watch'"), "a keyframe", 600, 0.5)
-        size, before = ask(log, _SIZE), cpu(watch.child.pid)
-        paced(plane, cluster.churn(events))
-        at_pace, grown = cpu_per_event(before, "paced"), ask(log, _SIZE) - size
-        library, ours = map(statistics.median, zip(*(on_a_backlog(f"backlog-{n}") for n in range(3)), strict=True))
+        (watch, log), informer = _watching(folder, plane), Process([program, plane.kubeconfig()], folder / "go").start()
+        wait_for(lambda: "synced" in informer.out.read_text(), informer.logged, 300)
+        size = ask(log, _SIZE)
+        ours, theirs = map(statistics.median, zip(*(one_round(f"round-{n}") for n in range(3)), strict=True))
+        grown = ask(log, _SIZE) - size
+        informer.kill()
         watch.stop()
         assert "changes may have been missed" not in watch.logged()
-    ratio("watcher: the library's CPU per event against ours", library, ours, "µs", at_least=30)
-    ratio("watcher: the same, with ours fed 1,000 events a second", library, at_pace, "µs", at_least=30)
-    report("SQLite: bytes per change", grown / (events // 2), "B")
+    ratio("watcher: CPU per event against a client-go informer", ours, theirs, "µs", at_most=0.75)
+    report("SQLite: bytes per change", grown / (3 * events // 2), "B")
+
+
+def quiet(folder):
+    """100 nodes and 3,000 pods, and no change: a day is four keyframes, and a tick every 10 s."""
+    with serving(100, 3000) as (plane, _):
+        watch, log = _watching(folder, plane)
+        time.sleep(5)
+        watch.stop()
+    since = "offset >= (SELECT value FROM meta WHERE name = 'position watch')"
+    keyframe = ask(log, f"SELECT sum(length(value)) FROM events WHERE key != 'tick' AND {since}")
+    tick = ask(log, f"SELECT max(length(value)) FROM events WHERE key = 'tick' AND {since}")
+    detail = f"keyframes of {keyframe / 1e6:.1f} MB, ticks of at most {tick} B"
+    report("a quiet cluster: events in a day, uncompressed", (4 * keyframe + 8640 * tick) / 1e6, "MB", detail)

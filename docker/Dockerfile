@@ -4,7 +4,7 @@ WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY streamer streamer
 RUN python -m venv --without-pip /opt/streamer \
- && python -m pip --python /opt/streamer/bin/python install --no-cache-dir .
+ && python -m pip --python /opt/streamer/bin/python install --no-cache-dir '.[msk,pubsub]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/streamer /opt/streamer

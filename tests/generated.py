@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from streamer import config
+from streamer.formats.changes import ChangeRecord
 from streamer.formats.checkpoints import Checkpoint
 from streamer.formats.events import Event
 from streamer.formats.violations import Violation
@@ -40,6 +41,7 @@ def _chart_values():
         {"type": "integer", "minimum": 0},
     )
     texts, configuration = {"type": "array", "items": text}, config.schema()
+    labels, several = {"type": "object", "additionalProperties": text}, {"type": "array", "items": anything}
     values = only(
         cluster={"type": "string", "pattern": "^([A-Za-z0-9][A-Za-z0-9._-]{0,127})?$"},
         image=only(
@@ -54,17 +56,28 @@ def _chart_values():
         storage=only(size={"type": "string", "pattern": "^[0-9]+(Mi|Gi|Ti|M|G|T)$"}, className=text),
         kafka=only(
             brokers={"type": "array", "items": {"type": "string", "pattern": "^[^/,@ ]+:[0-9]+$"}},
-            watchers=count | {"maximum": 1},
+            watchers=count | {"maximum": 2},
             detectors=count,
             deliverers=count,
         ),
+        console=only(
+            enabled=flag,
+            ingress=only(host=text, className=text, tlsSecret=text, annotations=labels),
+            route=only(enabled=flag, host=text),
+        ),
+        networkPolicy=only(enabled=flag, metricsFrom=several, consoleFrom=several, auditFrom=several, egress=several),
+        serviceAccount=only(annotations=labels, labels=labels),
+        podAnnotations=labels,
+        podLabels=labels,
+        **dict.fromkeys(["extraEnv", "extraVolumes", "extraVolumeMounts", "extraContainers"], several),
+        roleResources=only(**dict.fromkeys(["run", "watch", "detect", "deliver", "serve"], anything)),
         openshift={"enum": ["auto", True, False]},
         resources=anything,
         priorityClassName=text,
         nodeSelector=anything,
         affinity=anything,
-        tolerations={"type": "array", "items": anything},
-        monitoring=only(serviceMonitor=flag, alerts=flag, labels=anything),
+        tolerations=several,
+        monitoring=only(serviceMonitor=flag, alerts=flag, dashboard=flag, labels=anything),
         **{"global": anything},  # Helm adds it to a subchart
     )
     return {"$schema": "http://json-schema.org/draft-07/schema#"} | values | {"$defs": configuration["$defs"]}
@@ -78,6 +91,7 @@ def generated():
         "schemas/event.v1.json": _schema(msgspec.json.schema(Event)),
         "schemas/violation.v1.json": _schema(msgspec.json.schema(Violation)),
         "schemas/checkpoint.v1.json": _schema(msgspec.json.schema(Checkpoint)),
+        "schemas/change.v1.json": _schema(msgspec.json.schema(ChangeRecord)),
         "schemas/config.json": _schema(config.schema()),
         "deploy/chart/values.schema.json": json.dumps(_chart_values(), indent=2) + "\n",
         **{f"tests/unit/rules/snapshots/{rule.name}.txt": test_rules.snapshot(rule.name) for rule in rules},

@@ -14,6 +14,7 @@ from streamer.model.objects import FIELDS, KINDS
 from streamer.model.settings import Settings
 from streamer.model.times import millis
 from streamer.rules import all_rules
+from streamer.sources.kube.recorder import PART
 from streamer.sources.trim import DECODERS
 
 CAPTURE, AUDIT = (Path(streamer.__file__).parent / "demo" / name for name in ("capture.jsonl.gz", "audit.log.gz"))
@@ -36,7 +37,10 @@ class Timeline:
         return self
 
     def keyframe(self):
-        self.add(KeyframeStart, kinds=KINDS, full=True, fields=FIELDS).add(Listed, objects=list(self.objects.values()))
+        self.add(KeyframeStart, kinds=KINDS, full=True, fields=FIELDS)
+        objects = list(self.objects.values())
+        for start in range(0, max(len(objects), 1), PART):
+            self.add(Listed, objects=objects[start : start + PART])
         return self.add(KeyframeEnd, kinds=KINDS, full=True)
 
     def wait(self, seconds, blind=()):
@@ -44,14 +48,19 @@ class Timeline:
         return self.add(Tick, blind=dict.fromkeys(blind, "it is down"))
 
     def put(self, *raws):
-        for obj in map(trimmed, raws):
+        return self.put_trimmed(*map(trimmed, raws))
+
+    def put_trimmed(self, *objects):
+        for obj in objects:
             key = (obj.kind, obj.namespace, obj.name)
             self.add(Change, verb="update" if key in self.objects else "create", object=obj)
             self.objects[key] = obj
         return self
 
     def delete(self, raw):
-        obj = trimmed(raw)
+        return self.remove(trimmed(raw))
+
+    def remove(self, obj):
         return self.add(Change, verb="delete", object=self.objects.pop((obj.kind, obj.namespace, obj.name)))
 
     def audit(self, user, name, *, ago=0.02, kind="Node", verb="update", namespace=""):

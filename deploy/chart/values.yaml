@@ -24,9 +24,40 @@ storage:
 # Detectors and deliverers serve every cluster on the brokers, so in a fleet most clusters set both to 0.
 kafka:
   brokers: []  # host:port
-  watchers: 1
+  watchers: 1  # 2: one stands by on another node, and a disruption budget keeps one running
   detectors: 1
   deliverers: 1  # started only if config.sinks is set
+
+# The console. It needs config.web.token. With brokers it shows every cluster on them, so one install is enough.
+console:
+  enabled: false
+  ingress:
+    host: ""  # setting it makes the Ingress
+    className: ""
+    tlsSecret: ""
+    annotations: {}
+  route:  # OpenShift's, with TLS at the router
+    enabled: false
+    host: ""
+
+# Lets in only these peers, each list in the form of a NetworkPolicy's `from`. An empty list lets in nobody.
+networkPolicy:
+  enabled: false
+  metricsFrom: [{namespaceSelector: {}}]
+  consoleFrom: [{namespaceSelector: {}}]
+  auditFrom: [{ipBlock: {cidr: 0.0.0.0/0}}, {ipBlock: {cidr: "::/0"}}]
+  egress: []  # rules; with none, egress is not limited
+
+# For workload identity, among other things.
+serviceAccount:
+  annotations: {}
+  labels: {}
+podAnnotations: {}
+podLabels: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+extraContainers: []
 
 # OpenShift assigns the volume's group itself, and refuses a pod that names one.
 # `auto` asks the cluster, which `helm template` cannot do: set true when you render for OpenShift.
@@ -35,6 +66,8 @@ openshift: auto
 resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 1Gi}
+# In place of those, for any of run, watch, detect, deliver and serve.
+roleResources: {}
 
 priorityClassName: ""
 nodeSelector: {}
@@ -61,8 +94,9 @@ tolerations:
   # Do not be evicted by the very taint that needs reporting.
   - {operator: Exists, effect: NoExecute}
 
-# Both need the Prometheus Operator.
+# The first two need the Prometheus Operator. The dashboard is a ConfigMap for Grafana's sidecar.
 monitoring:
   serviceMonitor: false
   alerts: false
+  dashboard: false
   labels: {}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from streamer.analysis.pools import pools_of
+from streamer.analysis.pools import Pool, pools_of
 from streamer.engine.state import ClusterState
 from streamer.model.objects import DaemonSet
 from streamer.placement.fit import Refusal, as_daemon, refusal
@@ -57,3 +57,23 @@ def coverage(state: ClusterState) -> Iterator[Coverage]:
                 if why and state.policy.requirement((namespace, name), state.nodes[node].node)
             ],
         )
+
+
+class Hole(Struct):
+    """The nodes of one group that a DaemonSet is kept off for one reason."""
+
+    group: str
+    nodes: list[str]
+    why: str
+    required: bool
+
+
+def holes(row: Coverage, groups: list[Pool], only: str = "") -> list[Hole]:
+    """Those where it is required come first. `only` is a node."""
+    group_of = {node: group.name for group in reversed(groups) for node in group.nodes}
+    required, found = set(row.required_but_excluded), dict[tuple[str, str, bool], Hole]()
+    for node, why in row.excluded.items():
+        if only in ("", node):
+            group, needed = group_of.get(node, "no pool"), node in required
+            found.setdefault((group, why, needed), Hole(group, [], why, needed)).nodes.append(node)
+    return sorted(found.values(), key=lambda hole: (not hole.required, -len(hole.nodes)))

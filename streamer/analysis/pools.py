@@ -39,3 +39,11 @@ def pools_of(state: ClusterState) -> list[Pool]:
             )
         )
     return found
+
+
+def masters_of(state: ClusterState) -> list[Pool]:
+    """As one pool, or none in a hosted cluster."""
+    masters = state.pool(MASTERS)
+    guards = sorted({str(guard) for master in masters for guard in master.guards})
+    unguarded = [master.name for master in masters if master.dedicated and not master.guards]
+    return [Pool("masters", "a role label", False, guards, [m.name for m in masters], unguarded)] if masters else []

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -20,12 +21,14 @@ from streamer.cli import (
     replay,
     roles,
     rules,
+    serve,
     status,
     whatif,
 )
 from streamer.model.errors import StreamerError
 from streamer.model.text import clean_lines
 
+_NO_MEMORY = "Out of memory. Raise the limit of this process, or give it less to read, such as one namespace."
 app = typer.Typer(
     help="Audits where pods may run in Kubernetes and OpenShift: what is wrong, which change caused it, who made it, "
     "and the fix. Start with `streamer demo`, then `streamer check`.",
@@ -36,7 +39,7 @@ app = typer.Typer(
 )
 for _command in (
     demo.demo, check.check, coverage.coverage, whatif.whatif, rules.rules,
-    roles.run, roles.watch, roles.detect, roles.deliver, status.status, doctor.doctor,
+    roles.run, roles.watch, roles.detect, roles.deliver, status.status, serve.serve, doctor.doctor,
     replay.replay, changes.changes, explain.explain, files.report, files.export,
 ):  # fmt: skip
     app.command()(_command)
@@ -65,13 +68,25 @@ def _return_large_blocks() -> None:
         mallopt(-1, 8_000_000)  # M_TRIM_THRESHOLD
 
 
+def _run() -> None:
+    try:
+        app(prog_name="streamer")
+    except SystemExit as ending:
+        if isinstance(ending.__context__, BrokenPipeError):  # Typer would exit 1, which here means "violations"
+            raise ending.__context__ from None
+        sys.stdout.flush()
+        raise
+    except (StreamerError, MemoryError) as error:
+        error.__traceback__ = None  # frees what was read
+        sys.stdout.flush()
+        print(f"error: {clean_lines(str(error)) if isinstance(error, StreamerError) else _NO_MEMORY}", file=sys.stderr)
+        sys.exit(2)
+
+
 def main() -> None:
     _return_large_blocks()
     try:
-        app(prog_name="streamer")
-    except StreamerError as error:
-        sys.stdout.flush()
-        print(f"error: {clean_lines(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        _run()
     except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(128 + signal.SIGPIPE)

@@ -50,7 +50,9 @@ def _tell(found: "Scan", state: "ClusterState", snapshot: "Snapshot", everything
     if found.violations:
         shown = [each for each in found.violations if each.severity != "info" or infos]
         deliberate = [each for each in shown if each.id in found.deliberate and each.severity != "critical"]
-        render.problems(shown, everything=everything, accept={v.id: exception_for(v, state) for v in deliberate})
+        render.problems(
+            render.grouped(shown), everything=everything, accept={v.id: exception_for(v, state) for v in deliberate}
+        )
         say(f"{render.tally(found.violations)}.{' --all shows the infos.' * (shown != found.violations)}")
     elif snapshot.unread:
         say("Nothing is wrong in the part that could be read.")

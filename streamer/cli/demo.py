@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import options, render, terminal
+from streamer.cli import inputs, options, render, serve, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import say
 from streamer.model.violations import Violation, track_open
@@ -18,6 +18,8 @@ def demo(
             metavar="FOLDER", help="Keep the capture, its audit log and its policy here, to try other commands on."
         ),
     ] = None,
+    web: options.Web = None,
+    config: options.ConfigFile = None,
     output: options.Format = Output.text,
 ) -> None:
     """Play an incident recorded on a real control plane. Needs no cluster."""
@@ -26,10 +28,30 @@ def demo(
     terminal.start_logging(output is Output.jsonl, quiet=True)
     records: list[Violation] = terminal.run(incident.play(save))
     if output is Output.jsonl:
-        return terminal.jsonl(records)
+        terminal.jsonl(records)
+    else:
+        _tell(records, save)
+    if web:
+        _show(web, config, output)
+
+
+def _show(address: str, config: Path | None, output: Output) -> None:
+    from msgspec.structs import replace
+
+    from streamer.config import load_config
+    from streamer.runtime.demo import BUNDLED
+    from streamer.tasks import until_signalled
+
+    source = inputs.Source(str(BUNDLED / "capture.jsonl.gz"), BUNDLED / "streamer.yaml", None, None, None)
+    source.config = replace(source.config, web=load_config(config, "web").web)
+    terminal.start_logging(output is Output.jsonl)
+    terminal.run(until_signalled(serve.console(source, (), address, [BUNDLED / "audit.log.gz"])))
+
+
+def _tell(records: list[Violation], save: Path | None) -> None:
     say("A recording from a real control plane, played through the log and the detector. As `streamer run` shows it:")
     say()
-    render.records(records, output)
+    render.records(records, Output.text)
     still_open: dict[str, Violation] = {}
     track_open(still_open, records)
     say("Both taints are back, and kubectl shows a healthy master and a healthy PCI pool.")
@@ -41,4 +63,4 @@ def demo(
             f"--config {save}/streamer.yaml"
         )
     else:
-        say("Next: `streamer check` on your own cluster or dump, or `streamer demo --save demo` to dig into this one.")
+        say("Next: `streamer check` on your own cluster, or `streamer demo --web 127.0.0.1:8080` for the console.")

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 
 async def _past(source: inputs.Source, target: str, audit_paths: list[Path] | None) -> "Past":
-    from streamer.log import stored
+    from streamer.log.verdicts import records_about
     from streamer.query.around import past_around
 
     async with source.every() as clusters:
         as_judged = re.fullmatch("[0-9a-f]{6,16}", target) and not any(source.period)
         for recorded in clusters if as_judged else ():
-            if recorded.log and (records := await stored.records_about(recorded.log, target)):
+            if recorded.log and (records := await records_about(recorded.log, target)):
                 with suppress(NotCovered):  # retention has taken its events
                     past = await past_around(recorded.log, records[0], source.engine)
                     if logs := source.audit_logs(audit_paths, [recorded]):

@@ -1,15 +1,15 @@
 """The flags that commands share."""
 
 import re
-import time
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from streamer.clock import wall_clock
 from streamer.model.errors import StreamerError
-from streamer.model.times import millis
+from streamer.model.times import parse_moment
 
 DEFAULT_LOG = "streamer.db"
 
@@ -52,17 +52,10 @@ def _clusters(names: list[str] | None) -> list[str] | None:
 
 
 def moment(text: str | None) -> int | None:
-    if text is None:
-        return None
-    if ago := re.fullmatch(r"([0-9]{1,4})([smhd])", text):
-        return max(round((time.time() - int(ago[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[ago[2]]) * 1000), 1)
     try:
-        return min(max(millis(text.upper()), 1), 2**47 - 1)
-    except ValueError:
-        raise StreamerError(
-            f"{text!r} is no time. Write 2027-03-01T10:00:00Z (UTC unless it has an offset), or an age such as "
-            "90m, 6h or 2d."
-        ) from None
+        return None if text is None else parse_moment(text, wall_clock())
+    except ValueError as error:
+        raise StreamerError(str(error)) from None
 
 
 ConfigFile = Annotated[
@@ -92,6 +85,7 @@ Everything = Annotated[bool, typer.Option("--all", help="In text, show infos too
 Listen = Annotated[
     str | None, typer.Option("--listen", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")
 ]
+Web = Annotated[str | None, typer.Option("--web", metavar="HOST:PORT", help="Serve the console too.")]
 AuditLogs = Annotated[
     list[Path] | None,
     typer.Option(

@@ -9,7 +9,7 @@ import typer
 from streamer.cli import terminal
 from streamer.cli.options import FailOn, GateOutput, Output
 from streamer.cli.terminal import field, say, styled
-from streamer.model.incidents import Case, fix_lines, incidents
+from streamer.model.incidents import Case, Incident, fix_lines, incidents
 from streamer.model.text import count, some
 from streamer.model.violations import FORECASTS, RANK, Violation
 
@@ -40,29 +40,34 @@ def records(batch: Iterable[Violation], output: Output) -> None:
         say()
 
 
+def grouped(violations: Iterable[Violation]) -> list[Incident]:
+    return incidents(map(Case, violations))
+
+
 def problems(
-    violations: Sequence[Violation],
+    found: Iterable[Incident],
     *,
     fixes: bool = True,
     everything: bool = False,
     accept: Mapping[str, str] | None = None,
 ) -> None:
     """One entry per incident, worst first. `accept` has, by id, the exceptions to offer."""
-    for incident in incidents(map(Case, violations)):
-        lead, size = incident.lead, len(incident.cases)
+    for incident in found:
+        lead, size = incident.lead, incident.size
         others = [case for case in incident.cases if case.opened is not lead][: None if everything else _SHOWN]
-        rules = Counter(violation.rule for violation in incident.still_open)
-        told = ", ".join(f"{rule} x {number:,}" if number > 1 else rule for rule, number in rules.items())
+        told = ", ".join(f"{rule} x {number:,}" if number > 1 else rule for rule, number in incident.hit.items())
         say(f"  ({told})", f"{styled(lead.severity.upper(), lead.severity)}  {styled(lead.problem)}")
         field("what", [lead.message])
         causes = [str(cause) for cause in incident.causes]
         field("cause", causes[:3] + [f"… and {len(causes) - 3:,} more changes"] * (len(causes) > 3))
         rest = size - len(others) - 1
         field(
-            "also", [case.opened.victim for case in others] + [f"… and {rest:,} more (--all lists them)"] * (rest > 0)
+            "also",
+            [case.opened.victim for case in others] + [f"… and {rest:,} more (-o jsonl lists them)"] * (rest > 0),
         )
         if fixes:
             field("fix", fix_lines([Case(lead), *others]), wrap=False)
+        field("see", filter(None, [lead.runbook_url]), wrap=False)
         offered = [line for case in (Case(lead), *others) if (line := (accept or {}).get(case.opened.id))]
         if offered:
             field(
@@ -73,10 +78,10 @@ def problems(
         say()
 
 
-def tally(violations: Sequence[Violation]) -> str:
+def tally(violations: Iterable[Violation]) -> str:
     counts = Counter(violation.severity for violation in violations)
     parts = [f"{counts[severity]:,} {severity}" for severity in sorted(counts, key=lambda severity: -RANK[severity])]
-    return f"{count(len(violations), 'violation')} ({', '.join(parts)})"
+    return f"{count(counts.total(), 'violation')} ({', '.join(parts)})"
 
 
 def folded(reasons: dict[str, str]) -> list[str]:

@@ -2,10 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from streamer.cli import options, render, terminal
 from streamer.cli.options import DEFAULT_LOG, Output
+from streamer.cli.serve import beside
 
 if TYPE_CHECKING:
     from streamer.config import Config, Use
@@ -34,14 +37,23 @@ def _serve(
     kubeconfig: Path | None = None,
     context: str | None = None,
     audit_logs: list[Path] | None = None,
+    *,
+    standby: bool = False,
+    web: str | None = None,
 ) -> None:
     from streamer.runtime.roles import Where, serve
     from streamer.tasks import until_signalled
 
     terminal.start_logging(output is Output.jsonl)
-    settings = running_config(config, audit_logs, *(_USES[role] for role in roles))
+    settings = running_config(config, audit_logs, *(_USES[role] for role in roles), *(("web",) if web else ()))
+    if web:
+        from streamer.web.access import Access
+
+        Access(web, settings)  # it refuses an open address before anything has started
     show = partial(render.records, output=output) if len(roles) > 1 else None
-    terminal.run(until_signalled(serve(roles, Where(log, cluster, kubeconfig, context), settings, listen, show)))
+    where = Where(log, cluster, kubeconfig, context, standby)
+    console = partial(beside, log, web, config, cluster, output) if web else None
+    terminal.run(until_signalled(serve(roles, where, settings, listen, show, console)))
 
 
 def run(
@@ -52,10 +64,13 @@ def run(
     cluster: options.Cluster = None,
     audit_log: options.AuditLogs = None,
     listen: options.Listen = None,
+    web: options.Web = None,
     output: options.Format = Output.text,
 ) -> None:
     """Watch, detect and deliver in one process, printing each violation as it happens."""
-    _serve(("watch", "detect", "deliver"), log, config, cluster, listen, output, kubeconfig, context, audit_log)
+    _serve(
+        ("watch", "detect", "deliver"), log, config, cluster, listen, output, kubeconfig, context, audit_log, web=web
+    )
 
 
 def watch(
@@ -66,10 +81,13 @@ def watch(
     cluster: options.Cluster = None,
     audit_log: options.AuditLogs = None,
     listen: options.Listen = None,
+    standby: Annotated[
+        bool, typer.Option("--standby", help="Wait while another watcher is alive, then take over.")
+    ] = False,
     output: options.Format = Output.text,
 ) -> None:
     """Write one cluster's changes to the log."""
-    _serve(("watch",), log, config, cluster, listen, output, kubeconfig, context, audit_log)
+    _serve(("watch",), log, config, cluster, listen, output, kubeconfig, context, audit_log, standby=standby)
 
 
 def detect(

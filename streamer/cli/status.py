@@ -1,6 +1,10 @@
 """`status`: how each cluster of a log is doing."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Collection
+from contextlib import aclosing, closing
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from streamer.cli import options, render, terminal
 from streamer.cli.options import DEFAULT_LOG, Output
@@ -9,62 +13,97 @@ from streamer.clock import wall_clock
 from streamer.model.errors import StreamerError
 from streamer.model.text import count
 from streamer.model.times import duration, iso, millis
+from streamer.model.violations import Violation
 
 if TYPE_CHECKING:
     from streamer.query.status import Status
 
+_INCIDENTS_SHOWN = 50
 
-def _show_status(found: "Status", patience: float) -> None:
-    say(heading=styled(f"Cluster {found.cluster}"))
+
+def _line(found: "Status", still_open: Collection[Violation], patience: float, width: int) -> None:
+    stages = found.stages(patience)
+    words = [
+        stage.name
+        if stage.well
+        else stage.detail
+        if stage.well is None
+        else styled(f"NOT {stage.name.upper()}", "critical")
+        for stage in stages
+    ]
+    facts = [f"{render.tally(still_open)} open" if still_open else "nothing open"]
+    facts += [count(found.gap_count, "gap")] * bool(found.gap_count)
+    facts += [f"{sink.name} rejected {len(sink.rejected):,}" for sink in found.sinks if sink.rejected]
+    facts += [stage.detail for stage in stages if stage.well is False]
+    say("; ".join(facts), f"{styled(found.cluster.ljust(width))}  {', '.join(words)}  ")
+
+
+def _detail(found: "Status", still_open: Collection[Violation]) -> None:
+    from streamer.query.filters import Filters
+    from streamer.query.index import Index
+
     age = duration(max(wall_clock() - millis(found.last_tick), 0)) if found.last_tick else ""
-    sight = (f"last tick {age} ago" if age else "never ticked") + ("" if found.watched(patience) else ": NOT WATCHED")
-    field("watcher", [sight, *(f"blind to {kind}: {why}" for kind, why in found.blind.items())], width=10)
-    behind = f"{count(found.detector_lag, 'record')} behind" if found.detector_lag else "up to date"
-    field("detector", [behind if found.judged(patience) else f"NOT JUDGED since {found.unjudged_since}"], width=10)
+    blind = (f"blind to {kind}: {why}" for kind, why in found.blind.items())
+    field("watcher", [f"last tick {age} ago" if age else "never ticked", *blind], width=10)
+    field(
+        "detector", [f"{count(found.detector_lag, 'record')} behind" if found.detector_lag else "up to date"], width=10
+    )
     gaps = [f"{iso(gap.since)} to {iso(gap.time)} {', '.join(gap.kinds)}: {gap.reason}" for gap in found.gaps[-5:]]
-    field("gaps", [count(found.gap_count, "gap") if found.gap_count else "none", *gaps], width=10)
+    field("gaps", gaps or ["none"], width=10)
     for sink in found.sinks:
-        lines = [
-            f"{sink.name}: {sink.state}, {count(sink.lag, 'record')} behind, {len(sink.rejected):,} rejected",
-            sink.problem,
-            *sink.overruns,
-        ]
-        field(
-            "sink",
-            lines + [f"rejected {rejection.id}: {rejection.reason}" for rejection in sink.rejected[-5:]],
-            width=10,
-        )
-    field("open", [render.tally(found.open) if found.open else "none"], width=10)
+        state = f"{sink.name}: {sink.state}, {count(sink.lag, 'record')} behind, {len(sink.rejected):,} rejected"
+        rejected = (f"rejected {rejection.id}: {rejection.reason}" for rejection in sink.rejected[-5:])
+        field("sink", [state, sink.problem, *sink.overruns, *rejected], width=10)
     say()
-    render.problems(found.open)
+    with closing(Index()) as index:
+        index.add(still_open)
+        shown, more = index.incidents(found.cluster, Filters(), _INCIDENTS_SHOWN, cases=6)
+    render.problems(shown)
+    field("", ["… and more incidents (-o jsonl lists every violation)"] * more, width=0)
+
+
+def _published(found: "Status", still_open: Collection[Violation], patience: float) -> None:
+    from msgspec.structs import asdict
+
+    from streamer.formats import events
+    from streamer.formats.codec import convert
+
+    own = asdict(found) | {"gaps": convert(found.gaps, list[events.Gap]), "stages": found.stages(patience)}
+    terminal.jsonl_with(own, "open", still_open)
 
 
 def status(
     log: options.LogLocation = DEFAULT_LOG,
+    detail: Annotated[bool, typer.Option("--detail", help="Also the gaps, the sinks and each open incident.")] = False,
     config: options.ConfigFile = None,
-    cluster: options.Cluster = None,
+    cluster: options.Clusters = None,
     output: options.Format = Output.text,
 ) -> None:
-    """Per cluster: open violations, gaps, and how far behind each sink is."""
-    from contextlib import aclosing
-
+    """One line per cluster: whether it is watched, judged and delivered, and what is open."""
     from streamer.config import load_config
     from streamer.log import open_log
+    from streamer.log.checkpoints import find_checkpoint
+    from streamer.log.verdicts import everything_open
     from streamer.query.sources import choose_clusters
     from streamer.query.status import read_status
 
     async def work() -> None:
         failures, settings = [], load_config(config, "log")
         async with aclosing(await open_log(log, settings.log, create=False)) as opened:
-            for chosen in await choose_clusters(opened, log, [cluster] if cluster else []):
+            for chosen in (clusters := await choose_clusters(opened, log, cluster or ())):
                 try:
-                    found = await read_status(chosen)
-                    if output is Output.jsonl:
-                        terminal.jsonl([found.published()])
-                    else:
-                        _show_status(found, settings.unwatched_seconds)
+                    saved = await find_checkpoint(chosen)
+                    still_open = (await everything_open(chosen, saved)).values()
+                    found = await read_status(chosen, saved)
                 except StreamerError as error:  # one broken cluster must not hide the rest
                     failures.append(f"Cluster {chosen.name}: {error}")
+                    continue
+                if output is Output.jsonl:
+                    _published(found, still_open, settings.unwatched_seconds)
+                    continue
+                _line(found, still_open, settings.unwatched_seconds, max(len(each.name) for each in clusters))
+                if detail:
+                    _detail(found, still_open)
         if failures:
             raise StreamerError("\n".join(failures))
 

@@ -1,11 +1,13 @@
 """Writing to standard output and standard error. All text is made inert on its way out."""
 
 import shutil
+import signal
 import sys
 import textwrap
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import typer
@@ -45,8 +47,20 @@ def jsonl(records: Iterable[Any]) -> None:
     lines = (violations.encode(record) if type(record) is Violation else to_json(record) for record in records)
     sys.stdout.flush()
     # JSON escapes the ASCII controls, but not the others that a terminal obeys.
-    sys.stdout.buffer.write(b"".join(_escape_controls(line) + b"\n" for line in lines))
+    sys.stdout.buffer.writelines(_escape_controls(line) + b"\n" for line in lines)
     sys.stdout.buffer.flush()
+
+
+def jsonl_with(fields: dict[str, Any], key: str, members: Iterable[Violation]) -> None:
+    """One line, with a list under `key` that is never in memory whole."""
+    from streamer.formats import violations
+    from streamer.formats.codec import to_json
+
+    out = sys.stdout.buffer
+    out.write(_escape_controls(to_json(fields | {key: []}))[:-2])
+    out.writelines(b"," * bool(n) + _escape_controls(violations.encode(each)) for n, each in enumerate(members))
+    out.write(b"]}\n")
+    out.flush()
 
 
 def _escape_controls(line: bytes) -> bytes:
@@ -57,6 +71,9 @@ def _escape_controls(line: bytes) -> bytes:
 
 def warn(text: str) -> None:
     typer.echo(f"warning: {clean(text)}", err=True)
+
+
+warn_once = lru_cache(maxsize=256)(warn)
 
 
 @contextmanager
@@ -111,6 +128,8 @@ def run(work: Coroutine[Any, Any, _T]) -> _T:
 
     from streamer.log.protocol import LogUnavailable
 
+    # asyncio's own handler only cancels, which work that never waits does not notice.
+    signal.signal(signal.SIGINT, lambda *arguments: signal.default_int_handler(*arguments))
     try:
         return asyncio.run(work)
     except LogUnavailable as error:

@@ -102,7 +102,7 @@ def _tell(result: "Forecast", everything: bool) -> None:
     for verb, violations in (("open", result.opened), ("resolve", result.resolved)):
         say(heading=styled(f"It would {verb} {render.tally(violations) if violations else 'no violation'}."))
         say()
-        render.problems(violations, fixes=False, everything=everything)
+        render.problems(render.grouped(violations), fixes=False, everything=everything)
     for change in result.coverage:
         say(heading=styled(f"DaemonSet {change.namespace}/{change.name}"))
         field("gains", [some(change.gained)])

@@ -21,8 +21,14 @@ from streamer.sources import files, yaml_text
 __all__ = ["Config", "Use", "did_you_mean", "load_config", "schema"]
 MAX_CONFIG = files.MIB
 _REFERENCE = re.compile(r"\$(\$?)\{(file:)?([^${}]*)\}")
-Use = Literal["log", "watching", "sending"]
-_USED_FOR: dict[str, Use] = {"log": "log", "audit": "watching", "sinks": "sending", "heartbeat": "sending"}
+Use = Literal["log", "watching", "sending", "web"]
+_USED_FOR: dict[str, Use] = {
+    "log": "log",
+    "audit": "watching",
+    "sinks": "sending",
+    "heartbeat": "sending",
+    "web": "web",
+}
 _ADVICE = {
     "Expected `bool`": "write true or false",
     "at `rules[...]`": "a rule is set like this: pod-on-master: {enabled: false}",

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, fields
 from streamer.log import is_kafka
 from streamer.log.settings import LogSettings
 from streamer.model.errors import StreamerError
+from streamer.model.secrets import Secret, Tls
 from streamer.model.settings import Section, Settings, WebAddress
 from streamer.sinks.api import Links
 from streamer.sinks.settings import AnySink, Heartbeat, Silence
@@ -25,6 +26,17 @@ ClusterSettings: Any = msgspec.defstruct(
 )
 
 
+class Web(Section, frozen=True, kw_only=True):
+    token: Secret | None = None
+    tls: Tls | None = None
+
+    def __post_init__(self) -> None:
+        if self.token and not self.token.reveal():
+            raise ValueError("token is empty")
+        if self.tls and not self.tls.cert_file:
+            raise ValueError("tls needs cert_file, the certificate that the console serves")
+
+
 class Config(Settings, frozen=True, kw_only=True):
     states_policy: ClassVar[bool] = True
     clusters: dict[str, ClusterSettings] = msgspec.field(default_factory=dict)
@@ -33,6 +45,7 @@ class Config(Settings, frozen=True, kw_only=True):
     heartbeat: Heartbeat | None = None
     log: LogSettings = LogSettings()
     audit: Audit = Audit()
+    web: Web = Web()
     external_url: WebAddress | None = None  # of the console
     unwatched_seconds: Annotated[float, Meta(ge=2)] = 60  # an idle watcher ticks every 10 s
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from streamer.model.incidents import weight
 from streamer.model.text import count, shorten
 from streamer.model.violations import RANK, UNWATCHED, Cause, Severity, Violation
+from streamer.sinks.api import Links
 from streamer.sinks.chat import ICONS, Message
 
 _SAMPLES = 6
@@ -84,16 +85,18 @@ class Announcement(Struct):
             else "All resolved."
         ) + again
 
-    def fix(self) -> str:
+    def fix(self, links: Links) -> str:
         lines = dict.fromkeys(line for remedy in self.fixes.values() for line in remedy.splitlines())
         more = self.still_open - len(self.fixes)
-        return "\n".join([*lines, *([f"# For the other {more:,}, see: streamer status"] if more > 0 else [])])
+        return "\n".join(
+            [*lines, *([f"# For the other {more:,}, see: {links.status(self.lead.cluster)}"] if more > 0 else [])]
+        )
 
     def _other_authors(self) -> str:
         others = [author for author in self.authors if self.cause and author != self.cause.author]
         return f"(Other changes behind it were made by {', '.join(others)}.)" if others else ""
 
-    def first_message(self) -> Message:
+    def first_message(self, links: Links) -> Message:
         lead = self.lead
         parts = [("", lead.message)]
         if self.cause:
@@ -103,8 +106,9 @@ class Announcement(Struct):
         parts.append(("Now", self.status()))
         severity = None if self.announced and not self.still_open else lead.severity
         title = f"{lead.cluster}: {'' if severity else 'resolved: '}{lead.problem}"
-        story = "" if lead.rule == UNWATCHED else f" · the whole story: streamer explain LOG {lead.id}"
-        return Message(severity, title, parts, self.fix(), f"{lead.severity} · {lead.rule}{story}")
+        story = "" if lead.rule == UNWATCHED or links.external_url else f" · the whole story: {links.explain(lead)}"
+        footer = f"{lead.severity} · {lead.rule}{story}"
+        return Message(severity, title, parts, self.fix(links), footer, _links([self], links))
 
     def news(self) -> str:
         items = []
@@ -121,6 +125,13 @@ class Announcement(Struct):
         return " ".join([*items, self.status()])
 
 
+def _links(incidents: list[Announcement], links: Links) -> dict[str, str]:
+    lead = incidents[0].lead
+    found = {"The whole story": links.violation(lead.id), "Runbook": lead.runbook_url}
+    found = found if len(incidents) == 1 else {"All of them": links.cluster(lead.cluster)}
+    return {title: url for title, url in found.items() if url}
+
+
 def _listing(samples: list[str], total: int) -> str:
     return ", ".join(samples) + (f" and {total - len(samples):,} more" if total > len(samples) else "")
 
@@ -135,7 +146,7 @@ def _rest(incidents: list[Announcement]) -> list[tuple[str, str]]:
     return [("", f"And {len(incidents) - _LISTED:,} more.")] if len(incidents) > _LISTED else []
 
 
-def overview(incidents: list[Announcement]) -> Message:
+def overview(incidents: list[Announcement], links: Links) -> Message:
     """Many new incidents at once, as on a first start."""
     ordered = _worst_first(incidents)
     parts = [
@@ -149,15 +160,24 @@ def overview(incidents: list[Announcement]) -> Message:
         f"{ordered[0].lead.cluster}: {count(len(ordered), 'problem')}, "
         f"{count(sum(i.opened for i in ordered), 'violation')}"
     )
-    footer = "The fix is for the first. All of them: streamer status"
-    return Message(ordered[0].lead.severity, title, parts + _rest(ordered), ordered[0].fix(), footer)
+    footer = f"The fix is for the first. All of them: {links.status(ordered[0].lead.cluster)}"
+    return Message(
+        ordered[0].lead.severity, title, parts + _rest(ordered), ordered[0].fix(links), footer, _links(ordered, links)
+    )
 
 
-def follow_up(incidents: list[Announcement]) -> Message:
+def follow_up(incidents: list[Announcement], links: Links) -> Message:
     ordered = _worst_first(incidents)
     first = ordered[0]
     what = first.lead.problem if len(ordered) == 1 else count(len(ordered), "incident")
     state = "update" if first.still_open else "again" if first.severity else "resolved"
     title = f"{first.lead.cluster}: {state}: {what}"
     parts = [(incident.lead.problem if len(ordered) > 1 else "", incident.news()) for incident in ordered[:_LISTED]]
-    return Message(first.severity, title, parts + _rest(ordered), first.fix() if first.new_opened else "")
+    return Message(
+        first.severity,
+        title,
+        parts + _rest(ordered),
+        first.fix(links) if first.new_opened else "",
+        "",
+        _links(ordered, links),
+    )

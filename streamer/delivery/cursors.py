@@ -27,6 +27,7 @@ class Cursor(Struct, kw_only=True):
     identities: dict[str, str] = field(default_factory=dict)  # of the topics that the offsets are in
     last_violation: str = ""  # the time of the last record read
     repeats_until: str = ""  # a deleted topic is written again, and chat must not count its records twice
+    paged: dict[str, int] = field(default_factory=dict)  # the rank of each alert that a pager is yet to see resolved
 
     @classmethod
     def resume(cls, sink: str, stored: deliveries.Cursor | None) -> "Cursor":

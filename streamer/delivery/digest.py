@@ -1,7 +1,7 @@
 """Decides when chat hears what: one message per incident, the rest as digests, and never a flood."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from streamer.delivery.announcements import Announcement, follow_up, overview
 from streamer.model.incidents import FRESH_AFTER, incident_key
 from streamer.model.times import MINUTE, SECOND
 from streamer.model.violations import RANK, Severity, Violation
+from streamer.sinks.api import NO_LINKS, Links
 from streamer.sinks.chat import Message
 
 GATHER = 1500  # the first victims follow their cause by milliseconds
@@ -67,16 +68,21 @@ class Digest(Struct):
         if incident.add(record):
             _schedule(incident, now)
 
-    def recount(self, still_open: Sequence[Violation], unmuted: Iterable[Violation], now: int) -> None:
-        """A silence hides openings and resolutions alike, so after one only the open violations tell the counts."""
-        totals, ids = Counter(map(incident_key, still_open)), {violation.id for violation in still_open}
-        totals.update(_overflow(violation) for violation in still_open if incident_key(violation) not in self.incidents)
+    def recount(self, still_open: Iterable[Violation], unmuted: Iterable[Violation], now: int) -> None:
+        """A silence hides openings and resolutions alike, so after one only the open violations tell the counts.
+
+        `unmuted` come newest first.
+        """
+        totals, ids = Counter[str](), set()
+        for violation in still_open:
+            totals.update([key := incident_key(violation), *[_overflow(violation)] * (key not in self.incidents)])
+            ids.add(violation.id)
         for key, incident in self.incidents.items():
             if (gone := incident.still_open - totals[key]) > 0:
                 incident.resolved, incident.new_resolved = incident.resolved + gone, incident.new_resolved + gone
                 incident.fixes = {id_: fix for id_, fix in incident.fixes.items() if id_ in ids}
                 _schedule(incident, now)
-        for violation in sorted(unmuted, key=lambda violation: violation.opened, reverse=True):
+        for violation in unmuted:
             known = self.incidents.get(key := incident_key(violation))
             if known and known.still_open >= totals[key]:
                 _schedule(known, now)
@@ -90,7 +96,7 @@ class Digest(Struct):
                 del self.incidents[key]
         return len(self.incidents) < limit
 
-    def due(self, now: int, everything: bool = False) -> list[Message]:
+    def due(self, now: int, everything: bool = False, links: Links = NO_LINKS) -> list[Message]:
         waiting = {key: incident for key, incident in self.incidents.items() if incident.due is not None}
         ripe = {key for key, incident in waiting.items() if everything or (incident.due or 0) <= now}
         budget = _BURST if everything else _BURST - max(self.spent_until - now + _REFILL - 1, 0) // _REFILL
@@ -104,18 +110,18 @@ class Digest(Struct):
         new = [key for key, incident in waiting.items() if not incident.announced]
         if ripe.intersection(new) and budget > 0:
             if len(new) > min(_SEPARATELY, budget):
-                tell(overview([waiting[key] for key in new]), new)
+                tell(overview([waiting[key] for key in new], links), new)
             else:
                 for key in new:
-                    tell(waiting[key].first_message(), [key])
+                    tell(waiting[key].first_message(links), [key])
         for thread in sorted({waiting[key].thread for key in ripe if waiting[key].announced}):
             # Two are kept back for new alarms.
             if thread or budget - len(messages) > 2:
                 keys = [key for key, incident in waiting.items() if incident.announced and incident.thread == thread]
                 first = waiting[keys[0]]
                 if first.owns_thread and (first.new_author or first.shown_resolved != (not first.still_open)):
-                    tell(first.first_message(), keys, replaces=thread)
-                tell(follow_up([waiting[key] for key in keys]), keys, reply_to=thread)
+                    tell(first.first_message(links), keys, replaces=thread)
+                tell(follow_up([waiting[key] for key in keys], links), keys, reply_to=thread)
         return messages
 
     def told(self, message: Message, now: int) -> None:

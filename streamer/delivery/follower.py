@@ -13,11 +13,12 @@ from streamer.delivery.outlets import outlet_for
 from streamer.formats import events
 from streamer.formats.changes import ChangeRecord
 from streamer.log import stored
+from streamer.log.packed import Packed
 from streamer.log.protocol import ClusterLog, Entry, Outgoing, Overrun, Topic, Writer, replaced
 from streamer.log.records import event_id
+from streamer.log.verdicts import everything_open, open_before
 from streamer.model.events import Change, Gap
 from streamer.model.times import MINUTE, millis
-from streamer.model.violations import Violation
 from streamer.sinks.api import Item, Outcome, Sink, Verdict
 from streamer.sinks.settings import Silence
 
@@ -52,7 +53,7 @@ class Follower:
         trail: Trail | None = None,
     ) -> None:
         self._cluster, self._writer, self._sink, self._cursor, self._silences = cluster, writer, sink, cursor, silences
-        self._outlet = outlet_for(sink, cursor.digest)
+        self._outlet = outlet_for(sink, cursor)
         self._log = log.bind(cluster=cluster.name, sink=cursor.sink)
         self._failed, self._trail = failed, trail
         self._behind_since: float | None = None
@@ -75,7 +76,7 @@ class Follower:
                 if topic == "violations" and self._sink.audience == "chat":
                     cursor.repeats_until = cursor.last_violation
         cursor.identities = identities
-        if self._sink.audience == "pager":
+        if self._sink.audience.endswith("pager"):
             self._outlet.recall(await self._still_open(), (), wall_clock())
         await self._save()
         if self._trail:
@@ -84,7 +85,7 @@ class Follower:
             while True:
                 self._note_silences()
                 try:
-                    entries = await reader.read(0.25)
+                    entries = await reader.read(0.02 if self._outlet.busy else 0.25)
                 except Overrun as overrun:
                     self._overrun(str(overrun))
                     cursor.offsets = dict(reader.positions)
@@ -110,8 +111,12 @@ class Follower:
         start, end = await self._cluster.bounds(topic)
         if self._sink.audience == "siem":
             return start
-        still_open, start = await stored.open_before(self._cluster, topic, wall_clock() - _NEWS, end)
-        self._outlet.take([*map(Item.of, filter(self._sink.settings.takes, still_open))], wall_clock())
+        if self._sink.audience == "incident pager":  # nobody is woken for what is over
+            return end
+        still_open, start = await open_before(self._cluster, topic, wall_clock() - _NEWS, end)
+        if self._sink.audience == "chat":  # a pager is told what is open at every start
+            for violation in filter(self._sink.settings.takes, still_open.values()):
+                self._outlet.take([Item.of(violation)], wall_clock())
         return start
 
     async def _forward(self, entries: list[_Read]) -> None:
@@ -145,17 +150,18 @@ class Follower:
 
     async def _send_what_is_due(self) -> None:
         due = self._outlet.due(wall_clock())
-        if self._sink.audience != "chat":
+        if self._sink.batch > 1:
             return await self._send(due)
-        for message in due:
-            await self._send([message])
-            self._outlet.sent(message, wall_clock())
+        for one in due:
+            await self._send([one])
             await self._save()
 
     async def _send(self, records: Sequence[Any]) -> None:
         if records:
             self._behind_since = self._behind_since or time.monotonic()
             await retry.deliver(self._sink, records, self._report)
+            for record in records:
+                self._outlet.sent(record, wall_clock())
             if self._cursor.state != "ok":
                 self._log.info("the sink is taking records again")
                 self._cursor.state, self._cursor.problem = "ok", ""
@@ -189,7 +195,8 @@ class Follower:
         still_open = await self._still_open()
         # A record that is counted here and read afterwards would be counted twice, and never get its all-clear.
         if await self._at_the_end(positions):
-            untold = [each for each in still_open if self._overran or any(silence.covers(each) for silence in ended)]
+            newest_first = map(still_open.__getitem__, reversed(list(still_open)))
+            untold = (each for each in newest_first if self._overran or any(one.covers(each) for one in ended))
             self._outlet.recall(still_open, untold, wall_clock())
             self._cursor.silences, self._overran = list(self._outlet.silences), False
             await self._save()
@@ -198,8 +205,11 @@ class Follower:
         topics: tuple[Topic, ...] = ("violations", "notices")
         return all([positions[topic] >= (await self._cluster.bounds(topic))[1] for topic in topics])
 
-    async def _still_open(self) -> list[Violation]:
-        return list(filter(self._sink.settings.takes, await stored.everything_open(self._cluster)))
+    async def _still_open(self) -> Packed:
+        still_open = await everything_open(self._cluster)
+        for id_ in [each.id for each in still_open.values() if not self._sink.settings.takes(each)]:
+            del still_open[id_]
+        return still_open
 
     async def _save(self, rejections: Sequence[Outgoing] = ()) -> None:
         self._cursor.time = wall_clock()

@@ -5,10 +5,13 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+import structlog
+
 from streamer.model.backoff import Backoff
 from streamer.model.violations import Violation
 from streamer.sinks.api import Item, Outcome, Sink, Verdict
 
+log = structlog.get_logger()
 MAX_BATCH_BYTES = 800_000
 Report = Callable[[Outcome, Sequence[Any]], Awaitable[None]]
 
@@ -43,6 +46,8 @@ async def deliver(sink: Sink[Any], records: Sequence[Any], report: Report) -> No
         chosen = _next_batch(sink, pending, limit)
         batch = [pending[index] for index in chosen]
         outcome = await attempt(sink, batch)
+        if outcome.verdict is Verdict.ACCEPTED and outcome.reason:
+            log.warning("a part of the sink is failing", sink=sink.settings.name, reason=outcome.reason)
         if outcome.verdict is Verdict.SPLIT:
             if len(batch) > 1:
                 limit = len(batch) // 2

@@ -4,7 +4,7 @@ It is a pure function of the log. Nothing it emits depends on how the records we
 on whether it ran through or started from a checkpoint. Live detection, recovery and replay all rest on that.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -137,11 +137,9 @@ class Engine:
             reconfigured=sorted(self._ledger.inherited),
         )
 
-    def adopt(self, truth: Iterable[Violation]) -> list[Violation]:
+    def adopt(self, truth: Mapping[str, Violation]) -> list[Violation]:
         """Reconcile with what the violations log says is open. Returns those that these rules no longer uphold."""
-        mine = {violation.id for violation in self._ledger.open()}
-        self._ledger.adopt(truth)
-        self._attributor.forget(mine - {violation.id for violation in self._ledger.open()})
+        self._attributor.forget(self._ledger.adopt(truth))
         return self._ledger.review(self.now)
 
     def _change_policy(self, time: int) -> None:

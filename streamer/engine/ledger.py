@@ -1,7 +1,7 @@
 """The life of a finding: held, then open, then resolved."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -45,23 +45,30 @@ class Ledger:
     def restore(self, holds: Iterable[Hold], violations: Iterable[Violation]) -> None:
         for hold in holds:
             self._hold(hold)
+            self._state.reads.stale.add(hold.target)
         for violation in violations:
-            self._cases.setdefault(target_of(violation), {})[violation.rule] = violation
-        self._state.reads.stale.update(self._cases)
+            self._cases.setdefault(target := target_of(violation), {})[violation.rule] = violation
+            self._state.reads.stale.add(target)
 
-    def adopt(self, truth: Iterable[Violation]) -> None:
-        """Make `truth` the open violations. Those that these rules would not have open are due to be reconfigured."""
-        mine = self.open()
-        for violation in mine:
-            self._drop(target_of(violation), violation.rule)
-        self._state.reads.stale.update(map(target_of, mine))
-        agreed = {(target_of(violation), violation.rule) for violation in mine}
-        truth = list(truth)
-        self.restore((), truth)
-        for violation in truth:
-            check = self._subjects.check(violation.rule, target_of(violation))
-            if (target_of(violation), violation.rule) not in agreed and check and self._listed.issuperset(check.needs):
-                self.inherited.add(violation.id)
+    def adopt(self, truth: Mapping[str, Violation]) -> set[str]:
+        """Make `truth` the open violations. Those that these rules would not have open are due to be reconfigured.
+
+        Returns the ids that were open here, and were never announced.
+        """
+        mine, agreed = {violation.id: violation for violation in self.open()}, set()
+        unannounced = {id_ for id_ in mine if id_ not in truth}
+        for violation in map(mine.pop, unannounced):
+            self._drop(target := target_of(violation), violation.rule)
+            self._state.reads.stale.add(target)
+            agreed.add((target, violation.rule))
+        for violation in truth.values():
+            if violation != mine.get(violation.id):
+                self.restore((), [violation])
+                check = self._subjects.check(violation.rule, target := target_of(violation))
+                foreign = violation.id not in mine and (target, violation.rule) not in agreed
+                if foreign and check and self._listed.issuperset(check.needs):
+                    self.inherited.add(violation.id)
+        return unannounced
 
     def reconfigure(self) -> None:
         """After the state has taken other settings."""

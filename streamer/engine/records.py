@@ -15,6 +15,12 @@ from streamer.rules.remedies import OR_ELSE
 _DEFAULTS = RuleSettings()
 
 
+@lru_cache(maxsize=4096)
+def _shared(text: str) -> str:
+    """An equal one that is already in memory: a storm repeats these 100,000 times."""
+    return text
+
+
 @lru_cache(maxsize=1024)
 def _pairs(labels: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
     return tuple(f"{key}={value}" for key, value in sorted(labels)[:100] if key != NAMESPACE_NAME)
@@ -58,12 +64,12 @@ def make_violation(
         rule=rule,
         severity=own.severity or finding.severity,
         cluster=cluster,
-        time=iso(time),
-        since=iso(since),
-        opened=iso(time),
+        time=_shared(iso(time)),
+        since=_shared(iso(since)),
+        opened=_shared(iso(time)),
         subject=subject,
         node=node or None,
-        problem=shorten(finding.problem, 500),
+        problem=_shared(shorten(finding.problem, 500)),
         message=shorten(finding.message, 4000),
         remedy=remedy if len(remedy) <= 50_000 else "# The command is too long to show.",
         cause=cause,

@@ -1,15 +1,22 @@
 """A detector's checkpoint, and the slices in which it is stored."""
 
-from typing import Literal
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+from typing import Any, Literal
 
+import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
-from streamer.formats.codec import Format, Stored, convert
+from streamer.formats.codec import Format, Stored, Undecodable, convert, to_json
 from streamer.formats.events import FIRST_FIELDS, Gap, Write
 from streamer.formats.objects import Kind, Node, Placement, Taint
 from streamer.formats.policies import Settings
 from streamer.formats.violations import Cause, Severity, Subject, Violation
 from streamer.model import checkpoint as working
+from streamer.model import violations as working_violations
 
 
 class Visibility(Stored, frozen=True):
@@ -109,13 +116,17 @@ class Checkpoint(Stored, frozen=True, kw_only=True):
     reconfigured: list[str] = []
 
 
-class Part(Stored, frozen=True, kw_only=True):
-    """A slice of the JSON of a checkpoint or, under the key `policy`, of a change of policy.
+Section = Literal["open", "holds", "changes", "bindings", "exposures", "waiting"]
 
-    All the parts of one are committed together.
+
+class Part(Stored, frozen=True, kw_only=True):
+    """A piece of a checkpoint or, under the key `policy`, of a change of policy. All are committed together.
+
+    The texts of the parts with no `section` add up to its JSON. In version 2, which is for large checkpoints, the
+    long collections are left empty there, and each other part holds some members of one, as base64 of zlib of JSON.
     """
 
-    schema: Literal[1] = 1
+    schema: Literal[1, 2] = 1
     time: int
     keyframe: int  # the offset in the events at which its keyframe starts
     violations: int  # an offset in the violations, at or before the first record that it does not reflect
@@ -123,12 +134,95 @@ class Part(Stored, frozen=True, kw_only=True):
     parts: int
     text: str
     identities: dict[str, str] = {}  # of the two topics that those offsets are in
+    section: Section | None = None
 
 
-PART = Format(Part, "a checkpoint")
+PART = Format(Part, "a checkpoint", version=2)
 _FORMAT = Format(Checkpoint, "a checkpoint")
 encode = _FORMAT.encode
 
 
 def decode(data: bytes) -> working.Checkpoint:
     return convert(_FORMAT.decode(data), working.Checkpoint)
+
+
+# The stored and the working form of some members of each section.
+_SECTIONS: dict[Section, tuple[Any, Any]] = {
+    "open": (list[Violation], list[working_violations.Violation]),
+    "holds": (list[Hold], list[working.Hold]),
+    "changes": (list[tuple[str, dict[str, Cause]]], list[tuple[str, dict[str, working_violations.Cause]]]),
+    "bindings": (list[tuple[str, Binding]], list[tuple[str, working.Binding]]),
+    "exposures": (list[tuple[str, list[Exposure]]], list[tuple[str, list[working.Exposure]]]),
+    "waiting": (list[tuple[str, Violation]], list[tuple[str, working_violations.Violation]]),
+}
+_LARGE = 5000  # members, in all
+_MEMBERS = 500  # in a part, unless they would make it longer than this many characters:
+PART_LENGTH = 200_000  # even escaped, it fits a Kafka record
+
+
+def _packed(section: Section, members: list[Any]) -> Iterator[tuple[Section, str]]:
+    text = b64encode(zlib.compress(to_json(convert(members, _SECTIONS[section][0])), 3)).decode()
+    if len(text) <= PART_LENGTH or len(members) == 1:
+        yield section, text
+    else:
+        yield from _packed(section, members[: len(members) // 2])
+        yield from _packed(section, members[len(members) // 2 :])
+
+
+def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, str]]]:
+    """Its JSON, and the sections that are left out of that."""
+    history, waiting = checkpoint.history, checkpoint.audit.waiting
+    sections: dict[Section, Collection[Any]] = {
+        "open": checkpoint.open,
+        "holds": checkpoint.holds,
+        "changes": history.changes.items(),
+        "bindings": history.bindings.items(),
+        "exposures": history.exposures.items(),
+        "waiting": [(obj, violation) for obj, violations in waiting.items() for violation in violations],
+    }
+    if sum(map(len, sections.values())) < _LARGE:
+        return encode(checkpoint), []
+    parts: list[tuple[Section, str]] = []
+    for section, collection in sections.items():
+        members = iter(collection)
+        while some := list(islice(members, _MEMBERS)):
+            parts += _packed(section, some)
+    history = replace(history, changes={}, bindings={}, exposures={})
+    rest = replace(checkpoint, open=[], holds=[], history=history, audit=replace(checkpoint.audit, waiting={}))
+    return encode(rest), parts
+
+
+def verify(parts: Iterable[tuple[Section, str]]) -> None:
+    """By zlib's checksum."""
+    try:
+        for _, text in parts:
+            zlib.decompress(b64decode(text))
+    except (ValueError, zlib.error) as error:
+        raise Undecodable(str(error)) from None
+
+
+def unpack(section: Section, text: str) -> list[Any]:
+    stored, into = _SECTIONS[section]
+    try:
+        members: list[Any] = convert(msgspec.json.decode(zlib.decompress(b64decode(text)), type=stored), into)
+    except (ValueError, zlib.error) as error:
+        raise Undecodable(str(error)) from None
+    return members
+
+
+def join(checkpoint: working.Checkpoint, parts: Iterable[tuple[Section, str]]) -> None:
+    """Puts the sections back."""
+    shared, known = working_violations.Sharing(), dict[str, working_violations.Violation]()
+    for section, text in parts:
+        members = unpack(section, text)
+        if section == "open":
+            known |= {violation.id: shared.violation(violation) for violation in members}
+        elif section == "holds":
+            checkpoint.holds += (replace(hold, cause=shared.cause(hold.cause)) for hold in members)
+        elif section == "waiting":
+            for obj, violation in members:
+                same = known.get(violation.id)
+                checkpoint.audit.waiting.setdefault(obj, []).append(same if same and same == violation else violation)
+        else:
+            getattr(checkpoint.history, section).update(members)
+    checkpoint.open += known.values()

@@ -10,7 +10,6 @@ import msgspec
 
 from streamer.model.errors import NewerFormat
 
-VERSION = 1
 _T = TypeVar("_T")
 to_json = msgspec.json.Encoder().encode
 
@@ -32,8 +31,8 @@ def convert(value: Any, into: type[_T]) -> _T:
 
 
 class Format(Generic[_T]):
-    def __init__(self, stored: type[_T], what: str) -> None:
-        self.stored, self._what = stored, what
+    def __init__(self, stored: type[_T], what: str, version: int = 1) -> None:
+        self.stored, self._what, self._version = stored, what, version
         self._decode = msgspec.json.Decoder(stored).decode
 
     def encode(self, working: Any) -> bytes:
@@ -46,7 +45,7 @@ class Format(Generic[_T]):
             try:
                 version = msgspec.json.decode(data, type=_Versioned).schema
             except (ValueError, RecursionError):
-                version = VERSION
-            if version > VERSION:
+                version = self._version
+            if version > self._version:
                 raise NewerFormat(self._what, version) from None
             raise Undecodable(str(error)) from None

@@ -16,6 +16,7 @@ class Silence(Stored, frozen=True, kw_only=True):
     namespace: str = "*"
     node: str = "*"
     name: str = "*"
+    namespace_labels: str | None = None
 
 
 class Announcement(Stored, frozen=True):
@@ -61,6 +62,7 @@ class Cursor(Stored, frozen=True, kw_only=True, tag="cursor"):
     identities: dict[str, str] = {}
     last_violation: str = ""
     repeats_until: str = ""
+    paged: dict[str, int] = {}
 
 
 class Rejection(Stored, frozen=True, kw_only=True, tag="rejection"):

@@ -5,7 +5,7 @@ Offsets rise but may skip. A reader sees only what is committed.
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol, get_args
 
@@ -67,8 +67,11 @@ class Reader(Protocol):
 
 
 class Writer(Protocol):
-    async def commit(self, records: Sequence[Outgoing], position: int | None = None) -> list[int]:
-        """Store the records and the role's position in the events, all or none. Returns the records' offsets."""
+    async def commit(self, records: Iterable[Outgoing], position: int | None = None) -> list[int]:
+        """Store the records and the role's position in the events, all or none. Returns the records' offsets.
+
+        They are taken a few at a time, so that a storm's need never be in memory together.
+        """
 
     async def expire(self) -> None:
         """Apply retention to this role's topics. The events from the watcher's position on always stay."""
@@ -80,8 +83,11 @@ class ClusterLog(Protocol):
     async def prepare(self) -> None:
         """Create what is missing, and refuse what is unfit."""
 
-    def writer(self, role: Role) -> AbstractAsyncContextManager[Writer]:
-        """Once entered, no earlier writer of this role can commit, and its last commit is settled."""
+    def writer(self, role: Role, *, take_over: bool = False) -> AbstractAsyncContextManager[Writer]:
+        """Once entered, no earlier writer of this role can commit, and its last commit is settled.
+
+        A back end that can tell that one is still running refuses, unless it is told to `take_over`.
+        """
 
     def reader(self, offsets: Mapping[Topic, int]) -> AbstractAsyncContextManager[Reader]: ...
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from streamer.model.secrets import Sasl, Tls
 from streamer.model.settings import Section
@@ -14,6 +14,8 @@ class KafkaSettings(Section, frozen=True, kw_only=True):
     sasl: Sasl | None = None
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "lz4"
     replication_factor: Annotated[int, Meta(ge=1)] | None = None  # default: 3, or fewer if there are fewer brokers
+    topic_settings: dict[str, str] = field(default_factory=dict)  # over ours, for the topics that we create
+    omit_topic_settings: tuple[str, ...] = ()
     session_timeout_seconds: Annotated[float, Meta(ge=1, le=1800)] = 10
 
 

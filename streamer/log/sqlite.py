@@ -5,11 +5,13 @@ import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from functools import partial
-from itertools import takewhile
+from itertools import groupby, takewhile
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,6 +21,7 @@ from streamer.log.protocol import (
     TOPICS,
     WRITES,
     Entry,
+    Fenced,
     Flaw,
     LogUnavailable,
     Outgoing,
@@ -34,6 +37,7 @@ _APPLICATION_ID = 0x5354524D  # "STRM"
 _VERSION = 1
 _POLL = 0.04
 _BATCH_BYTES = 1 << 20
+_REWRITE_UP_TO = 512 << 20
 _T = TypeVar("_T")
 _SCHEMA = [
     "CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
@@ -47,6 +51,13 @@ _SCHEMA = [
 ]
 
 
+def _damaged(path: Path, error: Exception) -> StreamerError:
+    return StreamerError(
+        f"{path} is damaged or cut off: {error}. If it is a copy, make it again with `streamer export` or SQLite's "
+        "`.backup`. If not, restore it, or start a new log."
+    )
+
+
 @contextmanager
 def _unavailable(path: Path) -> Iterator[None]:
     try:
@@ -54,7 +65,7 @@ def _unavailable(path: Path) -> Iterator[None]:
     except sqlite3.OperationalError as error:
         raise LogUnavailable(f"{path}: {error}") from None
     except sqlite3.DatabaseError as error:
-        raise StreamerError(f"{path} is damaged: {error}. Restore it from a copy, or start a new log.") from None
+        raise _damaged(path, error) from None
 
 
 def _meta(db: sqlite3.Connection, name: str) -> str | int | None:
@@ -70,9 +81,24 @@ def _offset(db: sqlite3.Connection, name: str) -> int:
     return int(_meta(db, name) or 0)
 
 
+def _reading_mode(path: Path) -> str:
+    """A reader makes two files beside the log. Where it cannot, nobody is writing unless they are there already."""
+    alone = not Path(f"{path.resolve()}-wal").exists()
+    return "ro&immutable=1" if alone and not os.access(path.resolve().parent, os.W_OK) else "ro"
+
+
+def _unopenable(path: Path, error: Exception) -> StreamerError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_CORRUPT:
+        return _damaged(path, error)
+    if code == sqlite3.SQLITE_NOTADB:
+        return StreamerError(f"Cannot open {path} as a log: {error}. It is another kind of file, or is damaged.")
+    return StreamerError(f"Cannot open {path} as a log: {error}. Give --log a file in a folder that you can write to.")
+
+
 class SqliteLog:
     def __init__(self, path: Path, settings: LogSettings, *, create: bool) -> None:
-        self.path, self.settings, self._mode = path, settings, "rwc" if create else "ro"
+        self.path, self.settings, self._mode = path, settings, "rwc" if create else _reading_mode(path)
         if not create and not path.exists():
             raise StreamerError(f"There is no log at {path}. Give the --log that `streamer run` was started with.")
         try:
@@ -84,9 +110,7 @@ class SqliteLog:
                 self.db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
             )
         except (sqlite3.Error, OSError) as error:
-            raise StreamerError(
-                f"Cannot open {path} as a log: {error}. Give --log a file in a folder that you can write to."
-            ) from None
+            raise _unopenable(path, error) from None
         if application != _APPLICATION_ID:
             raise StreamerError(f"{path} is a SQLite file, but not a Streamer log. Give --log another path.")
         if version > _VERSION:
@@ -111,6 +135,7 @@ class SqliteLog:
         with Path(f"{self.path}.create.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if empty():
+                self.db.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 self.db.execute("PRAGMA journal_mode = WAL")
                 self.db.executescript(f"BEGIN IMMEDIATE; {'; '.join(_SCHEMA)}; COMMIT")
 
@@ -150,8 +175,11 @@ class SqliteCluster:
             )
 
     @asynccontextmanager
-    async def writer(self, role: Role) -> AsyncIterator["_Writer"]:
-        with Path(f"{self._log.path.resolve()}.{role}.lock").open("w") as lock:
+    async def writer(self, role: Role, *, take_over: bool = False) -> AsyncIterator["_Writer"]:
+        path = Path(f"{self._log.path.resolve()}.{role}.lock")
+        if take_over:  # a frozen writer keeps its lock, and is fenced by the name in the log instead
+            path.unlink(missing_ok=True)
+        with path.open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -163,7 +191,9 @@ class SqliteCluster:
                 db = self._log.connect()
             # Leaving waits for the thread, so the lock outlasts a commit that was under way.
             with closing(db), ThreadPoolExecutor(1) as thread:
-                yield _Writer(self._log, db, thread, role)
+                writer = _Writer(self._log, db, thread, role)
+                await writer.fence_others()
+                yield writer
 
     @asynccontextmanager
     async def reader(self, offsets: Mapping[Topic, int]) -> AsyncIterator["_Reader"]:
@@ -225,6 +255,10 @@ class _Reader:
 class _Writer:
     def __init__(self, owner: SqliteLog, db: sqlite3.Connection, thread: ThreadPoolExecutor, role: Role) -> None:
         self._log, self._db, self._thread, self._role = owner, db, thread, role
+        self._name = uuid.uuid4().hex
+
+    async def fence_others(self) -> None:
+        await self._transaction(partial(_set_meta, self._db, f"writer {self._role}", self._name))
 
     async def _transaction(self, body: Callable[[], _T]) -> _T:
         def run() -> _T:
@@ -234,19 +268,17 @@ class _Writer:
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, run)
 
-    async def commit(self, records: Sequence[Outgoing], position: int | None = None) -> list[int]:
+    async def commit(self, records: Iterable[Outgoing], position: int | None = None) -> list[int]:
         def append() -> list[int]:
-            offsets, now = [0] * len(records), wall_clock()
-            for topic in {record.topic for record in records}:
-                start = _offset(self._db, f"end {topic}")
-                rows: list[tuple[int, int, str, bytes]] = []
-                for index, record in enumerate(records):
-                    if record.topic == topic:
-                        offsets[index] = start + len(rows)
-                        rows.append((offsets[index], now, record.key, record.value))
-                verb = "REPLACE" if topic == KEYED else "INSERT"
-                self._db.executemany(f"{verb} INTO {topic} VALUES (?, ?, ?, CAST(? AS TEXT))", rows)
-                _set_meta(self._db, f"end {topic}", start + len(rows))
+            if _meta(self._db, f"writer {self._role}") != self._name:
+                raise Fenced(f"another process has taken the {self._role} role in {self._log.path}")
+            offsets, now = list[int](), wall_clock()
+            for topic, run in groupby(records, attrgetter("topic")):
+                end, verb = _offset(self._db, f"end {topic}"), "REPLACE" if topic == KEYED else "INSERT"
+                rows = ((offset, now, record.key, record.value) for offset, record in enumerate(run, end))
+                added = self._db.executemany(f"{verb} INTO {topic} VALUES (?, ?, ?, CAST(? AS TEXT))", rows).rowcount
+                offsets += range(end, end + added)
+                _set_meta(self._db, f"end {topic}", end + added)
             if position is not None:
                 _set_meta(self._db, f"position {self._role}", position)
             return offsets
@@ -271,3 +303,21 @@ class _Writer:
         for topic in WRITES[self._role]:
             while await self._transaction(partial(step, topic)):
                 await asyncio.sleep(0.01)
+        while await asyncio.get_running_loop().run_in_executor(self._thread, self._give_space_back):
+            await asyncio.sleep(0.01)
+
+    def _give_space_back(self) -> bool:
+        """A little at a time. Returns whether there is more."""
+        db = self._db
+        with _unavailable(self._log.path):
+            mode, free, pages, size = (
+                db.execute(f"PRAGMA {name}").fetchone()[0]
+                for name in ("auto_vacuum", "freelist_count", "page_count", "page_size")
+            )
+            if mode and free:
+                db.executescript("PRAGMA incremental_vacuum(2000); PRAGMA wal_checkpoint(PASSIVE)")
+            elif free > pages / 4 and (pages - free) * size < _REWRITE_UP_TO:
+                # A file of the first release has to be rewritten once, and the other roles wait meanwhile.
+                with suppress(sqlite3.OperationalError):
+                    db.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(PASSIVE)")
+            return bool(mode and free > 2000)

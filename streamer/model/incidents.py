@@ -1,8 +1,10 @@
 """An incident: the violations that one action led to. Chat, the terminal, `explain` and the pages group by it."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 
 from streamer.model.text import shorten
 from streamer.model.times import MINUTE, millis
@@ -27,6 +29,10 @@ def incident_key(violation: Violation) -> str:
     return shorten(" ".join("*" if word == cause.object.name else word for word in words), 200)
 
 
+def incident_id(violation: Violation) -> str:
+    return sha256(f"{violation.cluster} {incident_key(violation)}".encode()).hexdigest()[:16]
+
+
 def weight(violation: Violation) -> tuple[int, bool]:
     """The heaviest speaks for its incident."""
     return RANK[violation.severity], violation.subject.kind == "Node"
@@ -43,6 +49,22 @@ class Case:
 @dataclass
 class Incident:
     cases: list[Case]  # oldest first
+    left_out: Counter[tuple[str, bool]] = field(default_factory=Counter)  # of a large one: by rule, and whether open
+
+    @property
+    def size(self) -> int:
+        return len(self.cases) + self.left_out.total()
+
+    @property
+    def open_count(self) -> int:
+        return len(self.still_open) + sum(number for (_, is_open), number in self.left_out.items() if is_open)
+
+    @property
+    def hit(self) -> Counter[str]:
+        rules = Counter(case.opened.rule for case in self.cases)
+        for (rule, _), number in self.left_out.items():
+            rules[rule] += number
+        return rules
 
     @cached_property
     def still_open(self) -> list[Violation]:

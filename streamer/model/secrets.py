@@ -3,8 +3,10 @@
 import ssl
 from typing import Literal
 
+from msgspec import field
+
 from streamer.model.errors import StreamerError
-from streamer.model.settings import Section
+from streamer.model.settings import Section, WebAddress
 
 
 class Secret:
@@ -46,6 +48,26 @@ class Tls(Section, frozen=True, kw_only=True):
 
 
 class Sasl(Section, frozen=True, kw_only=True):
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-    username: str
-    password: Secret
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
+    username: str | None = None
+    password: Secret | None = None
+    token_file: str | None = None
+    token_url: WebAddress | None = None
+    client_id: str | None = None
+    client_secret: Secret | None = None
+    scope: str | None = None
+    extensions: dict[str, str] = field(default_factory=dict)
+    region: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.mechanism == "AWS_MSK_IAM" and not self.region:
+            raise ValueError("AWS_MSK_IAM needs a region")
+        client = self.token_url and self.client_id and self.client_secret
+        if self.mechanism == "OAUTHBEARER" and bool(self.token_file) == bool(client):
+            raise ValueError("OAUTHBEARER needs either token_file, or token_url, client_id and client_secret")
+        if not self.by_token and (self.username is None or self.password is None):
+            raise ValueError(f"{self.mechanism} needs a username and a password")
+
+    @property
+    def by_token(self) -> bool:
+        return self.mechanism in ("OAUTHBEARER", "AWS_MSK_IAM")

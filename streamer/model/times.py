@@ -1,5 +1,6 @@
 """Times are whole milliseconds since the epoch inside, and RFC 3339 in UTC wherever people read them."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
@@ -36,6 +37,19 @@ def millis(moment: datetime | str) -> int:
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)
     return (moment - _EPOCH) // _MILLISECOND
+
+
+def parse_moment(text: str, now: int) -> int:
+    """A time or an age, as a user gives it."""
+    if ago := re.fullmatch(r"([0-9]{1,4})([smhd])", text):
+        return max(now - int(ago[1]) * {"s": SECOND, "m": MINUTE, "h": HOUR, "d": 24 * HOUR}[ago[2]], 1)
+    try:
+        return min(max(millis(text.upper()), 1), 2**47 - 1)
+    except ValueError:
+        raise ValueError(
+            f"{text[:50]!r} is no time. Write 2027-03-01T10:00:00Z (UTC unless it has an offset), or an age such as "
+            "90m, 6h or 2d."
+        ) from None
 
 
 def duration(span: int) -> str:

@@ -1,7 +1,7 @@
 """The violation record: what is wrong, which change caused it, who made that change, and the fix."""
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, MutableMapping
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,7 @@ Severity = Literal["info", "warning", "critical"]
 RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 Reason = Literal["fixed", "deleted", "reconfigured"]
 Moment = str  # RFC 3339 of a fixed width, which sorts as its time does
+_T = TypeVar("_T")
 UNWATCHED = "cluster-unwatched"
 # Rules that only `whatif` has.
 FORECASTS = {
@@ -106,12 +107,49 @@ def latest(*causes: Cause | None) -> Cause | None:
     return max(filter(None, causes), key=lambda cause: cause.order, default=None)
 
 
-def track_open(still_open: dict[str, Violation], records: Iterable[Violation]) -> None:
+def track_open(still_open: MutableMapping[str, Violation], records: Iterable[Violation]) -> None:
     """Bring a map of the open violations up to date. An attribution can follow the resolution, and reopens nothing."""
     for record in records:
         if record.state == "resolved":
-            still_open.pop(record.id, None)
+            if record.id in still_open:
+                del still_open[record.id]
         elif record.state == "open":
             still_open[record.id] = record
         elif record.id in still_open:
             still_open[record.id] = msgspec.structs.replace(still_open[record.id], cause=record.cause)
+
+
+class Sharing:
+    """Lets violations that were read back share what they have in common, as they did when they were made."""
+
+    def __init__(self) -> None:
+        self._recent: dict[Any, Any] = {}
+
+    def _one(self, value: _T) -> _T:
+        if len(self._recent) > 10_000:
+            self._recent.clear()
+        shared: _T = self._recent.setdefault(value, value)
+        return shared
+
+    def cause(self, cause: Cause | None) -> Cause | None:
+        return self._one(cause)
+
+    def violation(self, violation: Violation) -> Violation:
+        alike = (
+            "rule",
+            "severity",
+            "cluster",
+            "time",
+            "since",
+            "opened",
+            "node",
+            "problem",
+            "cause",
+            "namespace_labels",
+        )
+        subject = violation.subject
+        return msgspec.structs.replace(
+            violation,
+            subject=Subject(self._one(subject.kind), self._one(subject.namespace), subject.name, subject.uid),
+            **{name: self._one(getattr(violation, name)) for name in alike},
+        )

@@ -1,7 +1,7 @@
 """Each change of a recording, as a difference in words, with its author. No rule is asked."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -163,7 +163,7 @@ class Changes:
         for edit in edits:
             edit.cause = named.get(edit.cause.key, edit.cause)
 
-    async def records(self) -> AsyncIterator[ChangeRecord]:
+    async def records(self) -> AsyncGenerator[ChangeRecord, None]:
         async for batch in self.batches():
             for what in batch:
                 yield record_of(self._recording.cluster, what)

@@ -181,3 +181,13 @@ def explain(past: Past, target: str) -> Story:
     if not main:
         _blind(past, story, past.start, past.end)
     return story
+
+
+def story_without_events(case: Case) -> Story:
+    """What its own records tell, once retention has taken the rest, or where no event is behind it."""
+    violation, end = case.opened, case.resolved
+    story = Story(str(violation.subject), f"{violation.rule}: {violation.message}", violation.severity)
+    story.add("Change", [_line(violation.cause)] if violation.cause else [])
+    story.add("Repair", [f"{end.time}  {end.rule} resolved ({end.reason}): {end.victim}"] if end else [])
+    story.add("Fix", fix_lines([case]), None)
+    return story

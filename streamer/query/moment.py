@@ -1,7 +1,7 @@
 """The cluster as it was, for the questions that are asked of a snapshot."""
 
 from streamer.engine.core import Engine
-from streamer.log import stored
+from streamer.log.checkpoints import find_checkpoint
 from streamer.model.snapshot import Snapshot
 from streamer.model.times import iso
 from streamer.query.covered import Period
@@ -35,5 +35,5 @@ async def snapshot_at(recording: Recording, engine: Engine) -> Snapshot:
 
 async def latest(recorded: Recorded) -> Period:
     """The shortest period that is read to learn how a source ends."""
-    saved = await stored.find_checkpoint(recorded.log) if recorded.log else None
-    return Period(saved.checkpoint.time + 1 if saved else None)
+    saved = await find_checkpoint(recorded.log) if recorded.log else None
+    return Period(saved.head.time + 1 if saved else None)

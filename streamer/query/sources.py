@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamer.formats.codec import convert
-from streamer.log import is_kafka, open_log
+from streamer.log import is_kafka, open_log, stored
+from streamer.log.checkpoints import find_checkpoint, read_policies
 from streamer.log.protocol import ClusterLog, Log
 from streamer.log.settings import LogSettings
 from streamer.log.sieve import Sieve
@@ -59,12 +60,10 @@ def has_history(source: str) -> bool:
 @asynccontextmanager
 async def recording_of(cluster: ClusterLog, period: Period) -> AsyncIterator[Recording]:
     """From the last keyframe before the period."""
-    from streamer.log import stored
-
     (first, _), sieve = await cluster.bounds("events"), Sieve()
-    saved = await stored.find_checkpoint(cluster, by=period.since or 0, oldest_keyframe=first)
-    checkpoint = saved.checkpoint if saved else None
-    policies = await stored.read_policies(cluster, checkpoint)
+    saved = await find_checkpoint(cluster, by=period.since or 0, oldest_keyframe=first)
+    checkpoint = saved.whole() if saved else None
+    policies = await read_policies(cluster, checkpoint)
     async with aclosing(stored.events(cluster, saved.keyframe if saved else 0, sieve=sieve)) as batches:
         yield Recording(cluster.name, checkpoint, batches, period, policies=policies, sieve=sieve)
 
@@ -90,6 +89,10 @@ class Recorded(NamedTuple):
     log: ClusterLog | None = None  # None for a file
 
 
+def file_source(source: str, clusters: Sequence[str], warn: Callable[[str], None]) -> Recorded:
+    return Recorded(partial(_from_file, source, clusters[0] if clusters else "default", warn))
+
+
 def recorded_in(cluster: ClusterLog) -> Recorded:
     return Recorded(partial(recording_of, cluster), cluster)
 
@@ -99,7 +102,7 @@ async def open_source(
     source: str, clusters: Sequence[str], settings: LogSettings, warn: Callable[[str], None]
 ) -> AsyncIterator[list[Recorded]]:
     if not is_log(source):
-        yield [Recorded(partial(_from_file, source, clusters[0] if clusters else "default", warn))]
+        yield [file_source(source, clusters, warn)]
         return
     async with aclosing(await open_log(source, settings, create=False)) as log:
         yield list(map(recorded_in, await choose_clusters(log, source, clusters)))

@@ -1,19 +1,22 @@
-"""What a log says of each cluster: open violations, sight, gaps, and how each sink is doing."""
+"""What a log says of how each cluster is doing: whether it is watched, judged and delivered."""
+
+from contextlib import aclosing
+from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from streamer.clock import wall_clock
-from streamer.formats import events, violations
-from streamer.formats.codec import convert
 from streamer.formats.deliveries import Cursor, Rejection
 from streamer.log import stored
-from streamer.log.protocol import ClusterLog, scan
+from streamer.log.checkpoints import Saved
+from streamer.log.protocol import ClusterLog, Topic, scan
 from streamer.log.records import TICK_KEY
 from streamer.model.events import Gap, Tick
 from streamer.model.objects import Kind
 from streamer.model.times import iso, millis
-from streamer.model.violations import Violation
+
+ALERT_TOPICS: tuple[Topic, ...] = ("violations", "notices")
+GAPS_KEPT = 20
 
 
 class SinkStatus(Struct):
@@ -23,6 +26,19 @@ class SinkStatus(Struct):
     lag: int  # violation records that it has yet to read
     rejected: list[Rejection]
     overruns: list[str]
+    waiting_since: str | None = None  # the time of the oldest of those
+
+
+class Stage(Struct):
+    """`well` is null where the question does not arise, as with no sink."""
+
+    name: Literal["watched", "judged", "delivered"]
+    well: bool | None
+    detail: str = ""
+
+
+def _older(moment: str | None, patience: float) -> bool:
+    return moment is not None and wall_clock() - millis(moment) > patience * 1000
 
 
 class Status(Struct):
@@ -33,46 +49,70 @@ class Status(Struct):
     unjudged_since: str | None  # the time of the oldest record that the detector is yet to read
     gap_count: int
     gaps: list[Gap]  # the latest few
-    open: list[Violation]
     sinks: list[SinkStatus]
 
-    def published(self) -> dict[str, object]:
-        gaps, still_open = convert(self.gaps, list[events.Gap]), convert(self.open, list[violations.Violation])
-        return asdict(self) | {"gaps": gaps, "open": still_open}
-
     def watched(self, patience: float) -> bool:
-        return self.last_tick is not None and wall_clock() - millis(self.last_tick) <= patience * 1000
+        return self.last_tick is not None and not _older(self.last_tick, patience)
 
     def judged(self, patience: float) -> bool:
-        return self.unjudged_since is None or wall_clock() - millis(self.unjudged_since) <= patience * 1000
+        return not _older(self.unjudged_since, patience)
+
+    def stages(self, patience: float) -> list[Stage]:
+        unseen = f"blind to {', '.join(self.blind)}: {'; '.join(sorted(set(self.blind.values())))}" * bool(self.blind)
+        if not self.watched(patience):
+            unseen = f"no word from a watcher since {self.last_tick}" if self.last_tick else "no watcher has started"
+        unjudged = "" if self.judged(patience) else f"no detector has read on since {self.unjudged_since}"
+        failing = [
+            f"{sink.name} is {sink.state}: {sink.problem}"
+            if sink.state != "ok"
+            else f"{sink.name} has been sent nothing since {sink.waiting_since}"
+            for sink in self.sinks
+            if sink.state != "ok" or _older(sink.waiting_since, patience)
+        ]
+        return [
+            Stage("watched", not unseen, unseen),
+            Stage("judged", not unjudged, unjudged),
+            Stage("delivered", not failing, "; ".join(failing)) if self.sinks else Stage("delivered", None, "no sink"),
+        ]
+
+
+async def first_unread(cluster: ClusterLog, cursor: Cursor, topics: tuple[Topic, ...] = ALERT_TOPICS) -> str | None:
+    times = []
+    for topic in topics:
+        async with aclosing(scan(cluster, topic, cursor.offsets.get(topic, 0))) as batches:
+            if (entries := await anext(batches, None)) and (record := stored.violation_of(entries[0], cluster.name)):
+                times.append(record.time)
+    return min(times, default=None)
 
 
 async def _sink_status(cluster: ClusterLog, cursor: Cursor, rejections: list[Rejection]) -> SinkStatus:
     lag = 0
-    for topic in ("violations", "notices"):
+    for topic in ALERT_TOPICS:
         async for entries in scan(cluster, topic, cursor.offsets.get(topic, 0)):
             lag += len(entries)
     rejected = [rejection for rejection in rejections if rejection.sink == cursor.sink]
-    return SinkStatus(cursor.sink, cursor.state, cursor.problem, lag, rejected, cursor.overruns)
+    since = await first_unread(cluster, cursor) if lag else None
+    return SinkStatus(cursor.sink, cursor.state, cursor.problem, lag, rejected, cursor.overruns, since)
 
 
-async def read_status(cluster: ClusterLog) -> Status:
-    saved, position = await stored.find_checkpoint(cluster), await cluster.position("detect") or 0
-    gaps, count = (list(saved.checkpoint.visibility.gaps), saved.checkpoint.visibility.gap_count) if saved else ([], 0)
+async def read_status(cluster: ClusterLog, saved: Saved | None) -> Status:
+    """`saved` is the last checkpoint."""
+    position = await cluster.position("detect") or 0
+    gaps, count = (list(saved.head.visibility.gaps), saved.head.visibility.gap_count) if saved else ([], 0)
     tick, lag, now, unjudged = None, 0, 0, None
     async for entries in scan(cluster, "events", saved.keyframe if saved else 0):
         for entry in entries:
             lag += entry.offset >= position and entry.key != TICK_KEY
-            if entry.key == b"listed":
+            first_unjudged = unjudged is None and entry.offset >= position
+            if not first_unjudged and (entry.key == b"listed" or b"/" in (entry.key or b"")):
                 continue
             event = stored.event_of(entry, cluster.name, now)
             now = event.time
-            if unjudged is None and entry.offset >= position:
-                unjudged = iso(now)
+            unjudged = iso(now) if first_unjudged else unjudged
             if isinstance(event, Tick):
                 tick = event
             elif isinstance(event, Gap) and event not in gaps:
-                gaps, count = [*gaps[-19:], event], count + 1
+                gaps, count = [*gaps[1 - GAPS_KEPT :], event], count + 1
     cursors, rejections = await stored.read_deliveries(cluster, rejections=True)
     return Status(
         cluster=cluster.name,
@@ -82,6 +122,5 @@ async def read_status(cluster: ClusterLog) -> Status:
         unjudged_since=unjudged,
         gap_count=count,
         gaps=gaps,
-        open=(await stored.read_verdicts(cluster, saved)).open + await stored.open_notices(cluster),
         sinks=[await _sink_status(cluster, cursor, rejections) for _, cursor in sorted(cursors.items())],
     )

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from streamer.clock import wall_clock
 from streamer.formats.changes import ChangeRecord
 from streamer.log import stored
+from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import ClusterLog, Entry, scan
 from streamer.log.sieve import Sieve
 from streamer.model.events import Change, Event, Gap, Tick, Write
@@ -43,7 +44,7 @@ class Trail:
         async with aclosing(scan(cluster, "events", offset)) as batches:
             if entries := await anext(batches, None):
                 time = stored.event_of(entries[0], cluster.name, 0).time
-        saved = await stored.find_checkpoint(cluster, by=time)
+        saved = await find_checkpoint(cluster, by=time)
         async for batch in stored.events(cluster, saved.keyframe if saved else 0, offset, self._sieve):
             for event in batch:
                 self._feed(event)

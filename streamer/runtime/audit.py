@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from streamer import listen
 from streamer.log.settings import KafkaSettings
 from streamer.model.times import MINUTE, PATIENCE
-from streamer.runtime import listen
 from streamer.sources.audit import webhook
 from streamer.sources.audit.follow import follow_file
 from streamer.sources.audit.intake import Intake

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from statistics import median_low
 
 from streamer.log import stored
+from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import ClusterLog, LogUnavailable
 from streamer.log.sieve import Sieve
 from streamer.model.errors import StreamerError
@@ -83,7 +84,7 @@ def _why_none_fits(edits: list[Edit], writes: list[Write], skew: int) -> str:
 
 async def examine_matches(cluster: ClusterLog) -> list[Diagnosis]:
     """By the log since its last keyframe. Silent if no audit event has come."""
-    saved, sieve, tracker = await stored.find_checkpoint(cluster), Sieve(), Tracker(BUT_PODS)
+    saved, sieve, tracker = await find_checkpoint(cluster), Sieve(), Tracker(BUT_PODS)
     sieve.narrow(BUT_PODS)
     edits, writes, tick = list[Edit](), list[Write](), Tick(time=0)
     async for batch in stored.events(cluster, saved.keyframe if saved else 0, sieve=sieve):

@@ -22,7 +22,7 @@ from streamer.sources.audit.files import read_writes
 from streamer.sources.capture import Capture
 from streamer.sources.files import open_file
 
-_BUNDLED = Path(__file__).parent.parent / "demo"
+BUNDLED = Path(__file__).parent.parent / "demo"
 
 
 def _events(folder: Path) -> list[Event]:
@@ -41,7 +41,7 @@ async def play(save: Path | None) -> list[Violation]:
     with TemporaryDirectory() as scratch:
         if save:
             try:
-                shutil.copytree(_BUNDLED, save, dirs_exist_ok=True)
+                shutil.copytree(BUNDLED, save, dirs_exist_ok=True)
             except OSError as error:
                 raise StreamerError(f"Cannot write to {save}: {error.strerror}.") from None
         async with aclosing(await open_log(f"{scratch}/demo.db", Config().log, create=True)) as log:
@@ -49,9 +49,9 @@ async def play(save: Path | None) -> list[Violation]:
             await cluster.prepare()
             async with cluster.writer("watch") as writer:
                 last = (
-                    await writer.commit([record for event in _events(_BUNDLED) for record in outgoing_event(event)])
+                    await writer.commit([record for event in _events(BUNDLED) for record in outgoing_event(event)])
                 )[-1]
-            policy = load_config(_BUNDLED / "streamer.yaml").judging(cluster.name)
+            policy = load_config(BUNDLED / "streamer.yaml").judging(cluster.name)
             detector = asyncio.create_task(DetectJob(cluster.name, all_rules(), policy).run(cluster, Progress()))
             while (await cluster.position("detect") or 0) <= last:
                 if (await asyncio.wait([detector], timeout=0.02))[0]:

@@ -1,13 +1,16 @@
 """The detect role: events in, violations and checkpoints out, exactly once."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import aclosing
+from typing import cast
 
 import structlog
 
 from streamer.clock import wall_clock
 from streamer.engine.core import Engine
 from streamer.log import stored
+from streamer.log.checkpoints import Saved, find_checkpoint, outgoing_checkpoint, outgoing_policy, read_policies
 from streamer.log.protocol import (
     WRITES,
     ClusterLog,
@@ -21,6 +24,7 @@ from streamer.log.protocol import (
     scan,
 )
 from streamer.log.records import outgoing_violation
+from streamer.log.verdicts import read_verdicts
 from streamer.model.checkpoint import PolicyChange
 from streamer.model.events import Event, Gap, KeyframeEnd, KeyframeStart
 from streamer.model.settings import Settings
@@ -72,28 +76,29 @@ class Detector:
                 if entries:
                     await self._commit(self._judge(entries), reader.positions["events"])
 
-    async def _commit(self, records: list[Outgoing], position: int) -> None:
+    async def _commit(self, records: list[Violation | Outgoing], position: int) -> None:
         """The records, and the position of the events that led to them, are stored together or not at all.
 
         After a crash, the next detector replays up to the stored position in silence and speaks from there on.
         """
-        offsets = await self._writer.commit(records, position)
+        outgoing = (outgoing_violation(record) if type(record) is Violation else record for record in records)
+        offsets = await self._writer.commit(cast(Iterable[Outgoing], outgoing), position)
         for record, offset in zip(records, offsets, strict=True):
-            if record.topic == "violations":
+            if type(record) is Violation:
                 self._violations_end = offset + 1
-        if any(record.type == "checkpoint" for record in records):
+        if any(type(record) is Outgoing and record.type == "checkpoint" for record in records):
             await self._writer.expire()
 
-    def _judge(self, entries: list[Entry]) -> list[Outgoing]:
-        records: list[Outgoing] = []
+    def _judge(self, entries: list[Entry]) -> list[Violation | Outgoing]:
+        records: list[Violation | Outgoing] = []
         for entry in entries:
             event = stored.event_of(entry, self._cluster.name, self._engine.now)
             if found := self._feed(entry.offset, event):
-                records += map(outgoing_violation, found)
+                records += found
                 self._count(found)
             if type(event) is KeyframeEnd and event.full and self._keyframe is not None:
-                records += stored.outgoing_checkpoint(
-                    stored.Saved(self._engine.checkpoint(), self._keyframe, self._violations_end), self._identities
+                records += outgoing_checkpoint(
+                    self._engine.checkpoint(), self._keyframe, self._violations_end, self._identities
                 )
             elif type(event) is Gap:
                 metrics.GAPS.labels(self._cluster.name, "detect").inc()
@@ -107,19 +112,19 @@ class Detector:
     async def _recover(self) -> int:
         """Rebuild the engine as it was at the stored position, and square it with what the violations log says."""
         cluster, job = self._cluster, self._job
-        position, saved = await cluster.position("detect"), await stored.find_checkpoint(cluster)
-        verdicts = await stored.read_verdicts(cluster, saved)
+        position, saved = await cluster.position("detect"), await find_checkpoint(cluster)
+        verdicts = await read_verdicts(cluster, saved)
         first, end = await cluster.bounds("events")
         self._violations_end = (await cluster.bounds("violations"))[1]
         self._identities = await stored.identities(cluster, "events", "violations")
         # If the violations were deleted, what is open and what has happened since the checkpoint is written again.
         wrote_to = await cluster.wrote_to("detect")
         deleted = replaced(wrote_to, self._identities["violations"]) if wrote_to else saved and saved.violations_deleted
-        again = list(saved.checkpoint.open if saved else ()) if deleted else None
-        policies = await stored.read_policies(cluster, saved.checkpoint if saved else None)
-        recorded = policies[-1].settings if policies else saved.checkpoint.settings if saved else None
+        again = list(saved.open() if saved else ()) if deleted else None
+        policies = await read_policies(cluster, saved.head if saved else None)
+        recorded = policies[-1].settings if policies else saved.head.settings if saved else None
         usable = saved if saved and first <= saved.keyframe < end else None
-        start, checkpoint = (usable.keyframe, usable.checkpoint) if usable else (first, None)
+        start, checkpoint = (usable.keyframe, usable.whole()) if usable else (first, None)
         self._engine = Engine.as_recorded(cluster.name, job.rules, recorded or job.settings, checkpoint, policies)
         if not usable and (saved or (position or 0) < first):
             self._begin_after_loss(saved, first)
@@ -127,17 +132,17 @@ class Detector:
             position = await self._replay(start, max(position, start), None, again)
         else:
             # Kafka forgets the offsets of a group that has been idle for a week. The records' times still tell.
-            spoken = max(millis(verdicts.last.time) if verdicts.last else -1, saved.checkpoint.time if saved else -1)
+            spoken = max(millis(verdicts.last.time) if verdicts.last else -1, saved.head.time if saved else -1)
             position = await self._replay(start, end, spoken, again)
         if policies:  # the last one may have come after the last event
             told = self._engine.advance(policies[-1].time)
             again = again if again is None else again + told
-        truth = {violation.id: violation for violation in verdicts.open}
+        truth = verdicts.open
         if again is not None:
             log.warning("the violations were deleted; writing them again under their ids", cluster=cluster.name)
             track_open(truth, again)
-        reconfigured = self._engine.adopt(truth.values())
-        records = list(map(outgoing_violation, [*(again or ()), *reconfigured]))
+        reconfigured = self._engine.adopt(truth)
+        records: list[Violation | Outgoing] = [*(again or ()), *reconfigured]
         if recorded != job.settings:
             due = await self._rest_of_the_moment(position, end) if recorded else []
             records += self._judge(due) + self._change_policy()
@@ -159,21 +164,21 @@ class Detector:
                     rest.append(entry)
         return rest
 
-    def _change_policy(self) -> list[Outgoing]:
+    def _change_policy(self) -> list[Violation | Outgoing]:
         """It is recorded with what it resolves, so that a replay changes over at the same moment."""
         engine = self._engine
         change = PolicyChange(time=engine.now and engine.now + 1, settings=self._job.settings)
         engine.policies.append(change)
         resolved = engine.advance(change.time) if change.settings != engine.state.settings else []
-        return [*map(outgoing_violation, resolved), *stored.outgoing_policy(change)]
+        return [*resolved, *outgoing_policy(change)]
 
-    def _begin_after_loss(self, saved: stored.Saved | None, first: int) -> None:
+    def _begin_after_loss(self, saved: Saved | None, first: int) -> None:
         reason = f"the events before offset {first} were lost to retention" if first else "the events were deleted"
         log.warning(f"{reason}; starting from the next keyframe", cluster=self._cluster.name)
-        since = saved.checkpoint.time if saved else 0
+        since = saved.head.time if saved else 0
         if saved:
-            self._engine.state.master_taints = saved.checkpoint.history.master_taints
-            self._engine.state.inference.carried_by_all = saved.checkpoint.history.carried_by_all
+            self._engine.state.master_taints = saved.head.history.master_taints
+            self._engine.state.inference.carried_by_all = saved.head.history.carried_by_all
         self._engine.feed(Gap(time=since, since=since, kinds=(), reason=reason))
         metrics.GAPS.labels(self._cluster.name, "detect").inc()
 

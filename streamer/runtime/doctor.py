@@ -15,6 +15,7 @@ from streamer.delivery import retry
 from streamer.engine.records import violation_id
 from streamer.engine.scan import scan, state_of
 from streamer.log import is_kafka, open_log
+from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import StreamerError
 from streamer.model.text import count
@@ -26,7 +27,7 @@ from streamer.runtime.audit_diagnosis import examine_audit, examine_matches
 from streamer.runtime.diagnosis import Diagnosis
 from streamer.runtime.roles import Where, cluster_name
 from streamer.sinks import open_sinks
-from streamer.sinks.api import Item, Sink, Verdict
+from streamer.sinks.api import Item, Page, Sink, Verdict
 from streamer.sinks.chat import Message
 from streamer.sources.kube.live import read_cluster
 from streamer.sources.kube.server import ApiServer
@@ -74,7 +75,10 @@ async def _log(where: Where, config: Config, context: str | None) -> list[Diagno
             state = Diagnosis("log", "note", f"{where.log} can be reached, and holds no cluster named {name} yet.")
             matches = await examine_matches(log.cluster(name)) if name in held else []
             if name in held:
-                state = _roles(await read_status(log.cluster(name)), config.unwatched_seconds)
+                state = _roles(
+                    await read_status(cluster := log.cluster(name), await find_checkpoint(cluster)),
+                    config.unwatched_seconds,
+                )
             flaws = await log.flaws([name] if name in held else [] if where.cluster else held)
     except (StreamerError, LogUnavailable) as error:
         return [Diagnosis("log", "failed", str(error))]
@@ -118,10 +122,14 @@ async def _sink(sink: Sink[Any], cluster: str, send: bool) -> Diagnosis:
     if sink.audience == "pager":
         test = replace(test, state="resolved", reason="fixed")  # lingers long enough to notify, then ends by itself
     what = Message("info", f"{cluster}: a test", [("", text)]) if sink.audience == "chat" else Item.of(test)
-    outcome = await retry.attempt(sink, [what])
-    if outcome.verdict is Verdict.ACCEPTED:
+    for each in [Page(test.id, test), Page(test.id, None)] if sink.audience == "incident pager" else [what]:
+        outcome = await retry.attempt(sink, [each])
+        if outcome.reason:
+            break
+    if outcome.verdict is Verdict.ACCEPTED and not outcome.reason:
         return Diagnosis(check, "ok", "It accepted a test record.")
     advice = {
+        Verdict.ACCEPTED: "The other peers took it.",
         Verdict.RETRY: "Check that it is up, and its address, tls.ca_file and proxy.",
         Verdict.PAUSE: "Check its credential and its address.",
     }.get(outcome.verdict, "Check that the address is that of the right kind of receiver.")

@@ -31,6 +31,7 @@ class Where:
     cluster: str | None = None
     kubeconfig: Path | None = None
     context: str | None = None
+    standby: bool = False
 
     def name(self, context: str | None) -> str:
         return self.cluster or name_from(context)
@@ -76,15 +77,20 @@ async def _after(event: asyncio.Event, supervisor: Supervisor[Any]) -> None:
 
 
 async def serve(
-    roles: Collection[Role], where: Where, config: Config, listen: str | None, show: Show | None = None
+    roles: Collection[Role],
+    where: Where,
+    config: Config,
+    listen: str | None,
+    show: Show | None = None,
+    console: Callable[[], Work] | None = None,
 ) -> None:
     if list(roles) == ["deliver"] and not config.heartbeat:
         config.require_sinks()
     supervisors: list[Supervisor[Any]] = []
     async with AsyncExitStack() as stack:
         if listen:
+            from streamer.listen import serving
             from streamer.runtime import health
-            from streamer.runtime.listen import serving
 
             await stack.enter_async_context(serving(health.application(supervisors), listen, "--listen"))
         if delivering := "deliver" in roles and (config.sinks or config.heartbeat):
@@ -106,7 +112,7 @@ async def serve(
         if "watch" in roles:
             cluster = log.cluster(only := await cluster_name(log, where, server.context))
             await cluster.prepare()
-            watching = WatchJob(only, server, cluster_uid, config, let_in)
+            watching = WatchJob(only, server, cluster_uid, config, let_in, where.standby)
             supervisors.append(Supervisor("watch", log, SoleMember(log, only), lambda _: watching, alone=True))
             work.append(supervisors[-1].run())
             if show:
@@ -135,6 +141,8 @@ async def serve(
             work.append(_after(let_in, deliverer))
             if config.heartbeat:
                 work.append(heartbeat.beat(config.heartbeat, lambda: _all_well(supervisors, deliverer)))
+        if console:
+            work.append(console())
         gc.freeze()  # spares every later collection a walk over the imported modules
         await forever(*work)
 

@@ -11,6 +11,7 @@ from streamer.engine.records import violation_id
 from streamer.log import stored
 from streamer.log.protocol import ClusterLog, Entry, Overrun, Writer
 from streamer.log.records import TICK_KEY, outgoing_violation
+from streamer.log.verdicts import open_notices
 from streamer.model.events import Tick
 from streamer.model.times import duration, iso
 from streamer.model.violations import UNWATCHED, Subject, Violation
@@ -75,7 +76,7 @@ class UnwatchedAlarm:
 
     async def run(self, progress: Progress) -> None:
         cluster = self._cluster
-        self._raised = {notice.problem: notice for notice in await stored.open_notices(cluster)}
+        self._raised = {notice.problem: notice for notice in await open_notices(cluster)}
         async with cluster.reader({"events": (await cluster.bounds("events"))[1]}) as reader:
             while True:
                 progress.made()

@@ -9,6 +9,7 @@ import structlog
 
 from streamer.config import Config
 from streamer.log import stored
+from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import WRITES, ClusterLog, Fenced, Outgoing, Writer
 from streamer.log.records import outgoing_event
 from streamer.model.errors import StreamerError
@@ -16,6 +17,7 @@ from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed
 from streamer.model.objects import KINDS, Kind
 from streamer.runtime import metrics
 from streamer.runtime.audit import audit_sources
+from streamer.runtime.standby import stand_by
 from streamer.runtime.supervisor import Progress
 from streamer.sources.kube.journal import Journal
 from streamer.sources.kube.recorder import Recorder
@@ -32,9 +34,17 @@ _GATHER = 0.1  # a commit costs the same for one record as for hundreds
 class WatchJob:
     topics = WRITES["watch"]
 
-    def __init__(self, name: str, server: ApiServer, cluster_uid: str, config: Config, let_in: asyncio.Event) -> None:
+    def __init__(
+        self,
+        name: str,
+        server: ApiServer,
+        cluster_uid: str,
+        config: Config,
+        let_in: asyncio.Event,
+        standby: bool = False,
+    ) -> None:
         self._name, self._server, self._cluster_uid, self._config = name, server, cluster_uid, config
-        self._let_in = let_in
+        self._let_in, self._standby, self._fenced = let_in, standby, False
         self._run = uuid.uuid4().hex
         self._predecessor: str | None = None
         self._writing_since: int | None = None
@@ -51,12 +61,16 @@ class WatchJob:
         journal = Journal()
         read = await _recall(cluster, journal, await cluster.position("watch") or 0, progress)
         self._refuse_if_not_ours(journal)  # before the writer, which fences whoever is there
+        if self._standby and (self._fenced or journal.run != self._run):
+            metrics.forget("watch", self._name)  # it is not blind: the active one speaks for the cluster
+            read, self._fenced = await stand_by(cluster, journal, read, progress), False
+            self._refuse_if_not_ours(journal)
         try:
-            async with cluster.writer("watch") as writer:
+            async with cluster.writer("watch", take_over=self._standby) as writer:
                 await _recall(cluster, journal, read, progress)
                 await self._watch(cluster, journal, writer, progress)
         except Fenced as error:
-            progress.trouble = str(error)
+            progress.trouble, self._fenced = str(error), True
             await asyncio.sleep(_RIVAL_WAIT)
             raise
 
@@ -80,16 +94,22 @@ class WatchJob:
 
     async def _history_began(self, cluster: ClusterLog) -> int | None:
         """For an empty log: the last moment of which anything is left, if it has not always been empty."""
-        saved = await stored.find_checkpoint(cluster)
+        saved = await find_checkpoint(cluster)
         if saved is None:
             return self._writing_since
-        return min([saved.checkpoint.time, *(hold.since for hold in saved.checkpoint.holds)])
+        return min([saved.head.time, *(hold.since for hold in saved.whole().holds)])
 
     def _refuse_if_not_ours(self, journal: Journal) -> None:
         if journal.cluster_uid not in ("", self._cluster_uid):
             raise OtherCluster(journal.cluster_uid, self._server.host, self._cluster_uid)
-        if self._predecessor is not None and journal.run not in (self._predecessor, self._run, ""):
-            raise StreamerError(f"Another watcher has taken over cluster {self._name}. Run only one per cluster.")
+        if (
+            not self._standby
+            and self._predecessor is not None
+            and journal.run not in (self._predecessor, self._run, "")
+        ):
+            raise StreamerError(
+                f"Another watcher has taken over cluster {self._name}. Run one, or give each --standby."
+            )
 
     async def _store(self, recorder: Recorder, writer: Writer, progress: Progress) -> None:
         journal = recorder.journal

@@ -36,6 +36,13 @@ class Item(NamedTuple):
         )
 
 
+class Page(NamedTuple):
+    """The alert of an incident."""
+
+    id: str
+    lead: Violation | None  # None: it is over
+
+
 class Links(NamedTuple):
     """Where a reader finds the whole story."""
 
@@ -54,7 +61,12 @@ class Links(NamedTuple):
         )
 
     def status(self, cluster: str) -> str:
-        return shlex.join(["streamer", "status", *["--log", self.log] * bool(self.log), "--cluster", cluster])
+        return shlex.join(
+            ["streamer", "status", *["--log", self.log] * bool(self.log), "--cluster", cluster, "--detail"]
+        )
+
+
+NO_LINKS = Links()
 
 
 class Verdict(Enum):
@@ -77,7 +89,7 @@ T = TypeVar("T")
 
 
 class Sink(ABC, Generic[T]):
-    audience: ClassVar[Literal["siem", "pager", "chat"]] = "siem"
+    audience: ClassVar[Literal["siem", "pager", "incident pager", "chat"]] = "siem"
     batch: ClassVar[int] = 1
     per_second: ClassVar[float | None] = None  # the service's own limit
     keeps_order: ClassVar[bool] = True  # False: it may take a later record of a batch and refuse an earlier one
@@ -86,7 +98,7 @@ class Sink(ABC, Generic[T]):
 
     def __init__(self, settings: SinkSettings) -> None:
         self.settings = settings
-        self.links = Links()
+        self.links = NO_LINKS
         self._next_turn = 0.0
 
     @abstractmethod
@@ -106,7 +118,8 @@ class Sink(ABC, Generic[T]):
 
     def scrub(self, text: str) -> str:
         """Receivers and libraries quote what they were sent."""
-        for value in msgspec.structs.astuple(self.settings):
+        values = msgspec.structs.astuple(self.settings)
+        for value in (each for given in values for each in (given if isinstance(given, tuple) else [given])):
             if isinstance(value, Secret):
                 whole = value.reveal()
                 url = urlsplit(whole if whole.startswith(("http://", "https://")) else "")

@@ -14,6 +14,7 @@ class Message:
     parts: list[tuple[str, str]]  # a label, and its text
     fix: str = ""
     footer: str = ""
+    links: dict[str, str] = field(default_factory=dict)  # by title; from the configuration, so not untrusted
     incidents: list[str] = field(default_factory=list)  # whose news this is
     reply_to: str = ""
     replaces: str = ""

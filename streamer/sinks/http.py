@@ -94,11 +94,11 @@ class HttpClient:
 class HttpSink(Sink[T]):
     def __init__(self, settings: HttpSettings) -> None:
         super().__init__(settings)
-        self.url = settings.url.reveal()
+        self.url = settings.url.reveal() if settings.url else ""
         self._client = HttpClient(settings.tls, settings.proxy, settings.timeout_seconds)
 
-    def endpoint(self, path: str) -> str:
-        base = self.url.rstrip("/")
+    def endpoint(self, path: str, url: str = "") -> str:
+        base = (url or self.url).rstrip("/")
         return base if base.endswith(path) else base + path
 
     async def post(self, url: str, body: bytes, headers: dict[str, str] | None = None) -> Answer:

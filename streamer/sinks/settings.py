@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
+from streamer.model.labels import namespace_selected, parse_selector
 from streamer.model.secrets import Secret, Tls
 from streamer.model.settings import Section
 from streamer.model.times import millis
@@ -20,6 +21,15 @@ _HOST = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-fA-F]*:[0-9a-fA-F]*:[\
 
 def _matches(value: str, patterns: tuple[str, ...]) -> bool:
     return not patterns or any(fnmatchcase(value, pattern) for pattern in patterns)
+
+
+def _labelled(violation: Violation, selector: str | None) -> bool:
+    return selector is None or namespace_selected(selector, violation.subject.namespace, violation.namespace_labels)
+
+
+def _check_selector(selector: str | None) -> None:
+    if selector is not None and not parse_selector(selector):
+        raise ValueError(f"namespace_labels {selector!r} is no label selector. Write it as for `kubectl get -l`")
 
 
 def _check_url(name: str, url: Secret | None) -> None:
@@ -42,8 +52,10 @@ class Silence(Section, frozen=True, kw_only=True):
     namespace: str = "*"
     node: str = "*"
     name: str = "*"
+    namespace_labels: str | None = None
 
     def __post_init__(self) -> None:
+        _check_selector(self.namespace_labels)
         try:
             millis(self.until)
         except ValueError:
@@ -52,7 +64,8 @@ class Silence(Section, frozen=True, kw_only=True):
     def covers(self, violation: Violation) -> bool:
         subject = violation.subject
         values = (violation.rule, violation.cluster, subject.namespace or "", violation.node or "", subject.name)
-        return all(map(fnmatchcase, values, (self.rule, self.cluster, self.namespace, self.node, self.name)))
+        patterns = (self.rule, self.cluster, self.namespace, self.node, self.name)
+        return all(map(fnmatchcase, values, patterns)) and _labelled(violation, self.namespace_labels)
 
 
 class Heartbeat(Section, frozen=True, kw_only=True):
@@ -74,8 +87,12 @@ class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
     rules: tuple[str, ...] = ()  # these three are patterns; none means all
     clusters: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()
+    namespace_labels: str | None = None
     max_per_second: Annotated[float, Meta(gt=0)] | None = None  # requests
     timeout_seconds: Annotated[float, Meta(gt=0, le=120)] = 15
+
+    def __post_init__(self) -> None:
+        _check_selector(self.namespace_labels)
 
     @property
     def type(self) -> str:
@@ -94,6 +111,7 @@ class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
             RANK[violation.severity] >= RANK[self.min_severity]
             and _matches(violation.rule, self.rules)
             and _matches(violation.subject.namespace or "", self.namespaces)
+            and _labelled(violation, self.namespace_labels)
         )
 
 
@@ -103,6 +121,7 @@ class HttpSettings(SinkSettings, frozen=True, kw_only=True):
     proxy: Secret | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _check_url("url", self.url)
         _check_url("proxy", self.proxy)
         for name in ("token", "api_key"):
@@ -145,10 +164,24 @@ class Webhook(HttpSettings, frozen=True, kw_only=True, tag="webhook"):
 
 
 class Alertmanager(HttpSettings, frozen=True, kw_only=True, tag="alertmanager"):
+    url: Secret | None = None  # type: ignore[assignment]
+    urls: tuple[Secret, ...] = ()  # of every peer
     username: str | None = None
     password: Secret | None = None
     token: Secret | None = None
     resend_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.url) == bool(self.urls):
+            raise ValueError("give either url, or urls with one for each peer")
+        for url in self.urls:
+            _check_url("each of urls", url)
+
+
+class PagerDuty(HttpSettings, frozen=True, kw_only=True, tag="pagerduty"):
+    routing_key: Secret
+    url: Secret = field(default_factory=lambda: Secret("https://events.pagerduty.com"))
 
 
 class Slack(HttpSettings, frozen=True, kw_only=True, tag="slack"):
@@ -172,11 +205,13 @@ class Syslog(SinkSettings, frozen=True, kw_only=True, tag="syslog"):
     host: str
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None  # default: 514, or 6514 with TLS
     tls: Tls | None = None
+    framing: Literal["octet-counting", "newline"] = "octet-counting"
     facility: Annotated[int, Meta(ge=0, le=23)] = 13  # log audit
     max_bytes: Annotated[int, Meta(ge=2048)] = 8000  # rsyslog splits longer ones
     events: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not _HOST.fullmatch(self.host):
             raise ValueError("host must be a name or an address, with no scheme; the port has a key of its own")
 
@@ -187,4 +222,4 @@ class File(SinkSettings, frozen=True, kw_only=True, tag="file"):
     events: bool = False
 
 
-AnySink = Splunk | Elasticsearch | Webhook | Alertmanager | Slack | Teams | Syslog | File
+AnySink = Splunk | Elasticsearch | Webhook | Alertmanager | PagerDuty | Slack | Teams | Syslog | File

@@ -50,6 +50,9 @@ def _payload(message: Message) -> dict[str, Any]:
     if message.fix:
         code = f"*Fix*\n```{_escaped(message.fix.replace('`', chr(39)), 2980)}```"
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": code, "verbatim": True}})
+    if message.links:
+        links = " · ".join(f"<{url.replace('&', '&amp;')}|{title}>" for title, url in message.links.items())
+        blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": links, "verbatim": True}})
     if message.footer:
         blocks.append({"type": "context", "elements": [_plain(message.footer, 500)]})
     inert = {"mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
@@ -65,11 +68,16 @@ class SlackSink(HttpSink[Message]):
         super().__init__(settings)
         self.threads = settings.token is not None
 
+    def _archived(self) -> Outcome:
+        channel = f"channel {self.settings.channel}" if self.settings.channel else "channel of its webhook"
+        return Outcome(Verdict.PAUSE, f"the Slack {channel} is archived: unarchive it, or point the sink at another")
+
     async def send(self, batch: Sequence[Message]) -> Outcome:
         (message,) = batch
         payload = _payload(message)
         if not self.threads:
-            return (await self.post(self.url, orjson.dumps(payload))).outcome
+            outcome, _, body = await self.post(self.url, orjson.dumps(payload))
+            return self._archived() if b"channel_is_archived" in body else outcome
         # An edit needs the channel's id, so a thread is remembered as "id timestamp".
         channel, _, ts = (message.replaces or message.reply_to).partition(" ")
         payload["channel"] = channel or self.settings.channel
@@ -86,6 +94,8 @@ class SlackSink(HttpSink[Message]):
         if reply.ok:
             message.thread = f"{reply.channel} {reply.ts}"
             return ACCEPTED
+        if reply.error == "is_archived":
+            return self._archived()
         verdict = (
             Verdict.RETRY
             if reply.error in _TRY_AGAIN

@@ -1,4 +1,4 @@
-"""CEF in RFC 5424 syslog, over TCP or TLS, framed by octet counting.
+"""CEF in RFC 5424 syslog, over TCP or TLS, framed by octet counting or by newline.
 
 Syslog has no acknowledgement. Each batch gets its own connection, and counts as accepted only when the receiver, having
 read to the end, closes its side.
@@ -76,7 +76,7 @@ class SyslogSink(Sink[Item]):
         # Shorten the values, never the line: a cut could land inside an escape.
         while len(message := (head + _cef(item, room, self.links)).encode()) > self.settings.max_bytes:
             room = room * 2 // 3
-        return b"%d %b" % (len(message), message)
+        return message + b"\n" if self.settings.framing == "newline" else b"%d %b" % (len(message), message)
 
     async def send(self, batch: Sequence[Item]) -> Outcome:
         settings, writer = self.settings, None

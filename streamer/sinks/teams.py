@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from streamer.model.text import clean_lines, shorten
-from streamer.sinks.api import Outcome
+from streamer.sinks.api import Outcome, Verdict
 from streamer.sinks.chat import Message
 from streamer.sinks.http import HttpSink
 
@@ -32,6 +32,7 @@ def _card(message: Message, room: int) -> bytes:
         "version": "1.4",
         "msteams": {"width": "Full"},
         "body": [{"type": "RichTextBlock", "inlines": row} for row in rows],
+        "actions": [{"type": "Action.OpenUrl", "title": title, "url": url} for title, url in message.links.items()],
     }
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
     return orjson.dumps({"type": "message", "attachments": [attachment]})
@@ -45,7 +46,10 @@ class TeamsSink(HttpSink[Message]):
         room = 3000
         while len(body := _card(batch[0], room)) > _MAX_BYTES:
             room = room * 2 // 3
-        return (await self.post(self.url, body)).outcome
+        outcome, _, answer = await self.post(self.url, body)
+        if b"WorkflowTriggerIsNotEnabled" in answer:  # a 400, though nothing is wrong with the message
+            return Outcome(Verdict.PAUSE, "its Teams workflow is switched off, suspended or deleted")
+        return outcome
 
 
 SINK = TeamsSink

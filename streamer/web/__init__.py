@@ -1,1 +1,1 @@
-"""The pages of `report`."""
+"""The console, its API, and the page of `report`."""

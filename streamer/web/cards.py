@@ -14,6 +14,7 @@ from streamer.query.past import Past
 # What one page holds, so that its size does not follow the storm's.
 CARDS = 100
 _ROWS = 400
+_ROWS_BESIDE = 30  # a violation's own
 _FIX_CHARACTERS = 150_000
 _THINNEST = 0.5  # percent
 
@@ -55,10 +56,6 @@ class Card:
     @property
     def anchor(self) -> str:
         return "incident-" + sha256(self.incident.cases[0].opened.id.encode()).hexdigest()[:8]
-
-    @property
-    def hit(self) -> Counter[str]:
-        return Counter(case.opened.rule for case in self.incident.cases)
 
     @property
     def authors(self) -> list[str]:
@@ -104,7 +101,7 @@ def _card(incident: Incident, now: int, past: Past | None, rows: int, characters
     axis = Axis(min(row.start for row in listed), max(row.end or now for row in listed))
     for blind in past.recording.covered.blind(axis.start, axis.end)[-5:] if past else ():
         listed.append(Row("blind", blind.start, blind.end, blind.what[0].upper() + blind.what[1:]))
-    card = Card(incident, axis, sorted(listed, key=lambda row: row.start), len(incident.cases) - len(cases))
+    card = Card(incident, axis, sorted(listed, key=lambda row: row.start), incident.size - len(cases))
     # Only whole commands, and never less than the lead's own remedy.
     lines, kept, room = fix_lines(incident.cases), [], characters + len(incident.lead.remedy)
     for line in lines:
@@ -120,3 +117,16 @@ def cards(incidents: list[Incident], now: int, pasts: Mapping[str, Past]) -> lis
     shown = incidents[:CARDS]
     share = max(len(shown), 1)
     return [_card(each, now, pasts.get(each.lead.cluster), _ROWS // share, _FIX_CHARACTERS // share) for each in shown]
+
+
+def card_for(case: Case, past: Past | None) -> Card:
+    """Of one violation, with the others that its cause led to."""
+    own = past.cases.get(case.opened.id, case) if past else case
+    incident = next((each for each in past.incidents if any(one is own for one in each.cases)), None) if past else None
+    key = own.opened.cause and own.opened.cause.key
+    others = (each for each in (incident.cases if incident and key else ()) if each is not own)
+    same = [each for each in others if each.opened.cause and each.opened.cause.key == key]
+    cases = sorted([own, *same[:_ROWS_BESIDE]], key=lambda each: each.opened.opened)
+    left_out = Counter((each.opened.rule, not each.resolved) for each in same[_ROWS_BESIDE:])
+    now = max([past.end if past else 0, *(millis((each.resolved or each.opened).time) for each in cases)])
+    return _card(Incident(cases, left_out), now, past, len(cases), _FIX_CHARACTERS)

@@ -15,6 +15,7 @@ from tests.lab.proxy import Proxy
 
 POISON = "poison"  # the SIEM refuses, for good, any record with this word in it
 CONVERGED = "converged"
+STANDBY = "watch-lab+standby"
 
 
 class Rig:
@@ -69,7 +70,7 @@ class Rig:
         self._dead_port = free_port()
         self._configure()
         first = [*(f"watch-{cluster}" for cluster in self.clusters), "detect", "deliver"]
-        self.roles = {name: self._role(name) for name in first + ["detect-2", "deliver-2"] * bool(self.broker)}
+        self.roles = {name: self._role(name) for name in first + ["detect-2", "deliver-2", STANDBY] * bool(self.broker)}
         for process in self.roles.values():
             stack.callback(process.kill)
         for name in first:
@@ -81,7 +82,8 @@ class Rig:
         flags = ["--log", self.log, "--config", self._config]
         if role == "watch":
             kubeconfig = self.plane.kubeconfig(port=self.proxies["the API server"][0].port)
-            flags += ["--cluster", cluster, "--kubeconfig", kubeconfig]
+            flags += ["--cluster", cluster.partition("+")[0], "--kubeconfig", kubeconfig]
+            flags += ["--standby"] * bool(self.broker and name in ("watch-lab", STANDBY))
         if role == "detect" and self._sabotage:
             options["program"] = [sys.executable, "-m", "tests.campaign.sabotage", self._sabotage, self.folder / "died"]
         self.set_clock(name, 0)

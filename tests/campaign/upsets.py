@@ -7,6 +7,8 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
+from tests.campaign.rig import STANDBY
+
 _UNLIMITED = resource.RLIM_INFINITY
 
 
@@ -34,6 +36,11 @@ def _frozen(process, seconds):
 def freeze(rig, random, role):
     # The longest outlasts a Kafka transaction, and the middle one a group session.
     yield from _frozen(rig.roles[role], random.choice([1, 2, 6, 6, 18]))
+
+
+def lose_watcher(rig, random, role):
+    """For long enough that the other of the two takes over."""
+    yield from _frozen(rig.roles[role], 25)
 
 
 def step_clock(rig, random, role):
@@ -174,6 +181,8 @@ def _deck(rig):
     deck += [(partial(fail_receiver, name=name), {name}) for name in rig.receivers]
     deck += [(partial(upset), {"the API server"}) for upset in _OF_ETCD]
     deck += [(partial(upset), {"the brokers"}) for upset in _OF_BROKERS if rig.broker]
+    pair = {"watch-lab", STANDBY}
+    deck += [(partial(lose_watcher, role=role), pair) for role in sorted(pair) if rig.broker]
     return [*deck, (partial(overrun_sinks), {"the brokers", *rig.roles})]
 
 

@@ -1,6 +1,7 @@
 """The chart, rendered by real helm and given to the real API server."""
 
 import contextlib
+import json
 import re
 import subprocess
 import sys
@@ -16,8 +17,30 @@ from tests.lab import standins, tools
 from tests.lab.processes import free_port, jsonl, wait_for
 
 CHART = tools.ROOT / "deploy/chart"
+DASHBOARD = CHART / "dashboard.json"
 KAFKA = {"cluster": "prod", "kafka": {"brokers": ["kafka.example.test:9092"]}}
 SINK = {"name": "hook", "type": "webhook", "url": "${HOOK_URL}"}
+_SIDECAR = {
+    "name": "proxy",
+    "image": "example.test/proxy:1",
+    "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+}
+EVERY_VALUE = {
+    "cluster": "prod",
+    "kafka": KAFKA["kafka"] | {"watchers": 2},
+    "config": {"web": {"token": "${T}"}},
+    "console": {"enabled": True, "ingress": {"host": "streamer.example.test", "tlsSecret": "tls"}},
+    "networkPolicy": {"enabled": True, "consoleFrom": []},
+    "serviceAccount": {"annotations": {"eks.amazonaws.com/role-arn": "arn"}, "labels": {"team": "sre"}},
+    "podLabels": {"azure.workload.identity/use": "true"},
+    "podAnnotations": {"a": "b"},
+    "extraEnv": [{"name": "HTTPS_PROXY", "value": "http://127.0.0.1:3128"}],
+    "extraVolumes": [{"name": "extra", "emptyDir": {}}],
+    "extraVolumeMounts": [{"name": "extra", "mountPath": "/extra"}],
+    "extraContainers": [_SIDECAR],
+    "roleResources": {"watch": {"limits": {"memory": "2Gi"}}},
+    "monitoring": {"dashboard": True},
+}
 # A kubelet would mount the account's token at a fixed path. Here it is wherever the test put it.
 IN_CLUSTER = (
     "import os, kubernetes_asyncio.config.incluster_config as c, streamer.cli;"
@@ -70,8 +93,9 @@ def install(plane, write, values):
             },
             ["deliver", "detect", "watch"],
         ),
+        (EVERY_VALUE, ["detect", "serve", "watch"]),
     ],
-    ids=["one pod", "Kafka"],
+    ids=["one pod", "Kafka", "every value"],
 )
 def test_both_shapes_are_accepted_in_a_restricted_namespace(plane, write, values, roles):
     specs = [obj["spec"]["template"]["spec"] for obj in install(plane, write, values) if obj["kind"] == "Deployment"]
@@ -95,9 +119,7 @@ def test_the_charts_arguments_configuration_and_token_catch_a_lost_taint(plane, 
     objects = {obj["kind"]: obj for obj in install(plane, write, {"config": {"sinks": [SINK]}})}
     write("config.yaml", objects["ConfigMap"]["data"]["config.yaml"])
     arguments = [
-        re.sub("/etc/streamer/config|/var/lib/streamer", str(tmp_path), word).replace(
-            "0.0.0.0:9090", f"127.0.0.1:{port}"
-        )
+        re.sub("/etc/streamer/config|/var/lib/streamer", str(tmp_path), word).replace("=:9090", f"=127.0.0.1:{port}")
         for word in objects["Deployment"]["spec"]["template"]["spec"]["containers"][0]["args"]
     ]
     token = plane.shell("kubectl -n audit create token streamer").strip()
@@ -118,6 +140,15 @@ def test_the_charts_arguments_configuration_and_token_catch_a_lost_taint(plane, 
     assert "s3cr3t" not in metrics and token not in metrics + run.logged()
     for name in re.findall(r"streamer_\w+", (CHART / "alerts.yaml").read_text()):
         assert f"\n{name}{{" in metrics, f"an alert uses {name}"
+    queries = [target["expr"] for panel in json.loads(DASHBOARD.read_text())["panels"] for target in panel["targets"]]
+    for query in queries:
+        (name,), labels = re.findall(r"streamer_\w+", query), re.search(r"by \((.*?)\)", query)[1].split(", ")
+        sample = re.search(rf"\n{name}{{.*", metrics)
+        assert sample and all(f'{label}="' in sample[0] for label in labels), query
+    rules = {
+        "groups": [{"name": "g", "rules": [{"record": f"r{n}", "expr": query} for n, query in enumerate(queries)]}]
+    }
+    subprocess.run([tools.debian("promtool"), "check", "rules", write("panels.yaml", rules)], check=True)
     subprocess.run([tools.debian("promtool"), "check", "metrics"], input=metrics.encode(), check=True)
     with pytest.raises(urllib.error.HTTPError, match="404"):
         get("/")
@@ -139,7 +170,8 @@ def test_the_charts_arguments_configuration_and_token_catch_a_lost_taint(plane, 
         ({"storag": {}}, "storag"),
         ({"storage": {"size": "lots"}}, "size"),
         ({"kafka": {"brokers": ["k:9092"]}}, "cluster"),
-        (KAFKA | {"kafka": {"watchers": 2}}, "watchers"),
+        (KAFKA | {"kafka": {"watchers": 3}}, "watchers"),
+        ({"console": {"enabled": True}}, "web.token"),
         ({"config": {"mastres": "auto"}}, "mastres"),
         ({"config": {"rules": {"pod-on-mastr": {"enabled": False}}}}, "pod-on-mastr"),
         ({"config": {"silences": [{"reason": "r", "until": "next-week"}]}}, "until"),
@@ -159,6 +191,20 @@ def test_a_change_of_configuration_restarts_the_pod_and_openshift_picks_the_ids(
         != template({"config": {"masters": "dedicated"}})["metadata"]["annotations"]
     )
     assert not {"runAsUser", "fsGroup"} & template({"openshift": True})["spec"]["securityContext"].keys()
+
+
+def test_two_watchers_keep_apart_and_each_value_reaches_its_place(write):
+    objects = {(obj["kind"], obj["metadata"]["name"]): obj for obj in rendered(write, EVERY_VALUE)}
+    template = objects["Deployment", "streamer-watch"]["spec"]["template"]
+    (watcher, sidecar), affinity = template["spec"]["containers"], template["spec"]["affinity"]
+    (apart,) = affinity["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert apart["labelSelector"] == objects["PodDisruptionBudget", "streamer-watch"]["spec"]["selector"]
+    assert apart["labelSelector"]["matchLabels"].items() < template["metadata"]["labels"].items()
+    assert "--standby" in watcher["args"] and "nodeAffinity" in affinity and sidecar == _SIDECAR
+    assert watcher["resources"] == EVERY_VALUE["roleResources"]["watch"] and watcher["env"][-1]["name"] == "HTTPS_PROXY"
+    let_in = [rule["ports"][0]["port"] for rule in objects["NetworkPolicy", "streamer"]["spec"]["ingress"]]
+    assert let_in == ["audit", "health"] and objects["ServiceAccount", "streamer"]["metadata"]["annotations"]
+    assert rendered(write, EVERY_VALUE | {"console": {"enabled": True, "route": {"enabled": True}}}, "Route")
 
 
 def test_the_alert_rules_pass_promtool(write):

@@ -93,7 +93,7 @@ def test_each_live_envelope_names_the_author(clouds, plane, tmp_path, prefix):
     for user, taints in (("node-tuner", ()), ("on-call", (b.GUARD,))):
         for name in senders:
             plane.set_taints(name, *taints, user=user)
-        time.sleep(0.5)
+        time.sleep(2.5)  # or the repair could be either's
     assert {record["cause"]["actor"] for record in run.wait_records(5, state="open")} == {None}
 
     post(url, [e.event("other", "elsewhere", run.records()[0]["time"])], bearer)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shlex
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -104,7 +105,7 @@ def test_a_refused_record_is_set_aside_and_a_refused_credential_loses_nothing(se
     splunk.failing, splunk.poison = 403, '"name":"p3"'
     flags = setup(strays(6), [{"name": "siem", "type": "splunk", "url": splunk.url, "token": TOKEN}])
     deliver = start("deliver", *flags).wait_logged("paused")
-    wait_for(lambda: "siem: paused" in streamer("status", *flags).stdout)
+    wait_for(lambda: "siem is paused" in streamer("status", *flags).stdout)
     splunk.failing = None
     wait_for(lambda: len(pairs(splunk.accepted)) == 8)
     (rejected,) = wait_for(lambda: jsonl("status", *flags)[0]["sinks"][0]["rejected"])
@@ -240,3 +241,28 @@ def test_doctor_says_how_to_mend_each_failure(plane, receiver, write, tmp_path):
     failed = {found["check"]: found["detail"] for found in broken if found["result"] == "failed"}
     assert failed.keys() == {"cluster", "audit", "sink siem"} and len(good.accepted) == 1
     assert "ClusterRole" in failed["cluster"] and "credential" in failed["sink siem"]
+
+
+def test_pagerduty_has_one_alert_for_an_incident_across_a_restart_and_a_team_only_its_own(setup, receiver, start):
+    pager, team = receiver(standins.PagerDuty), receiver()
+    pods = [b.pod("p0", "master-0"), b.pod("p1", "master-0"), b.pod("p2", "master-0", "ml")]
+    timeline = Timeline(b.master(), b.worker(), b.namespace("ml", labels={"team": "vision"})).wait(5).put(*pods).wait(5)
+    sinks = [
+        {"name": "pager", "type": "pagerduty", "url": pager.url, "routing_key": TOKEN},
+        {"name": "team", "type": "webhook", "url": team.url, "namespace_labels": "team=vision"},
+    ]
+    deliver = start("deliver", *setup(timeline, sinks))
+    wait_for(lambda: pager.accepted and team.accepted)
+    time.sleep(1.5)
+    deliver.stop()
+    written = len(timeline.events)
+    for pod in pods:
+        timeline.delete(pod)
+    setup.append(written)
+    deliver.start()
+    wait_for(lambda: pager.accepted[-1]["event_action"] == "resolve")
+    trigger, resolve = pager.accepted
+    assert trigger["dedup_key"] == resolve["dedup_key"] and not pager.breaches
+    assert [(r["subject"]["name"], r["state"]) for r in team.accepted] == [("p2", "open"), ("p2", "resolved")]
+    command = shlex.split(trigger["payload"]["custom_details"]["the whole story"])
+    assert "pod-on-master" in streamer(*command[1:]).stdout, "it can be pasted as it is"

@@ -1,5 +1,6 @@
 """Each sink against its real receiver."""
 
+import json
 import time
 
 import pytest
@@ -9,17 +10,20 @@ from streamer.model.times import iso
 from streamer.sinks.api import Item, Verdict
 from tests.lab import receivers
 from tests.lab.processes import free_port, wait_for
+from tests.lab.tools import ROOT
 from tests.timeline import START
 from tests.unit.sinks.test_sinks import NASTY, RECORDS, TRAIL, send_all
 
+SIEM = ROOT / "deploy/siem"
 
-@pytest.mark.parametrize("tls", [False, True], ids=["TCP", "TLS"])
-async def test_real_rsyslog_holds_one_line_per_record(sink, tmp_path, tls):
+
+@pytest.mark.parametrize(("tls", "framing"), [(False, "newline"), (True, "octet-counting")], ids=["TCP", "TLS"])
+async def test_real_rsyslog_holds_one_line_per_record(sink, tmp_path, tls, framing):
     assert (await sink("syslog", host="127.0.0.1", port=free_port()).send(TRAIL)).verdict is Verdict.RETRY
     with receivers.rsyslog(tmp_path, tls) as rsyslog:
         settings = {"tls": {"ca_file": str(rsyslog.ca)}} if tls else {}
         items = [Item.of(NASTY), *map(Item.of, RECORDS), *TRAIL]
-        await send_all(sink("syslog", host="127.0.0.1", port=rsyslog.port, **settings), items)
+        await send_all(sink("syslog", host="127.0.0.1", port=rsyslog.port, framing=framing, **settings), items)
         wait_for(lambda: rsyslog.messages()[-1:] and rsyslog.messages()[-1]["msgid"] == "gap")
         messages = rsyslog.messages()
     assert len(messages) == len(items) and all(message["msg"].startswith("CEF:0|Streamer|") for message in messages)
@@ -41,9 +45,34 @@ async def test_real_opensearch_keeps_one_document_per_record_and_a_bad_one_is_re
         clash = Item("clash", "test", RECORDS[0], b'{"subject": "no longer an object"}')
         assert (await target.send([clash, items[0]])).each == [Verdict.REJECTED, Verdict.ACCEPTED]
         await send_all(
-            sink("elasticsearch", url=opensearch.url, index="ocsf", format="ocsf", timeout_seconds=60), items[:-2]
+            sink("elasticsearch", url=opensearch.url, index="ocsf", format="ocsf", timeout_seconds=60), items
         )
-        assert len(opensearch.documents("ocsf")) == len(items) - 2
+        assert len(opensearch.documents("ocsf")) == len(items)
+
+        template = json.loads((SIEM / "index-template.json").read_text())
+        receivers.get_json(f"{opensearch.url}/_index_template/streamer", "PUT", template | {"data_stream": {}})
+        for form in ("ecs", "ocsf"):
+            stream = sink(
+                "elasticsearch", url=opensearch.url, index=f"streamer-{form}", format=form, timeout_seconds=60
+            )
+            await send_all(stream, items)
+            assert len(opensearch.documents(f"streamer-{form}")) == len(items)
+        panels = [obj for obj in map(json.loads, (SIEM / "dashboard.ndjson").open()) if obj["type"] == "visualization"]
+        for panel in panels:
+            found = receivers.get_json(f"{opensearch.url}/streamer-ecs/_search", "POST", search_of(panel["attributes"]))
+            assert all(each["buckets"] for each in found["aggregations"].values()), panel["id"]
+        assert len(panels) == 5
+
+
+def search_of(panel):
+    """What Dashboards would ask for it."""
+    query = json.loads(panel["kibanaSavedObjectMeta"]["searchSourceJSON"])["query"]["query"]
+    more = {"terms": {}, "date_histogram": {"calendar_interval": "1d"}}
+    aggregations = {
+        each["id"]: {each["type"]: {"field": each["params"]["field"]} | more[each["type"]]}
+        for each in json.loads(panel["visState"])["aggs"][1:]
+    }
+    return {"query": {"query_string": {"query": query}}, "aggs": aggregations}
 
 
 async def test_real_alertmanager_fires_and_resolves(sink, tmp_path):
@@ -58,3 +87,12 @@ async def test_real_alertmanager_fires_and_resolves(sink, tmp_path):
         await send_all(target, [Item.of(lasting), Item.of(blip)])
         time.sleep(0.01)
         assert [alert["labels"]["violation_id"] for alert in alertmanager.alerts()] == [blip.id], "a blip lingers"
+
+
+async def test_every_peer_of_alertmanager_gets_each_alert_and_a_dead_one_holds_up_none(sink, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    with receivers.alertmanager(tmp_path) as first, receivers.alertmanager(other) as second:
+        target = sink("alertmanager", urls=[f"http://127.0.0.1:{free_port()}", first.url, second.url])
+        outcome = await target.send([Item.of(RECORDS[0])])
+        assert outcome.verdict is Verdict.ACCEPTED and outcome.reason.startswith("peer 1 of 3")
+        assert len(first.alerts()) == len(second.alerts()) == 1

@@ -1,38 +1,12 @@
 """The HTML report, in real Chromium."""
 
 import re
-from contextlib import contextmanager
-
-from playwright.sync_api import sync_playwright
 
 from streamer.model.events import Gap
 from tests import builders as b
-from tests.lab import tools
+from tests.lab.browser import PHONE, assert_accessible, browse, fits_the_screen
 from tests.lab.processes import streamer
 from tests.timeline import AUDIT, CAPTURE, START, Timeline
-
-PHONE = {"width": 375, "height": 740}
-
-
-@contextmanager
-def browse(address, **context):
-    """Fails on any console message, error, dialog or request to another place."""
-    trouble, home = [], "/".join(address.split("/")[:3]) if address.startswith("http") else address
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=tools.debian("chromium"), args=["--disable-quic"])
-        page = browser.new_page(**{"viewport": {"width": 1240, "height": 800}} | context)
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, trouble.append)
-        page.on("request", lambda request: request.url.startswith(home) or trouble.append(request.url))
-        page.trouble = trouble
-        page.goto(address)
-        yield page
-        browser.close()
-    assert trouble == []
-
-
-def fits_the_screen(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def report(timeline, write):
@@ -50,6 +24,7 @@ def test_the_demos_incident_has_its_author_ids_dates_and_fix(tmp_path):
         link = card.locator("a.id").last
         link.click()
         assert page.url.endswith(f"#violation-{link.inner_text()}") and fits_the_screen(page)
+        assert_accessible(page)
 
 
 def test_close_gaps_filters_zoom_escape_and_print(write):

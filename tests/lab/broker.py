@@ -16,7 +16,7 @@ from tests.lab.processes import Process, free_port, wait_for
 from tests.lab.proxy import Proxy
 
 PASSWORD = "lab-broker-password"
-_LISTENERS = {"TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL"} | dict.fromkeys(
+_LISTENERS = {"TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL", "OAUTH": "SASL_SSL"} | dict.fromkeys(
     ["PLAIN", "PEERS", "CONTROLLER"], "PLAINTEXT"
 )
 
@@ -134,6 +134,11 @@ class Broker(Clients):
             "sasl.enabled.mechanisms": "SCRAM-SHA-512,PLAIN",
             "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{security}.scram.ScramLoginModule required;",
             "listener.name.sasl.plain.sasl.jaas.config": f"{security}.plain.PlainLoginModule required {account};",
+            "listener.name.oauth.sasl.enabled.mechanisms": "OAUTHBEARER",
+            # It takes unsigned tokens, and cuts a connection once its token has expired.
+            "listener.name.oauth.oauthbearer.sasl.jaas.config": f"{security}.oauthbearer.OAuthBearerLoginModule "
+            'required unsecuredLoginStringClaim_sub="full";',
+            "listener.name.oauth.oauthbearer.connections.max.reauth.ms": 60_000,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS;User:full",
         }

@@ -14,8 +14,10 @@ from tests.lab import tools
 from tests.lab.processes import Process, free_port, wait_for
 
 
-def get_json(url, method="GET"):
-    with urllib.request.urlopen(urllib.request.Request(url, method=method), timeout=30) as response:
+def get_json(url, method="GET", body=None):
+    request = urllib.request.Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json"})
+    request.method = method
+    with urllib.request.urlopen(request, timeout=30) as response:
         return json.load(response)
 
 

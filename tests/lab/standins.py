@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 TOKEN = "s3cr3t-t0ken-value"
 SECRET_PATH = "/services/T000/B000/s3cr3t-h00k-path"
+_OUR_LINK = re.compile(r"<https://\w+\.example\.test/[^<>|]*\|[\w ]+>")
 
 
 class Receiver:
@@ -124,7 +125,7 @@ class Slack(Receiver):
         for text, kind in texts:
             assert 0 < len(text["text"]) <= (150 if kind == "header" else 3000)
             assert text["type"] == "plain_text" or (text["verbatim"] and kind != "header")
-        assert not re.search("[<>]|&(?!amp;|lt;|gt;)", json.dumps(message)), "unescaped markup"
+        assert not re.search("[<>]|&(?!amp;|lt;|gt;)", _OUR_LINK.sub("", json.dumps(message))), "unescaped markup"
         if request.path == "/chat.update":
             assert message["channel"] == "C1" and any(m["own_ts"] == message["ts"] for m in self.accepted)
         ts = f"1700000000.{len(self.accepted):06d}"
@@ -143,3 +144,16 @@ class Teams(Receiver):
         assert sum(request.time - earlier.time < 300 for earlier in self.requests) <= 25
         self.accepted.append(message)
         return 202, ""
+
+
+class PagerDuty(Receiver):
+    def take(self, request, half):
+        event = json.loads(request.body)
+        assert request.path == "/v2/enqueue" and event["routing_key"] == TOKEN and len(request.body) <= 512_000
+        assert event["event_action"] in ("trigger", "resolve") and 0 < len(event["dedup_key"]) <= 255
+        if event["event_action"] == "trigger":
+            payload = event["payload"]
+            assert 0 < len(payload["summary"]) <= 1024 and payload["source"]
+            assert payload["severity"] in ("critical", "error", "warning", "info")
+        self.accepted.append(event)
+        return 202, {"status": "success", "dedup_key": event["dedup_key"]}

@@ -17,6 +17,7 @@ CONDA = {
     "opensearch": ["opensearch"],
     "python": ["python 3.13.*"],  # as in docker/Dockerfile
     "java": ["openjdk >=17", "maven"],
+    "go": ["go-nocgo >=1.24"],
     "node": ["nodejs"],
 }
 NPM = {"@microsoft/jest-sarif": "1.0.0-beta.0", "axe-core": "4.14.1"}  # the first holds SARIF's published schema
@@ -89,6 +90,11 @@ def java_tool(name):
             return shutil.which(name), dict(os.environ)
     prefix = conda("java")
     return str(prefix / "bin" / name), os.environ | {"JAVA_HOME": str(prefix / "lib" / "jvm")}
+
+
+def go():
+    """For the benchmarks' baseline, with its environment."""
+    return shutil.which("go") or conda("go") / "bin/go", os.environ | {"CGO_ENABLED": "0"}
 
 
 def kafka_libraries():

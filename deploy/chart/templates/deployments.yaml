@@ -4,15 +4,36 @@
 {{- $log := "/var/lib/streamer/streamer.db" }}
 {{- if $kafka.brokers }}
   {{- $roles = dict "watch" $kafka.watchers "detect" $kafka.detectors "deliver" (ternary 0 $kafka.deliverers (empty .Values.config.sinks)) }}
+  {{- $_ := set $roles "serve" (ternary 1 0 .Values.console.enabled) }}
   {{- $log = printf "kafka://%s" (join "," $kafka.brokers) }}
   {{- if and $kafka.watchers (not .Values.cluster) }}
     {{- fail "cluster: a name is required with kafka.brokers, because it names the cluster's topics" }}
   {{- end }}
 {{- end }}
+{{- if and .Values.console.enabled (not (dig "web" "token" "" .Values.config)) }}
+  {{- fail "config.web.token: the console needs one, such as ${WEB_TOKEN} from secretEnv" }}
+{{- end }}
 {{- $openshift := ternary (.Capabilities.APIVersions.Has "security.openshift.io/v1") .Values.openshift (eq (toString .Values.openshift) "auto") }}
 {{- range $role, $replicas := $roles }}
 {{- if $replicas }}
 {{- $watches := has $role (list "run" "watch") }}
+{{- $standby := and (eq $role "watch") (gt (int $replicas) 1) }}
+{{- $console := and $.Values.console.enabled (has $role (list "run" "serve")) }}
+{{- $selector := merge (dict "app.kubernetes.io/component" $role) (include "streamer.selector" $ | fromYaml) }}
+{{- $affinity := deepCopy $.Values.affinity }}
+{{- if $standby }}
+  {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $selector) }}
+  {{- $affinity = merge $affinity (dict "podAntiAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $apart))) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name }}-watch
+  {{- include "streamer.metadata" $ | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector: {matchLabels: {{ toJson $selector }}}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -21,21 +42,18 @@ metadata:
   {{- include "streamer.metadata" $ | nindent 2 }}
 spec:
   replicas: {{ $replicas }}
-  {{- if $watches }}
+  {{- if $standby }}
+  # No surge: a third pod might find no node of its own.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
+  {{- else if $watches }}
   # A cluster's events have one writer. The new pod resumes where the old one stopped.
   strategy: {type: Recreate}
   {{- end }}
-  selector:
-    matchLabels:
-      {{- include "streamer.selector" $ | nindent 6 }}
-      app.kubernetes.io/component: {{ $role }}
+  selector: {matchLabels: {{ toJson $selector }}}
   template:
     metadata:
-      labels:
-        {{- include "streamer.selector" $ | nindent 8 }}
-        app.kubernetes.io/component: {{ $role }}
-      annotations:
-        checksum/config: {{ toYaml $.Values.config | sha256sum }}
+      labels: {{ toJson (merge (deepCopy $selector) $.Values.podLabels) }}
+      annotations: {{ toJson (merge (dict "checksum/config" (toYaml $.Values.config | sha256sum)) $.Values.podAnnotations) }}
     spec:
       serviceAccountName: {{ $name }}
       automountServiceAccountToken: {{ $watches }}
@@ -56,7 +74,7 @@ spec:
         {{- end }}
       {{- end }}
       nodeSelector: {{ toJson $.Values.nodeSelector }}
-      affinity: {{ toJson $.Values.affinity }}
+      affinity: {{ toJson $affinity }}
       tolerations: {{ toJson $.Values.tolerations }}
       containers:
         - name: streamer
@@ -65,16 +83,27 @@ spec:
           args:
             - {{ $role }}
             - --config=/etc/streamer/config/config.yaml
+            {{- if ne $role "serve" }}
             - {{ printf "--log=%s" $log | quote }}
+            - --listen=:9090
+            {{- end }}
             {{- if and $watches $.Values.cluster }}
             - --cluster={{ $.Values.cluster }}
             {{- end }}
-            - --listen=0.0.0.0:9090
+            {{- if $standby }}
+            - --standby
+            {{- end }}
+            {{- if $console }}
+            - --web=:8080
+            {{- end }}
             - --output=jsonl
           # So that `kubectl exec … streamer status` needs no flags.
           env:
             - {name: STREAMER_CONFIG, value: /etc/streamer/config/config.yaml}
             - {name: STREAMER_LOG, value: {{ $log | quote }}}
+            {{- range $.Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           {{- with $.Values.secretEnv }}
           envFrom:
             {{- range . }}
@@ -82,10 +111,19 @@ spec:
             {{- end }}
           {{- end }}
           ports:
+            {{- if ne $role "serve" }}
             - {name: health, containerPort: 9090}
+            {{- end }}
+            {{- if $console }}
+            - {name: console, containerPort: 8080}
+            {{- end }}
             {{- if and $watches (include "streamer.auditPort" $) }}
             - {name: audit, containerPort: {{ include "streamer.auditPort" $ }}}
             {{- end }}
+          {{- if eq $role "serve" }}
+          readinessProbe:
+            tcpSocket: {port: console}
+          {{- else }}
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 20
@@ -94,7 +132,8 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             timeoutSeconds: 5
-          resources: {{ toJson $.Values.resources }}
+          {{- end }}
+          resources: {{ toJson (get $.Values.roleResources $role | default $.Values.resources) }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -108,7 +147,16 @@ spec:
             {{- range $index, $secret := $.Values.secretFiles }}
             - {name: secret-{{ $index }}, mountPath: {{ printf "/etc/streamer/secrets/%s" $secret | quote }}, readOnly: true}
             {{- end }}
+            {{- range $.Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+        {{- range $.Values.extraContainers }}
+        - {{ toJson . }}
+        {{- end }}
       volumes:
+        {{- range $.Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
         - {name: config, configMap: {name: {{ $name }}}}
         - {name: tmp, emptyDir: {}}
         {{- if eq $role "run" }}

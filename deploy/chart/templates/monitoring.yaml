@@ -21,3 +21,14 @@ metadata:
 spec:
   {{- .Files.Get "alerts.yaml" | nindent 2 }}
 {{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "streamer.name" . }}-dashboard
+  {{- include "streamer.metadata" . | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  streamer.json: {{ .Files.Get "dashboard.json" | quote }}
+{{- end }}

@@ -4,6 +4,8 @@ kind: ServiceAccount
 metadata:
   name: {{ $name }}
   {{- include "streamer.metadata" . | nindent 2 }}
+    {{- with .Values.serviceAccount.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -47,7 +47,11 @@ def connection_options(settings: KafkaSettings) -> dict[str, Any]:
         "security_protocol": ("SASL_" if settings.sasl else "") + ("SSL" if settings.tls else "PLAINTEXT"),
         "ssl_context": settings.tls.context() if settings.tls else None,
     }
-    if sasl := settings.sasl:
+    if (sasl := settings.sasl) and sasl.by_token:
+        from streamer.log.kafka.tokens import Tokens
+
+        options |= {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": Tokens(sasl)}
+    elif sasl and sasl.password:
         options |= {
             "sasl_mechanism": sasl.mechanism,
             "sasl_plain_username": sasl.username,
@@ -67,6 +71,8 @@ def why_not_connected(failures: list[BaseException], settings: KafkaSettings) ->
         return f"its certificate is not trusted ({said}). Set log.kafka.tls.ca_file"
     if "UnsupportedSaslMechanism" in said:
         return f"it does not offer that SASL mechanism ({said}). Correct log.kafka.sasl.mechanism"
+    if "NoToken" in said:
+        return f"there is no token to sign in with ({said}). Check log.kafka.sasl"
     if "uthenticat" in said:
         return f"authentication failed ({said}). Check the credentials under log.kafka.sasl"
     if _no_answer(said):

@@ -28,7 +28,7 @@ COORDINATOR_BUSY = (
 
 class KafkaCluster(ClusterTopics):
     @asynccontextmanager
-    async def writer(self, role: Role) -> AsyncIterator[KafkaWriter]:
+    async def writer(self, role: Role, *, take_over: bool = False) -> AsyncIterator[KafkaWriter]:
         compression, identity = self._settings.kafka.compression, f"{self.group(role)}.{self.name}"
         producer = AIOKafkaProducer(
             **await self._brokers.client_options(),

@@ -5,31 +5,55 @@ from contextlib import suppress
 
 from aiokafka import errors
 from aiokafka.protocol.admin import DescribeConfigsRequest
+from aiokafka.protocol.coordination import FindCoordinatorRequest
 
 from streamer.log.kafka import topics
 from streamer.log.kafka.brokers import Brokers
 from streamer.log.kafka.requests import Features
-from streamer.log.protocol import KEYED, MAX_RECORD, Flaw, Topic
+from streamer.log.protocol import KEYED, MAX_RECORD, Flaw, LogUnavailable, Topic
 from streamer.log.settings import LogSettings
 from streamer.model.text import some
 
 # A broker does not tell its release, but the newest metadata.version that it supports belongs to one.
 _KAFKA_20734 = {30: "4.3", 31: "4.4", 32: "4.4", 33: "4.4"}
 _TOPIC_RESOURCE = 2
+_TRANSACTION_APIS = {22, 24, 25, 26, 28}
+NO_TRANSACTIONS = (
+    "This service has no Kafka transactions, and Streamer cannot keep its log without them. On Event Hubs they take "
+    "the Premium or Dedicated tier."
+)
 
 
 async def of_brokers(brokers: Brokers) -> list[Flaw]:
-    affected = []
+    affected, without_transactions = [], False
     for node in list(brokers.nodes):
         with suppress(errors.KafkaError, OSError, NotImplementedError):
-            features = {name: highest for name, _, highest in (await brokers.ask(node, Features())).features or ()}
+            reply = await brokers.ask(node, Features())
+            features = {name: highest for name, _, highest in reply.features or ()}
+            without_transactions |= not _TRANSACTION_APIS.issubset(key for key, *_ in reply.apis)
             if release := _KAFKA_20734.get(features.get("metadata.version", 0)):
                 affected.append(f"{node} (Kafka {release})")
     text = (
         f"Broker {some(affected)} may have KAFKA-20734: after a broker's crash, a partition can hang or a record "
         "appear twice. See docs/kafka.md."
     )
-    return [Flaw(text, loses_data=False)] if affected else []
+    found = [Flaw(text, loses_data=False)] if affected else []
+    if without_transactions or await _no_coordinator(brokers):
+        found.append(Flaw(NO_TRANSACTIONS, loses_data=True))
+    return found
+
+
+async def _no_coordinator(brokers: Brokers) -> bool:
+    """A service can list the requests, and refuse them in its lower tiers."""
+    try:
+        code = (await brokers.ask_any(FindCoordinatorRequest("streamer.doctor", 1))).error_code
+    except (LogUnavailable, NotImplementedError):
+        return False
+    return errors.for_code(code) in (
+        errors.UnsupportedVersionError,
+        errors.InvalidRequestError,
+        errors.PolicyViolationError,
+    )
 
 
 def losses(topic: Topic, configs: dict[str, str], replicas: int, brokers: int, settings: LogSettings) -> Iterator[str]:
@@ -57,7 +81,10 @@ def losses(topic: Topic, configs: dict[str, str], replicas: int, brokers: int, s
 async def of_topics(brokers: Brokers, settings: LogSettings, cluster: str) -> list[Flaw]:
     names = topics.names(settings, cluster)
     states = await brokers.topics(names)
-    reply = await brokers.ask_any(DescribeConfigsRequest([(_TOPIC_RESOURCE, name, None) for name in states], False))
+    try:
+        reply = await brokers.ask_any(DescribeConfigsRequest([(_TOPIC_RESOURCE, name, None) for name in states], False))
+    except (LogUnavailable, NotImplementedError):
+        return [Flaw("This service does not tell the settings of topics, so they are not checked.", loses_data=False)]
     found, hidden = [], []
     for code, _, _, name, entries in reply.resources:
         configs, state = {key: value or "" for key, value, *_ in entries}, states[name]

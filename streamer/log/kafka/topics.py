@@ -25,7 +25,7 @@ def names(settings: LogSettings, cluster: str) -> dict[str, Topic]:
 
 
 def _configs(topic: Topic, settings: LogSettings, replicas: int) -> dict[str, str]:
-    return {
+    ours = {
         "retention.ms": str(settings.retention),
         "retention.bytes": "-1",
         "cleanup.policy": "compact,delete" if topic == KEYED else "delete",
@@ -35,6 +35,8 @@ def _configs(topic: Topic, settings: LogSettings, replicas: int) -> dict[str, st
         "message.timestamp.type": "LogAppendTime",
         "min.insync.replicas": str(2 if replicas >= 3 else 1),
     }
+    wanted = ours | settings.kafka.topic_settings
+    return {key: value for key, value in wanted.items() if key not in settings.kafka.omit_topic_settings}
 
 
 class ClusterTopics:
@@ -107,5 +109,6 @@ async def _create(brokers: Brokers, settings: LogSettings, missing: dict[str, To
             for topic, pairs in configs.items()
         )
         raise StreamerError(
-            f"Kafka refused to create {name}: {error.__name__} {said[0] or ''}. Have these created:{commands}"
+            f"Kafka refused to create {name}: {error.__name__} {said[0] or ''}. If it refuses a setting, name that "
+            f"in log.kafka.omit_topic_settings. Or have these created:{commands}"
         )

@@ -1,7 +1,9 @@
 """One role's commits to one cluster's topics, each a transaction."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from streamer.log.kafka.client import bounded
@@ -16,7 +18,7 @@ class KafkaWriter:
         self._one_at_a_time = asyncio.Lock()
         self._spent = False
 
-    async def commit(self, records: Sequence[Outgoing], position: int | None = None) -> list[int]:
+    async def commit(self, records: Iterable[Outgoing], position: int | None = None) -> list[int]:
         """A crash before step 4 leaves an open transaction, which the next writer aborts. After it, all is stored."""
         producer, topics = self._producer, self._topics
         async with self._one_at_a_time, bounded(f"committing to the topics of {topics.name}"):
@@ -28,7 +30,7 @@ class KafkaWriter:
             # 2. Send, and wait for every batch: a commit would succeed even if one had failed. So it would if a topic
             # had been deleted and created again.
             offsets = await self._send(records)
-            if records:
+            if offsets:
                 await topics.check(WRITES[self._role])
             # 3. Put the position into the same transaction, with the topics that it is about.
             if position is not None:
@@ -41,25 +43,19 @@ class KafkaWriter:
             self._spent = False
         return offsets
 
-    async def _send(self, records: Sequence[Outgoing]) -> list[int]:
-        offsets, sent = [0] * len(records), []
-        for topic in dict.fromkeys(record.topic for record in records):
-            name = self._topics.partition(topic).topic
-            batch, indexes = self._producer.create_batch(), list[int]()
-            for index, record in enumerate(records):
-                if record.topic != topic:
-                    continue
+    async def _send(self, records: Iterable[Outgoing]) -> list[int]:
+        sent = []
+        for topic, run in groupby(records, attrgetter("topic")):
+            name, batch = self._topics.partition(topic).topic, self._producer.create_batch()
+            for record in run:
                 fields = {"key": record.key.encode(), "value": record.value, "headers": self._headers(record)}
                 if batch.append(timestamp=None, **fields) is None:
-                    sent.append((await self._producer.send_batch(batch, name, partition=0), indexes))
-                    batch, indexes = self._producer.create_batch(), []
+                    sent.append((batch.record_count(), await self._producer.send_batch(batch, name, partition=0)))
+                    batch = self._producer.create_batch()
                     batch.append(timestamp=None, **fields)  # an empty batch takes a record of any size
-                indexes.append(index)
-            sent.append((await self._producer.send_batch(batch, name, partition=0), indexes))
-        for stored, (_, indexes) in zip(await asyncio.gather(*(future for future, _ in sent)), sent, strict=True):
-            for step, index in enumerate(indexes):
-                offsets[index] = stored.offset + step
-        return offsets
+            sent.append((batch.record_count(), await self._producer.send_batch(batch, name, partition=0)))
+        stored = await asyncio.gather(*(future for _, future in sent))
+        return [first.offset + step for first, (size, _) in zip(stored, sent, strict=True) for step in range(size)]
 
     def _headers(self, record: Outgoing) -> list[tuple[str, bytes]]:
         return [

@@ -43,7 +43,7 @@ class _Collector:
             if members := in_archive(stream, str(path)):
                 self._members(str(path), members)
             elif stream.peek(512).startswith(files.SQLITE):
-                raise Unusable("it is a log, which `streamer status --log` and `streamer replay` read")
+                raise Unusable("it is a log, which is judged by itself and not beside dumps")
             else:
                 self._file(stream, str(path), hint_for(Path(path).absolute().as_posix()) or Hint())
 

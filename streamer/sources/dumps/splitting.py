@@ -92,7 +92,7 @@ def _json(head: bytes, stream: IO[bytes], name: str) -> Iterator[Item | End]:
         head, size = head[first.start(1) :], CHUNK
         while len(head) < 4 * CHUNK and (more := stream.read(CHUNK)):
             files.check_size(name, size := size + len(more))
-            items, head = _leading_items(head + more, b"," + first[1])
+            items, head = _leading_items(head + more, first[1].lstrip())
             yield from (
                 Item(item, 1, header.kind if header.api_version in ("v1", "apps/v1") else None) for item in items
             )
@@ -121,16 +121,15 @@ def _list_header(text: bytes) -> Header | None:
         return None
 
 
-def _leading_items(text: bytes, between: bytes) -> tuple[list[Raw], bytes]:
+def _leading_items(text: bytes, opening: bytes) -> tuple[list[Raw], bytes]:
     """Items begin alike. A cut at a look-alike inside one does not parse, so the one before it is tried."""
-    cut = len(text)
-    for _ in range(_CUTS_TRIED):
-        if (cut := text.rfind(between, 0, cut)) < 0:
-            break
-        try:
-            return _items.decode(b"".join((b"[", memoryview(text)[:cut], b"]"))), text[cut + 1 :]
-        except msgspec.DecodeError:
-            continue
+    cut, tries = len(text), 0
+    while tries < _CUTS_TRIED and (cut := text.rfind(opening, 0, cut)) > 0:
+        if (comma := text.rfind(b",", max(cut - 100, 0), cut)) >= 0 and not text[comma + 1 : cut].strip():
+            try:
+                return _items.decode(b"".join((b"[", memoryview(text)[:comma], b"]"))), text[cut:]
+            except msgspec.DecodeError:
+                tries += 1
     return [], text
 
 

@@ -10,7 +10,7 @@ from streamer.delivery.announcements import Announcement
 from streamer.delivery.digest import GATHER, Digest
 from streamer.delivery.outlets import Chat
 from streamer.model.times import millis
-from streamer.sinks.api import Item
+from streamer.sinks.api import NO_LINKS, Item
 from streamer.sinks.settings import Silence
 from tests import builders as b
 from tests.timeline import START, Timeline
@@ -125,7 +125,7 @@ def test_a_worse_violation_does_not_wait_for_the_next_digest():
 @pytest.mark.parametrize("resolved_under_it", [False, True])
 def test_what_was_announced_before_a_silence_is_counted_once_and_gets_its_all_clear(resolved_under_it):
     opened, resolved = Timeline(M, b.worker()).wait(5).put(OPEN).wait(5).put(M).records()
-    chat, silence, times = Chat(Digest()), Silence(reason="agreed", until="2030-01-01"), count(START, 600_000)
+    chat, silence, times = Chat(Digest(), NO_LINKS), Silence(reason="agreed", until="2030-01-01"), count(START, 600_000)
 
     def heard(*records):
         chat.take(list(map(Item.of, records)), next(times))

@@ -4,9 +4,10 @@ import asyncio
 
 from streamer import tasks
 from streamer.delivery import digest
+from streamer.delivery import follower as follower_module
 from streamer.delivery.cursors import Cursor
 from streamer.delivery.follower import Follower
-from streamer.log import open_log, stored
+from streamer.log import open_log
 from streamer.log.records import outgoing_violation
 from streamer.log.settings import LogSettings
 from streamer.sinks.api import ACCEPTED, Sink
@@ -33,7 +34,7 @@ async def test_a_violation_that_opens_as_its_silence_ends_is_counted_once(tmp_pa
     opened, resolved = Timeline(b.master()).wait(5).put(pod := b.pod("p", "master-0")).wait(5).delete(pod).records()
     cluster = (await open_log(str(tmp_path / "log.db"), LogSettings(), create=True)).cluster("test")
     cursor, sink = Cursor(sink="chat", silences=[Silence(reason="over", until="2020-01-01")]), Channel()
-    cursor.offsets, everything_open = {"violations": 0, "notices": 0}, stored.everything_open
+    cursor.offsets, everything_open = {"violations": 0, "notices": 0}, follower_module.everything_open
 
     async def until(condition):
         async with asyncio.timeout(10):
@@ -43,11 +44,11 @@ async def test_a_violation_that_opens_as_its_silence_ends_is_counted_once(tmp_pa
     async with cluster.writer("detect") as detector, cluster.writer("deliver") as deliverer:
 
         async def opens_meanwhile(cluster):
-            monkeypatch.setattr(stored, "everything_open", everything_open)
+            monkeypatch.setattr(follower_module, "everything_open", everything_open)
             await detector.commit([outgoing_violation(opened)])
             return await everything_open(cluster)
 
-        monkeypatch.setattr(stored, "everything_open", opens_meanwhile)
+        monkeypatch.setattr(follower_module, "everything_open", opens_meanwhile)
         following = asyncio.create_task(Follower(cluster, deliverer, sink, cursor, (), print).run())
         await until(lambda: sink.heard and not cursor.silences and cursor.offsets["violations"])
         await detector.commit([outgoing_violation(resolved)])

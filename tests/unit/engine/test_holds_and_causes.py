@@ -134,7 +134,7 @@ def test_what_was_never_announced_is_not_attributed():
     replayed = len(timeline.events)
     for event in timeline.events:
         engine.feed(event)
-    engine.adopt([])
+    engine.adopt({})
     later = timeline.audit("tuner", "master-0", ago=5.02).wait(10).events[replayed:]
     assert [record.state for event in later for record in engine.feed(event)] == ["open"]
 

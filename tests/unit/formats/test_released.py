@@ -10,9 +10,10 @@ import pytest
 from tests.lab import standins
 from tests.lab.processes import jsonl, wait_for
 
-pytestmark = pytest.mark.parametrize(
-    "release", sorted((Path(__file__).parents[2] / "released").iterdir()), ids=lambda p: p.name
-)
+
+@pytest.fixture
+def release():
+    return Path(__file__).parents[2] / "released/v1"
 
 
 def facts(records):

@@ -148,5 +148,5 @@ def test_explain_takes_the_ids_of_the_demo_and_the_owners_of_its_pods():
 
 
 def test_a_log_where_a_dump_belongs_and_an_address_without_its_scheme_are_told_so(write):
-    assert "it is a log" in refusal("check", write("log.db", "SQLite format 3\0"))
+    assert "it is a log" in refusal("check", write("log.db", "SQLite format 3\0"), write("dump.json", "{}"))
     assert "kafka://127.0.0.1:9" in refusal("detect", "--log", "127.0.0.1:9")

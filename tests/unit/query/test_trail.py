@@ -23,7 +23,9 @@ BARE = b.master(taints=[])
 
 
 def story():
-    timeline = Timeline(b.master(), b.worker()).wait(100).keyframe().wait(100).put(BARE, b.pod("p", "master-0"))
+    timeline = (
+        Timeline(b.master(), b.worker()).wait(100).keyframe().wait(100).put(BARE, b.pod("p"), b.pod("p", "master-0"))
+    )
     timeline.wait(1200).audit("tuner", "master-0", ago=1200.02).wait(100).keyframe()
     timeline.wait(100).add(Gap, kinds=("Node",), since=START + 1_550_000, reason="compacted").wait(7200).keyframe()
     return timeline.wait(100).put(b.master()).audit("on-call", "master-0").wait(100)
@@ -55,7 +57,9 @@ def test_changes(log, write):
     assert told(log) == whole and told(log, "--pods")[1] == ("create", None)
     assert told(log, "--actor", "on-*") == whole[1:] == told(log, "--since", iso(START + 1_560_000))
     assert told(log, "--until", iso(START + 201_000)) == whole[:1], "an author that came after the period"
-    assert told(log, "Pod/shop/p") == [("create", None)] and told(log, "Node/worker-0") == [("gap", None)]
+    assert told(log, "Pod/shop/p") == [("create", None), ("update", None)] and told(log, "Node/worker-0") == [
+        ("gap", None)
+    ]
     assert jsonl("changes", log)[0]["old"] == [f"taint {b.GUARD}"]
     assert "is Node/nope" in refusal("changes", log, "Node/nope")
 

@@ -14,8 +14,11 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 from streamer.delivery import retry
 from streamer.delivery.announcements import Announcement, overview
 from streamer.formats import events
+from streamer.formats.changes import ChangeRecord
 from streamer.model.events import Change, Gap
-from streamer.sinks.api import Item, Verdict
+from streamer.model.times import iso
+from streamer.sinks.api import NO_LINKS, Item, Links, Page, Verdict
+from streamer.sinks.documents import render
 from tests import builders as b
 from tests.lab import standins
 from tests.lab.standins import SECRET_PATH, TOKEN
@@ -27,8 +30,18 @@ HOSTILE = (
 TIMELINE = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[]), b.pod("p"), b.pod("p", "master-0"))
 RECORDS = TIMELINE.audit("tuner", "master-0").wait(5).put(b.master()).records()
 NASTY = replace(RECORDS[0], id="f" * 16, message=HOSTILE, problem=HOSTILE, remedy=HOSTILE[:200])
+TOLD = ChangeRecord(
+    time=iso(START),
+    cluster="test",
+    verb="update",
+    object=None,
+    summary="label app=a set on worker-0",
+    new=("label app=a",),
+    actor="tuner",
+    source_ip="192.0.2.10",
+)
 TRAIL = [
-    Item(f"t{n}", "test", record, events.encode(record))
+    Item(f"t{n}", "test", record, events.encode(record), None if n else TOLD)
     for n, record in enumerate(
         [
             Change(
@@ -43,6 +56,7 @@ HTTP = {
     "elasticsearch": (standins.Bulk, "", {"api_key": TOKEN}),
     "webhook": (standins.Receiver, SECRET_PATH, {"token": TOKEN}),
     "alertmanager": (standins.Receiver, "", {"token": TOKEN}),
+    "pagerduty": (standins.PagerDuty, "", {"routing_key": TOKEN}),
     "slack": (standins.Slack, SECRET_PATH, {}),
     "slack bot": (standins.Slack, "", {"token": TOKEN, "channel": "#ops"}),
     "teams": (standins.Teams, f"/invoke?sig=a%2F{TOKEN}", {}),
@@ -60,7 +74,8 @@ def pair(request, sink, cleanup):
 def one(sink, violation=RECORDS[0]):
     incident = Announcement.of(violation)
     incident.add(violation)
-    return [incident.first_message() if sink.audience == "chat" else Item.of(violation)]
+    forms = {"chat": incident.first_message(sink.links), "incident pager": Page("incident", violation)}
+    return [forms.get(sink.audience) or Item.of(violation)]
 
 
 async def send_all(sink, items):
@@ -98,7 +113,7 @@ async def test_the_largest_overview_fits(sink, cleanup, name):
     receiver = HTTP[name][0]()
     cleanup.callback(receiver.close)
     incident = Announcement.of(replace(NASTY, cause=replace(NASTY.cause, summary="&" * 5000)))
-    await send_all(sink(name, url=receiver.url + HTTP[name][1]), [overview([incident] * 80)])
+    await send_all(sink(name, url=receiver.url + HTTP[name][1]), [overview([incident] * 80, NO_LINKS)])
     assert receiver.requests[0].path == HTTP[name][1] and not receiver.breaches
 
 
@@ -144,3 +159,41 @@ async def test_a_file_can_be_a_pipe(sink):
     os.close(into)
     with open(out) as pipe:
         assert json.load(pipe)["id"] == RECORDS[0].id
+
+
+async def test_every_sink_links_to_the_console(pair):
+    sink, receiver = pair
+    sink.links = Links("https://streamer.example.test/")
+    await send_all(sink, one(sink))
+    assert f"https://streamer.example.test/violations/{RECORDS[0].id}" in receiver.requests[0].body.decode()
+    assert not receiver.breaches
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "said"),
+    [
+        ("teams", (400, {"error": {"code": "WorkflowTriggerIsNotEnabled"}}), "switched off"),
+        ("slack", (410, "channel_is_archived"), "is archived"),
+        ("slack bot", (200, {"ok": False, "error": "is_archived"}), "#ops is archived"),
+        ("pagerduty", (400, {"errors": ["Invalid routing key"]}), "routing key"),
+    ],
+)
+async def test_a_receiver_that_is_switched_off_pauses_its_sink(sink, cleanup, name, answer, said):
+    receiver = standins.Receiver()
+    receiver.take = lambda request, half: answer
+    cleanup.callback(receiver.close)
+    target = sink(name, url=receiver.url + HTTP[name][1], **HTTP[name][2])
+    outcome = await target.send(one(target))
+    assert outcome.verdict is Verdict.PAUSE and said in outcome.reason
+
+
+def test_a_change_has_its_author_in_each_format_and_keeps_its_fields(sink):
+    native, ecs, ocsf = (json.loads(render(TRAIL[0], form, NO_LINKS)) for form in ("native", "ecs", "ocsf"))
+    assert (native["actor"], ecs["user"]["name"], ocsf["actor"]["user"]["name"]) == ("tuner",) * 3
+    assert native["source_ip"] == ecs["source"]["ip"] == ocsf["src_endpoint"]["ip"] == "192.0.2.10"
+    own = json.loads(TRAIL[0].json)
+    assert own.items() <= native.items() and own.items() <= ocsf.items()
+    schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(version="1.8.0")).get_class_schema("api_activity")
+    jsonschema.validate({key: value for key, value in ocsf.items() if key in schema["properties"]}, schema)
+    line = sink("syslog", host="h", framing="newline").frame(TRAIL[0]).decode()
+    assert line.startswith("<") and line.count("\n") == 1 and "suser=tuner src=192.0.2.10" in line

@@ -11,7 +11,8 @@ import pytest
 import yaml
 
 from streamer.model.errors import StreamerError
-from streamer.sources.dumps import read_dumps
+from streamer.sources import files
+from streamer.sources.dumps import read_dumps, splitting
 from tests import builders as b
 from tests.lab.processes import jsonl, refusal, streamer
 
@@ -254,3 +255,23 @@ def test_a_files_place_gives_its_kind_and_namespace_and_no_more(write, tmp_path,
 )
 def test_a_format_that_is_too_old_is_named_so_in_a_folder_too(write, tmp_path, old):
     assert all("too old to judge" in refusal("check", path) for path in (write("d/all.json", old), tmp_path / "d"))
+
+
+@pytest.mark.parametrize("form", ["compact", "indented", "typed", "array", "yaml"])
+def test_a_long_list_read_piece_by_piece_is_the_same(write, monkeypatch, form):
+    decoy = {"note": '},{"apiVersion": "v1"}, {"apiVersion"'}
+    objects = [b.pod(f"p{n}", "n", annotations=decoy, owner=b.daemonset()) for n in range(300)]
+    for pod in objects:
+        pod["metadata"]["ownerReferences"] *= 3
+    bare = [{key: value for key, value in pod.items() if key not in ("kind", "apiVersion")} for pod in objects]
+    text = {
+        "compact": json.dumps(b.as_list(objects), separators=(",", ":")),
+        "indented": json.dumps({"items": objects, "kind": "List"}, indent=4),
+        "typed": json.dumps({"kind": "PodList", "apiVersion": "v1", "items": bare}),
+        "array": json.dumps(objects),
+        "yaml": yaml.dump({"items": bare, "kind": "PodList"}, Dumper=yaml.CSafeDumper),
+    }[form]
+    whole = read_dumps([path := write("dump", text)])
+    monkeypatch.setattr(splitting, "CHUNK", 8192)
+    monkeypatch.setattr(files, "MAX_HELD", 40_000)
+    assert read_dumps([path]) == whole and len(whole.objects) == 300

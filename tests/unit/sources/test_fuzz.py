@@ -24,7 +24,7 @@ from streamer.model.labels import parse_pairs, parse_selector, well_formed
 from streamer.query import export
 from streamer.query.covered import Period
 from streamer.query.past import Past
-from streamer.query.sources import open_recording
+from streamer.query.sources import open_source
 from streamer.rules import all_rules
 from streamer.sources import files
 from streamer.sources.audit.events import AuditReader
@@ -111,7 +111,10 @@ def damaged(values, dump=as_lines):
 
 
 async def replay(path, out=None):
-    async with open_recording(str(path), None, Config().log, Period(), lambda _: None) as recording:
+    async with (
+        open_source(str(path), (), Config().log, lambda _: None) as (source,),
+        source.open(Period()) as recording,
+    ):
         if out:
             with open(out, "wb") as file:
                 return await export.write(recording, file)

@@ -9,7 +9,8 @@ from aiohttp import web
 
 from streamer.model.errors import StreamerError
 from streamer.model.events import NOT_LISTED, Change, Gap, Tick
-from streamer.sources.audit.live import follow_file
+from streamer.sources.audit.events import AuditReader
+from streamer.sources.audit.follow import follow_file
 from streamer.sources.kube import crosscheck, watcher
 from streamer.sources.kube.journal import Clock, Journal
 from streamer.sources.kube.live import read_cluster
@@ -257,7 +258,7 @@ async def test_a_followed_audit_file_loses_nothing_to_rotation_or_half_lines(tmp
         seen.extend(write.name for write in writes)
 
     seen, path = [], tmp_path / "audit.log"
-    follower = asyncio.create_task(follow_file(path, accept))
+    follower = asyncio.create_task(follow_file(path, AuditReader(), accept))
     with path.open("w", buffering=1) as old:
         old.write(line("a") + line("b")[:40])
         await Faulty().until(lambda: seen)

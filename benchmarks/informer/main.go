@@ -1,0 +1,58 @@
+// What an engineer would otherwise write: a pod informer on protobuf, with a transform that keeps Streamer's fields.
+// It keeps no log. It prints "synced" once it has listed, and the name of each new pod that has no owner.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+func trim(object any) (any, error) {
+	pod, ok := object.(*v1.Pod)
+	if !ok {
+		return object, nil
+	}
+	return &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: pod.Name, Namespace: pod.Namespace, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+			CreationTimestamp: pod.CreationTimestamp, OwnerReferences: pod.OwnerReferences,
+		},
+		Spec: v1.PodSpec{
+			NodeName: pod.Spec.NodeName, NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity,
+			Tolerations: pod.Spec.Tolerations, HostNetwork: pod.Spec.HostNetwork,
+			PriorityClassName: pod.Spec.PriorityClassName,
+		},
+		Status: v1.PodStatus{Phase: pod.Status.Phase},
+	}, nil
+}
+
+func main() {
+	config, err := clientcmd.BuildConfigFromFlags("", os.Args[1])
+	if err != nil {
+		panic(err)
+	}
+	config.ContentType = "application/vnd.kubernetes.protobuf"
+	client := corev1.NewForConfigOrDie(config).RESTClient()
+	_, controller := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(client, "pods", "", fields.Everything()),
+		ObjectType:    &v1.Pod{},
+		Transform:     trim,
+		Handler: cache.ResourceEventHandlerFuncs{AddFunc: func(object any) {
+			if pod := object.(*v1.Pod); len(pod.OwnerReferences) == 0 {
+				fmt.Println(pod.Name)
+			}
+		}},
+	})
+	never := make(chan struct{})
+	go controller.Run(never)
+	cache.WaitForCacheSync(never, controller.HasSynced)
+	fmt.Println("synced")
+	<-never
+}

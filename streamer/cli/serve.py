@@ -1,0 +1,96 @@
+"""`serve`: the console, by itself or beside `run`."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, aclosing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamer.cli import inputs, options, terminal
+from streamer.cli.options import Output
+from streamer.model.errors import StreamerError
+
+_BESIDE = "STREAMER_CONSOLE_OF"  # the process that a console was started by, and ends with
+
+
+async def _until_orphaned() -> None:
+    while os.environ.get(_BESIDE, str(os.getppid())) == str(os.getppid()):
+        await asyncio.sleep(0.5)
+    raise typer.Exit
+
+
+async def console(source: inputs.Source, clusters: Sequence[str], address: str, audit_paths: list[Path] | None) -> None:
+    import structlog
+
+    from streamer.log import open_log
+    from streamer.query.actors import AuditLogs
+    from streamer.query.fleet import Fleet
+    from streamer.query.sources import file_source, is_log
+    from streamer.tasks import forever
+    from streamer.web.console import serving
+
+    config, location = source.config, source.location
+    fleet = Fleet(
+        source.engine, config.unwatched_seconds, AuditLogs(audit_paths, terminal.warn_once) if audit_paths else None
+    )
+    server = serving(fleet, address, config)
+    async with AsyncExitStack() as stack:
+        if live := is_log(location):
+            log = await stack.enter_async_context(aclosing(await open_log(location, config.log, create=False)))
+        elif location == "-" or (Path(location).exists() and not Path(location).is_file()):
+            raise StreamerError("The console reads its SOURCE more than once, so that must be a plain file or a log.")
+        else:
+            await fleet.load(file_source(location, clusters, terminal.warn_once))
+        await stack.enter_async_context(server)
+        structlog.get_logger().info("serving", console=f"http{'s' * bool(config.web.tls)}://{address}")
+        await forever(_until_orphaned(), *([fleet.follow(log, clusters, config.log.retention)] if live else []))
+
+
+def serve(
+    source: options.Source = None,
+    web: Annotated[str, typer.Option("--web", metavar="HOST:PORT", help="Where to listen.")] = "127.0.0.1:8080",
+    audit_log: options.AuditLogs = None,
+    config: options.ConfigFile = None,
+    cluster: options.Clusters = None,
+    output: options.Format = Output.text,
+) -> None:
+    """A read-only web console and JSON API."""
+    from streamer.tasks import until_signalled
+
+    terminal.start_logging(output is Output.jsonl)
+    if _BESIDE in os.environ:
+        os.nice(10)
+    chosen = inputs.Source(source, config, cluster, None, None, "web")
+    terminal.run(until_signalled(console(chosen, cluster or (), web, audit_log)))
+
+
+async def beside(log: str, address: str, config: Path | None, cluster: str | None, output: Output) -> None:
+    """In a process of its own, at a lower priority, so that no reader can delay detection."""
+    import structlog
+
+    flags = [
+        f"--web={address}",
+        f"--output={output}",
+        *[f"--config={config}"] * bool(config),
+        *[f"--cluster={cluster}"] * bool(cluster),
+    ]
+    environment, first = os.environ | {_BESIDE: str(os.getpid())}, True
+    while True:
+        child = await asyncio.create_subprocess_exec(
+            sys.executable, "-P", "-m", "streamer", "serve", *flags, "--", log, env=environment
+        )
+        try:
+            status = await child.wait()
+        finally:
+            if child.returncode is None:
+                child.kill()
+                await child.wait()
+        if status == 2 and first:
+            raise typer.Exit(2)  # it has said why
+        structlog.get_logger().error("the console ended; starting it again", status=status)
+        first = False
+        await asyncio.sleep(2)

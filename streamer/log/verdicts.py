@@ -1,0 +1,73 @@
+"""Which violations are open, by what the detector and the deliverer have written."""
+
+from collections.abc import Iterable
+from contextlib import aclosing
+from typing import NamedTuple
+
+from streamer.log.checkpoints import Saved, find_checkpoint
+from streamer.log.packed import Packed
+from streamer.log.protocol import ClusterLog, Topic, scan
+from streamer.log.stored import violation_of, violations
+from streamer.model.times import iso
+from streamer.model.violations import Violation, track_open
+
+
+class Verdicts(NamedTuple):
+    open: Packed
+    last: Violation | None  # the latest record since the checkpoint
+
+
+def _packed(still_open: Iterable[Violation]) -> Packed:
+    packed = Packed()
+    packed.update((violation.id, violation) for violation in still_open)
+    return packed
+
+
+async def read_verdicts(cluster: ClusterLog, saved: Saved | None) -> Verdicts:
+    """The checkpoint stands in for records that may be older than retention."""
+    still_open, last = _packed(saved.open() if saved else ()), None
+    async for batch in violations(cluster, "violations", saved.violations if saved else 0):
+        track_open(still_open, batch)
+        last = batch[-1] if batch else last
+    return Verdicts(still_open, last)
+
+
+async def records_about(cluster: ClusterLog, id_: str) -> list[Violation]:
+    """Of the violation with that id, or the first whose id begins so."""
+    wanted, found = id_.encode(), list[Violation]()
+    topics: tuple[Topic, ...] = ("notices", "violations")
+    for topic in topics:
+        async for entries in scan(cluster, topic):
+            for entry in entries:
+                if (entry.key or b"").startswith(wanted) and (record := violation_of(entry, cluster.name)):
+                    wanted = record.id.encode()
+                    found.append(record)
+    return found
+
+
+async def open_notices(cluster: ClusterLog) -> list[Violation]:
+    still_open: dict[str, Violation] = {}
+    async for batch in violations(cluster, "notices"):
+        track_open(still_open, batch)
+    return list(still_open.values())
+
+
+async def everything_open(cluster: ClusterLog, saved: Saved | None = None) -> Packed:
+    still_open = (await read_verdicts(cluster, saved or await find_checkpoint(cluster))).open
+    track_open(still_open, await open_notices(cluster))
+    return still_open
+
+
+async def open_before(cluster: ClusterLog, topic: Topic, time: int, end: int) -> tuple[Packed, int]:
+    """What was open at that time, and the offset of the first record since, or `end`."""
+    saved, moment = await find_checkpoint(cluster) if topic == "violations" else None, iso(time)
+    # The checkpoint stands in for openings that are older than retention.
+    still_open = _packed(old for old in (saved.open() if saved else ()) if old.opened < moment)
+    async with aclosing(scan(cluster, topic, 0, end)) as batches:
+        async for entries in batches:
+            for entry in entries:
+                if record := violation_of(entry, cluster.name):
+                    if record.time >= moment:
+                        return still_open, entry.offset
+                    track_open(still_open, [record])
+    return still_open, end
