@@ -130,6 +130,6 @@ class Attributor:
 
     def memory(self, in_use: Iterable[Cause]) -> AuditMemory:
         """Also forgets the authors of changes that no violation can name any more."""
-        keys = {cause.key for cause in in_use}
+        keys = {cause.key for cause in in_use if cause.key in self._named} if self._named else set()
         self._named = {key: found for key, found in self._named.items() if key in keys}
         return AuditMemory(list(self._recent), self._named, self._waiting)

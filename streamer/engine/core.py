@@ -5,6 +5,7 @@ on whether it ran through or started from a checkpoint. Live detection, recovery
 """
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -125,7 +126,7 @@ class Engine:
     def checkpoint(self) -> Checkpoint:
         """Good only right after the end of a full keyframe, and to be stored before the next record."""
         holds = self._ledger.holds()
-        in_use = [*self.history.causes(), *(hold.cause for hold in holds if hold.cause)]
+        in_use = chain(self.history.causes(), (hold.cause for hold in holds if hold.cause))
         return Checkpoint(
             time=self.now,
             visibility=self.visibility,
@@ -169,7 +170,8 @@ class Engine:
                 due = holds[0][0]
                 if opened := self._ledger.end_hold():
                     signed = self._attributor.sign(opened)
-                    self._ledger.amend(signed)
+                    if signed is not opened:
+                        self._ledger.amend(signed)
                     self._out.append(signed)
                 self._out += self._ledger.review(due)
             else:

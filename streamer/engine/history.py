@@ -1,12 +1,13 @@
 """What the log has shown that the objects cannot tell: which change made what, and when a node stood unguarded."""
 
 from collections.abc import Callable, Iterator
-from itertools import takewhile
+from functools import lru_cache
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from streamer.model.checkpoint import ANY_GUARD, MASTERS, Binding, Exposure, FormerNode, Memory, Target
+from streamer.model.checkpoint import ANY_GUARD, MASTERS, Binding, Creation, Exposure, FormerNode, Memory, Target
 from streamer.model.events import Verb
 from streamer.model.objects import DaemonSet, Node, Object, Pod, Scheduler, Taint, path
 from streamer.model.times import SECOND, SETTLE, iso, millis
@@ -41,14 +42,34 @@ def _path(obj: Object) -> str:
     return path(obj.kind, obj.namespace, obj.name)
 
 
+@lru_cache(maxsize=256)
+def _shared(guards: tuple[Taint, ...]) -> tuple[Taint, ...]:
+    return guards
+
+
 class History:
     def __init__(self, memory: Memory | None = None) -> None:
         self.memory = memory or Memory()
         self.crowded = False  # it is time to `sweep`
 
     def change(self, obj: Object, *aspects: str) -> Cause | None:
-        known = self.memory.changes.get(_path(obj))
-        return latest(*(known.get(aspect) for aspect in ("created", *aspects))) if known else None
+        if known := self.memory.changes.get(key := _path(obj)):
+            return latest(*(known.get(aspect) for aspect in ("created", *aspects)))
+        return self._created(key, obj.uid) if type(obj) is Pod else None
+
+    def _created(self, pod: str, uid: str = "") -> Cause | None:
+        binding = self.memory.bindings.get(pod)
+        if (creation := binding.creation if binding else self.memory.creations.get(pod)) is None:
+            return None
+        _, namespace, name = pod.split("/", 2)
+        summary = changes.describe(None, Pod(name=name, namespace=namespace, node=creation.preset))["created"]
+        return Cause(
+            time=iso(creation.time),
+            summary=f"Pod {namespace}/{name} appeared while pods were not watched" if creation.listed else summary,
+            object=Subject("Pod", namespace, name, uid),
+            verb="create",
+            earliest=None if creation.earliest is None else iso(creation.earliest),
+        )
 
     def exposures(self, node: str, pool: str) -> list[Exposure]:
         return [exposure for exposure in self.memory.exposures.get(node, ()) if exposure.pool == pool]
@@ -79,6 +100,8 @@ class History:
         """Every change to one object, or to any, that a violation could yet name."""
         for known in self.memory.changes.values() if of is None else [self.memory.changes.get(of, {})]:
             yield from known.values()
+        pods = [of] if of else chain(self.memory.creations, self.memory.bindings)
+        yield from filter(None, map(self._created, pods))
         deleted, every = self.memory.deleted, self.memory.exposures
         yield from deleted.values() if of is None else filter(None, [deleted.get(of)])
         if of is None or of.startswith(("Node/", "Scheduler/")):
@@ -93,10 +116,14 @@ class History:
         if type(obj) is Pod:
             if new is None:
                 memory.changes.pop(key, None)
+                memory.creations.pop(key, None)
                 memory.bindings.pop(key, None)
-            elif obj.node and not (isinstance(old, Pod) and old.node):
-                self._bind(key, obj, node, old is None and not when.listed, when)
-            if old is not None and not obj.apiserver:
+            else:
+                if old is None:
+                    memory.creations[key] = Creation(when.time, when.earliest, when.listed, obj.node)
+                if obj.node and not (isinstance(old, Pod) and old.node):
+                    self._bind(key, obj, node, old is None and not when.listed, when)
+            if not obj.apiserver:  # that one can make its node a master
                 return {}
         causes = self._causes_of(key, obj, old, new, when)
         if new is None:
@@ -154,8 +181,8 @@ class History:
             since = memory.changes.get(_path(node.node), {}).get("cordon")
             cordoned = preset or since is None or when.time - millis(since.time) >= _CORDON_RACE
         if (exposures := memory.exposures.get(pod.node)) and not when.listed:
-            lacked = tuple([e.guard for e in exposures if _distance(e, when.time) <= SETTLE])
-        memory.bindings[key] = Binding(pod.node, when.time, preset, cordoned, lacked)
+            lacked = _shared(tuple([e.guard for e in exposures if _distance(e, when.time) <= SETTLE]))
+        memory.bindings[key] = Binding(pod.node, when.time, preset, cordoned, lacked, memory.creations.pop(key, None))
         self.crowded = len(memory.bindings) > 2 * BINDINGS and len(memory.bindings) > 2 * memory.bindings_kept
 
     def _just_bound(self, node: str, time: int) -> Iterator[Binding]:

@@ -27,17 +27,19 @@ class Ledger:
         self.view, self._subjects = View(state, history, self._ask_again), Subjects(state, rules)
         self._listed: set[Kind] = set()
         self._unknown = set(KINDS)
-        self._cases: dict[Target, dict[str, Hold | Violation]] = {}
+        self._cases: dict[
+            Target, tuple[Hold | Violation, ...]
+        ] = {}  # one for each rule; a dict would be 4 times the size
         self.inherited: set[str] = set()  # ids that other settings opened, and that these are yet to judge
         self._alarms: set[tuple[int, Target]] = set()
         self._first_look = False
         self.schedule: list[tuple[int, Target, str]] = []  # ends of holds and, with no rule, times to ask again
 
     def holds(self) -> list[Hold]:
-        return [entry for case in self._cases.values() for entry in case.values() if isinstance(entry, Hold)]
+        return [entry for case in self._cases.values() for entry in case if isinstance(entry, Hold)]
 
     def open(self) -> list[Violation]:
-        return [entry for case in self._cases.values() for entry in case.values() if isinstance(entry, Violation)]
+        return [entry for case in self._cases.values() for entry in case if isinstance(entry, Violation)]
 
     def in_question(self, target: Target) -> bool:
         return target in self._cases
@@ -47,7 +49,7 @@ class Ledger:
             self._hold(hold)
             self._state.reads.stale.add(hold.target)
         for violation in violations:
-            self._cases.setdefault(target := target_of(violation), {})[violation.rule] = violation
+            self._put(target := target_of(violation), violation)
             self._state.reads.stale.add(target)
 
     def adopt(self, truth: Mapping[str, Violation]) -> set[str]:
@@ -89,10 +91,9 @@ class Ledger:
         return bool(ends)
 
     def amend(self, attributed: Violation) -> None:
-        case = self._cases.get(target_of(attributed), {})
-        current = case.get(attributed.rule)
+        current = self._entry(target := target_of(attributed), attributed.rule)
         if isinstance(current, Violation) and current.id == attributed.id:
-            case[attributed.rule] = replace(current, cause=attributed.cause)
+            self._put(target, replace(current, cause=attributed.cause))
 
     def see(self, listed: set[Kind], unknown: set[Kind], now: int | None) -> None:
         """Which kinds were ever listed, and which cannot be trusted now. Holds that read a regained one restart."""
@@ -126,7 +127,7 @@ class Ledger:
                 if check.holds(view, subject) and not self._excepted(check.rule, target, now):
                     holding.append(check.rule)
             if holding or (cases and target in cases):
-                for rule in {*holding, *cases.get(target, ())}:
+                for rule in {*holding, *(entry.rule for entry in cases.get(target, ()))}:
                     view.reader = target
                     resolved += self._step(target, rule, checks, subject, rule in holding, now)
         view.reader, self._first_look = None, False
@@ -136,7 +137,7 @@ class Ledger:
 
     def _step(self, target: Target, rule: str, asked: Checks, subject: Any, holding: bool, now: int) -> list[Violation]:
         view, check = self.view, self._subjects.check(rule, target)
-        entry, current = self._cases.get(target, {}).get(rule), self._subjects.identity(target)
+        entry, current = self._entry(target, rule), self._subjects.identity(target)
         resolved = []
         if isinstance(entry, Violation):
             if check and (self._blind(check, target) or self._subjects.undecided(target)):
@@ -195,7 +196,7 @@ class Ledger:
         if not rule:
             self._alarms.remove((now, target))
             self._state.reads.stale.add(target)
-        hold, check = self._cases.get(target, {}).get(rule), self._subjects.check(rule, target)
+        hold, check = self._entry(target, rule), self._subjects.check(rule, target)
         if not isinstance(hold, Hold) or hold.due != now or check is None or self._blind(check, target):
             return None
         if not hold.witnessed and (later := self._node_grace(target[3])) > now:
@@ -222,7 +223,7 @@ class Ledger:
             cause=cause,
             id_time=hold.since,
         )
-        self._cases[target][rule] = violation
+        self._put(target, violation)
         self._state.reads.stale.add(target)  # a witnessed finding may be over already
         return violation
 
@@ -234,10 +235,16 @@ class Ledger:
         return GRACE + max(node.node.created - self.view.skew, policy_changed or 0 if node.master else 0)
 
     def _hold(self, hold: Hold) -> None:
-        self._cases.setdefault(hold.target, {})[hold.rule] = hold
+        self._put(hold.target, hold)
         heapq.heappush(self.schedule, (hold.due, hold.target, hold.rule))
 
+    def _entry(self, target: Target, rule: str) -> Hold | Violation | None:
+        return next((entry for entry in self._cases.get(target, ()) if entry.rule == rule), None)
+
+    def _put(self, target: Target, entry: Hold | Violation) -> None:
+        self._cases[target] = (*(other for other in self._cases.get(target, ()) if other.rule != entry.rule), entry)
+
     def _drop(self, target: Target, rule: str) -> None:
-        del self._cases[target][rule]
+        self._cases[target] = tuple(entry for entry in self._cases[target] if entry.rule != rule)
         if not self._cases[target]:
             del self._cases[target]

@@ -31,12 +31,20 @@ class Visibility(Stored, frozen=True):
     context: str = ""
 
 
+class Creation(Stored, frozen=True, omit_defaults=True):
+    time: int
+    earliest: int | None = None
+    listed: bool = False
+    preset: str = ""
+
+
 class Binding(Stored, frozen=True):
     node: str
     time: int
     preset: bool
     cordoned: bool
     lacked: tuple[Taint, ...] = ()
+    creation: Creation | None = None
 
 
 class Exposure(Stored, frozen=True):
@@ -56,6 +64,7 @@ class FormerNode(Stored, frozen=True):
 
 class Memory(Stored, frozen=True):
     changes: dict[str, dict[str, Cause]] = {}
+    creations: dict[str, Creation] = {}
     bindings: dict[str, Binding] = {}
     exposures: dict[str, list[Exposure]] = {}
     master_taints: set[Taint] = set()
@@ -116,7 +125,7 @@ class Checkpoint(Stored, frozen=True, kw_only=True):
     reconfigured: list[str] = []
 
 
-Section = Literal["open", "holds", "changes", "bindings", "exposures", "waiting"]
+Section = Literal["open", "holds", "changes", "creations", "bindings", "exposures", "waiting"]
 
 
 class Part(Stored, frozen=True, kw_only=True):
@@ -151,6 +160,7 @@ _SECTIONS: dict[Section, tuple[Any, Any]] = {
     "open": (list[Violation], list[working_violations.Violation]),
     "holds": (list[Hold], list[working.Hold]),
     "changes": (list[tuple[str, dict[str, Cause]]], list[tuple[str, dict[str, working_violations.Cause]]]),
+    "creations": (list[tuple[str, Creation]], list[tuple[str, working.Creation]]),
     "bindings": (list[tuple[str, Binding]], list[tuple[str, working.Binding]]),
     "exposures": (list[tuple[str, list[Exposure]]], list[tuple[str, list[working.Exposure]]]),
     "waiting": (list[tuple[str, Violation]], list[tuple[str, working_violations.Violation]]),
@@ -176,6 +186,7 @@ def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, st
         "open": checkpoint.open,
         "holds": checkpoint.holds,
         "changes": history.changes.items(),
+        "creations": history.creations.items(),
         "bindings": history.bindings.items(),
         "exposures": history.exposures.items(),
         "waiting": [(obj, violation) for obj, violations in waiting.items() for violation in violations],
@@ -187,7 +198,7 @@ def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, st
         members = iter(collection)
         while some := list(islice(members, _MEMBERS)):
             parts += _packed(section, some)
-    history = replace(history, changes={}, bindings={}, exposures={})
+    history = replace(history, changes={}, creations={}, bindings={}, exposures={})
     rest = replace(checkpoint, open=[], holds=[], history=history, audit=replace(checkpoint.audit, waiting={}))
     return encode(rest), parts
 
@@ -218,11 +229,15 @@ def join(checkpoint: working.Checkpoint, parts: Iterable[tuple[Section, str]]) -
         if section == "open":
             known |= {violation.id: shared.violation(violation) for violation in members}
         elif section == "holds":
-            checkpoint.holds += (replace(hold, cause=shared.cause(hold.cause)) for hold in members)
+            checkpoint.holds += (replace(hold, cause=shared.one(hold.cause)) for hold in members)
         elif section == "waiting":
             for obj, violation in members:
                 same = known.get(violation.id)
                 checkpoint.audit.waiting.setdefault(obj, []).append(same if same and same == violation else violation)
+        elif section == "bindings":
+            for key, binding in members:
+                binding.node, binding.lacked = shared.one(binding.node), shared.one(binding.lacked)
+                checkpoint.history.bindings[key] = binding
         else:
             getattr(checkpoint.history, section).update(members)
     checkpoint.open += known.values()

@@ -1,7 +1,8 @@
 """Checkpoints and changes of policy, as the detector stores them in parts."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
 import structlog
 from msgspec.structs import replace
@@ -17,19 +18,27 @@ from streamer.model.times import iso
 from streamer.model.violations import Violation
 
 log = structlog.get_logger()
+_T = TypeVar("_T")
 _POLICY_KEY = b"policy"
+
+
+def _drained(items: list[_T]) -> Iterator[_T]:
+    """Each is freed once it has been used."""
+    items.reverse()
+    while items:
+        yield items.pop()
 
 
 class Saved(NamedTuple):
     head: Checkpoint  # a large one lacks its `sections`
     keyframe: int  # -1 if the events have been deleted since
     violations: int
-    violations_deleted: bool = False
-    sections: Sequence[tuple[Section, str]] = ()
+    violations_deleted: bool
+    sections: list[tuple[Section, str]]
 
     def whole(self) -> Checkpoint:
-        """Once only: the head is part of it."""
-        checkpoints.join(self.head, self.sections)
+        """Moves the sections into the head."""
+        checkpoints.join(self.head, _drained(self.sections))
         return self.head
 
     def open(self) -> Iterator[Violation]:
@@ -38,13 +47,11 @@ class Saved(NamedTuple):
             yield from checkpoints.unpack(section, text) if section == "open" else ()
 
 
-def _sliced(
-    data: bytes, sections: Sequence[tuple[Section, str]], key: str, kind: str, blank: Part
-) -> Iterator[Outgoing]:
+def _sliced(data: bytes, sections: list[tuple[Section, str]], key: str, kind: str, blank: Part) -> Iterator[Outgoing]:
     text = data.decode()
-    pieces = [*((None, text[start : start + PART_LENGTH]) for start in range(0, len(text), PART_LENGTH)), *sections]
-    blank = replace(blank, schema=2 if sections else 1, parts=len(pieces))
-    for number, (section, piece) in enumerate(pieces):
+    slices = [(None, text[start : start + PART_LENGTH]) for start in range(0, len(text), PART_LENGTH)]
+    blank = replace(blank, schema=2 if sections else 1, parts=len(slices) + len(sections))
+    for number, (section, piece) in enumerate(chain(slices, _drained(sections))):
         value = to_json(replace(blank, part=number, section=section, text=piece))
         yield Outgoing("checkpoints", key, value, kind, f"{kind}-{blank.time}-{number}", iso(blank.time))
 
@@ -58,7 +65,7 @@ def outgoing_checkpoint(
 
 def outgoing_policy(change: PolicyChange) -> Iterator[Outgoing]:
     blank = Part(time=change.time, keyframe=-1, violations=0, part=0, parts=0, text="")
-    return _sliced(POLICY.encode(change), (), _POLICY_KEY.decode(), "policy", blank)
+    return _sliced(POLICY.encode(change), [], _POLICY_KEY.decode(), "policy", blank)
 
 
 async def read_policies(cluster: ClusterLog, after: Checkpoint | None) -> list[PolicyChange]:

@@ -1,8 +1,7 @@
 """Which violations are open, by what the detector and the deliverer have written."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing
-from typing import NamedTuple
 
 from streamer.log.checkpoints import Saved, find_checkpoint
 from streamer.log.packed import Packed
@@ -12,24 +11,15 @@ from streamer.model.times import iso
 from streamer.model.violations import Violation, track_open
 
 
-class Verdicts(NamedTuple):
-    open: Packed
-    last: Violation | None  # the latest record since the checkpoint
-
-
 def _packed(still_open: Iterable[Violation]) -> Packed:
     packed = Packed()
     packed.update((violation.id, violation) for violation in still_open)
     return packed
 
 
-async def read_verdicts(cluster: ClusterLog, saved: Saved | None) -> Verdicts:
-    """The checkpoint stands in for records that may be older than retention."""
-    still_open, last = _packed(saved.open() if saved else ()), None
-    async for batch in violations(cluster, "violations", saved.violations if saved else 0):
-        track_open(still_open, batch)
-        last = batch[-1] if batch else last
-    return Verdicts(still_open, last)
+def since_checkpoint(cluster: ClusterLog, saved: Saved | None) -> AsyncIterator[list[Violation]]:
+    """The checkpoint stands in for the earlier records, which may be older than retention."""
+    return violations(cluster, "violations", saved.violations if saved else 0)
 
 
 async def records_about(cluster: ClusterLog, id_: str) -> list[Violation]:
@@ -53,7 +43,10 @@ async def open_notices(cluster: ClusterLog) -> list[Violation]:
 
 
 async def everything_open(cluster: ClusterLog, saved: Saved | None = None) -> Packed:
-    still_open = (await read_verdicts(cluster, saved or await find_checkpoint(cluster))).open
+    saved = saved or await find_checkpoint(cluster)
+    still_open = _packed(saved.open() if saved else ())
+    async for batch in since_checkpoint(cluster, saved):
+        track_open(still_open, batch)
     track_open(still_open, await open_notices(cluster))
     return still_open
 

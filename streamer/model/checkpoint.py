@@ -27,6 +27,15 @@ class Visibility(Struct):
     context: str = ""  # of the watcher's kubeconfig
 
 
+class Creation(Struct, gc=False):
+    """Of a pod. They are too many for each to have its `Cause` ready."""
+
+    time: int
+    earliest: int | None = None
+    listed: bool = False
+    preset: str = ""  # its nodeName
+
+
 class Binding(Struct, gc=False):
     """A pod, seen to land on its node."""
 
@@ -35,6 +44,7 @@ class Binding(Struct, gc=False):
     preset: bool  # created with nodeName
     cordoned: bool
     lacked: tuple[Taint, ...] = ()  # the guards that the node was missing then
+    creation: Creation | None = None
 
 
 class Exposure(Struct, gc=False):
@@ -60,6 +70,7 @@ class Memory(Struct):
     """What the history has kept."""
 
     changes: dict[str, dict[str, Cause]] = field(default_factory=dict)  # the latest of each aspect
+    creations: dict[str, Creation] = field(default_factory=dict)  # of the pods that have no binding
     bindings: dict[str, Binding] = field(default_factory=dict)  # oldest first
     exposures: dict[str, list[Exposure]] = field(default_factory=dict)  # by node
     master_taints: set[Taint] = field(default_factory=set)  # every possible guard ever seen on a master

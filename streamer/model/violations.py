@@ -125,14 +125,11 @@ class Sharing:
     def __init__(self) -> None:
         self._recent: dict[Any, Any] = {}
 
-    def _one(self, value: _T) -> _T:
+    def one(self, value: _T) -> _T:
         if len(self._recent) > 10_000:
             self._recent.clear()
         shared: _T = self._recent.setdefault(value, value)
         return shared
-
-    def cause(self, cause: Cause | None) -> Cause | None:
-        return self._one(cause)
 
     def violation(self, violation: Violation) -> Violation:
         alike = (
@@ -150,6 +147,6 @@ class Sharing:
         subject = violation.subject
         return msgspec.structs.replace(
             violation,
-            subject=Subject(self._one(subject.kind), self._one(subject.namespace), subject.name, subject.uid),
-            **{name: self._one(getattr(violation, name)) for name in alike},
+            subject=Subject(self.one(subject.kind), self.one(subject.namespace), subject.name, subject.uid),
+            **{name: self.one(getattr(violation, name)) for name in alike},
         )

@@ -67,7 +67,7 @@ class Tracker:
                 time=iso(when.time),
                 summary=summary,
                 object=Subject(obj.kind, obj.namespace or None, obj.name, obj.uid),
-                verb="update" if new else "delete",
+                verb="delete" if new is None else "update" if old else "create",
                 earliest=None if when.earliest is None else iso(when.earliest),
             )
             for summary in describe(old, new).values()

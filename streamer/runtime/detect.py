@@ -24,7 +24,7 @@ from streamer.log.protocol import (
     scan,
 )
 from streamer.log.records import outgoing_violation
-from streamer.log.verdicts import read_verdicts
+from streamer.log.verdicts import since_checkpoint
 from streamer.model.checkpoint import PolicyChange
 from streamer.model.events import Event, Gap, KeyframeEnd, KeyframeStart
 from streamer.model.settings import Settings
@@ -113,7 +113,7 @@ class Detector:
         """Rebuild the engine as it was at the stored position, and square it with what the violations log says."""
         cluster, job = self._cluster, self._job
         position, saved = await cluster.position("detect"), await find_checkpoint(cluster)
-        verdicts = await read_verdicts(cluster, saved)
+        checkpoint = saved.whole() if saved else None
         first, end = await cluster.bounds("events")
         self._violations_end = (await cluster.bounds("violations"))[1]
         self._identities = await stored.identities(cluster, "events", "violations")
@@ -124,7 +124,7 @@ class Detector:
         policies = await read_policies(cluster, saved.head if saved else None)
         recorded = policies[-1].settings if policies else saved.head.settings if saved else None
         usable = saved if saved and first <= saved.keyframe < end else None
-        start, checkpoint = (usable.keyframe, usable.whole()) if usable else (first, None)
+        start, checkpoint = (usable.keyframe, checkpoint) if usable else (first, None)
         self._engine = Engine.as_recorded(cluster.name, job.rules, recorded or job.settings, checkpoint, policies)
         if not usable and (saved or (position or 0) < first):
             self._begin_after_loss(saved, first)
@@ -132,12 +132,14 @@ class Detector:
             position = await self._replay(start, max(position, start), None, again)
         else:
             # Kafka forgets the offsets of a group that has been idle for a week. The records' times still tell.
-            spoken = max(millis(verdicts.last.time) if verdicts.last else -1, saved.head.time if saved else -1)
+            spoken = saved.head.time if saved else -1
+            async for batch in since_checkpoint(cluster, saved):
+                spoken = max([spoken, *(millis(record.time) for record in batch[-1:])])
             position = await self._replay(start, end, spoken, again)
         if policies:  # the last one may have come after the last event
             told = self._engine.advance(policies[-1].time)
             again = again if again is None else again + told
-        truth = verdicts.open
+        truth = await self._announced(saved)
         if again is not None:
             log.warning("the violations were deleted; writing them again under their ids", cluster=cluster.name)
             track_open(truth, again)
@@ -152,6 +154,14 @@ class Detector:
         for rule in self._job.rules:
             metrics.OPEN.labels(cluster.name, rule).set(counts[rule])
         return position
+
+    async def _announced(self, saved: Saved | None) -> dict[str, Violation]:
+        """What the violations log says is open. Where the engine agrees, its copy is used, and takes no more room."""
+        mine = {violation.id: violation for violation in self._engine.open_violations()}
+        truth = {violation.id: violation for violation in saved.open()} if saved else {}
+        async for batch in since_checkpoint(self._cluster, saved):
+            track_open(truth, (mine[each.id] if mine.get(each.id) == each else each for each in batch))
+        return truth
 
     async def _rest_of_the_moment(self, start: int, end: int) -> list[Entry]:
         """A policy changes between two milliseconds, and the last detector may have stopped inside one."""
