@@ -11,7 +11,7 @@ from streamer.model.objects import KINDS
 from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.text import count, some
-from streamer.model.times import millis
+from streamer.model.times import iso, millis
 from streamer.model.violations import FORECASTS
 from streamer.rules.api import Rules
 
@@ -32,6 +32,7 @@ def checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
     read = [count(len(state.objects[kind]), kind) for kind in KINDS if kind in snapshot.kinds and kind != "Scheduler"]
     flavour = "on OpenShift" if state.scheduler else "and no OpenShift Scheduler"
     lines = [f"{', '.join(read)} {flavour}, against {count(len(_rules(rules, state, snapshot, True)), 'rule')}."]
+    lines += [f"As it was at {iso(snapshot.present())}."] if snapshot.memory else []
     standings: dict[tuple[bool, str], list[str]] = {}
     for master in state.pool(MASTERS):
         standings.setdefault((master.dedicated, master.why), []).append(master.name)

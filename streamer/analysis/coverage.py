@@ -1,6 +1,6 @@
 """Each DaemonSet against each node, as its controller sees it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -26,14 +26,11 @@ class Coverage(Struct):
     required_but_excluded: list[str]
 
 
-def refusals(
-    state: ClusterState, daemonset: DaemonSet, only: Collection[str] | None = None
-) -> dict[str, Refusal | None]:
+def refusals(state: ClusterState, daemonset: DaemonSet) -> dict[str, Refusal | None]:
     """Every taint counts here, transient ones too."""
     namespace, placement = state.namespace(daemonset.namespace), as_daemon(daemonset.placement)
     wanted = daemonset_filter(namespace) if namespace and state.scheduler else ()
-    nodes = (state.nodes[name].node for name in sorted(state.nodes if only is None else state.nodes.keys() & only))
-    return {node.name: refusal(placement, node, node.taints, wanted) for node in nodes}
+    return {name: refusal(placement, each.node, each.node.taints, wanted) for name, each in sorted(state.nodes.items())}
 
 
 def coverage(state: ClusterState) -> Iterator[Coverage]:

@@ -1,9 +1,11 @@
 """How far each sink has got, and the records that one refused for good."""
 
+from collections.abc import Container, Mapping
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct, field
+from msgspec.structs import replace
 
 from streamer.delivery.digest import Digest
 from streamer.formats import deliveries
@@ -28,11 +30,13 @@ class Cursor(Struct, kw_only=True):
     last_violation: str = ""  # the time of the last record read
     repeats_until: str = ""  # a deleted topic is written again, and chat must not count its records twice
     paged: dict[str, int] = field(default_factory=dict)  # the rank of each alert that a pager is yet to see resolved
+    retired: bool = False  # its sink is not configured now; should it return, it goes on from here
 
     @classmethod
     def resume(cls, sink: str, stored: deliveries.Cursor | None) -> "Cursor":
         cursor = convert(stored, cls) if stored else cls(sink=sink)
         cursor.digest.regroup()
+        cursor.retired = False
         return cursor
 
     def outgoing(self) -> Outgoing:
@@ -49,3 +53,9 @@ def rejection(sink: str, what: Any, reason: str, now: int) -> Outgoing:
 def _outgoing(record: deliveries.Cursor | deliveries.Rejection, kind: str, name: str) -> Outgoing:
     key = f"{kind}/{name}"
     return Outgoing("deliveries", key, to_json(record), kind, f"{key}/{record.time}", iso(record.time))
+
+
+def retirements(stored: Mapping[str, deliveries.Cursor], configured: Container[str]) -> list[Outgoing]:
+    """So that a sink that was taken out is not said to be failing."""
+    gone = (cursor for name, cursor in stored.items() if name not in configured and not cursor.retired)
+    return [_outgoing(replace(cursor, retired=True), "cursor", cursor.sink) for cursor in gone]

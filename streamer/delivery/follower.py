@@ -25,7 +25,7 @@ from streamer.sinks.settings import Silence
 log = structlog.get_logger()
 
 _SAVE_EVERY = 500  # while there is a backlog; a crash repeats at most this many milliseconds of it
-REFRESH_EVERY = 60 * MINUTE  # so that retention never takes an idle sink's cursor
+_REFRESH_EVERY = MINUTE  # an idle sink's cursor shows that its deliverer is alive, and stays ahead of retention
 _NEWS = 60 * MINUTE
 _Read = tuple[Entry, Change | Gap | None, ChangeRecord | None]
 
@@ -131,7 +131,7 @@ class Follower:
             if moved and abs(wall_clock() - cursor.time) > _SAVE_EVERY:
                 await self._save()
                 moved = False
-        if moved or abs(wall_clock() - cursor.time) > REFRESH_EVERY:
+        if moved or abs(wall_clock() - cursor.time) > _REFRESH_EVERY:
             await self._save()
 
     def _item(self, entry: Entry, event: Change | Gap | None, told: ChangeRecord | None) -> Item | None:

@@ -7,8 +7,8 @@ from typing import Any
 from streamer.delivery.cursors import Cursor
 from streamer.delivery.digest import Digest
 from streamer.log.packed import Packed
-from streamer.model.incidents import incident_id
-from streamer.model.times import SECOND
+from streamer.model.incidents import FRESH_AFTER, incident_id
+from streamer.model.times import SECOND, millis
 from streamer.model.violations import RANK, Violation, track_open
 from streamer.sinks.api import Item, Links, Page, Sink
 from streamer.sinks.chat import Message
@@ -92,14 +92,19 @@ class Paging(Outlet):
         self._asked = dict(paged)
         self._open: dict[str, set[str]] = {}
         self._empty_since = dict.fromkeys(paged, 0)
+        self._last_opened: dict[str, int] = {}
         self._untold: list[Page] = []
 
-    def _page(self, violation: Violation) -> list[Page]:
-        """An incident that gets worse is sent again."""
-        incident, rank = incident_id(violation), RANK[violation.severity]
+    def _page(self, violation: Violation, recalled: bool = False) -> list[Page]:
+        """One that gets worse, or wakes after a quiet spell, is sent again: somebody may have closed its alert."""
+        incident, rank, opened = incident_id(violation), RANK[violation.severity], millis(violation.opened)
+        last = self._last_opened.get(incident, opened)
+        self._last_opened[incident] = max(last, opened)
         self._open.setdefault(incident, set()).add(violation.id)
         self._empty_since.pop(incident, None)
-        if self.muted(violation) or rank <= self._asked.get(incident, -1):
+        if self.muted(violation) or (
+            rank <= self._asked.get(incident, -1) and (recalled or opened - last <= FRESH_AFTER)
+        ):
             return []
         self._asked[incident] = rank
         return [Page(incident, violation)]
@@ -123,6 +128,7 @@ class Paging(Outlet):
         pages, self._untold = self._untold, []
         for incident in over:
             del self._empty_since[incident]
+            self._last_opened.pop(incident, None)
             pages += [Page(incident, None)] * (self._asked.pop(incident, None) is not None)
         return pages
 
@@ -134,7 +140,7 @@ class Paging(Outlet):
 
     def recall(self, still_open: Packed, untold: Iterable[Violation], now: int) -> None:
         self._open, self._empty_since = {}, dict.fromkeys(self._asked, now)
-        self._untold += (page for violation in still_open.values() for page in self._page(violation))
+        self._untold += (page for violation in still_open.values() for page in self._page(violation, recalled=True))
 
 
 class Chat(Outlet):

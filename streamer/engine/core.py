@@ -26,10 +26,13 @@ from streamer.model.events import (
     Tick,
     Write,
 )
-from streamer.model.objects import FIELDS, KINDS, Kind, Name, Object, Pod
+from streamer.model.objects import FIELDS, KINDS, DaemonSet, Kind, Name, Object, Pod
 from streamer.model.settings import Settings
 from streamer.model.times import SETTLE
 from streamer.model.violations import Cause, Violation
+from streamer.placement.changes import TEMPLATE_IN_USE
+from streamer.placement.fit import as_daemon
+from streamer.placement.nodes import accepts
 from streamer.rules.api import Rules
 
 _RECENT_GAPS = 20
@@ -225,6 +228,12 @@ class Engine:
             late = listed or kind in visibility.blind or self.now < visibility.regained.get(kind, -SETTLE) + SETTLE
             when = When(self.now, visibility.last_seen.get(kind, self.now) if late else None, listed)
             causes = self.history.record(old, new, when, state.nodes.get(new.node) if type(new) is Pod else None)
+            if (
+                type(old) is DaemonSet
+                and "template" in causes
+                and state.search.ask((accepts, as_daemon(old.placement)))
+            ):
+                self.history.note_aspect(old, TEMPLATE_IN_USE, causes["template"])
         if state.transitions:
             self._follow_pools(causes)
         if self.observer and when:

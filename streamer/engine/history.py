@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from streamer.model.checkpoint import ANY_GUARD, MASTERS, Binding, Creation, Exposure, FormerNode, Memory, Target
 from streamer.model.events import Verb
-from streamer.model.objects import DaemonSet, Node, Object, Pod, Scheduler, Taint, path
+from streamer.model.objects import Node, Object, Pod, Scheduler, Taint, path
 from streamer.model.times import SECOND, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject, latest
 from streamer.placement import changes
@@ -136,10 +136,6 @@ class History:
         if isinstance(old, Node) and (not isinstance(new, Node) or old.labels != new.labels):
             memory.former_nodes.append(FormerNode(old, when.time, new is None))
             del memory.former_nodes[:-_FORMER_NODES]
-        if isinstance(old, DaemonSet) and new is None:
-            memory.former_templates.pop(key, None)
-        elif isinstance(old, DaemonSet) and "template" in causes:
-            memory.former_templates[key] = old.placement
         if isinstance(obj, Scheduler) and (
             "mastersSchedulable" in causes or ((old is None or new is None) and obj.masters_schedulable)
         ):
@@ -149,6 +145,9 @@ class History:
             for binding in self._just_bound(new.name, when.time):
                 binding.cordoned = False
         return causes
+
+    def note_aspect(self, obj: Object, aspect: str, cause: Cause) -> None:
+        self._remember(_path(obj), {aspect: cause})
 
     def _note_deletion(self, key: str, cause: Cause) -> None:
         deleted = self.memory.deleted

@@ -144,7 +144,7 @@ class Ledger:
                 return []
             reconfigured = check is None or entry.id in self.inherited
             self.inherited.discard(entry.id)
-            if entry.subject == current and (holding or self._lingers(check, asked, subject, entry, now)):
+            if check and entry.subject == current and self._stays(check, asked, subject, entry, holding, now):
                 return []
             gone = self._subjects.gone(entry.subject, target)
             reason: Reason = "deleted" if gone else "reconfigured" if reconfigured else "fixed"
@@ -170,10 +170,13 @@ class Ledger:
             self._hold(Hold(rule, target, current, now, due, cause, witnessed, self._first_look))
         return resolved
 
-    def _lingers(self, check: Check[Any] | None, asked: Checks, subject: Any, violation: Violation, now: int) -> bool:
-        if check is None or check not in asked or not check.lingers(self.view, subject, violation.message):
-            return False
-        return not self._excepted(check.rule, target_of(violation), now)
+    def _stays(
+        self, check: Check[Any], asked: Checks, subject: Any, violation: Violation, holding: bool, now: int
+    ) -> bool:
+        if holding:
+            return not check.outdated(self.view, subject, violation.message)
+        lingers = check in asked and check.lingers(self.view, subject, violation.message)
+        return lingers and not self._excepted(check.rule, target_of(violation), now)
 
     def _kinds_read(self, check: Check[Any], target: Target) -> set[Kind]:
         """More than it needs: the others may be absent from a source, but must not be out of date."""

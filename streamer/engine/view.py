@@ -204,10 +204,6 @@ class View:
                 return former
         return None
 
-    def former_template(self, daemonset: DaemonSet) -> Placement | None:
-        self._read_object(daemonset)
-        return self._history.memory.former_templates.get(path(daemonset.kind, daemonset.namespace, daemonset.name))
-
     def since(self, obj: Object, aspect: str, stamp: int) -> int:
         cause = self.change(obj, aspect)
         if cause and not (cause.earliest and stamp):

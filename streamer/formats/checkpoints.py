@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from streamer.formats.codec import Format, Stored, Undecodable, convert, to_json
 from streamer.formats.events import FIRST_FIELDS, Gap, Write
-from streamer.formats.objects import Kind, Node, Placement, Taint
+from streamer.formats.objects import Kind, Node, Taint
 from streamer.formats.policies import Settings
 from streamer.formats.violations import Cause, Severity, Subject, Violation
 from streamer.model import checkpoint as working
@@ -75,7 +75,6 @@ class Memory(Stored, frozen=True):
     carried_by_all: dict[str, set[Taint]] = {}
     deleted: dict[str, Cause] = {}
     former_nodes: list[FormerNode] = []
-    former_templates: dict[str, Placement] = {}
     began: int = 0
 
 

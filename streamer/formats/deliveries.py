@@ -63,6 +63,7 @@ class Cursor(Stored, frozen=True, kw_only=True, tag="cursor"):
     last_violation: str = ""
     repeats_until: str = ""
     paged: dict[str, int] = {}
+    retired: bool = False
 
 
 class Rejection(Stored, frozen=True, kw_only=True, tag="rejection"):

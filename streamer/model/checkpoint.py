@@ -4,7 +4,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from streamer.model.events import Gap, Write
-from streamer.model.objects import Kind, Node, Placement, Taint
+from streamer.model.objects import Kind, Node, Taint
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, Finding, Subject, Violation
 
@@ -81,7 +81,6 @@ class Memory(Struct):
     carried_by_all: dict[str, set[Taint]] = field(default_factory=dict)  # at some time, by inferred pool
     deleted: dict[str, Cause] = field(default_factory=dict)  # the latest few that are no pods
     former_nodes: list[FormerNode] = field(default_factory=list)  # the latest few, oldest first
-    former_templates: dict[str, Placement] = field(default_factory=dict)  # of DaemonSets
     began: int = 0  # the time of the first record
 
 

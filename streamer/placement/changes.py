@@ -9,6 +9,8 @@ workload `template`; for a pod `bound` and `ended`; for a namespace `selector` a
 from streamer.model.labels import format_pairs
 from streamer.model.objects import Namespace, Node, Object, Placement, Pod, Scheduler, Workload
 
+TEMPLATE_IN_USE = "template-in-use"  # also from the history: an edit of a DaemonSet that some node accepted until then
+
 
 def pool_aspect(aspect: str, pool: str) -> str:
     return f"{aspect}:{pool}" if pool else aspect

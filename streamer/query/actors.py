@@ -52,17 +52,23 @@ def _signed(
             leads[key] = min(leads.get(key, lead), lead, key=abs)
         if obj in spans and spans[obj][0] - MAX_SKEW <= write.received <= spans[obj][1] + MAX_SKEW:
             relevant.setdefault(obj, set()).add(write)
-    skew = _skew(list(leads.values())) if leads else skew
-    in_order = {obj: sorted((unskewed(w, skew) for w in found), key=_received) for obj, found in relevant.items()}
+    measured = _skew(list(leads.values())) if leads else skew
+    named = _named(causes, relevant, measured)
+    # A name can come back, as a StatefulSet's pod does, so one or two landmarks may be of other objects.
+    if len(leads) < 3 and abs(measured - skew) > MINUTE and len(plain := _named(causes, relevant, skew)) >= len(named):
+        return plain, skew
+    return named, measured
+
+
+def _named(causes: list[Cause], writes: dict[str, set[Write]], skew: int) -> dict[str, Cause]:
+    in_order = {obj: sorted((unskewed(w, skew) for w in found), key=_received) for obj, found in writes.items()}
     named = {}
     for cause in causes:
         known, earliest = in_order.get(str(cause.object), []), millis(cause.earliest or cause.time)
-        near = slice(
-            bisect(known, earliest - 2 * MINUTE, key=_received), bisect(known, millis(cause.time), key=_received)
-        )
-        if found := authors(cause, known[near]):
+        first, last = (bisect(known, time, key=_received) for time in (earliest - 2 * MINUTE, millis(cause.time)))
+        if found := authors(cause, known[first:last]):
             named[cause.key] = found.sign(cause)
-    return named, skew
+    return named
 
 
 def _received(write: Write) -> int:

@@ -4,18 +4,21 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from streamer.clock import wall_clock
 from streamer.engine.core import Engine
 from streamer.log import stored
+from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import ClusterLog
 from streamer.model.incidents import FRESH_AFTER, Case, incident_key
 from streamer.model.times import MINUTE, iso, millis
-from streamer.model.violations import Violation
+from streamer.model.violations import Cause, Violation
 from streamer.query.changes import Changes, Question
 from streamer.query.covered import Period
 from streamer.query.edits import Edit
 from streamer.query.past import Past
 from streamer.query.replay import Recording
 from streamer.query.sources import recording_of
+from streamer.query.status import read_status
 
 
 async def past_around(cluster: ClusterLog, violation: Violation, engine: Callable[[Recording], Engine]) -> Past:
@@ -35,7 +38,18 @@ async def past_around(cluster: ClusterLog, violation: Violation, engine: Callabl
         async with recording_of(cluster, Period(max(ended - MINUTE, past.end), ended + MINUTE)) as recording:
             async for batch in Changes(recording, Question(target)).batches():
                 past.edits += [what for what in batch if isinstance(what, Edit)]
+        _end_exposures(past, cause)
+    if past.recording.afterwards:
+        past.recording.covered.add_later((await read_status(cluster, await find_checkpoint(cluster))).gaps)
+        past.known_until = wall_clock()
     return past
+
+
+def _end_exposures(past: Past, cause: Cause) -> None:
+    if (edit := past.edit(cause)) and (repair := past.repair(edit)):
+        for exposure in (each for exposures in past.exposures.values() for each in exposures):
+            if exposure.end is None and exposure.cause and exposure.cause.key == cause.key:
+                exposure.end = millis(repair.cause.time)
 
 
 async def _add_later_records(past: Past, cluster: ClusterLog, violation: Violation) -> None:

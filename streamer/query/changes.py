@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import asdict, replace
 
+from streamer.clock import wall_clock
 from streamer.engine.attribution import unskewed
 from streamer.engine.core import Engine
 from streamer.engine.history import When
@@ -139,6 +140,11 @@ class Changes:
         for event in recording.afterwards:
             if type(event) is Write or (type(event) is Gap and event.since <= (recording.period.until or 0)):
                 self._take(event)
+        for what in self._waiting:
+            if isinstance(what, Edit):
+                what.doubt_until_waited_for(max(recording.covered.end, wall_clock()))
+        if (gap := recording.covered.ongoing_gap()) and gap.since <= (recording.period.until or gap.since):
+            self._take(gap)
         if self._audit_logs:
             self._name_actors(self._audit_logs)
         self.target_seen |= target is not None and self._tracker.knows(target)

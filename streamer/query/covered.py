@@ -1,5 +1,6 @@
 """What a source covers in time. "Nothing found" is said only of what was seen."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ class Covered:
     def __init__(self, checkpoint: Checkpoint | None, limits: Period) -> None:
         """`limits` are those of an export, which holds a little more than it is about."""
         self._limits, self._floor = limits, checkpoint.time if checkpoint else 0
+        self.more_before = False  # the source begins earlier than the reading did
         self._listed: set[Kind] = set()
         self._first: int | None = None
         self._last = 0
@@ -55,6 +57,18 @@ class Covered:
     @property
     def blind_now(self) -> bool:
         return self._ongoing is not None
+
+    def ongoing_gap(self) -> Gap | None:
+        """Blindness that lasts to the end has no record of its own yet."""
+        if (blind := self._ongoing) is None:
+            return None
+        return Gap(
+            time=self._last, since=blind.start, kinds=tuple(k for k in KINDS if k in blind.kinds), reason=blind.why
+        )
+
+    def add_later(self, gaps: Iterable[Gap]) -> None:
+        for gap in gaps:
+            self._see(gap)
 
     def see(self, batch: list[Event]) -> None:
         for event in batch:
@@ -102,7 +116,7 @@ class Covered:
         return max(self.start, period.since or 0), min(self.end, period.until or self.end)
 
     def __str__(self) -> str:
-        return f"{iso(self.start)} to {iso(self.end)}"
+        return f"up to {iso(self.end)}" if self.more_before else f"{iso(self.start)} to {iso(self.end)}"
 
     def require(self, period: Period) -> None:
         """Refuses a period of which nothing was seen."""

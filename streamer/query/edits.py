@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from streamer.engine.attribution import authors, fits, whole_changes
+from streamer.model.checkpoint import Authors
 from streamer.model.events import Write
 from streamer.model.objects import Object, path
 from streamer.model.times import PATIENCE, millis
@@ -24,6 +25,11 @@ class Edit:
             self.writes.append(write)
             if found := authors(self.cause, self.writes):
                 self.cause = found.sign(self.cause)
+
+    def doubt_until_waited_for(self, now: int) -> None:
+        """While the audit source's wait lasts, a write that fits as well may be on its way."""
+        if (actor := self.cause.actor) and any(now < write.time + write.lateness for write in self.writes):
+            self.cause = Authors(None, None, (actor,)).sign(self.cause)
 
     @property
     def diff(self) -> list[str]:

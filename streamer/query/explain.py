@@ -117,7 +117,7 @@ def _tell(past: Past, story: Story, main: Case, mine: list[Case], told: list[Edi
     story.add("Still wrong", [f"{case.opened.rule}: {case.opened.victim}" for case in left] or ["Nothing."])
     story.add("Fix", fix_lines(cases + others), None)
     start = millis(min(cause.earliest or cause.time, main.opened.since) if cause else main.opened.since)
-    end = past.end if left else millis(max(case.resolved.time for case in cases if case.resolved))
+    end = past.known_until if left else millis(max(case.resolved.time for case in cases if case.resolved))
     _blind(past, story, start, end)
 
 

@@ -63,6 +63,8 @@ class Follower:
                 self._index.add(batch)
         # Their openings may be older than retention.
         still_open = await everything_open(cluster, saved)
+        if self.status:  # the end of one may have gone by unread
+            self._index.end_others(self._name, still_open, iso(wall_clock()))
         records = iter(still_open.values())
         while batch := list(islice(records, 1000)):
             self._index.add(batch)
@@ -113,8 +115,14 @@ class Follower:
             self._unjudged = status.unjudged_since = None
         known, sinks = {sink.name: sink for sink in status.sinks}, []
         for name, cursor in sorted(self._cursors.items()):
+            if cursor.retired:
+                continue
             before = known.get(name) or SinkStatus(name, "", "", 0, [], [])
             behind = any(cursor.offsets.get(topic, 0) < self._ends.get(topic, 0) for topic in ALERT_TOPICS)
             since = await first_unread(cluster, cursor) if behind or before.waiting_since else None
-            sinks.append(SinkStatus(name, cursor.state, cursor.problem, 0, before.rejected, cursor.overruns, since))
+            sinks.append(
+                SinkStatus(
+                    name, cursor.state, cursor.problem, 0, before.rejected, cursor.overruns, since, iso(cursor.time)
+                )
+            )
         status.sinks = sinks

@@ -5,7 +5,7 @@ It is a temporary SQLite file, so a storm costs neither memory nor a slow first 
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -122,6 +122,11 @@ class Index:
             f"WHERE incident = ?1 {_WORST_FIRST} LIMIT 1) WHERE id = ?1",
             (incident, time),
         )
+
+    def end_others(self, cluster: str, still_open: Container[str], time: str) -> None:
+        rows = self._db.execute("SELECT id FROM violations WHERE cluster = ? AND open", (cluster,)).fetchall()
+        cases = filter(None, (self.case(id_) for (id_,) in rows if id_ not in still_open))
+        self.add(replace(case.opened, state="resolved", time=time) for case in cases)
 
     def forget(self, cluster: str, ended_before: int) -> None:
         chosen = "SELECT id FROM incidents WHERE cluster = ? AND NOT open AND last < ?"

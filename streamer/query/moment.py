@@ -1,12 +1,15 @@
 """The cluster as it was, for the questions that are asked of a snapshot."""
 
+from streamer.clock import wall_clock
 from streamer.engine.core import Engine
 from streamer.log.checkpoints import find_checkpoint
 from streamer.model.snapshot import Snapshot
-from streamer.model.times import iso
+from streamer.model.times import MINUTE, iso
 from streamer.query.covered import Period
 from streamer.query.replay import Recording, replay
 from streamer.query.sources import Recorded
+
+_STALE = MINUTE
 
 
 async def snapshot_at(recording: Recording, engine: Engine) -> Snapshot:
@@ -30,6 +33,8 @@ async def snapshot_at(recording: Recording, engine: Engine) -> Snapshot:
         f"This moment is uncertain: from {iso(blind.start)} to {iso(blind.end)}, {blind.what}"
         for blind in recording.covered.blind(time, time)
     ]
+    if recording.period.until is None and wall_clock() - time > _STALE:
+        snapshot.unread.append(f"The source ends at {iso(time)}, and nothing later is known")
     return snapshot
 
 

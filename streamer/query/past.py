@@ -6,6 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from streamer.clock import wall_clock
 from streamer.engine.attribution import unskewed
 from streamer.engine.core import Engine
 from streamer.engine.history import BINDINGS, When
@@ -62,6 +63,9 @@ class Past:
             for key, case in self.cases.items()
             if not case.resolved or millis(case.resolved.time) >= self.start
         }
+        self.known_until = self.end  # the detector's records can tell of later
+        for edit in self.edits:
+            edit.doubt_until_waited_for(max(self.end, wall_clock()))
         self.sign({edit.cause.key: edit.cause for edit in self.edits if edit.cause.author}, records=False)
         return self
 

@@ -65,7 +65,9 @@ async def recording_of(cluster: ClusterLog, period: Period) -> AsyncIterator[Rec
     checkpoint = saved.whole() if saved else None
     policies = await read_policies(cluster, checkpoint)
     async with aclosing(stored.events(cluster, saved.keyframe if saved else 0, sieve=sieve)) as batches:
-        yield Recording(cluster.name, checkpoint, batches, period, policies=policies, sieve=sieve)
+        recording = Recording(cluster.name, checkpoint, batches, period, policies=policies, sieve=sieve)
+        recording.covered.more_before = saved is not None and saved.head.time < (period.since or 0)
+        yield recording
 
 
 @asynccontextmanager

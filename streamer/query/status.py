@@ -17,6 +17,7 @@ from streamer.model.times import iso, millis
 
 ALERT_TOPICS: tuple[Topic, ...] = ("violations", "notices")
 GAPS_KEPT = 20
+_DELIVERER_GONE, _REFUSAL_COUNTS = 180, 3600  # seconds; an idle deliverer stores its place every minute
 
 
 class SinkStatus(Struct):
@@ -27,6 +28,18 @@ class SinkStatus(Struct):
     rejected: list[Rejection]
     overruns: list[str]
     waiting_since: str | None = None  # the time of the oldest of those
+    heard: str | None = None  # when its deliverer last stored its place
+
+    def trouble(self, patience: float) -> str:
+        if self.state != "ok":
+            return f"{self.name} is {self.state}: {self.problem}"
+        if _older(self.waiting_since, patience):
+            return f"{self.name} has been sent nothing since {self.waiting_since}"
+        if _older(self.heard, max(patience, _DELIVERER_GONE)):
+            return f"no deliverer has served {self.name} since {self.heard}"
+        last = max(self.rejected, key=lambda rejection: rejection.time, default=None)
+        lately = last and not _older(iso(last.time), _REFUSAL_COUNTS)
+        return f"{self.name} refused a record for good at {iso(last.time)}: {last.reason}" if last and lately else ""
 
 
 class Stage(Struct):
@@ -62,13 +75,7 @@ class Status(Struct):
         if not self.watched(patience):
             unseen = f"no word from a watcher since {self.last_tick}" if self.last_tick else "no watcher has started"
         unjudged = "" if self.judged(patience) else f"no detector has read on since {self.unjudged_since}"
-        failing = [
-            f"{sink.name} is {sink.state}: {sink.problem}"
-            if sink.state != "ok"
-            else f"{sink.name} has been sent nothing since {sink.waiting_since}"
-            for sink in self.sinks
-            if sink.state != "ok" or _older(sink.waiting_since, patience)
-        ]
+        failing = [trouble for sink in self.sinks if (trouble := sink.trouble(patience))]
         return [
             Stage("watched", not unseen, unseen),
             Stage("judged", not unjudged, unjudged),
@@ -92,7 +99,9 @@ async def _sink_status(cluster: ClusterLog, cursor: Cursor, rejections: list[Rej
             lag += len(entries)
     rejected = [rejection for rejection in rejections if rejection.sink == cursor.sink]
     since = await first_unread(cluster, cursor) if lag else None
-    return SinkStatus(cursor.sink, cursor.state, cursor.problem, lag, rejected, cursor.overruns, since)
+    return SinkStatus(
+        cursor.sink, cursor.state, cursor.problem, lag, rejected, cursor.overruns, since, iso(cursor.time)
+    )
 
 
 async def read_status(cluster: ClusterLog, saved: Saved | None) -> Status:
@@ -122,5 +131,9 @@ async def read_status(cluster: ClusterLog, saved: Saved | None) -> Status:
         unjudged_since=unjudged,
         gap_count=count,
         gaps=gaps,
-        sinks=[await _sink_status(cluster, cursor, rejections) for _, cursor in sorted(cursors.items())],
+        sinks=[
+            await _sink_status(cluster, cursor, rejections)
+            for _, cursor in sorted(cursors.items())
+            if not cursor.retired
+        ],
     )

@@ -148,7 +148,6 @@ class Cluster(Protocol):
     def last_node(self, placement: Placement) -> FormerNode | None:
         """If no node accepts it now: the last that did, as it was before it was relabelled or deleted."""
 
-    def former_template(self, daemonset: DaemonSet) -> Placement | None: ...
     def since(self, obj: Object, aspect: str, stamp: int) -> int:
         """When an age counts from: the change to that aspect, or else the object's own stamp, or the log's start."""
 
@@ -216,6 +215,10 @@ class Check(ABC, Generic[S]):
 
     def lingers(self, cluster: Cluster, subject: S, message: str, /) -> bool:
         """True keeps a violation open, given its message, although `holds` has turned false."""
+        return False
+
+    def outdated(self, cluster: Cluster, subject: S, message: str, /) -> bool:
+        """True ends a violation although `holds` is still true, so that one about another fault can open."""
         return False
 
     def witnessed(self, cluster: Cluster, subject: S, /) -> bool:

@@ -11,6 +11,7 @@ from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
 from streamer.placement.fit import Refusal, label_keys, label_refusal, refusal
 from streamer.placement.nodes import NodeFacts
+from streamer.placement.pools import ROLE
 from streamer.placement.taints import untolerated
 from streamer.rules import common, remedies
 from streamer.rules.api import Cluster
@@ -126,7 +127,8 @@ def way_out(placement: Placement, found: Stranded) -> str:
         advice = "Correct the selector or affinity in its manifest, or label a node to match."
         return remedies.steps(remedies.kubectl("get", "nodes", "--show-labels"), remedies.note(advice))
     node, blocking = found.tainted, untolerated(placement, found.tainted.lasting)
-    if node.master and not set(blocking) & set(node.guards):
+    guards = {guard for standing in node.pools for guard in standing.guards}
+    if node.master and not any(taint in guards or taint.key.startswith(ROLE) for taint in blocking):
         return remedies.untaint(node, blocking)
     advice = f"If it belongs on {node.name}, make its manifest tolerate {_listed(blocking)}. If not, add a node for it."
     return remedies.steps(remedies.kubectl("describe", "node", node.name), remedies.note(advice))

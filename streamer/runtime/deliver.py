@@ -9,8 +9,8 @@ from typing import Any
 import structlog
 
 from streamer.config import Config
-from streamer.delivery.cursors import Cursor
-from streamer.delivery.follower import REFRESH_EVERY, Follower
+from streamer.delivery.cursors import Cursor, retirements
+from streamer.delivery.follower import Follower
 from streamer.log import stored
 from streamer.log.protocol import TOPICS, ClusterLog, Writer
 from streamer.query.trail import Trail
@@ -21,11 +21,12 @@ from streamer.sinks.api import Sink
 from streamer.tasks import forever
 
 log = structlog.get_logger()
+_EXPIRE_EVERY = 7200  # seconds
 
 
 async def _expire(writer: Writer) -> None:
     while True:
-        await asyncio.sleep(2 * REFRESH_EVERY / 1000)
+        await asyncio.sleep(_EXPIRE_EVERY)
         await writer.expire()
 
 
@@ -59,6 +60,8 @@ class DeliverJob:
     async def run(self, cluster: ClusterLog, progress: Progress) -> None:
         async with cluster.writer("deliver") as writer:
             known = (await stored.read_deliveries(cluster, rejections=False)).cursors
+            if retired := retirements(known, {sink.settings.name for sink in self._sinks}):
+                await writer.commit(retired)
             try:
                 for sink in self._sinks:
                     cursor = Cursor.resume(name := sink.settings.name, known.get(name))

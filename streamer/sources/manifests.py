@@ -1,6 +1,7 @@
 """What a pull request holds: files, folders, or the output of `helm template` or `kustomize build`."""
 
 import io
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -8,6 +9,7 @@ from typing import IO, Any
 import msgspec
 
 from streamer.model.errors import StreamerError
+from streamer.model.objects import KINDS
 from streamer.model.snapshot import Manifests, Origin
 from streamer.sources import files
 from streamer.sources.dumps import DAMAGE, why_damaged
@@ -19,6 +21,13 @@ from streamer.sources.trim import RawDeployment
 
 # Kinds that make pods and are not watched. Each holds its template as a Deployment does.
 _MAKE_PODS = ("Job", "CronJob", "ReplicaSet", "ReplicationController", "DeploymentConfig", "Rollout")
+
+
+def _letters(kind: str) -> str:
+    return "".join(filter(str.isalpha, unicodedata.normalize("NFKC", kind))).lower()
+
+
+_BY_LETTERS = {_letters(kind): kind for kind in (*KINDS, *_MAKE_PODS)}
 
 
 def _files(path: str) -> Iterator[tuple[str, IO[bytes]]]:
@@ -66,6 +75,10 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
     elif entry := entry_of(Item(msgspec.json.encode(raw), origin.line)):
         key = (entry.object.kind, entry.object.namespace, entry.object.name)
         manifests.objects[key], manifests.origins[key] = entry.object, origin
+    elif kind not in _BY_LETTERS.values() and (meant := _BY_LETTERS.get(_letters(kind))):
+        raise ValueError(f"its kind is {kind[:50]!r}, and must be spelled {meant}")  # skipping it would pass the gate
+    elif kind in KINDS and "." not in str(raw.get("apiVersion")):  # with a dot, it is somebody else's kind
+        raise ValueError(f"a {kind} cannot have the apiVersion {str(raw.get('apiVersion'))[:50]!r}")
     else:
         manifests.skipped[kind[:100]] = manifests.skipped.get(kind[:100], 0) + 1
 

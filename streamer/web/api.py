@@ -14,6 +14,7 @@ from streamer.clock import wall_clock
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.codec import convert
 from streamer.formats.violations import Violation
+from streamer.model.errors import NotCovered
 from streamer.model.times import millis
 from streamer.query.changes import Changes, Question
 from streamer.query.covered import Period
@@ -109,7 +110,7 @@ class Api:
             items: list[ChangeRecord] = []
             passed = 0
             async with self._fleet.members[name].recorded.open(Period(since or None, filters.until)) as recording:
-                recording.asked = Period()  # a period that was not watched has its gap among the items
+                recording.asked = Period() if after else recording.asked
                 async with aclosing(Changes(recording, Question(), self._fleet.audit_logs).records()) as records:
                     async for record in records:
                         if filters.keeps(record) and (passed := passed + 1) > skip:
@@ -123,7 +124,12 @@ class Api:
 
             return _page(items, limit, place)
 
-        return await self._answers.once(("changes", request.query_string), work)
+        try:
+            return await self._answers.once(("changes", request.query_string), work)
+        except NotCovered as error:
+            raise BadParameter(
+                "since" if filters.since else "until" if filters.until else "cluster", str(error)
+            ) from None
 
     async def coverage(self, request: web.Request) -> Page[Coverage]:
         """Each DaemonSet of one cluster against each node."""

@@ -75,7 +75,9 @@ def _change(cause: Cause) -> Row:
 def _violation(case: Case) -> Row:
     opened, resolved = case.opened, case.resolved
     since, end = millis(opened.since), millis(resolved.time) if resolved else None
-    outcome = f"{resolved.reason} after {duration(millis(resolved.time) - since)}" if resolved else "still open"
+    outcome = (
+        f"{resolved.reason or 'ended'} after {duration(millis(resolved.time) - since)}" if resolved else "still open"
+    )
     late = bool(opened.cause and opened.cause.earliest)
     return Row("violation", since, end, f"{opened.rule}: {opened.victim}", late, opened.cause, opened, outcome)
 

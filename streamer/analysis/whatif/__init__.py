@@ -84,7 +84,10 @@ class _Settling:
                 change, made = run_daemonset(before, after, daemonset, nodes)
                 coverage += [change] * bool(change.gained or change.lost)
                 self.now.pods |= {(pod.namespace, pod.name): workload_key(pod) for pod in made}
-                self.harms += harms.nodes_lost(before, daemonset, change)
+                self.harms += [
+                    *harms.nodes_lost(before, daemonset, change),
+                    *harms.runs_nowhere(before, after, daemonset),
+                ]
         return coverage
 
     def schedule(self) -> None:
@@ -93,7 +96,7 @@ class _Settling:
             if old:
                 self.was.put(old)
             if not self.now.nodes_for(new) and (old is None or self.was.nodes_for(old)):
-                self.harms += harms.unplaced(self.after, new, self._drained)
+                self.harms += harms.unplaced(self.after, new)
 
 
 def _counts(violation: Violation, state: ClusterState, time: int) -> bool:
@@ -128,6 +131,6 @@ def forecast(
         before.put("Pod", name, None)
     opened = later.opened_since(earlier)
     opened += [make_violation(cluster, settling.after, *harm, since=time, time=time) for harm in settling.harms]
-    opened = [violation for violation in opened if _counts(violation, settling.after, time)]
+    opened = list({each.id: each for each in reversed(opened) if _counts(each, settling.after, time)}.values())
     opened.sort(key=lambda violation: (violation.rule, violation.victim))
     return Forecast(opened, later.resolved_since(earlier), coverage, evictions, before)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from streamer.analysis.coverage import refusals
 from streamer.engine.state import ClusterState
 from streamer.model.objects import DaemonSet, Owner, Pod, Taint
 from streamer.placement.fit import Refusal, as_daemon
@@ -30,6 +29,13 @@ def evicted(before: ClusterState, after: ClusterState, drained: Collection[str])
                 yield pod, delay
 
 
+def _refusals(state: ClusterState, daemonset: DaemonSet, only: Collection[str] | None) -> dict[str, Refusal | None]:
+    """Once things have settled, so by lasting taints."""
+    daemon = state.daemons.get((daemonset.namespace, daemonset.name))
+    names = sorted(state.nodes if only is None else state.nodes.keys() & only)
+    return {name: daemon.refusal(state.nodes[name]) for name in names} if daemon else {}
+
+
 def _may_stay(why: Refusal) -> bool:
     return why.by == "taint" and all(isinstance(taint, Taint) and taint.effect == "NoSchedule" for taint in why.parts)
 
@@ -43,7 +49,7 @@ def run_daemonset(
     """
     old = before.objects["DaemonSet"].get((daemonset.namespace, daemonset.name))
     only = edited if old == daemonset else None
-    was, now = refusals(before, old, only) if old else {}, refusals(after, daemonset, only)
+    was, now = _refusals(before, daemonset, only), _refusals(after, daemonset, only)
     gained = {node: None for node, why in now.items() if why is None and was.get(node, True)}
     lost = {node: str(why) for node, why in now.items() if why and was.get(node, True) is None}
     imposed, made = after.imposed(daemonset.namespace), []
@@ -62,6 +68,7 @@ def run_daemonset(
                 pinned=node,
                 owner=Owner("DaemonSet", daemonset.name, daemonset.uid),
                 placement=as_daemon(daemonset.placement),
+                pull_fails=any(pod.pull_fails for pod in pods),
             )
             after.put("Pod", (pod.namespace, pod.name), pod)
             made.append(pod)

@@ -1,6 +1,6 @@
 """The words for what a change would do, beyond what the rules say of a cluster that exists."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from streamer.model.text import some
 from streamer.model.violations import Finding, Subject, Violation
 from streamer.placement.imposed import admitted, clashes
 from streamer.placement.nodes import accepts
+from streamer.rules.daemons import eligible
 from streamer.rules.remedies import note
 
 
@@ -63,7 +64,7 @@ def nodes_lost(before: ClusterState, daemonset: DaemonSet, change: CoverageChang
             yield Harm("daemonset-loses-nodes", subject, node, finding)
 
 
-def unplaced(state: ClusterState, trial: Trial, drained: Collection[str]) -> Iterator[Harm]:
+def unplaced(state: ClusterState, trial: Trial) -> Iterator[Harm]:
     """For a workload that lands nowhere, the reasons that its waiting pod would not show to a rule."""
     kind, namespace, name = trial.workload
     title, subject, imposed = f"{kind} {namespace}/{name}", Subject(kind, namespace, name), state.imposed(namespace)
@@ -75,12 +76,31 @@ def unplaced(state: ClusterState, trial: Trial, drained: Collection[str]) -> Ite
             yield Harm("default-selector-conflict", subject, "", finding)
         return
     placement = admitted(trial.placement, imposed)
-    closed = [name for name, node in state.nodes.items() if accepts(placement, node)] if drained else []
+    closed = [name for name, node in state.nodes.items() if accepts(placement, node)] if trial.evicted else []
     if closed:
         finding = Finding(
             "warning",
             f"Pods of {title} would have nowhere to go",
-            f"Each node that accepts {title} would be drained, is cordoned or is not Ready: {some(closed)}.",
-            note("Drain fewer of them at a time, or first add a node that accepts it."),
+            f"Each node that accepts {title} would be drained, or takes no pods just now: {some(closed)}.",
+            note("Change fewer of them at a time, or first add a node that accepts it."),
         )
         yield Harm("pod-fits-no-node", subject, "", finding)
+
+
+def runs_nowhere(before: ClusterState, after: ClusterState, daemonset: DaemonSet) -> Iterator[Harm]:
+    """Of one that is new or edited. The rule itself lets a DaemonSet wait for a pool that is at zero."""
+    old, new = (state.daemons.get((daemonset.namespace, daemonset.name)) for state in (before, after))
+    if new is None or (old and old.placement == new.placement) or not after.all_nodes_known:
+        return
+    if not after.search.ask((eligible, new)) and (old is None or before.search.ask((eligible, old))):
+        reasons = some({str(new.refusal(node)) for node in after.nodes.values()}, 3)
+        advice = note("Correct its selector, affinity or tolerations. If its pool is at zero, add an exception.")
+        finding = Finding(
+            "warning", f"{new.title} runs nowhere", f"{new.title} would be eligible for no node: {reasons}.", advice
+        )
+        yield Harm(
+            "daemonset-runs-nowhere",
+            Subject("DaemonSet", daemonset.namespace, daemonset.name, daemonset.uid),
+            "",
+            finding,
+        )

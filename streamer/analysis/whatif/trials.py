@@ -14,12 +14,19 @@ from streamer.placement.nodes import NodeFacts, accepts
 from streamer.placement.taints import CORDON, untolerated
 
 _LONG_AGO = 1
+_MAKES = {
+    "Deployment": "ReplicaSet",
+    "Rollout": "ReplicaSet",
+    "CronJob": "Job",
+    "DeploymentConfig": "ReplicationController",
+}
 
 
 class Trial(NamedTuple):
     workload: Key
     placement: Placement
     owner: Owner | None
+    evicted: bool = False  # it needs a node now, and cannot wait for one to come back
 
 
 def workload_key(pod: Pod) -> Key:
@@ -29,8 +36,9 @@ def workload_key(pod: Pod) -> Key:
 
 
 def _trial_of(workload: Key, placement: Placement) -> Trial:
+    """With the owner that a real pod would have, since the policy goes by that."""
     kind, _, name = workload
-    owner = Owner("ReplicaSet", f"{name}-new") if kind == "Deployment" else Owner(kind, name)
+    owner = Owner(_MAKES[kind], f"{name}-new") if kind in _MAKES else Owner(kind, name)
     return Trial(workload, placement, None if kind == "Pod" else owner)
 
 
@@ -40,9 +48,10 @@ def _known(state: ClusterState, key: Key) -> Deployment | StatefulSet | None:
 
 
 def successor(state: ClusterState, pod: Pod) -> Trial:
-    """The pod that its controller would make again. Unlike the template, it has what admission added."""
-    workload = _known(state, key := workload_key(pod))
-    return Trial(key, replace(pod.placement, node_name=workload.placement.node_name if workload else ""), pod.owner)
+    """The pod that its controller would make again."""
+    known = _known(state, key := workload_key(pod))
+    placement = _with_admitted_tolerations(known.placement, known.placement, [pod]) if known else pod.placement
+    return Trial(key, placement, pod.owner, evicted=True)
 
 
 def _with_admitted_tolerations(new: Placement, old: Placement, pods: Iterable[Pod]) -> Placement:
@@ -62,9 +71,12 @@ def edited(before: ClusterState, manifests: Manifests) -> Iterator[tuple[Trial |
     namespaces = {namespace for _, namespace, _ in wanted}
     for pod in before.objects["Pod"].values() if wanted else ():
         if pod.namespace in namespaces:
-            kind, namespace, name = key = workload_key(pod)
-            run_of = ("CronJob", namespace, name.rpartition("-")[0]) if kind == "Job" else key
-            for each in {key, run_of, ("Pod", namespace, pod.name)} & owned.keys():
+            namespace = pod.namespace
+            made_by = pod.owner.name.rpartition("-")[0] if pod.owner else ""
+            makers = (
+                (maker, namespace, made_by) for maker, made in _MAKES.items() if pod.owner and pod.owner.kind == made
+            )
+            for each in {workload_key(pod), *makers, ("Pod", namespace, pod.name)} & owned.keys():
                 owned[each].append(pod)
     for (kind, namespace, name), new in wanted.items():
         key, pods = (kind, namespace, name), owned[kind, namespace, name]
@@ -76,24 +88,27 @@ def edited(before: ClusterState, manifests: Manifests) -> Iterator[tuple[Trial |
             yield _trial_of(key, old) if old else None, _trial_of(key, new), pods
 
 
+def _takes_now(placement: Placement, node: NodeFacts) -> bool:
+    """A node that is down, draining or still starting is no refuge."""
+    if placement.node_name or node.steady:
+        return accepts(placement, node)
+    taints = (*node.node.taints, *[CORDON] * node.node.cordoned)
+    return node.node.ready and not untolerated(placement, taints) and accepts(placement, node)
+
+
 class Landings:
     """Where trial pods land in one state. Of nodes that the rules cannot tell apart, one stands for all."""
 
     def __init__(self, state: ClusterState, drained: Collection[str] = ()) -> None:
-        self._state, self._drained = state, drained
+        self._state = state
         patterns = sorted({each.node for each in state.settings.exceptions} - {"*"})
         self._alike: dict[object, list[NodeFacts]] = {}
-        for name, node in sorted(state.nodes.items()):
+        for name, node in sorted(state.nodes.items(), key=lambda item: (not item[1].steady, item[0])):
             if name not in drained:
                 sort = node.pools, tuple(fnmatchcase(name, pattern) for pattern in patterns)
                 self._alike.setdefault(sort, []).append(node)
-        self._known: dict[Placement, list[str]] = {}
+        self._known: dict[tuple[Placement, bool], list[str]] = {}
         self.pods: dict[tuple[str, str], Key] = {}  # those that were made, each with its workload
-
-    def _takes(self, placement: Placement, node: NodeFacts) -> bool:
-        # A node that is down, or was drained earlier, is no refuge from this drain.
-        cordoned = node.node.cordoned and not placement.node_name and untolerated(placement, (CORDON,))
-        return not (self._drained and (cordoned or not node.node.ready)) and accepts(placement, node)
 
     def nodes_for(self, trial: Trial) -> list[str] | None:
         """None if admission refuses its pods."""
@@ -101,10 +116,11 @@ class Landings:
         if imposed and clashes(trial.placement, imposed.selector):
             return None
         placement = admitted(trial.placement, imposed)
-        if placement not in self._known:
-            first = (next((n.name for n in nodes if self._takes(placement, n)), None) for nodes in self._alike.values())
-            self._known[placement] = list(filter(None, first))
-        return self._known[placement]
+        takes = _takes_now if trial.evicted else accepts
+        if (question := (placement, trial.evicted)) not in self._known:
+            first = (next((n.name for n in nodes if takes(placement, n)), None) for nodes in self._alike.values())
+            self._known[question] = list(filter(None, first))
+        return self._known[question]
 
     def put(self, trial: Trial) -> None:
         _, namespace, name = trial.workload

@@ -11,6 +11,7 @@ from streamer.model.objects import Name
 from streamer.model.snapshot import Key
 from streamer.model.violations import Subject, Violation
 
+_DEAD_NODE = "pod-stuck-on-dead-node"  # a new pod would wait for such a node to come back
 _Possibility = tuple[str, Key, tuple[str, ...] | None]  # a rule, a workload, and the pools of a node if there is one
 
 
@@ -34,7 +35,9 @@ class Verdicts:
                 self._possible.add(possibility)
             if not tried:
                 self._real[violation.rule, violation.victim] = violation, workload
-            elif possibility not in self._foreseen:
+            elif possibility not in self._foreseen and (
+                node is None or node.node.ready or violation.rule != _DEAD_NODE
+            ):
                 self._foreseen[possibility] = about_workload(violation, tried)
 
     def opened_since(self, earlier: "Verdicts") -> list[Violation]:

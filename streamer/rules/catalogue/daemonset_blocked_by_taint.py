@@ -23,13 +23,17 @@ from streamer.rules.daemons import NODE_CRITICAL, eligible, may_be_awaited, near
 _STILL_THERE = "It still has a pod there, which will not be replaced."
 
 
+def _os(node: NodeFacts) -> str | None:
+    return node.node.labels.get(OS) or node.node.labels.get(f"beta.{OS}")
+
+
 def _eligible_with_os(about: tuple[Daemon, str | None], node: NodeFacts) -> bool:
-    return node.node.labels.get(OS) == about[1] and eligible(about[0], node)
+    return _os(node) == about[1] and eligible(about[0], node)
 
 
 def _other_os(cluster: Cluster, pair: Pair) -> bool:
     """Windows nodes are tainted for the very purpose of keeping Linux agents off."""
-    same = (pair.daemon, pair.node.node.labels.get(OS))
+    same = (pair.daemon, _os(pair.node))
     return cluster.any_node(eligible, pair.daemon) and not cluster.any_node(_eligible_with_os, same)
 
 

@@ -15,7 +15,7 @@ from streamer.model.objects import Placement
 from streamer.model.text import count
 from streamer.model.times import STUCK, millis
 from streamer.model.violations import Cause
-from streamer.placement.fit import as_daemon
+from streamer.placement.changes import TEMPLATE_IN_USE
 from streamer.placement.nodes import NodeFacts, accepts
 from streamer.placement.taints import untolerated
 from streamer.rules import common, daemons, remedies, stranded
@@ -53,16 +53,13 @@ def _reported_elsewhere(cluster: Cluster, daemon: Daemon) -> bool:
 
 def _just_lost_its_last_node(cluster: Cluster, daemon: Daemon) -> bool:
     """Only for a while, since the nodes of that moment are not kept. The violation then lingers."""
-    edit, last = cluster.change(daemon.obj, "template"), cluster.last_node(daemon.placement)
-    if last and (edit is None or millis(edit.time) <= last.until):
-        return not last.deleted and not cluster.passed(last.until + STUCK)
-    former = cluster.former_template(daemon.obj)
-    return bool(
-        edit
-        and former
-        and not cluster.passed(millis(edit.time) + STUCK)
-        and cluster.any_node(accepts, as_daemon(former))
-    )
+    edit, last = cluster.change(daemon.obj, TEMPLATE_IN_USE), cluster.last_node(daemon.placement)
+    born = cluster.change(daemon.obj)
+    edited = millis(edit.time) if edit and edit.verb == "update" else 0
+    if last and last.until >= max(edited, millis(born.time) if born else 0):
+        relabelled = not last.deleted or cluster.node(last.node.name) is not None
+        return relabelled and not cluster.passed(last.until + STUCK)
+    return bool(edited) and not cluster.passed(edited + STUCK)
 
 
 def _picks_out_nodes(cluster: Cluster, daemon: Daemon) -> bool:

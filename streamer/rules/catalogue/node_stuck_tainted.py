@@ -10,7 +10,7 @@ Remedy: find out why the agent did not lift the taint. For a cordon, uncordon th
 """
 
 from streamer.model.objects import Taint
-from streamer.model.times import HOUR, STUCK
+from streamer.model.times import HOUR, MINUTE, STUCK, millis
 from streamer.model.violations import Cause
 from streamer.placement.nodes import NodeFacts
 from streamer.placement.taints import CORDON, start_up_taints
@@ -18,15 +18,17 @@ from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 
 _FORGOTTEN = 24 * HOUR
+_AGENT_STARTS = 5 * MINUTE  # it cannot do its work on a node that is not Ready
+_CORDONED = "has been cordoned"
 
 
 def _stuck(cluster: Cluster, facts: NodeFacts) -> list[Taint]:
     node, stuck = facts.node, []
+    ready = cluster.change(node, "ready")
     for taint in start_up_taints(node.taints):
         stamp = node.tainted_since.get(taint.aspect) or max(node.created, node.ready_since)
-        # An agent cannot do its work on a node that is not Ready.
-        since = cluster.since(node, "ready" if cluster.change(node, "ready") else taint.aspect, stamp)
-        if cluster.passed(max(since, cluster.since(node, taint.aspect, stamp)) + STUCK):
+        due = cluster.since(node, taint.aspect, stamp) + STUCK
+        if cluster.passed(max(due, millis(ready.time) + _AGENT_STARTS if ready else 0)):
             stuck.append(taint)
     return stuck
 
@@ -52,8 +54,11 @@ class Stuck(Check[NodeFacts]):
 
     def lingers(self, cluster: Cluster, facts: NodeFacts, message: str) -> bool:
         """A reboot mends neither."""
-        still = [str(taint) for taint in start_up_taints(facts.node.taints)] + ["cordoned"] * facts.node.cordoned
+        still = [str(taint) for taint in start_up_taints(facts.node.taints)] + [_CORDONED] * facts.node.cordoned
         return any(each in message for each in still)
+
+    def outdated(self, cluster: Cluster, facts: NodeFacts, message: str) -> bool:
+        return bool(_stuck(cluster, facts)) if _CORDONED in message else not self.lingers(cluster, facts, message)
 
     def cause(self, cluster: Cluster, facts: NodeFacts) -> Cause | None:
         return cluster.change(facts.node, *common.taint_aspects(_stuck(cluster, facts)) or ["cordon"])
@@ -64,7 +69,7 @@ class Stuck(Check[NodeFacts]):
             return Finding(
                 "info",
                 "Nodes have been cordoned for more than a day",
-                f"{name} is Ready, but has been cordoned for more than 24 hours, so it takes no pods.",
+                f"{name} is Ready, but {_CORDONED} for more than 24 hours, so it takes no pods.",
                 remedies.steps(
                     remedies.note("If the work on it is done, uncordon it. If it is retired, remove it."),
                     remedies.kubectl("uncordon", name),

@@ -1,7 +1,8 @@
 """A pod was put on a node whose operating system or processor its image was not built for.
 
 Its image cannot be pulled, other pods of its owner have theirs, and all of those are on nodes of another
-`kubernetes.io/os` or `kubernetes.io/arch`. A Linux agent with no selector does this on every Windows node.
+`kubernetes.io/os` or `kubernetes.io/arch`. A Linux agent with no selector does this on every Windows node. The log
+keeps only that a pull fails, so a pod that is still starting counts as having its image.
 
 Severity: warning, after a minute.
 
@@ -35,6 +36,10 @@ class WrongPlatform(Check[Pod]):
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
         return bool(works_on) and all(_differences(here, platform) for platform in works_on)
+
+    def lingers(self, cluster: Cluster, pod: Pod, message: str) -> bool:
+        """The pod of each new node of that platform looks sound until its own pull has failed."""
+        return True
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         workload = cluster.change(cluster.workload_of(pod), "template")

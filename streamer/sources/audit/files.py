@@ -28,16 +28,17 @@ def _inside(folder: Path) -> list[Path]:
 
 def read_writes(reader: AuditReader, paths: Sequence[Path]) -> Iterator[Write]:
     for path in paths:
-        before = reader.tally[EVENTS]
+        before, damaged = reader.tally[EVENTS], reader.tally[DAMAGED]
         for file in _inside(path) if path.is_dir() else [path]:
             with files.open_file(file) as stream:
                 try:
-                    yield from _read(reader, stream, str(file))
+                    yield from _read(reader, files.unpacked(stream, str(file)), str(file))  # Firehose can gzip twice
                 except (yaml_text.BadYaml, *files.DAMAGED):
                     reader.tally[DAMAGED] += 1
         if reader.tally[EVENTS] == before:
+            why = ", or its JSON is damaged or cut off" * (reader.tally[DAMAGED] > damaged)
             raise StreamerError(
-                f"{path} is no API server audit log: no audit event was found in it. It is the file named by "
+                f"{path} is no API server audit log: no audit event was found in it{why}. It is the file named by "
                 "--audit-log-path; docs/audit.md says how to get it from OpenShift, EKS, GKE and AKS."
             )
 

@@ -107,6 +107,7 @@ def test_a_pull_request_is_judged_by_where_its_pods_could_land(dump, write, tmp_
     piped = json.dumps({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}})
     assert "1 Secret" in streamer("whatif", dump, "-f", "-", stdin=piped.encode()).stdout
     assert "no Kubernetes object in standard input" in refusal("whatif", dump, "-f", "-", stdin=b"")
+    assert "spelled Job" in refusal("whatif", dump, "-f", write("typo.yaml", job("job", "j")))
     assert "line 2" in refusal("whatif", dump, "-f", write("chart.yaml", "kind: Pod\na: {{ .x }} y\n"))
 
 
@@ -129,3 +130,25 @@ def test_a_pipeline_gets_the_file_and_the_line_and_text_stays_text(dump, write):
     error, *notices = printed("github").splitlines()
     assert error.startswith(f"::error file={str(manifest).replace(',', '%2C')},line={line},") and "%250A" in error
     assert all(notice.startswith("::notice title=Not checked::") for notice in notices)
+
+
+def test_the_gate_judges_the_settled_cluster_and_the_pods_that_would_really_be_made(write):
+    agent, down = (
+        b.daemonset(selector={"zone": "pci"}, tolerations=b.EVERYTHING),
+        [b.UNREACHABLE, "node.kubernetes.io/not-ready:NoSchedule"],
+    )
+    nodes = [b.namespace(), b.worker(), b.pci(taints=[]), b.pci("pci-1", down, ready=False, since=b.OLD)]
+    pods = [b.daemon_pod(agent, "pci-0"), b.daemon_pod(agent, "pci-1"), b.replica(VAULT, "vault-1", "pci-0")]
+    dump = write("dump.json", b.as_list([*nodes, agent, VAULT, *pods]))
+
+    def proposing(manifest, *flags):
+        return [rule for rule, *_ in opened(dump, "-f", write("manifest.json", manifest), "-n", "shop", *flags)]
+
+    assert proposing(b.daemonset("new", selector={"zone": "pcii"})) == ["daemonset-runs-nowhere"]
+    assert proposing(b.daemonset(selector={"zone": "pci"})) == [], "a reboot takes no node away"
+    assert opened(dump, "--node", "pci-0", "--taint", "old:NoExecute") == [("pod-fits-no-node", "Deployment", "vault")]
+    pool = {"name": "pci", "nodes": "zone=pci", "allow": [{"workload": "Job/backup-*"}]}
+    policy = ("--config", write("config.yaml", {"pools": [pool]}))
+    assert proposing(job("CronJob", "backup"), *policy) == []
+    assert proposing(job("CronJob", "other"), *policy) == ["pod-in-reserved-pool"]
+    assert "apiVersion" in refusal("whatif", dump, "-f", write("typo.json", WEB | {"apiVersion": "app/v1"}))

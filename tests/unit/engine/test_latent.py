@@ -46,6 +46,9 @@ def test_a_daemonset_that_loses_its_last_node_stays_reported_unless_its_pool_sca
     assert told(lambda t: t.put(BARE)) == [("open", "label pool removed from edge-0")]
     assert [state for state, _ in told(lambda t: t.put(typo).wait(3600).put(ROUTER))] == ["open", "resolved"]
     assert told(lambda t: t.delete(EDGE)) == []
+    assert len(told(lambda t: t.delete(EDGE).wait(30).put(b.node("edge-0", uid="new")))) == 1
+    assert len(told(lambda t: t.put(typo).wait(20).put(b.daemonset("router", selector={"pool": "x"})))) == 1
+    assert told(lambda t: t.delete(EDGE).wait(30).put(typo, b.node("edge-1", {"pool": "edge"}))) == []
     other = b.node("egde-0", {"pool": "egde"})
     assert told(lambda t: t.put(other, typo).wait(30).delete(other)) == []
 
@@ -64,7 +67,7 @@ def test_an_age_counts_from_the_change_or_the_stamp_or_the_start_of_the_log():
 
     stuck = b.node("n", taints=[b.STARTING])
     assert opens(b.node("n"), stuck) == [100 + 902]
-    assert opens(b.node("n", taints=[b.STARTING], ready=False), stuck) == [100 + 902]
+    assert opens(b.node("n", taints=[b.STARTING], ready=False, created=iso(START - 3_600_000)), stuck) == [100 + 302]
     assert opens(b.node("n", taints=[f"{b.STARTING} {iso(START - 600_000)}"])) == [302]
     assert opens(b.node("n", cordoned=True)) == [86402]
     assert opens(b.node("n", taints=[f"{b.STARTING} {iso(START)}"]), b.node("n")) == []
@@ -81,3 +84,9 @@ def test_only_the_fact_that_a_pull_fails_is_kept():
     timeline = Timeline().put(b.failing_pull(b.pod("p", "n")))
     stored = events.encode(timeline.events[-1]).decode()
     assert '"pull_fails":true' in stored and not any(word in stored for word in ("example.test", b.PASSWORD))
+
+
+def test_a_cordon_does_not_hide_a_start_up_taint():
+    timeline = Timeline(W, b.node("n", cordoned=True)).wait(90_000).put(b.node("n", taints=[b.STARTING], cordoned=True))
+    told = [(record.state, record.severity) for record in timeline.wait(1000).records()]
+    assert told == [("open", "info"), ("resolved", "info"), ("open", "warning")]

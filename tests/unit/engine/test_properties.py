@@ -110,7 +110,6 @@ QUESTIONS = {
     "replicas": lambda cluster: sorted(map(repr, cluster.replicas(P0))),
     "hosts": lambda cluster: cluster.hosts(P0),
     "last_node": lambda cluster: cluster.last_node(Placement((("disk", "ssd"),))),
-    "former_template": lambda cluster: cluster.former_template(D0),
     "since": lambda cluster: cluster.since(trimmed(b.node("n1")), "cordon", 0),
     "passed": lambda cluster: [cluster.passed(START + seconds * 1000) for seconds in (5, 100, 1000, 2000)],
     "namespace": lambda cluster: cluster.namespace("shop"),

@@ -4,7 +4,9 @@ import asyncio
 import gzip
 
 import pytest
+from msgspec.structs import replace
 
+from streamer.clock import wall_clock
 from streamer.log import open_log
 from streamer.log.settings import LogSettings
 from streamer.model.events import Gap
@@ -15,6 +17,7 @@ from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress
 from tests import builders as b
+from tests.lab.envelopes import event, lines
 from tests.lab.processes import jsonl, refusal, streamer
 from tests.lab.tools import ROOT
 from tests.timeline import START, Timeline
@@ -101,3 +104,35 @@ async def test_a_siem_gets_the_difference_wherever_its_cursor_stands(tmp_path):
         (f"taint {b.GUARD}",),
         "on-call",
     )
+
+
+def test_an_author_is_a_candidate_until_the_wait_is_over(write):
+    timeline = Timeline(b.master(), b.worker(), start=wall_clock() - 60_000).wait(5).put(BARE).wait(1)
+    timeline.audit("bystander", "master-0", ago=2.5)
+    timeline.events[-1] = replace(timeline.events[-1], lateness=300_000)
+    (row,) = jsonl("changes", write("export", timeline.wait(20).export()))
+    assert (row["actor"], row["candidates"]) == (None, ["bystander"])
+
+
+def test_a_name_that_comes_back_does_not_set_the_clock(write):
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(b.pod("db-0")).wait(5).put(BARE).wait(5)
+    again = event("sts", "db-0", iso(START + 1_505_000), "create", "pods", ref={"namespace": "shop"})
+    audit = write("audit.log", lines([event("tuner", "master-0", iso(START + 9980)), again]))
+    assert [row["actor"] for row in jsonl("changes", write("export", timeline.export()), "--audit-log", audit)] == [
+        "tuner"
+    ]
+
+
+def test_what_is_not_known_is_said(write):
+    source = write(
+        "export", Timeline(b.master(), b.worker()).wait(5, blind=["Node"]).wait(3600, blind=["Node"]).export()
+    )
+    assert [(row["verb"], row["earliest"]) for row in jsonl("changes", source)] == [("gap", iso(START + 5000))]
+    assert "nothing later is known" in " ".join(streamer("check", source).stdout.split())
+
+
+async def test_a_gap_long_after_the_opening_is_in_the_story(tmp_path):
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(BARE).wait(3600).wait(3600).keyframe().wait(3600)
+    timeline.add(Gap, kinds=("Node",), since=timeline.now - 5000, reason="compacted").wait(60).keyframe()
+    await judged(timeline.wait(3600).put(b.master()).wait(5), log := tmp_path / "log.db")
+    assert "compacted" in jsonl("explain", log, timeline.records()[0].id)[0]["sections"]["Blind"][0]

@@ -14,6 +14,7 @@ from streamer.rules import all_rules
 from tests.builders import (
     EVERYTHING,
     MASTER,
+    PCI_GUARD,
     WORKER,
     daemonset,
     master,
@@ -132,6 +133,12 @@ def test_remedies_do_no_harm():
         assert "tolerations" not in blocked.remedy
     assert all("kubectl taint" not in v.remedy for v in check(pci(taints=[]), **pool_cases.pool()))
     assert all("kubectl taint" not in v.remedy for v in check(OPENSHIFT, BARE))
+    in_a_pool = master(taints=[PCI_GUARD], labels={"zone": "pci"})
+    assert all(
+        "NoSchedule-" not in v.remedy
+        for v in check(in_a_pool, pod("p"), **pool_cases.pool())
+        if v.rule == "pod-fits-no-node"
+    )
     for cases in CASES.values():
         for _, cluster, *settings in cases.values():
             for found in check(*cluster, **dict(*settings)):

@@ -16,6 +16,8 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from streamer.analysis.whatif import forecast
+from streamer.analysis.whatif.proposals import Proposal
 from streamer.config import Config, load_config
 from streamer.engine.core import Engine
 from streamer.engine.scan import scan, state_of
@@ -30,8 +32,11 @@ from streamer.sources import files
 from streamer.sources.audit.events import AuditReader
 from streamer.sources.audit.files import read_writes
 from streamer.sources.dumps import read_dumps
+from streamer.sources.manifests import read_manifests
 from tests import builders as b
+from tests.lab import envelopes
 from tests.lab.processes import Streamer
+from tests.unit.analysis.test_whatif import job
 from tests.unit.query.test_replay import AUDIT_TEXT
 from tests.unit.sources.test_dumps import BOMB, MUST_GATHER, OBJECTS, pack
 
@@ -162,6 +167,32 @@ def test_export(write, tmp_path, data):
 def test_audit_log(write, data):
     with contextlib.suppress(StreamerError):
         assert all(found.user and found.name for found in read_writes(AuditReader(), [write("audit.log", data)]))
+
+
+EVENT = envelopes.event("tuner", "n1", "2026-06-01T10:00:00Z")
+WRAPPED = [
+    envelopes.log_entry(EVENT),
+    envelopes.push(EVENT),
+    envelopes.firehose([EVENT]),
+    envelopes.subscription([EVENT]),
+]
+
+
+@fuzz
+@given(damaged([*WRAPPED, {"records": envelopes.azure([EVENT])}, envelopes.forwarded([EVENT])]))
+def test_envelopes(write, data):
+    assert all(found.user and found.name for found in AuditReader().document(data))
+    with contextlib.suppress(StreamerError):
+        list(read_writes(AuditReader(), [write("audit.log", data)]))
+
+
+@fuzz
+@given(damaged(b.as_list([job("CronJob", "c"), job("Job", "j", selector={"a": "b"}), b.pod("p"), b.daemonset()])))
+def test_manifests(write, data):
+    snapshot = read_dumps([write("dump", b.as_list(OBJECTS))])
+    with contextlib.suppress(StreamerError):
+        proposal = Proposal(manifests=read_manifests([str(write("manifest", data))], "shop"))
+        forecast("c", all_rules(), snapshot, proposal, Config(), 0)
 
 
 @fuzz

@@ -1,0 +1,40 @@
+"""One alert for each incident; and when a sink counts as failing."""
+
+import pytest
+from msgspec import Raw
+
+from streamer.clock import wall_clock
+from streamer.delivery.cursors import Cursor, retirements
+from streamer.delivery.outlets import Paging
+from streamer.formats.deliveries import DELIVERY, Rejection
+from streamer.model.times import iso, millis
+from streamer.query.status import SinkStatus
+from streamer.sinks.api import Item
+from tests import builders as b
+from tests.timeline import Timeline
+
+
+def test_an_incident_pages_once_and_again_after_a_quiet_spell():
+    timeline, pod = Timeline(b.master(), b.master("master-1"), b.worker()).wait(5), b.pod("p", "master-0")
+    timeline.put(b.master(taints=[])).wait(1).put(b.pod("p"), pod, b.master()).wait(3 * 86400)
+    timeline.put(b.master("master-1", [])).wait(5).put(b.master("master-1")).delete(pod).wait(5)
+    outlet, pages = Paging({}), []
+    for record in timeline.records():
+        pages += [*outlet.due(millis(record.time)), *outlet.take([Item.of(record)], millis(record.time))]
+    pages += outlet.due(timeline.now + 20_000)
+    assert [page.lead and page.lead.node for page in pages] == ["master-0", "master-1", None]
+    assert len({page.id for page in pages}) == 1
+
+
+@pytest.mark.parametrize(("heard", "refused", "said"), [(0, 7200, ""), (0, 60, "refused"), (600, 7200, "no deliverer")])
+def test_a_refusal_or_a_dead_deliverer_is_trouble(heard, refused, said):
+    rejection = Rejection(sink="s", time=wall_clock() - refused * 1000, id="i", reason="r", record=Raw(b"{}"))
+    trouble = SinkStatus("s", "ok", "", 0, [rejection], [], None, iso(wall_clock() - heard * 1000)).trouble(60)
+    assert said in trouble and bool(trouble) == bool(said)
+
+
+def test_a_sink_that_is_taken_out_is_retired_and_keeps_its_place():
+    stored = {name: DELIVERY.decode(Cursor(sink=name, offsets={"violations": 7}).outgoing().value) for name in "ab"}
+    (retired,) = (DELIVERY.decode(record.value) for record in retirements(stored, {"a"}))
+    back = Cursor.resume("b", retired)
+    assert (retired.sink, retired.retired, back.retired, back.offsets) == ("b", True, False, {"violations": 7})
