@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+# Most tests wait for a server, so there are more workers than cores. Each takes one test at a time, to share the slow ones.
+WORKERS := -n 4 --maxschedchunk 1
 
 .PHONY: demo test test-quick test-image-python test-oldest lint lab bench faults precision generate
 
@@ -7,23 +11,23 @@ demo: .venv/.product
 	@$(BIN)/streamer demo
 
 test: lab-tools
-	$(BIN)/pytest -q -n 3 $(ARGS)
+	$(BIN)/pytest -q $(WORKERS) $(ARGS)
 
 test-quick: .venv/.dev
-	$(BIN)/pytest -q -n 3 tests/unit $(ARGS)
+	$(BIN)/pytest -q -n 2 tests/unit $(ARGS)
 
 # The quick tests, on the Python that the container image has.
 test-image-python: .venv/.dev
 	@$(BIN)/python -c 'from tests.lab.tools import conda; conda("python")'
 	.lab/python/bin/python -m venv .lab/image
 	.lab/image/bin/python -m pip install -q -e '.[dev]'
-	.lab/image/bin/pytest -q -n 3 tests/unit $(ARGS)
+	.lab/image/bin/pytest -q -n 2 tests/unit $(ARGS)
 
 test-oldest: lab-tools
 	$(PYTHON) -m venv .lab/oldest
 	.lab/oldest/bin/python -m pip install -q -e '.[dev]'
 	sed -n 's/^  "\(.*\)>=\([0-9.]*\)[",].*/\1==\2/p' pyproject.toml | xargs .lab/oldest/bin/python -m pip install -q
-	.lab/oldest/bin/pytest -q -n 3 -k 'not generated_files' $(ARGS)
+	.lab/oldest/bin/pytest -q $(WORKERS) -k 'not generated_files' $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

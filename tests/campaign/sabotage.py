@@ -14,7 +14,7 @@ async def commit_in_two(self, records, position):
     halves = [(records, None), ([], position)]
     first, second = halves if order == "records-first" else reversed(halves)
     await self._writer.commit(*first)
-    if any(record.type == "violation.resolved" for record in records) and not died.exists():
+    if any(getattr(record, "state", None) == "resolved" for record in records) and not died.exists():
         died.touch()
         os._exit(9)
     await self._writer.commit(*second)

@@ -26,6 +26,7 @@ def die_after(owner, name):
 
 async def commit(self, records, position=None, original=KafkaWriter.commit):
     global armed
+    records = list(records)
     armed = any(record.topic == "violations" for record in records)
     return await original(self, records, position)
 

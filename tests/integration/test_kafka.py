@@ -94,7 +94,8 @@ def test_a_frozen_detector_is_replaced_and_can_write_nothing_when_it_wakes(broke
     for name in names:
         assert_exactly(broker, prefix, name, timeline)
     assert first.alive and second.alive
-    assert "several clusters" in refusal("replay", *kafka_flags[1:])
+    assert {record["cluster"] for record in jsonl("replay", *kafka_flags[1:])} == set(names)
+    assert "several clusters" in refusal("export", *kafka_flags[1:], "--out", "-")
 
 
 def test_killing_each_role_and_the_broker_loses_and_doubles_nothing(plane, start, tmp_path):

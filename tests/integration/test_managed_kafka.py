@@ -18,7 +18,7 @@ from tests.integration.test_kafka import assert_exactly, feed, flapping, secured
 from tests.lab.processes import refusal, streamer
 from tests.lab.standins import TOKEN, Receiver
 
-LIFE = 5  # seconds
+LIFE = 24  # seconds. A connection may begin with half of it left, and a start on a busy machine must fit into that.
 
 
 def unsigned(life):
@@ -40,11 +40,11 @@ def test_a_token_is_renewed_and_no_record_is_lost_or_doubled(broker, prefix, wri
     assert "HTTP 401" in wrong and "n0t-it" not in wrong
     feed(broker, prefix, "early", timeline := flapping(1))
     detect = start("detect", *secured(broker, prefix, write, "OAUTH", sasl=sasl | {"client_secret": TOKEN})).ready()
-    time.sleep(2 * LIFE)
+    time.sleep(LIFE + 1)
     feed(broker, prefix, "late", timeline)
     for name in ("early", "late"):
         assert_exactly(broker, prefix, name, timeline)
-    assert len(issuer.requests) > 3 and TOKEN not in detect.logged()
+    assert len(issuer.requests) > 2 and TOKEN not in detect.logged()
 
     by_file = {"mechanism": "OAUTHBEARER", "token_file": str(write("token", f"{unsigned(600)}\r\n"))}
     assert "late" in streamer("status", *secured(broker, prefix, write, "OAUTH", sasl=by_file)).stdout

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from streamer.model.violations import FORECASTS
 from tests import builders as b
 from tests.lab.control_plane import SCHEDULER
 from tests.lab.processes import jsonl, wait_for
@@ -179,7 +180,8 @@ def test_whatif_predicts_what_check_then_finds(plane, write, flags, change):
     settled(plane)
 
     def keys(records, state="open"):
-        return {(r["rule"], r["subject"]["name"], r["node"], r["severity"]) for r in records if r.get("state") == state}
+        found = (r for r in records if r.get("state") == state and r["rule"] not in FORECASTS)
+        return {(r["rule"], r["subject"]["name"], r["node"], r["severity"]) for r in found}
 
     before, pods_before = keys(check(plane, write)), daemon_pods(plane)
     forecast = jsonl("whatif", "--kubeconfig", plane.kubeconfig(), *flags, exits=(1,))

@@ -139,7 +139,7 @@ def test_what_was_announced_before_a_silence_is_counted_once_and_gets_its_all_cl
     assert heard(*[resolved] * resolved_under_it) == []
     chat.silences = []
     left = [] if resolved_under_it else [opened]
-    chat.recall(left, left, next(times))
+    chat.recall({each.id: each for each in left}, left, next(times))
     if not resolved_under_it:
         assert heard() == ["1 of 1 violation still open."]
     assert heard(*[resolved] * (not resolved_under_it)) == ["All resolved."]
