@@ -17,7 +17,7 @@ from streamer.model.violations import Violation
 from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress, Supervisor
-from streamer.tasks import Work, forever
+from streamer.tasks import Work, forever, waiting
 
 if TYPE_CHECKING:
     from streamer.runtime.deliver import DeliverJob
@@ -104,7 +104,8 @@ async def serve(
             from streamer.sources.kube.server import ApiServer
 
             server = ApiServer(where.kubeconfig, where.context)
-            cluster_uid = await server.preflight()
+            with waiting("the API server, to try each request that watching needs"):
+                cluster_uid = await server.preflight()
         log = await stack.enter_async_context(aclosing(await open_log(where.log, config.log, create=True)))
         # The other roles wait until the watcher has been let in: the log may turn out to be another cluster's.
         only, let_in = where.cluster, asyncio.Event()
