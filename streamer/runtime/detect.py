@@ -118,9 +118,7 @@ class Detector:
         self._violations_end = (await cluster.bounds("violations"))[1]
         self._identities = await stored.identities(cluster, "events", "violations")
         # If the violations were deleted, what is open and what has happened since the checkpoint is written again.
-        wrote_to = await cluster.wrote_to("detect")
-        deleted = replaced(wrote_to, self._identities["violations"]) if wrote_to else saved and saved.violations_deleted
-        again = list(saved.open() if saved else ()) if deleted else None
+        again = list(saved.open() if saved else ()) if await self._violations_are_lost(saved) else None
         policies = await read_policies(cluster, saved.head if saved else None)
         recorded = policies[-1].settings if policies else saved.head.settings if saved else None
         usable = saved if saved and first <= saved.keyframe < end else None
@@ -154,6 +152,14 @@ class Detector:
         for rule in self._job.rules:
             metrics.OPEN.labels(cluster.name, rule).set(counts[rule])
         return position
+
+    async def _violations_are_lost(self, saved: Saved | None) -> bool:
+        """Their topic was deleted, and they have not been written again yet."""
+        if wrote_to := await self._cluster.wrote_to("detect"):
+            return replaced(wrote_to, self._identities["violations"])
+        # The position went with the events. But writing again is the first commit, so any record shows that it is done.
+        deleted = saved is not None and saved.violations_deleted
+        return deleted and not any([bool(batch) async for batch in since_checkpoint(self._cluster, saved)])
 
     async def _announced(self, saved: Saved | None) -> dict[str, Violation]:
         """What the violations log says is open. Where the engine agrees, its copy is used, and takes no more room."""

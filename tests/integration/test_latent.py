@@ -23,7 +23,7 @@ def test_latent_faults_open_and_their_remedies_resolve_them(evicting, start, tmp
     plane, pods = evicting, "/api/v1/namespaces/shop/pods"
     plane.reset([b.node("edge-0", {"pool": "edge"}), b.node("spot-0", {"pool": "spot"}, ["spot:NoExecute"])])
     plane.create(b.workload("Deployment", "ingress", selector={"pool": "edge"}))
-    wait_for(lambda: "nodeName" in plane.items(pods)[0]["spec"])
+    wait_for(lambda: any("nodeName" in pod["spec"] for pod in plane.items(pods)))
     flags = ("--kubeconfig", plane.kubeconfig(), "--log", tmp_path / "log.db", "--audit-log", plane.audit_log)
     run = start("run", *flags).ready()
     plane.call("PATCH", "/api/v1/nodes/edge-0", {"metadata": {"labels": {"pool": None}}}, "node-tuner")

@@ -11,12 +11,14 @@ from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 
 from streamer.model.times import millis
 from tests import builders as b
+from tests.integration.test_kafka import assert_exactly, feed
 from tests.integration.test_run import MISSING, blip, events
 from tests.lab import standins
 from tests.lab.broker import ThreeBrokers
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import free_port, jsonl, streamer, wait_for
 from tests.lab.proxy import Proxy
+from tests.timeline import Timeline
 
 
 def get(port, path):
@@ -186,6 +188,20 @@ def test_deleted_topics_come_back_as_ours_with_a_gap_and_the_same_ids(plane, bro
     for name in topics.values():  # this broker creates any topic that is asked for, with a week's retention
         resource = ConfigResource(ResourceType.TOPIC, name)
         assert admin.describe_configs([resource])[resource].result()["retention.ms"].value == str(14 * 86_400_000)
+
+
+def test_violations_that_were_written_again_are_not_doubled_when_the_events_go_too(broker, prefix, kafka_flags, start):
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(b.pod("p", "master-0")).wait(5).keyframe().wait(1)
+    feed(broker, prefix, "c", timeline)
+    detect = start("detect", *kafka_flags).ready()
+    assert_exactly(broker, prefix, "c", timeline)
+    for topic in (f"{prefix}.violations.c", f"{prefix}.events.c"):
+        detect.stop()
+        broker.delete_topic(topic)
+        wait_for(lambda topic=topic: topic not in broker.topics())
+        feed(broker, prefix, "c", timeline, len(timeline.events))  # as a watcher would, it creates what is missing
+        detect.start().ready()
+        assert_exactly(broker, prefix, "c", timeline)
 
 
 def test_doctor_names_a_topic_that_would_lose_data_and_reading_creates_none(plane, broker, prefix, kafka_flags):
