@@ -16,12 +16,12 @@ test: lab-tools
 test-quick: .venv/.dev
 	$(BIN)/pytest -q -n 2 tests/unit $(ARGS)
 
-# The quick tests, on the Python that the container image has.
+# The quick tests, on the Python that the container image has. The random histories would take half of the time.
 test-image-python: .venv/.dev
 	@$(BIN)/python -c 'from tests.lab.tools import conda; conda("python")'
 	.lab/python/bin/python -m venv .lab/image
 	.lab/image/bin/python -m pip install -q -e '.[dev]'
-	.lab/image/bin/pytest -q -n 2 tests/unit $(ARGS)
+	.lab/image/bin/pytest -q -n 2 tests/unit --ignore tests/unit/engine/test_properties.py $(ARGS)
 
 test-oldest: lab-tools
 	$(PYTHON) -m venv .lab/oldest
