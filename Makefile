@@ -4,30 +4,36 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 # Most tests wait for a server, so there are more workers than cores. Each takes one test at a time, to share the slow ones.
 WORKERS := -n 4 --maxschedchunk 1
+# The random histories would take half of the time.
+QUICK := -n 3 tests/unit --ignore tests/unit/engine/test_properties.py
 
-.PHONY: demo test test-quick test-image-python test-oldest lint lab bench faults precision generate
+.PHONY: demo test test-long test-quick test-image-python test-oldest lint lab bench faults precision generate
 
 demo: .venv/.product
 	@$(BIN)/streamer demo
 
 test: lab-tools
-	$(BIN)/pytest -q $(WORKERS) $(ARGS)
+	$(BIN)/pytest -q $(WORKERS) -m 'not long' $(ARGS)
+
+# One at a time, since they hold Streamer to its deadlines.
+test-long: lab-tools
+	$(BIN)/pytest -q -m long -rP $(ARGS)
 
 test-quick: .venv/.dev
-	$(BIN)/pytest -q -n 2 tests/unit $(ARGS)
+	$(BIN)/pytest -q $(QUICK) $(ARGS)
 
-# The quick tests, on the Python that the container image has. The random histories would take half of the time.
+# The quick tests, on the Python that the container image has.
 test-image-python: .venv/.dev
 	@$(BIN)/python -c 'from tests.lab.tools import conda; conda("python")'
 	.lab/python/bin/python -m venv .lab/image
-	.lab/image/bin/python -m pip install -q -e '.[dev]'
-	.lab/image/bin/pytest -q -n 2 tests/unit --ignore tests/unit/engine/test_properties.py $(ARGS)
+	.lab/image/bin/python -m pip install -q --no-compile -e '.[dev]'
+	.lab/image/bin/pytest -q $(QUICK) $(ARGS)
 
 test-oldest: lab-tools
 	$(PYTHON) -m venv .lab/oldest
-	.lab/oldest/bin/python -m pip install -q -e '.[dev]'
+	.lab/oldest/bin/python -m pip install -q --no-compile -e '.[dev]'
 	sed -n 's/^  "\(.*\)>=\([0-9.]*\)[",].*/\1==\2/p' pyproject.toml | xargs .lab/oldest/bin/python -m pip install -q
-	.lab/oldest/bin/pytest -q $(WORKERS) -k 'not generated_files' $(ARGS)
+	.lab/oldest/bin/pytest -q $(WORKERS) -m 'not long' -k 'not generated_files' $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -63,5 +69,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[dev]'
+	$(BIN)/python -m pip install -q --no-compile -e '.[dev]'
 	@touch $@ .venv/.product

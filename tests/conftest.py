@@ -10,9 +10,9 @@ from streamer.model.secrets import Secret
 from streamer.sinks import make_sink
 from streamer.sinks.settings import AnySink
 from tests.lab import tools
-from tests.lab.broker import Broker
+from tests.lab.broker import shared_broker
 from tests.lab.control_plane import ControlPlane
-from tests.lab.processes import Streamer
+from tests.lab.processes import ForkedStreamer, Streamer
 
 
 @pytest.hookimpl(wrapper=True)
@@ -38,9 +38,10 @@ def plane(shared_plane):
 
 
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory):
-    with Broker(tmp_path_factory.mktemp("broker")) as broker:
-        yield broker
+def broker(tmp_path_factory, worker_id):
+    """One for all workers, whose processes all last until the end of the run."""
+    folder = tmp_path_factory.getbasetemp()
+    return shared_broker((folder if worker_id == "master" else folder.parent) / "broker")
 
 
 @pytest.fixture
@@ -74,7 +75,8 @@ def start(tmp_path, cleanup):
     """Starts a long-running command."""
 
     def started(*arguments, **options):
-        process = Streamer(tmp_path / f"{arguments[0]}-{uuid.uuid4().hex[:4]}", *arguments, **options)
+        kind = Streamer if options else ForkedStreamer
+        process = kind(tmp_path / f"{arguments[0]}-{uuid.uuid4().hex[:4]}", *arguments, **options)
         cleanup.callback(process.kill)
         return process.start()
 

@@ -46,6 +46,8 @@ async def console(source: inputs.Source, clusters: Sequence[str], address: str, 
         else:
             await fleet.load(file_source(location, clusters, terminal.warn_once))
         await stack.enter_async_context(server)
+        if _BESIDE in os.environ:
+            os.nice(10)  # only now, or on a busy machine it would take minutes to start
         structlog.get_logger().info("serving", console=f"http{'s' * bool(config.web.tls)}://{address}")
         await forever(_until_orphaned(), *([fleet.follow(log, clusters, config.log.retention)] if live else []))
 
@@ -62,8 +64,6 @@ def serve(
     from streamer.tasks import until_signalled
 
     terminal.start_logging(output is Output.jsonl)
-    if _BESIDE in os.environ:
-        os.nice(10)
     chosen = inputs.Source(source, config, cluster, None, None, "web")
     terminal.run(until_signalled(console(chosen, cluster or (), web, audit_log)))
 

@@ -28,11 +28,14 @@ def _evidence(rig, cluster, upsets):
     )
 
 
-def run(folder, back_end, count, seed, sabotage=None, only=()):
-    """Returns each cluster's evidence, and the breaches. The seed fixes the choices, but not how they race."""
-    with Rig(folder, back_end, masters=3 * count + 12, sabotage=sabotage) as rig:
+def run(folder, back_end, count, seed, sabotage=None, only=(), light=False):
+    """Returns each cluster's evidence, and the breaches. The seed fixes the choices, but not how they race.
+
+    `light` is for a machine that runs other tests meanwhile: two clusters on Kafka, and fewer changes.
+    """
+    with Rig(folder, back_end, masters=3 * count + 12, clusters=2 if light else 3, sabotage=sabotage) as rig:
         driver = rig.driver = Driver(rig, random.Random(f"driver {seed}"))
-        with driver.working():
+        with driver.working(every=1.2 if light else 0.4):
             made = upsets.play(rig, random.Random(f"upsets {seed}"), count, only)
         driver.finish()
         found = [_evidence(rig, cluster, made) for cluster in rig.clusters]

@@ -160,12 +160,12 @@ class Driver:
         self._random.choice(faults if self._random.random() < 0.2 else harmless)()
 
     @contextmanager
-    def working(self):
+    def working(self, every):
         stopping, failures = threading.Event(), []
 
         def work():
             try:
-                while not stopping.wait(0.4):
+                while not stopping.wait(every):
                     with self.turn:
                         self._step()
             except BaseException as failure:

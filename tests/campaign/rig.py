@@ -19,11 +19,11 @@ STANDBY = "watch-lab+standby"
 
 
 class Rig:
-    def __init__(self, folder, back_end, masters, sabotage=None):
+    def __init__(self, folder, back_end, masters, clusters, sabotage=None):
         self.folder, self._back_end, self._sabotage = folder, back_end, sabotage
         self.masters = [f"master-{n}" for n in range(masters)]
         # Every cluster is the one control plane under another name. Only the last has its topics deleted or cut.
-        self.clusters = ["lab", "lab-2", "lab-3"] if back_end == "kafka" else ["lab"]
+        self.clusters = ["lab", "lab-2", "lab-3"][: clusters if back_end == "kafka" else 1]
         self.fragile = self.clusters[-1]
         self.removed = defaultdict(list)  # by topic: a list of records for each time that some were taken away
         self.broker = self.driver = None

@@ -7,18 +7,18 @@ from tests.campaign.driver import Write
 from tests.campaign.verifier import Evidence
 
 
-@pytest.mark.timeout(700)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
-    ("back_end", "only"),
+    ("back_end", "count", "only"),
     [
-        ("sqlite", ["kill", "freeze", "restore_etcd"]),
-        ("kafka", ["kill_a_broker", "delete_events", "delete_violations", "overrun_sinks"]),
+        ("kafka", 4, ["kill_a_broker", "delete_events", "delete_violations", "overrun_sinks"]),
+        ("sqlite", 10, ["kill", "freeze", "restore_etcd"]),
     ],
-    ids=["sqlite", "kafka"],
+    ids=["kafka", "sqlite"],
 )
-def test_a_slice_of_the_campaign_breaches_no_guarantee(tmp_path, back_end, only):
-    count = 4 if back_end == "kafka" else 10  # one of each card
-    found, breaches = campaign.run(tmp_path, back_end, count, seed=3, only=only)
+def test_a_slice_of_the_campaign_breaches_no_guarantee(tmp_path, back_end, count, only):
+    """`count` is one of each card."""
+    found, breaches = campaign.run(tmp_path, back_end, count, seed=3, only=only, light=True)
     assert breaches == []
     assert {upset.name for upset in found[0].upsets} == set(only) and len(found[0].violations) > 5
 

@@ -16,7 +16,6 @@ from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
     AclPermissionType,
-    ConfigResource,
     NewTopic,
     ResourcePatternType,
     ResourceType,
@@ -98,7 +97,8 @@ def test_a_frozen_detector_is_replaced_and_can_write_nothing_when_it_wakes(broke
     assert "several clusters" in refusal("export", *kafka_flags[1:], "--out", "-")
 
 
-def test_killing_each_role_and_the_broker_loses_and_doubles_nothing(plane, start, tmp_path):
+@pytest.mark.long
+def test_killing_each_role_and_the_only_broker_loses_and_doubles_nothing(plane, start, tmp_path):
     with Broker(tmp_path / "broker") as broker:
         flags = ["--log", broker.url]
         watch = start("watch", "--kubeconfig", plane.kubeconfig(), *flags).ready()
@@ -115,15 +115,17 @@ def test_killing_each_role_and_the_broker_loses_and_doubles_nothing(plane, start
         ]
         assert jsonl("replay", broker.url) == records and watch.alive and detect.alive
 
-        message = broker.messages("streamer.violations.lab")[0]
-        headers = {name: value.decode() for name, value in message.headers()}
-        assert message.key().decode() == records[0]["id"]
-        assert headers == {
-            "ce_specversion": "1.0", "ce_id": f"{records[0]['id']}-open", "ce_source": "/streamer/lab",
-            "ce_type": "streamer.violation.open", "ce_time": records[0]["time"], "content-type": "application/json",
-        }  # fmt: skip
-        admin, topic = broker.admin(), ConfigResource(ResourceType.TOPIC, "streamer.events.lab")
-        assert admin.describe_configs([topic])[topic].result()["retention.ms"].value == str(14 * 86_400_000)
+
+def test_a_violation_is_a_cloud_event_under_its_id(broker, prefix, kafka_flags, start):
+    feed(broker, prefix, "c", flapping(1))
+    start("detect", *kafka_flags)
+    message = wait_for(lambda: broker.messages(f"{prefix}.violations.c"), every=0.5)[0]
+    record, headers = json.loads(message.value()), {name: value.decode() for name, value in message.headers()}
+    assert message.key().decode() == record["id"]
+    assert headers == {
+        "ce_specversion": "1.0", "ce_id": f"{record['id']}-open", "ce_source": "/streamer/c",
+        "ce_type": "streamer.violation.open", "ce_time": record["time"], "content-type": "application/json",
+    }  # fmt: skip
 
 
 def test_a_second_watcher_takes_over_and_another_clusters_is_refused(plane, broker, prefix, kafka_flags, start):

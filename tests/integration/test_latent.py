@@ -44,7 +44,7 @@ def test_the_recipes_of_the_manual(evicting, write):
     plane, old = evicting, b.MASTER
     plane.reset([b.master(), b.worker()])
     plane.create(b.workload("Deployment", "backup", selector={old: ""}, tolerations=[b.tolerate(old)]))
-    wait_for(lambda: "nodeName" in plane.items("/api/v1/namespaces/shop/pods")[0]["spec"])
+    wait_for(lambda: any("nodeName" in pod["spec"] for pod in plane.items("/api/v1/namespaces/shop/pods")))
     kinds = "nodes,namespaces,pods,daemonsets.apps,deployments.apps,statefulsets.apps"
     plane.shell(
         f"kubectl create clusterrole streamer-gate --verb=list --resource={kinds}\n"

@@ -35,7 +35,7 @@ def own_plane(tmp_path):
         yield plane.reset()
 
 
-@pytest.mark.timeout(500)
+@pytest.mark.long
 def test_a_fleet_outlives_a_frozen_broker_and_the_loss_of_two(plane, start, write, tmp_path, cleanup):
     brokers, hook = cleanup.enter_context(ThreeBrokers(tmp_path / "kafka")), standins.Receiver()
     cleanup.callback(hook.close)

@@ -19,6 +19,7 @@ PASSWORD = "lab-broker-password"
 _LISTENERS = {"TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL", "OAUTH": "SASL_SSL"} | dict.fromkeys(
     ["PLAIN", "PEERS", "CONTROLLER"], "PLAINTEXT"
 )
+_SMALL_JVM = ["-Xmx512m", "-Xmn32m", "-XX:+UseSerialGC", *tools.QUICK_JVM]
 
 
 def _pkcs8(leaf):
@@ -75,28 +76,27 @@ class Clients:
         return [json.loads(message.value()) for message in self.messages(topic)]
 
 
-class Broker(Clients):
+class Listening(Clients):
+    """A broker as its clients know it: its ports, and the folder with its certificates."""
+
+    def __init__(self, folder, ports):
+        self.folder, self.ports = Path(folder), ports
+        self.address = f"127.0.0.1:{ports['PLAIN']}"
+        self.url = f"kafka://{self.address}"
+
+
+class Broker(Listening):
     """The user `limited` has no rights until a test grants some. Everyone else may do anything."""
 
     def __init__(self, folder, libraries=None):
-        self.folder = Path(folder)
+        super().__init__(folder, {name: free_port() for name in _LISTENERS})
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.ports = {name: free_port() for name in _LISTENERS}
-        self.address = f"127.0.0.1:{self.ports['PLAIN']}"
-        self.url = f"kafka://{self.address}"
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.folder / "ca.pem")
         (self.folder / "server.pem").write_bytes(_pkcs8(authority.issue_cert("127.0.0.1")))
         (self.folder / "client.pem").write_bytes(_pkcs8(authority.issue_cert("client.example.test")))
         java, self._environment = tools.java_tool("java")
-        self._java = [
-            java,
-            "-Xmx512m",
-            "-XX:+UseSerialGC",
-            "-XX:TieredStopAtLevel=1",
-            "-cp",
-            f"{libraries or tools.kafka_libraries()}/*",
-        ]
+        self._java = [java, *_SMALL_JVM, "-cp", f"{libraries or tools.kafka_libraries()}/*"]
         self.process = Process(
             [*self._java, "kafka.Kafka", self.folder / "server.properties"], self.folder / "kafka", self._environment
         )
@@ -125,6 +125,11 @@ class Broker(Clients):
             "group.min.session.timeout.ms": 1000,
             "broker.session.timeout.ms": 3000,
             "broker.heartbeat.interval.ms": 500,
+            "num.network.threads": 1,
+            "num.io.threads": 4,
+            "background.threads": 2,
+            "log.cleaner.dedupe.buffer.size": 2 << 20,
+            "metadata.max.idle.interval.ms": 0,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": self.folder / "server.pem",
             "ssl.truststore.type": "PEM",
@@ -168,6 +173,15 @@ class Broker(Clients):
         return self
 
 
+def shared_broker(folder):
+    """The first process to ask starts it. It is never stopped, but ends with that process."""
+    ports = folder / "ports.json"
+    with tools.locked(folder.with_suffix(".lock")):
+        if not ports.exists():
+            ports.write_text(json.dumps(Broker(folder).__enter__().ports))
+    return Listening(folder, json.loads(ports.read_text()))
+
+
 def _cluster_id():
     return base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
 
@@ -179,12 +193,13 @@ def _start(brokers):
     before = list(map(starts, brokers))
     for broker in brokers:
         broker.process.start()
-    wait_for(
-        lambda: all(starts(broker) > count for broker, count in zip(brokers, before, strict=True)),
-        lambda: brokers[0].process.logged()[-2000:],
-        180,
-        0.2,
-    )
+
+    def started():
+        for broker in brokers:
+            assert broker.process.alive, broker.process.logged()[-2000:]
+        return all(starts(broker) > count for broker, count in zip(brokers, before, strict=True))
+
+    wait_for(started, lambda: brokers[0].process.logged()[-2000:], 180, 0.2)
 
 
 class ThreeBrokers(Clients):

@@ -96,7 +96,7 @@ class ControlPlane:
         self._stopping = threading.Event()
 
     def _process(self, program, *flags):
-        return Process([self.bin / program, *flags], self.folder / program)
+        return Process([self.bin / program, *flags], self.folder / program, os.environ | {"GOGC": "300"})
 
     def _write_secrets(self):
         self.authority = authority = trustme.CA()

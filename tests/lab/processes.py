@@ -1,12 +1,9 @@
 """Child processes that can be killed, frozen and started again, and that never outlive their parent."""
 
-import ctypes
 import json
-import multiprocessing
 import os
 import random
 import re
-import signal
 import socket
 import subprocess
 import sys
@@ -14,8 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.lab.forks import Forked, die_with_parent
+
 STREAMER = [sys.executable, "-m", "streamer"]
-_libc = ctypes.CDLL(None)
 
 
 def free_port():
@@ -30,16 +28,16 @@ def free_port():
                 continue
 
 
-def wait_for(condition, what="the condition", timeout=60, every=0.05):
+def wait_for(condition, what="the condition", timeout=90, every=0.05):
     """Returns the condition's first true value. A refused connection counts as not yet."""
-    deadline, last = time.monotonic() + timeout, None
-    while time.monotonic() < deadline:
+    began, last = time.monotonic(), None
+    while (waited := time.monotonic() - began) < timeout:
         try:
             if last := condition():
                 return last
         except OSError as error:
             last = error
-        time.sleep(every)
+        time.sleep(max(every, min(waited / 20, 1)))  # on a busy machine, asking must not starve the answer
     raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what}; last saw {last!r}")
 
 
@@ -56,17 +54,21 @@ class Process:
         self.child = None
 
     def start(self):
+        self.out.touch()
+        self.err.touch()
+        self.child = self._spawn()
+        return self
+
+    def _spawn(self):
         def in_child():
-            if sys.platform == "linux":
-                _libc.prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
+            die_with_parent()
             if self._prepare:
                 self._prepare()
 
         with self.out.open("ab") as out, self.err.open("ab") as err:
-            self.child = subprocess.Popen(
+            return subprocess.Popen(
                 self.command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=self.env, preexec_fn=in_child
             )
-        return self
 
     @property
     def alive(self):
@@ -82,7 +84,7 @@ class Process:
 
     def stop(self):
         self.child.terminate()
-        return self.child.wait(30)
+        return self.child.wait(60)
 
     def logged(self):
         return self.err.read_text(errors="replace")
@@ -124,40 +126,31 @@ class Streamer(Process):
         lines = self.out.read_text().split("\n")[:-1]
         return [record for record in map(json.loads, lines) if fields.items() <= record.items()]
 
-    def wait_records(self, number=1, timeout=60, **fields):
+    def wait_records(self, number=1, timeout=90, **fields):
         def enough():
             return len(found := self.records(**fields)) >= number and found
 
         return wait_for(enough, lambda: f"{number} of {fields} in {self.records()}\n{self.logged()[-3000:]}", timeout)
 
 
-def _main(arguments, environment, files):
-    from streamer.cli import main
+class ForkedStreamer(Streamer):
+    """Starts at once, but shares its memory with the process that it is forked from, so it is not for measuring."""
 
-    for number, file in enumerate(files):
-        os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT if number else os.O_RDONLY), number)
-    os.environ.clear()
-    os.environ.update(environment)
-    sys.argv, sys.stdin = ["streamer", *arguments], os.fdopen(0, closefd=False)
-    main()
-
-
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["tests.lab.preloaded"])
+    def _spawn(self):
+        return Forked(self.command[len(STREAMER) :], self.env, os.devnull, self.out, self.err)
 
 
 def streamer(*arguments, exits=(0,), stdin=None, env=None):
-    """Run a command that ends. It is forked from a process that has done the imports, which take most of its time."""
+    """Run a command that ends."""
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("in", "out", "err")]
         files[0].write_bytes(stdin or b"")
-        child = _forks.Process(target=_main, args=([*map(str, arguments)], os.environ | (env or {}), files))
-        child.start()
-        child.join(200)
-        child.kill()
-        done = subprocess.CompletedProcess(
-            arguments, child.exitcode, *(file.read_bytes().decode() for file in files[1:])
-        )
+        child = Forked([*map(str, arguments)], os.environ | (env or {}), *files)
+        try:
+            status = child.wait(200)
+        finally:
+            child.kill()
+        done = subprocess.CompletedProcess(arguments, status, *(file.read_bytes().decode() for file in files[1:]))
     assert done.returncode in exits and "Traceback" not in done.stderr, (done.returncode, done.stderr[-3000:])
     return done
 

@@ -17,7 +17,7 @@ from tests.lab.processes import Process, free_port, wait_for
 def get_json(url, method="GET", body=None):
     request = urllib.request.Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json"})
     request.method = method
-    with urllib.request.urlopen(request, timeout=30) as response:
+    with urllib.request.urlopen(request, timeout=90) as response:
         return json.load(response)
 
 
@@ -25,7 +25,7 @@ def get_json(url, method="GET", body=None):
 def _running(process, ready, **attributes):
     process.start()
     try:
-        wait_for(lambda: not process.alive or ready(), process.logged, 240, 0.2)
+        wait_for(lambda: not process.alive or ready(), process.logged, 400, 0.2)
         assert process.alive, process.logged()[-2000:] + process.out.read_text()[-2000:]
         yield SimpleNamespace(process=process, **attributes)
     finally:
@@ -93,7 +93,7 @@ def opensearch(folder):
     environment = os.environ | {
         "OPENSEARCH_JAVA_HOME": str(prefix / "lib/jvm"),
         "OPENSEARCH_PATH_CONF": str(folder / "config"),
-        "OPENSEARCH_JAVA_OPTS": "-Xms512m -Xmx512m -XX:TieredStopAtLevel=1 -Xlog:disable",
+        "OPENSEARCH_JAVA_OPTS": f"-Xms512m -Xmx512m -XX:-AlwaysPreTouch -Xlog:disable {' '.join(tools.QUICK_JVM)}",
     }
     command = [home / "bin/opensearch"]
     if os.geteuid() == 0:  # it refuses to run as root, so it gets a user namespace in which it is not

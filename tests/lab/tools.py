@@ -11,6 +11,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 LAB = ROOT / ".lab"
 KAFKA_VERSION = "4.2.2"  # docs/kafka.md says why not 4.3 or 4.4
+# For a JVM that is soon stopped again: compiling well and verifying would take most of its CPU.
+QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
 CONDA = {
     "kubernetes": ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"],
     "helm": ["kubernetes-helm", "docker-compose"],
@@ -41,16 +43,16 @@ class Missing(Exception):
 
 
 @contextmanager
-def _lock(name):
-    LAB.mkdir(exist_ok=True)
-    with (LAB / f"{name}.lock").open("w") as file:
+def locked(path):
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
 def _once(name, recipe, install):
     folder = LAB / name
-    with _lock(name):
+    with locked(LAB / f"{name}.lock"):
         stamp = folder / ".installed"
         if not stamp.exists() or stamp.read_text() != recipe:
             print(f"lab: installing {name}", flush=True)
@@ -111,7 +113,7 @@ def kafka_libraries():
 def debian(program):
     """These need root: Debian's Alertmanager and Chromium do not run from an unpacked package."""
     path = next(path for path in DEBIAN if path.endswith(program))
-    with _lock("apt"):
+    with locked(LAB / "apt.lock"):
         if not Path(path).exists() and not shutil.which(program):
             command = ["apt-get", "install", "-y", "-qq", "--no-install-recommends", *DEBIAN[path]]
             if os.geteuid() != 0 or not shutil.which("apt-get"):

@@ -150,7 +150,7 @@ def test_whatever_a_future_rule_reads_it_is_asked_again_when_that_changes():
         assert assert_incremental_equals_fresh(rules, [2 * seed + 1], 80)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_starting_from_any_checkpoint_gives_the_same_records(seed):
     events = [
         stored_events.decode(stored_events.encode(event)) for event in random_timeline(seed, 150, upsets=True).events

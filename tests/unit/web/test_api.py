@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 from tests import builders as b
-from tests.lab.processes import Streamer, free_port, jsonl
+from tests.lab.processes import ForkedStreamer, free_port, jsonl
 from tests.lab.standins import TOKEN
 from tests.timeline import Timeline
 
@@ -33,7 +33,7 @@ def console(tmp_path_factory):
     timeline.put(b.master(taints=[]), *PODS, *(b.node(f"n{n}") for n in range(7))).audit("tuner", "master-0").wait(5)
     (source := folder / "export").write_bytes(timeline.put(b.master()).delete(PODS[0]).wait(5).export())
     (folder / "config.yaml").write_text(json.dumps({"web": {"token": TOKEN}}))
-    serve = Streamer(folder / "serve", "serve", source, "--web", address, "--config", folder / "config.yaml")
+    serve = ForkedStreamer(folder / "serve", "serve", source, "--web", address, "--config", folder / "config.yaml")
     serve.start().wait_logged("serving")
     url = f"http://{address}"
     yield SimpleNamespace(url=url, source=source, get=lambda path: get(url + path, Authorization=f"Bearer {TOKEN}"))
