@@ -155,7 +155,7 @@ class Subjects:
         """The targets that changes since the last call may have affected. One may come twice."""
         state = self._state
         changed, reads = state.changed, state.reads
-        pods_read = reads.readers[Fact.PODS_ON] or reads.readers[Fact.POD]
+        pods_read = changed.pods and (reads.readers[Fact.PODS_ON] or reads.readers[Fact.POD])
         for pod in changed.pods:
             node = pod.node
             if not node or pod.pull_fails or self._on_node.get(node, _NONE).pods:

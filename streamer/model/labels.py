@@ -67,7 +67,10 @@ def satisfies(labels: Mapping[str, str], requirement: Requirement) -> bool:
 
 
 def selects(selector: tuple[Requirement, ...], labels: Mapping[str, str]) -> bool:
-    return all(satisfies(labels, requirement) for requirement in selector)
+    for requirement in selector:  # noqa: SIM110 (a generator would double the cost, for every pod)
+        if not satisfies(labels, requirement):
+            return False
+    return True
 
 
 @lru_cache(maxsize=1024)

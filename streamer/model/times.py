@@ -17,7 +17,6 @@ STUCK = 15 * MINUTE
 PATIENCE = 30 * MINUTE
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
 
 
 @lru_cache(maxsize=64)
@@ -36,7 +35,8 @@ def millis(moment: datetime | str) -> int:
         moment = datetime.fromisoformat(moment)
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)
-    return (moment - _EPOCH) // _MILLISECOND
+    span = moment - _EPOCH  # dividing it would take a third longer, and every object has a time
+    return span.days * 86_400_000 + span.seconds * 1000 + span.microseconds // 1000
 
 
 def parse_moment(text: str, now: int) -> int:

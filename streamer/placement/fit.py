@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from streamer.model.labels import satisfies
@@ -11,7 +12,7 @@ from streamer.model.objects import Node, Placement, Requirement, Taint, Term
 from streamer.placement.taints import daemon_tolerations, untolerated
 
 
-class Refusal(NamedTuple):
+class Refusal(Struct, frozen=True, gc=False):
     """The first test that a node fails. Taints come last, so `by == "taint"` means that nothing else is in the way."""
 
     by: Literal["node-name", "selector", "affinity", "namespace", "taint"]

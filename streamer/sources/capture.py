@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from datetime import datetime
 from itertools import chain
-from typing import NamedTuple
 
 import msgspec
 
@@ -25,7 +24,7 @@ _PAST_MOMENT = re.compile(
 )
 
 
-class _Seen(NamedTuple):
+class _Seen(msgspec.Struct, gc=False):
     time: int
     type: str
     kind: Kind | None
@@ -52,7 +51,7 @@ def _decode(text: bytes) -> tuple[datetime | None, str, Object | None]:
     obj, version = event.object.trim(), event.object.api_version
     if event.type not in VERBS and event.type != "BOOKMARK":
         raise ValueError(f"{event.type[:40]!r} is no type of watch event")
-    if event.type in VERBS and not obj.name:
+    if not obj.name and event.type in VERBS:
         raise ValueError("the object has no name")
     return event.time, event.type, obj if version == "v1" or kind_of(obj.kind, version) else None
 
@@ -126,7 +125,8 @@ class Capture:
             self._warn(f"{self._name} has no times: they are estimated from the objects, and no actor can be named")
         known: set[Kind] = set()
         held = yield from self._list(first, events, known)
-        for time, type_, kind, obj in chain(held, events):
+        for seen in chain(held, events):
+            time, type_, kind, obj = seen.time, seen.type, seen.kind, seen.object
             if kind and kind not in known:
                 known.add(kind)
                 yield KeyframeStart(time=time, kinds=(kind,))

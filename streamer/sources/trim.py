@@ -6,7 +6,7 @@ parsed once per distinct value.
 """
 
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from sys import intern
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -27,16 +27,21 @@ class _Part(Struct, gc=False, frozen=True, rename="camel"):
     pass
 
 
+@cache
+def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    """Lax, because YAML dumps reach here with every scalar as a string."""
+    return msgspec.json.Decoder(shape, strict=False)
+
+
 def _decode(data: bytes | Raw, shape: Any, where: str) -> Any:
     try:
-        # Lax, because YAML dumps reach here with every scalar as a string.
-        return msgspec.json.decode(data, type=shape, strict=False)
+        return _decoder(shape).decode(data)
     except msgspec.ValidationError as error:
         raise msgspec.ValidationError(f"in {where}: {error}") from None
 
 
 def _time(moment: datetime | None) -> int:
-    return max(millis(moment), 0) if moment else 0
+    return time if moment and (time := millis(moment)) > 0 else 0
 
 
 class _Annotations(_Part, frozen=True):
