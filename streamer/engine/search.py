@@ -1,10 +1,10 @@
 """Answers "does any node pass this test?" in constant time, and says when an answer changes."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from streamer.model.objects import Placement
+from streamer.model.objects import Placement, Term
 from streamer.placement.nodes import NodeFacts
 
 Question = tuple[Callable[[Any, NodeFacts], bool], Any]
@@ -30,6 +30,26 @@ class NodeSearch:
         if len(self._witness) + len(self._unmet) > self._limit:
             self._drop_spares()
         return self._answer(question)
+
+    def candidates(self, placement: Placement) -> Collection[str]:
+        """All the nodes that its labels could accept, and perhaps more. A pod that is pinned costs no scan."""
+        limits: list[Collection[str]] = [self._labelled.get(pair, ()) for pair in placement.selector]
+        if placement.node_name:
+            limits.append(self._nodes.keys() & {placement.node_name})
+        if placement.affinity:
+            each = list(map(self._for_term, placement.affinity))
+            limits.append(each[0] if len(each) == 1 else set().union(*each))
+        return min(limits, key=len, default=self._nodes)
+
+    def _for_term(self, term: Term) -> Collection[str]:
+        limits = [
+            self._nodes.keys() & wish.values for wish in term.fields if wish.operator == "In" and all(wish.values)
+        ]
+        for wish in term.expressions:
+            if wish.operator == "In":
+                each = [self._labelled.get((wish.key, value), set()) for value in wish.values]
+                limits.append(each[0] if len(each) == 1 else set().union(*each))
+        return min(limits, key=len, default=self._nodes.keys())
 
     def node_changed(self, name: str, old: NodeFacts | None, new: NodeFacts | None) -> Iterator[Question]:
         """Those whose answer has changed."""
@@ -61,12 +81,11 @@ class NodeSearch:
 
     def _answer(self, question: Question) -> bool:
         test, about = question
-        selector = about.selector if isinstance(about, Placement) else ()
-        likely = min((self._labelled.get(pair, ()) for pair in selector), key=len, default=())
+        likely = self.candidates(about) if isinstance(about, Placement) else ()
         # Start somewhere else each time: a change that rolls over the nodes in order would otherwise hit the witness
         # on every step.
         self._scans += 1
-        for candidates in (likely, self._nodes):
+        for candidates in (likely, self._nodes) if len(likely) < len(self._nodes) else (likely,):
             names = list(candidates)
             start = self._scans * 2654435761 % max(len(names), 1)
             for name in chain(names[start:], names[:start]):

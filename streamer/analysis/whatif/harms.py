@@ -76,7 +76,8 @@ def unplaced(state: ClusterState, trial: Trial) -> Iterator[Harm]:
             yield Harm("default-selector-conflict", subject, "", finding)
         return
     placement = admitted(trial.placement, imposed)
-    closed = [name for name, node in state.nodes.items() if accepts(placement, node)] if trial.evicted else []
+    candidates = state.search.candidates(placement) if trial.evicted else ()
+    closed = sorted(name for name in candidates if accepts(placement, state.nodes[name]))
     if closed:
         finding = Finding(
             "warning",

@@ -14,6 +14,7 @@ from streamer.placement.nodes import NodeFacts, accepts
 from streamer.placement.taints import CORDON, untolerated
 
 _LONG_AGO = 1
+_FEW = 10  # sorting the candidates pays when they are less than one node in so many
 _MAKES = {
     "Deployment": "ReplicaSet",
     "Rollout": "ReplicaSet",
@@ -102,13 +103,21 @@ class Landings:
     def __init__(self, state: ClusterState, drained: Collection[str] = ()) -> None:
         self._state = state
         patterns = sorted({each.node for each in state.settings.exceptions} - {"*"})
-        self._alike: dict[object, list[NodeFacts]] = {}
-        for name, node in sorted(state.nodes.items(), key=lambda item: (not item[1].steady, item[0])):
-            if name not in drained:
-                sort = node.pools, tuple(fnmatchcase(name, pattern) for pattern in patterns)
-                self._alike.setdefault(sort, []).append(node)
+        self._sorts: dict[str, object] = {  # the steady nodes first
+            name: (node.pools, tuple(fnmatchcase(name, pattern) for pattern in patterns))
+            for name, node in sorted(state.nodes.items(), key=lambda item: (not item[1].steady, item[0]))
+            if name not in drained
+        }
+        self._rank = {name: rank for rank, name in enumerate(self._sorts)}
+        self._alike = self._grouped(self._sorts)
         self._known: dict[tuple[Placement, bool], list[str]] = {}
         self.pods: dict[tuple[str, str], Key] = {}  # those that were made, each with its workload
+
+    def _grouped(self, names: Iterable[str]) -> list[list[NodeFacts]]:
+        alike: dict[object, list[NodeFacts]] = {}
+        for name in sorted(self._rank.keys() & names, key=self._rank.__getitem__):
+            alike.setdefault(self._sorts[name], []).append(self._state.nodes[name])
+        return list(alike.values())
 
     def nodes_for(self, trial: Trial) -> list[str] | None:
         """None if admission refuses its pods."""
@@ -118,7 +127,9 @@ class Landings:
         placement = admitted(trial.placement, imposed)
         takes = _takes_now if trial.evicted else accepts
         if (question := (placement, trial.evicted)) not in self._known:
-            first = (next((n.name for n in nodes if takes(placement, n)), None) for nodes in self._alike.values())
+            candidates = self._state.search.candidates(placement)
+            alike = self._grouped(candidates) if len(candidates) * _FEW < len(self._rank) else self._alike
+            first = (next((n.name for n in nodes if takes(placement, n)), None) for nodes in alike)
             self._known[question] = list(filter(None, first))
         return self._known[question]
 
