@@ -26,7 +26,7 @@ kafka:
   brokers: []  # host:port
   watchers: 1  # 2: one stands by on another node, and a disruption budget keeps one running
   detectors: 1
-  deliverers: 1  # started only if config.sinks is set
+  deliverers: 1  # started only if config.sinks or config.heartbeat is set
 
 # The console. It needs config.web.token. With brokers it shows every cluster on them, so one install is enough.
 console:
@@ -36,7 +36,7 @@ console:
     className: ""
     tlsSecret: ""
     annotations: {}
-  route:  # OpenShift's, with TLS at the router
+  route:  # OpenShift's, with TLS at the router, or passed through if config.web.tls is set
     enabled: false
     host: ""
 

@@ -18,7 +18,7 @@ from streamer.log.protocol import ClusterLog, Entry, Outgoing, Overrun, Topic, W
 from streamer.log.records import event_id
 from streamer.log.verdicts import everything_open, open_before
 from streamer.model.events import Change, Gap
-from streamer.model.times import MINUTE, millis
+from streamer.model.times import MINUTE, REFUSAL_COUNTS, millis
 from streamer.sinks.api import Item, Outcome, Sink, Verdict
 from streamer.sinks.settings import Silence
 
@@ -58,6 +58,7 @@ class Follower:
         self._failed, self._trail = failed, trail
         self._behind_since: float | None = None
         self._overran = False
+        self._refused_at = 0
 
     async def run(self) -> None:
         cursor = self._cursor
@@ -171,6 +172,7 @@ class Follower:
         cursor = self._cursor
         self._failed(outcome.verdict.value)
         if rejected:
+            self._refused_at = wall_clock()
             self._log.error(
                 "the sink refused records for good; see `streamer status`", count=len(rejected), reason=outcome.reason
             )
@@ -219,4 +221,5 @@ class Follower:
         return time.monotonic() - self._behind_since if self._behind_since else 0
 
     def keeps_up(self, patience: float) -> bool:
-        return self._cursor.state == "ok" and self.lag() <= patience
+        refuses = wall_clock() - self._refused_at < REFUSAL_COUNTS
+        return self._cursor.state == "ok" and self.lag() <= patience and not refuses

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 from itertools import islice
 
@@ -16,7 +17,7 @@ from streamer.log.records import TICK_KEY
 from streamer.log.verdicts import everything_open
 from streamer.model.errors import StreamerError
 from streamer.model.events import Gap, Tick
-from streamer.model.times import iso
+from streamer.model.times import SECOND, iso, millis
 from streamer.query.index import Index
 from streamer.query.status import ALERT_TOPICS, GAPS_KEPT, SinkStatus, Stage, Status, first_unread, read_status
 
@@ -33,7 +34,7 @@ class Follower:
         self._trouble, self._heard = "its log is still being read", time.monotonic()
         self._cursors: dict[str, Cursor] = {}
         self._ends: dict[Topic, int] = {}  # just past the last record that was read
-        self._unjudged: int | None = None  # a record that the detector is yet to pass
+        self._unjudged: deque[tuple[int, int]] = deque()  # some records that the detector is yet to pass: offset, time
 
     def stages(self, patience: float) -> list[Stage]:
         """What cannot be read is never said to be well."""
@@ -71,7 +72,9 @@ class Follower:
             await asyncio.sleep(0)
         self._cursors = (await stored.read_deliveries(cluster, rejections=False)).cursors
         self.status = await read_status(cluster, saved)
-        self._unjudged = (await cluster.position("detect") or 0) if self.status.unjudged_since else None
+        self._unjudged.clear()
+        if since := self.status.unjudged_since:
+            self._unjudged.append((await cluster.position("detect") or 0, millis(since)))
         return offsets
 
     async def _follow(self, cluster: ClusterLog, offsets: dict[Topic, int]) -> None:
@@ -99,20 +102,28 @@ class Follower:
                     status.last_tick, status.blind = iso(event.time), event.blind
                 elif isinstance(event, Gap) and event not in status.gaps:
                     status.gaps, status.gap_count = [*status.gaps[1 - GAPS_KEPT :], event], status.gap_count + 1
-                if self._unjudged is None:
-                    self._unjudged, status.unjudged_since = entry.offset, iso(event.time)
+                self._mark(entry.offset, event.time)
             elif entry.topic == "deliveries" and (record := stored.decoded(DELIVERY.decode, entry, name)):
                 if isinstance(record, Cursor):
                     self._cursors[record.sink] = record
                 elif sink := next((sink for sink in status.sinks if sink.name == record.sink), None):
                     sink.rejected = [*sink.rejected[-999:], record]
 
+    def _mark(self, offset: int, time: int) -> None:
+        """Further apart as the backlog ages, so that a dead detector costs no memory."""
+        marks = self._unjudged
+        if not marks or time - marks[-1][1] >= max(SECOND, (time - marks[0][1]) // 20):
+            marks.append((offset, time))
+
     async def _ask(self, cluster: ClusterLog) -> None:
         status = self.status
         assert status
         await cluster.check(_TOPICS)
-        if self._unjudged is not None and (await cluster.position("detect") or 0) > self._unjudged:
-            self._unjudged = status.unjudged_since = None
+        marks = self._unjudged
+        position = (await cluster.position("detect") or 0) if marks else 0
+        while marks and marks[0][0] < position:
+            marks.popleft()
+        status.unjudged_since = iso(marks[0][1]) if marks else None
         known, sinks = {sink.name: sink for sink in status.sinks}, []
         for name, cursor in sorted(self._cursors.items()):
             if cursor.retired:

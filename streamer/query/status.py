@@ -13,11 +13,11 @@ from streamer.log.protocol import ClusterLog, Topic, scan
 from streamer.log.records import TICK_KEY
 from streamer.model.events import Gap, Tick
 from streamer.model.objects import Kind
-from streamer.model.times import iso, millis
+from streamer.model.times import REFUSAL_COUNTS, iso, millis
 
 ALERT_TOPICS: tuple[Topic, ...] = ("violations", "notices")
 GAPS_KEPT = 20
-_DELIVERER_GONE, _REFUSAL_COUNTS = 180, 3600  # seconds; an idle deliverer stores its place every minute
+_DELIVERER_GONE = 180  # seconds; an idle deliverer stores its place every minute
 
 
 class SinkStatus(Struct):
@@ -38,7 +38,7 @@ class SinkStatus(Struct):
         if _older(self.heard, max(patience, _DELIVERER_GONE)):
             return f"no deliverer has served {self.name} since {self.heard}"
         last = max(self.rejected, key=lambda rejection: rejection.time, default=None)
-        lately = last and not _older(iso(last.time), _REFUSAL_COUNTS)
+        lately = last and wall_clock() - last.time < REFUSAL_COUNTS
         return f"{self.name} refused a record for good at {iso(last.time)}: {last.reason}" if last and lately else ""
 
 

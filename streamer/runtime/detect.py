@@ -44,6 +44,7 @@ class DetectJob:
     def __init__(self, name: str, rules: Rules, settings: Settings) -> None:
         self.rules, self.settings, self.judged_until = rules, settings, wall_clock()
         metrics.DETECT_LAG.labels(name).set_function(lambda: max(wall_clock() - self.judged_until, 0) / 1000)
+        metrics.GAPS.labels(name, "detect")
         for rule in rules:
             metrics.OPEN.labels(name, rule)
 

@@ -19,9 +19,13 @@ STOPPED = Gauge("streamer_cluster_stopped", "1 while a role has given up on a cl
 _OF_ROLE = {"watch": (EVENT_AGE, BLIND), "detect": (DETECT_LAG, OPEN), "deliver": (SINK_LAG, UNWATCHED)}
 
 
-def forget(role: str, cluster: str) -> None:
-    """A cluster that has moved to another process must not be reported by both."""
-    for gauge in (*_OF_ROLE.get(role, ()), STOPPED):
+def hide(role: str, cluster: str, *more: Gauge) -> None:
+    for gauge in (*_OF_ROLE.get(role, ()), *more):
         for sample in next(iter(gauge.collect())).samples:
             if sample.labels["cluster"] == cluster and sample.labels.get("role", role) == role:
                 gauge.remove(*sample.labels.values())
+
+
+def forget(role: str, cluster: str) -> None:
+    """A cluster that has moved to another process must not be reported by both."""
+    hide(role, cluster, STOPPED)

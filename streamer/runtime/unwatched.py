@@ -86,10 +86,10 @@ class UnwatchedAlarm:
                     entries = await reader.read(0.5)
                 if (now := time.monotonic()) - began > _OWN_PAUSE:
                     self._sighted, self._unjudged = now, self._unjudged and (self._unjudged[0], now)
-                await self._mind_watcher(entries, now)
-                await self._mind_detector(entries, now)
+                await self._check_watcher(entries, now)
+                await self._check_detector(entries, now)
 
-    async def _mind_watcher(self, entries: list[Entry], now: float) -> None:
+    async def _check_watcher(self, entries: list[Entry], now: float) -> None:
         name, seeing = self._cluster.name, False
         for entry in entries:
             if entry.key == TICK_KEY and isinstance(event := stored.event_of(entry, name, 0), Tick):
@@ -107,7 +107,7 @@ class UnwatchedAlarm:
                 )
             await self._raise("watcher", what, span)
 
-    async def _mind_detector(self, entries: list[Entry], now: float) -> None:
+    async def _check_detector(self, entries: list[Entry], now: float) -> None:
         if entries and self._unjudged is None:
             self._unjudged, self._asked = (entries[-1].offset, now), now
         if self._unjudged is None or now - self._asked < min(self._patience / 4, 3):

@@ -62,7 +62,7 @@ class WatchJob:
         read = await _recall(cluster, journal, await cluster.position("watch") or 0, progress)
         self._refuse_if_not_ours(journal)  # before the writer, which fences whoever is there
         if self._standby and (self._fenced or journal.run != self._run):
-            metrics.forget("watch", self._name)  # it is not blind: the active one speaks for the cluster
+            metrics.hide("watch", self._name)  # it is not blind: the active one speaks for the cluster
             read, self._fenced = await stand_by(cluster, journal, read, progress), False
             self._refuse_if_not_ours(journal)
         try:

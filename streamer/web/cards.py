@@ -15,7 +15,7 @@ from streamer.query.past import Past
 CARDS = 100
 _ROWS = 400
 _ROWS_BESIDE = 30  # a violation's own
-_FIX_CHARACTERS = 150_000
+FIX_CHARACTERS = 150_000
 _THINNEST = 0.5  # percent
 
 
@@ -118,7 +118,7 @@ def cards(incidents: list[Incident], now: int, pasts: Mapping[str, Past]) -> lis
     """`pasts`, by cluster, add the repairs and the blind periods."""
     shown = incidents[:CARDS]
     share = max(len(shown), 1)
-    return [_card(each, now, pasts.get(each.lead.cluster), _ROWS // share, _FIX_CHARACTERS // share) for each in shown]
+    return [_card(each, now, pasts.get(each.lead.cluster), _ROWS // share, FIX_CHARACTERS // share) for each in shown]
 
 
 def card_for(case: Case, past: Past | None) -> Card:
@@ -131,4 +131,4 @@ def card_for(case: Case, past: Past | None) -> Card:
     cases = sorted([own, *same[:_ROWS_BESIDE]], key=lambda each: each.opened.opened)
     left_out = Counter((each.opened.rule, not each.resolved) for each in same[_ROWS_BESIDE:])
     now = max([past.end if past else 0, *(millis((each.resolved or each.opened).time) for each in cases)])
-    return _card(Incident(cases, left_out), now, past, len(cases), _FIX_CHARACTERS)
+    return _card(Incident(cases, left_out), now, past, len(cases), FIX_CHARACTERS)

@@ -22,21 +22,21 @@ from streamer.query.explain import story_without_events
 from streamer.query.filters import Filters
 from streamer.query.status import Stage
 from streamer.web.answers import Answers, Busy, Layout, Recent
-from streamer.web.cards import card_for, cards
+from streamer.web.cards import FIX_CHARACTERS, card_for, cards
 from streamer.web.replies import html
 
 # What one page holds, so that its size follows neither the fleet's nor the storm's.
 _FLEET_INCIDENTS, _PER_CLUSTER = 400, 5
 _INCIDENTS, _CASES = 25, 12
 _DAEMONSETS, _POOLS = 150, 100
-_FIX_CHARACTERS = 150_000
 _UNREADABLE = (LogUnavailable, StreamerError, Busy)
 
 
 class _Row(NamedTuple):
     name: str
     stages: list[Stage]
-    counts: Counter[str]
+    counts: Counter[str]  # of all that is open, since a filter must not turn a cluster green
+    matching: Counter[str]
     incidents: list[Incident]
     more: bool
 
@@ -72,7 +72,13 @@ class Pages:
         members = {name: member for name, member in self._fleet.members.items() if filters.cluster in ("", name)}
         limit = max(min(_PER_CLUSTER, _FLEET_INCIDENTS // max(len(members), 1)), 1)
         rows = [
-            _Row(name, member.stages(), index.open_counts(name, filters), *index.incidents(name, shown, limit, 1))
+            _Row(
+                name,
+                member.stages(),
+                index.open_counts(name, Filters()),
+                index.open_counts(name, filters),
+                *index.incidents(name, shown, limit, 1),
+            )
             for name, member in members.items()
         ]
         given_on = urlencode({name: text for name, text in given.items() if name != "cluster"})
@@ -129,7 +135,7 @@ class Pages:
         with suppress(*_UNREADABLE):  # whoever was paged gets the fix, whatever else fails
             (story, card), whole = await self._answers.story(case), True
         cause = next(each.opened.cause for each in card.incident.cases if each.opened.id == case.opened.id)
-        fitting = bisect(list(accumulate(map(len, story.sections.get("Fix", ())))), _FIX_CHARACTERS)
+        fitting = bisect(list(accumulate(map(len, story.sections.get("Fix", ())))), FIX_CHARACTERS)
         stages = self._fleet.members[case.opened.cluster].stages()
         return html(
             "violation.html",

@@ -207,6 +207,25 @@ def test_two_watchers_keep_apart_and_each_value_reaches_its_place(write):
     assert rendered(write, EVERY_VALUE | {"console": {"enabled": True, "route": {"enabled": True}}}, "Route")
 
 
+def test_values_that_meet_the_charts_own(write):
+    fleet = {"cluster": "lab", "kafka": {"brokers": ["kafka:9092"], "watchers": 2}}
+    required, mine = "requiredDuringSchedulingIgnoredDuringExecution", {"topologyKey": "zone"}
+
+    def deployments(values):
+        return {obj["metadata"]["name"]: obj["spec"]["template"] for obj in rendered(write, values, "Deployment")}
+
+    watch = deployments(fleet | {"affinity": {"podAntiAffinity": {required: [mine]}}})["streamer-watch"]
+    keys = [term["topologyKey"] for term in watch["spec"]["affinity"]["podAntiAffinity"][required]]
+    assert keys == ["zone", "kubernetes.io/hostname"]
+    assert "streamer-deliver" not in deployments(fleet | {"affinity": None})
+    assert "streamer-deliver" in deployments(fleet | {"config": {"heartbeat": {"url": "https://switch.example.test"}}})
+    web = {"token": "${WEB_TOKEN}", "tls": {"cert_file": "/tls/tls.crt", "key_file": "/tls/tls.key"}}
+    (route,) = rendered(
+        write, {"config": {"web": web}, "console": {"enabled": True, "route": {"enabled": True}}}, "Route"
+    )
+    assert route["spec"]["tls"]["termination"] == "passthrough"
+
+
 def test_the_alert_rules_pass_promtool(write):
     monitoring = {"monitoring": {"serviceMonitor": True, "alerts": True, "labels": {"release": "prometheus"}}}
     (monitor,), (rule,) = (rendered(write, monitoring, kind) for kind in ("ServiceMonitor", "PrometheusRule"))

@@ -250,4 +250,13 @@ def test_the_heartbeat_and_the_alarm_follow_each_role(plane, start, write, tmp_p
 
     watch.kill()
     told("not being watched", "open")
-    assert not beats_in(3) and "s3cr3t" not in deliver.logged()
+    assert not beats_in(3)
+    watch.start()
+    told("not being watched", "resolved")
+    wait_for(lambda: beats_in(2))
+
+    hook.failing = 400
+    blip(plane)
+    deliver.wait_logged("refused records for good")
+    time.sleep(1)  # for a beat that was on its way
+    assert not beats_in(5) and "s3cr3t" not in deliver.logged()

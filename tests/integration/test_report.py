@@ -38,10 +38,11 @@ def test_close_gaps_filters_zoom_escape_and_print(write):
         assert min(rect.bounding_box()["width"] for rect in gaps.locator("rect").all()) > 3
 
         page.get_by_text("Filters").click()
-        page.get_by_label("Author").fill("deployer")
+        page.get_by_label("Author").fill("Deployer")
+        page.get_by_label("Text").fill("REMOVED")
         page.reload()
         assert pinned.is_hidden() and gaps.locator("li[data-facts]:visible").count() == 1
-        assert page.locator("#overview li:visible").count() == 1 and "actor = deployer" in page.inner_text("#filtered")
+        assert page.locator("#overview li:visible").count() == 1 and "actor = Deployer" in page.inner_text("#filtered")
 
         page.get_by_role("button", name="Zoom to it").click()
         assert page.locator("#overview rect:visible").bounding_box()["width"] > 900

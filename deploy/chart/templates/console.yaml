@@ -47,6 +47,6 @@ spec:
   {{- end }}
   to: {kind: Service, name: {{ $name }}}
   port: {targetPort: console}
-  tls: {termination: edge, insecureEdgeTerminationPolicy: Redirect}
+  tls: {termination: {{ if dig "web" "tls" "" .Values.config }}passthrough{{ else }}edge{{ end }}, insecureEdgeTerminationPolicy: Redirect}
 {{- end }}
 {{- end }}

@@ -3,7 +3,7 @@
 {{- $roles := dict "run" 1 }}
 {{- $log := "/var/lib/streamer/streamer.db" }}
 {{- if $kafka.brokers }}
-  {{- $roles = dict "watch" $kafka.watchers "detect" $kafka.detectors "deliver" (ternary 0 $kafka.deliverers (empty .Values.config.sinks)) }}
+  {{- $roles = dict "watch" $kafka.watchers "detect" $kafka.detectors "deliver" (ternary 0 $kafka.deliverers (empty (or .Values.config.sinks .Values.config.heartbeat))) }}
   {{- $_ := set $roles "serve" (ternary 1 0 .Values.console.enabled) }}
   {{- $log = printf "kafka://%s" (join "," $kafka.brokers) }}
   {{- if and $kafka.watchers (not .Values.cluster) }}
@@ -20,10 +20,12 @@
 {{- $standby := and (eq $role "watch") (gt (int $replicas) 1) }}
 {{- $console := and $.Values.console.enabled (has $role (list "run" "serve")) }}
 {{- $selector := merge (dict "app.kubernetes.io/component" $role) (include "streamer.selector" $ | fromYaml) }}
-{{- $affinity := deepCopy $.Values.affinity }}
+{{- $affinity := deepCopy ($.Values.affinity | default dict) }}
 {{- if $standby }}
   {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $selector) }}
-  {{- $affinity = merge $affinity (dict "podAntiAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $apart))) }}
+  {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+  {{- $terms := append (dig "podAntiAffinity" $required list $affinity) $apart }}
+  {{- $affinity = mergeOverwrite $affinity (dict "podAntiAffinity" (dict $required $terms)) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

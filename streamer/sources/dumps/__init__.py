@@ -80,10 +80,10 @@ class _Collector:
         for document in documents:
             for entry in document.entries:
                 self._add(entry, name)
-            self._note_extent(document, hint)
+            self._note_what_is_listed(document, hint)
         return len(documents)
 
-    def _note_extent(self, document: Found, hint: Hint) -> None:
+    def _note_what_is_listed(self, document: Found, hint: Hint) -> None:
         objects = [entry.object for entry in document.entries]
         if document.list_of and not objects:
             self.snapshot.kinds.add(document.list_of)

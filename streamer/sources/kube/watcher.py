@@ -77,7 +77,7 @@ class KindWatcher:
             began, wait = time.monotonic(), 0.0
             try:
                 async with self._server.connect(patient=False) as connection:
-                    await self._turn(connection)
+                    await self._watch_once(connection)
             except ApiError as error:
                 self._recorder.set_blind(self._kind, str(error))
                 self.crosscheck.request()
@@ -105,7 +105,7 @@ class KindWatcher:
             watcher._restored = why, since
             watcher._interrupt()
 
-    async def _turn(self, connection: Connection) -> None:
+    async def _watch_once(self, connection: Connection) -> None:
         """One watch, after making sure that the server is still the one that the log is about."""
         journal, recorder, kind = self._journal, self._recorder, self._kind
         if (uid := await connection.cluster_uid()) != recorder.cluster_uid:

@@ -8,9 +8,9 @@ function matches(row, card, wanted) {
   const [cluster, severity, rule, namespace, node, ...rest] = row.dataset.facts.split("|");
   const [start, end] = rest.splice(-2);
   const exact = { cluster, severity, rule, namespace, node, state: end ? "resolved" : "open" };
-  const text = `${card.querySelector("h3").textContent} ${row.textContent} ${rest}`.toLowerCase();
+  const text = [...all("h3, dl", card), row].map((part) => part.textContent).concat(rule, rest).join(" ").toLowerCase();
   return Object.entries(exact).every(([name, value]) => !wanted[name] || wanted[name] === value)
-    && rest.join("|").includes(wanted.actor ?? "")
+    && rest.join("|").toLowerCase().includes((wanted.actor ?? "").toLowerCase())
     && text.includes((wanted.q ?? "").toLowerCase())
     && !(end && end < utc(wanted.since ?? "")) && !(start > utc(wanted.until ?? ""));
 }

@@ -1,6 +1,7 @@
 """The console's API and its guards, on a recording."""
 
 import json
+import re
 import urllib.error
 import urllib.request
 from types import SimpleNamespace
@@ -113,3 +114,9 @@ def test_guards(console):
     assert {reply.status for reply in refused} == {401}
     assert get(url, Host="rebound.example.test", **bearer).status == 403 and get(url, b"", **bearer).status == 405
     assert "default-src 'none'" in get(url, **bearer).headers["Content-Security-Policy"]
+
+
+def test_a_filter_turns_no_cluster_green(console):
+    pages = [console.get(path).body for path in ("/", "/?namespace=elsewhere")]
+    tones = [re.findall(r'<section id="cluster-\w+" class="card (\w+)"', str(page)) for page in pages]
+    assert tones == [["critical"]] * 2 and "0 of them shown" in str(pages[1])
