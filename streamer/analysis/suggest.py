@@ -22,6 +22,8 @@ _USUALLY_MEANT = "blanket-toleration-on-master"
 _LINUX = "kubernetes.io/os=linux"
 # Every node has these, and they seldom say what it is for.
 _GENERIC = ("kubernetes.io/", "beta.kubernetes.io/", "topology.", "failure-domain.", "node.kubernetes.io/")
+_UNTOLERATED = "No pod tolerates this taint, so it may be there to quarantine or retire these nodes."
+_PARTLY_TAINTED = "Only some of these nodes carry the taint. Either the others have lost it, or this is no pool."
 
 
 @dataclass
@@ -29,7 +31,7 @@ class _Pool:
     selector: str
     nodes: list[NodeFacts]
     guards: list[Taint]
-    certain: bool
+    doubt: str = ""  # why it is only a guess
 
 
 def _selected(state: ClusterState, selector: str) -> list[NodeFacts]:
@@ -54,7 +56,7 @@ def _label_for(taint: Taint, carriers: list[NodeFacts], sizes: Counter[str], use
 
 def _pools(state: ClusterState) -> list[_Pool]:
     pools = {
-        selector: _Pool(selector, _selected(state, selector), list(guards), True)
+        selector: _Pool(selector, _selected(state, selector), list(guards))
         for selector, guards in sorted(state.inference.guards.items())
     }
     # A declared pool takes every node with its label, masters too.
@@ -68,8 +70,9 @@ def _pools(state: ClusterState) -> list[_Pool]:
     for taint, nodes in sorted(carriers.items()):
         users = state.inference.tolerating(taint.key)
         if label := _label_for(taint, nodes, sizes, users):
-            pool = pools.setdefault(label, _Pool(label, _selected(state, label), [], bool(users)))
-            pool.guards += [taint] * (pool.certain == bool(users))
+            doubt = _UNTOLERATED if not users else _PARTLY_TAINTED if sizes[label] > len(nodes) else ""
+            pool = pools.setdefault(label, _Pool(label, _selected(state, label), [], doubt))
+            pool.guards += [taint] * (pool.doubt == doubt)
     return list(pools.values())
 
 
@@ -118,10 +121,10 @@ def _pool_lines(state: ClusterState) -> Iterator[str]:
             f"  nodes: {scalar(pool.selector)}  # {some((node.name for node in pool.nodes), 3)}",
             f"  taints: [{', '.join(dict.fromkeys(scalar(str(guard)) for guard in guards))}]",
         ]
-        if pool.certain:
+        if not pool.doubt:
             yield from (*lines, *_tenants(state, pool))
         else:
-            yield "# No pod tolerates this taint, so it may be there to quarantine or retire these nodes."
+            yield f"# {pool.doubt}"
             yield from (f"# {line}" for line in lines)
 
 

@@ -94,7 +94,8 @@ def whatif(
 
 def _fate(eviction: "Eviction") -> str:
     delay = f" after {eviction.after_seconds} s" * bool(eviction.after_seconds)
-    fate = "fits elsewhere" if eviction.returns else "has nowhere to go" if eviction.workload else "is lost"
+    returns = "is made again there" if eviction.workload.startswith("DaemonSet/") else "fits elsewhere"
+    fate = returns if eviction.returns else "has nowhere to go" if eviction.workload else "is lost"
     return f"{eviction.namespace}/{eviction.name} leaves {eviction.node}{delay}, and {fate}"
 
 

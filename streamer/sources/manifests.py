@@ -61,8 +61,11 @@ def _documents(stream: IO[bytes], name: str) -> Iterator[tuple[dict[str, Any], i
 def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: str | None) -> None:
     kind, metadata, spec = str(raw["kind"]), raw.get("metadata"), raw.get("spec")
     if isinstance(metadata, dict):
-        metadata["name"] = metadata.get("name") or str(metadata.get("generateName") or "").rstrip("-")
         metadata["namespace"] = metadata.get("namespace") or namespace
+        if not metadata.get("name"):
+            stem = str(metadata.get("generateName") or "").rstrip("-")
+            taken = (kind, str(metadata["namespace"] or "default"), stem) in manifests.origins
+            metadata["name"] = f"{stem}-{len(manifests.origins)}" if stem and taken else stem
     if kind == "CronJob" and isinstance(spec, dict) and isinstance(spec.get("jobTemplate"), dict):
         spec = spec["jobTemplate"].get("spec")
     if kind in _MAKE_PODS and isinstance(spec, dict) and "template" in spec:

@@ -5,7 +5,7 @@ from dataclasses import replace as copy_with
 from msgspec import Struct
 
 from streamer.analysis.whatif import harms, proposals
-from streamer.analysis.whatif.controllers import CoverageChange, evicted, run_daemonset
+from streamer.analysis.whatif.controllers import CoverageChange, evicted, run_daemonset, still_wanted
 from streamer.analysis.whatif.trials import Landings, Trial, edited, successor, workload_key
 from streamer.analysis.whatif.verdicts import Verdicts, workload_of
 from streamer.engine.records import make_violation
@@ -57,7 +57,8 @@ class _Settling:
         self.harms: list[harms.Harm] = []
 
     def roll_out(self, manifests: Manifests) -> None:
-        for old, new, pods in edited(self.before, manifests):
+        for old, made, pods in edited(self.before, manifests):
+            new = made._replace(evicted=any(pod.node in self._drained and pod.ordinary for pod in pods))
             self._trials[new] = old
             for pod in pods if self.now.nodes_for(new) or new.workload[0] == "Pod" else ():  # or the rollout stalls
                 self.after.put("Pod", (pod.namespace, pod.name), None)
@@ -67,7 +68,7 @@ class _Settling:
         for pod, delay in list(evicted(self.before, self.after, self._drained)):
             self.after.put("Pod", (pod.namespace, pod.name), None)
             again = successor(self.after, pod) if pod.owner and not pod.of_daemonset else None
-            returns = bool(again and self.now.nodes_for(again))
+            returns = bool(self.now.nodes_for(again)) if again else still_wanted(self.after, pod)
             evictions.append(Eviction(pod.namespace, pod.name, pod.node, delay, workload_name(pod), returns))
             if pod.owner is None:
                 self.harms.append(harms.pod_lost(pod))

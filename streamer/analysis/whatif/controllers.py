@@ -29,6 +29,12 @@ def evicted(before: ClusterState, after: ClusterState, drained: Collection[str])
                 yield pod, delay
 
 
+def still_wanted(state: ClusterState, pod: Pod) -> bool:
+    """A DaemonSet's controller pays no heed to tolerationSeconds, so it makes an evicted pod again."""
+    daemon = state.daemons.get((pod.namespace, pod.owner.name)) if pod.owner and pod.of_daemonset else None
+    return daemon is not None and daemon.refusal(state.nodes[pod.node]) is None
+
+
 def _refusals(state: ClusterState, daemonset: DaemonSet, only: Collection[str] | None) -> dict[str, Refusal | None]:
     """Once things have settled, so by lasting taints."""
     daemon = state.daemons.get((daemonset.namespace, daemonset.name))
@@ -59,7 +65,8 @@ def run_daemonset(
         if rolled or (why and not _may_stay(why)):
             for pod in pods:
                 after.put("Pod", (pod.namespace, pod.name), None)
-        if (rolled and any(pod.node for pod in pods)) or (node in gained and not pods):
+        missed = why is None and not pods and (node in gained or before.pods.runs(daemonset, node))
+        if missed or (rolled and any(pod.node for pod in pods)):
             binds = imposed is None or imposed.admits(after.nodes[node].node.labels)
             pod = Pod(
                 name=f"{daemonset.name}-(new on {node})",

@@ -76,8 +76,7 @@ def unplaced(state: ClusterState, trial: Trial) -> Iterator[Harm]:
             yield Harm("default-selector-conflict", subject, "", finding)
         return
     placement = admitted(trial.placement, imposed)
-    candidates = state.search.candidates(placement) if trial.evicted else ()
-    closed = sorted(name for name in candidates if accepts(placement, state.nodes[name]))
+    closed = sorted(name for name in state.search.candidates(placement) if accepts(placement, state.nodes[name]))
     if closed:
         finding = Finding(
             "warning",

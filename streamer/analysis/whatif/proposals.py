@@ -108,13 +108,17 @@ def _scheduler(snapshot: Snapshot) -> Scheduler | None:
     return found if isinstance(found, Scheduler) else None
 
 
+def _as_created(namespace: Namespace) -> Namespace:
+    return replace(namespace, labels=(namespace.labels or {}) | {"kubernetes.io/metadata.name": namespace.name})
+
+
 def _apply_manifest(snapshot: Snapshot, obj: Object) -> None:
     existing = snapshot.objects.get((obj.kind, obj.namespace, obj.name))
     if existing:
         obj = replace(obj, uid=existing.uid, created=existing.created)
     if isinstance(obj, Node) and isinstance(existing, Node):
         obj = replace(obj, ready=existing.ready, kubelet=existing.kubelet)
-    snapshot.add(obj)
+    snapshot.add(_as_created(obj) if isinstance(obj, Namespace) else obj)
     snapshot.kinds.add(obj.kind)
 
 
@@ -125,7 +129,7 @@ def apply(snapshot: Snapshot, proposal: Proposal) -> None:
             _apply_manifest(snapshot, obj)
     for _, namespace, _ in proposal.manifests.origins if "Namespace" in snapshot.kinds else ():
         if namespace:
-            snapshot.objects.setdefault(("Namespace", "", namespace), Namespace(name=namespace))
+            snapshot.objects.setdefault(("Namespace", "", namespace), _as_created(Namespace(name=namespace)))
     if proposal.masters_schedulable is not None or proposal.default_selector is not None:
         scheduler = _scheduler(snapshot)
         if scheduler is None:

@@ -21,6 +21,8 @@ _MAKES = {
     "CronJob": "Job",
     "DeploymentConfig": "ReplicationController",
 }
+_NUMBERED = ("CronJob", "DeploymentConfig")  # they add a number to their name, and the others a hash
+_SERIAL = 29000000  # a CronJob's is its minute since 1970
 
 
 class Trial(NamedTuple):
@@ -39,7 +41,7 @@ def workload_key(pod: Pod) -> Key:
 def _trial_of(workload: Key, placement: Placement) -> Trial:
     """With the owner that a real pod would have, since the policy goes by that."""
     kind, _, name = workload
-    owner = Owner(_MAKES[kind], f"{name}-new") if kind in _MAKES else Owner(kind, name)
+    owner = Owner(_MAKES[kind], f"{name}-{_SERIAL}") if kind in _MAKES else Owner(kind, name)
     return Trial(workload, placement, None if kind == "Pod" else owner)
 
 
@@ -62,6 +64,15 @@ def _with_admitted_tolerations(new: Placement, old: Placement, pods: Iterable[Po
     return replace(new, tolerations=(*new.tolerations, *added))
 
 
+def _makers(pod: Pod) -> Iterator[Key]:
+    """What may have made its owner, by that owner's name."""
+    for maker, made in _MAKES.items():
+        if pod.owner and pod.owner.kind == made:
+            name, _, suffix = pod.owner.name.rpartition("-")
+            if suffix.isdigit() or maker not in _NUMBERED:
+                yield maker, pod.namespace, name
+
+
 def edited(before: ClusterState, manifests: Manifests) -> Iterator[tuple[Trial | None, Trial, list[Pod]]]:
     """Each workload whose template is new or changed: as it was, as it would be, and the pods that it has."""
     wanted = dict(manifests.templates)
@@ -72,12 +83,7 @@ def edited(before: ClusterState, manifests: Manifests) -> Iterator[tuple[Trial |
     namespaces = {namespace for _, namespace, _ in wanted}
     for pod in before.objects["Pod"].values() if wanted else ():
         if pod.namespace in namespaces:
-            namespace = pod.namespace
-            made_by = pod.owner.name.rpartition("-")[0] if pod.owner else ""
-            makers = (
-                (maker, namespace, made_by) for maker, made in _MAKES.items() if pod.owner and pod.owner.kind == made
-            )
-            for each in {workload_key(pod), *makers, ("Pod", namespace, pod.name)} & owned.keys():
+            for each in {workload_key(pod), *_makers(pod), ("Pod", pod.namespace, pod.name)} & owned.keys():
                 owned[each].append(pod)
     for (kind, namespace, name), new in wanted.items():
         key, pods = (kind, namespace, name), owned[kind, namespace, name]

@@ -12,6 +12,7 @@ from streamer.model.snapshot import Key
 from streamer.model.violations import Subject, Violation
 
 _DEAD_NODE = "pod-stuck-on-dead-node"  # a new pod would wait for such a node to come back
+_WILL_NOT_RETURN = "workload-fits-no-node"  # it holds only while pods still run
 _Possibility = tuple[str, Key, tuple[str, ...] | None]  # a rule, a workload, and the pools of a node if there is one
 
 
@@ -45,8 +46,9 @@ class Verdicts:
         return real + [violation for key, violation in self._foreseen.items() if key not in earlier._possible]
 
     def resolved_since(self, earlier: "Verdicts") -> list[Violation]:
-        """A pod that is replaced by one that would do the same mends nothing."""
+        """A pod that is replaced by one that would do the same mends nothing, nor does losing a workload's pods."""
         again = {(rule, workload) for rule, workload, _ in self._foreseen}
+        again |= {(_WILL_NOT_RETURN, workload) for _, workload, pools in self._foreseen if pools is None}
         return [
             replace(violation, state="resolved", reason="fixed")
             for key, (violation, workload) in earlier._real.items()

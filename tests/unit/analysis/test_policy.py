@@ -86,3 +86,11 @@ def test_coverage_and_whatif_know_pools(write):
     for node, taint in (("pci-0", "compliance-"), ("gpu-1", "gpu-")):
         opened = jsonl("whatif", dump, "--config", config, "--node", node, "--taint", taint, exits=(1,))
         assert ("pool-taint-missing", node) in [(row.get("rule"), row.get("node")) for row in opened]
+
+
+def test_a_label_whose_nodes_are_not_all_tainted_is_only_a_guess(write):
+    train = b.workload("Deployment", "train", tolerations=[b.tolerate("gpu")], selector={"team": "ml"})
+    nodes = [b.node("with", {"team": "ml"}, [b.GPU_GUARD]), b.node("without", {"team": "ml"}), b.worker()]
+    dump = write("dump.json", b.as_list([*nodes, train]))
+    policy = streamer("policy", "suggest", dump).stdout
+    assert '#   nodes: "team=ml"' in policy and jsonl("check", dump, "--config", write("policy.yaml", policy)) == []

@@ -152,3 +152,46 @@ def test_the_gate_judges_the_settled_cluster_and_the_pods_that_would_really_be_m
     assert proposing(job("CronJob", "backup"), *policy) == []
     assert proposing(job("CronJob", "other"), *policy) == ["pod-in-reserved-pool"]
     assert "apiVersion" in refusal("whatif", dump, "-f", write("typo.json", WEB | {"apiVersion": "app/v1"}))
+
+
+def test_a_drain_counts_against_the_manifests_too_and_mends_no_stranded_workload(dump, write):
+    drain = ("--node", "pci-0", "--drain")
+    edited = b.workload("Deployment", "vault", selector={"zone": "pci"}, tolerations=[b.tolerate("other")])
+    pinned = b.workload("Deployment", "new", selector={"kubernetes.io/hostname": "pci-0"})
+    assert opened(dump, *drain, "-f", write("m.json", b.as_list([edited, pinned]))) == [
+        ("pod-fits-no-node", "Deployment", name) for name in ("new", "vault")
+    ]
+    stranded = write("stranded.json", b.as_list([*CLUSTER, b.replica(LOST, "lost-1", "worker-0")]))
+    assert [row for row in jsonl("whatif", stranded, "--node", "worker-0", "--drain") if "state" in row] == []
+
+
+def test_a_namespace_has_the_labels_that_it_would_be_created_with(write):
+    by_name = {"namespace_labels": "kubernetes.io/metadata.name=payments"}
+    cluster = (write("dump.json", b.as_list([b.namespace(), b.worker(), b.pci()])), "--config")
+    cluster += (write("c.yaml", {"pools": [b.PCI | {"allow": [by_name]}]}),)
+    bold = job("Job", "bold", tolerations=b.EVERYTHING)
+    assert opened(*cluster, "-f", write("job.json", bold), "-n", "new") == [("pod-in-reserved-pool", "Job", "bold")]
+    assert (
+        opened(*cluster, "-f", write("both.json", b.as_list([b.namespace("payments"), bold])), "-n", "payments") == []
+    )
+
+
+def test_names_that_are_alike_hide_no_workload(write):
+    hooks = [
+        job("Job", "", **spec) | {"metadata": {"generateName": "hook-"}} for spec in ({"selector": {"a": "b"}}, {})
+    ]
+    done = b.pod("p", "pci-0", phase="Succeeded", owner=b.workload("Job", "report-test"), tolerations=b.EVERYTHING)
+    dump = write("dump.json", b.as_list([b.namespace(), b.worker(), b.pci(), done]))
+    crons = [job("CronJob", name, tolerations=b.EVERYTHING) for name in ("report", "backup")]
+    policy = write("c.yaml", {"pools": [b.PCI | {"allow": [{"workload": "Job/backup-[0-9]*"}]}]})
+    assert opened(dump, "--config", policy, "-n", "shop", "-f", write("m.json", b.as_list(hooks + crons))) == [
+        ("pod-fits-no-node", "Job", "hook"),
+        ("pod-in-reserved-pool", "CronJob", "report"),
+    ]
+
+
+def test_a_daemonsets_pod_that_is_evicted_late_is_made_again(write):
+    agent = b.daemonset(tolerations=[b.tolerate("m", "NoExecute", 600)])
+    dump = write("dump.json", b.as_list([b.namespace(), b.worker(), agent, b.daemon_pod(agent, "worker-0")]))
+    told = streamer("whatif", dump, "--node", "worker-0", "--taint", "m:NoExecute").stdout
+    assert "after 600 s, and is made again there" in told
