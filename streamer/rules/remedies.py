@@ -67,13 +67,15 @@ def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
     )
 
 
-def _takes_ordinary_pods(_: None, node: NodeFacts) -> bool:
-    return not node.lasting and not any(standing.missing for standing in node.pools)
+def _takes_ordinary_pods(exclusive: frozenset[str], node: NodeFacts) -> bool:
+    closed = node.lasting or node.node.cordoned or node.node.unready_since
+    return not closed and not any(standing.missing or standing.pool in exclusive for standing in node.pools)
 
 
 def _without_harm(cluster: Cluster, command: str) -> str:
     """For a step that closes a node to ordinary pods, or takes one of them off it."""
-    if not cluster.all_nodes_known or cluster.any_node(_takes_ordinary_pods, None):
+    exclusive = frozenset(pool.name for pool in cluster.settings.pools if pool.allow is not None)
+    if not cluster.all_nodes_known or cluster.any_node(_takes_ordinary_pods, exclusive):
         return command
     warning = "No other node would take ordinary pods. First add one, or open one to them, and then run streamer check."
     return steps(kubectl("get", "nodes"), note(warning))
@@ -184,7 +186,8 @@ def edit_tolerations(workload: Workload, edits: Mapping[Toleration, Toleration |
 
 def let_in(daemonset: Workload, node: NodeFacts, blocking: tuple[Taint, ...]) -> str:
     """For a DaemonSet that is not required there. Whether it belongs behind a guard is not ours to say."""
-    pools = [standing.pool for standing in node.pools if set(standing.guards) & set(blocking)]
+    keys = {taint.key for taint in blocking}  # the toleration would be for any value
+    pools = [each.pool for each in node.pools if any(guard.key in keys for guard in each.guards + each.missing)]
     if not pools and FARGATE not in blocking:
         return patch(daemonset, tolerating(daemonset.placement, blocking))
     choice = "Fargate runs no DaemonSet. If its work is needed there, run it as a sidecar."

@@ -5,17 +5,19 @@ it picks the node again as soon as the time is up. This is one violation, howeve
 
 Severity: warning.
 
-Remedy: take the toleration out, so that the pods stay away. If they would then fit nowhere, take out its limit.
+Remedy: take the toleration out, so that the pods stay away. If they would then fit nowhere, or are confined to
+that pool, take out its limit.
 """
 
 from msgspec.structs import replace
 
-from streamer.model.objects import Deployment, Placement, StatefulSet
+from streamer.model.objects import Deployment, Owner, Placement, Pod, StatefulSet
 from streamer.model.text import some
 from streamer.model.violations import Cause, latest
 from streamer.placement.fit import label_keys
 from streamer.placement.imposed import admitted
 from streamer.placement.nodes import NodeFacts, accepts
+from streamer.placement.policy import matches
 from streamer.placement.taints import covers, eviction_delay
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
@@ -31,6 +33,14 @@ def _evicting(cluster: Cluster, placement: Placement) -> list[NodeFacts]:
 
 def _placement(cluster: Cluster, workload: Deployment | StatefulSet) -> Placement:
     return admitted(workload.placement, cluster.imposed(workload.namespace))
+
+
+def _confined_there(cluster: Cluster, workload: Deployment | StatefulSet, nodes: list[NodeFacts]) -> bool:
+    pod = Pod(name=workload.name, namespace=workload.namespace, owner=Owner(workload.kind, workload.name))
+    return any(
+        matches(entry, pod, cluster.namespace(pod.namespace)) and any(node.standing(pool) for node in nodes)
+        for pool, entry in cluster.policy.confined(pod.namespace)
+    )
 
 
 class EvictionLoop(Check[Deployment | StatefulSet]):
@@ -58,11 +68,11 @@ class EvictionLoop(Check[Deployment | StatefulSet]):
             t for t in placement.tolerations if t.seconds is not None and any(covers(t, each) for each in taints)
         ]
         rest = replace(placement, tolerations=tuple(t for t in placement.tolerations if t not in limited))
-        leaves = cluster.any_node(accepts, rest)
+        leaves = cluster.any_node(accepts, rest) and not _confined_there(cluster, workload, nodes)
         advice = (
             "That keeps its pods off those nodes. If they belong there, take out only tolerationSeconds."
             if leaves
-            else "That lets its pods stay, since no other node accepts them."
+            else "That lets its pods stay, since they may run on no other node."
         )
         edits = {each: None if leaves else replace(each, seconds=None) for each in limited}
         return Finding(

@@ -39,7 +39,8 @@ class WrongPlatform(Check[Pod]):
 
     def lingers(self, cluster: Cluster, pod: Pod, message: str) -> bool:
         """The pod of each new node of that platform looks sound until its own pull has failed."""
-        return True
+        here = cluster.node_of(pod).node.platform
+        return any(_differences(here, platform) for platform in _works_on(cluster, pod))
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         workload = cluster.change(cluster.workload_of(pod), "template")
@@ -49,14 +50,17 @@ class WrongPlatform(Check[Pod]):
         here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
         workload, (first, *others) = cluster.workload_of(pod), [_differences(here, platform) for platform in works_on]
         shared = [pair for pair in first.items() if all(pair in other.items() for other in others)][:1]
-        if workload and shared:
+        look = remedies.kubectl("-n", pod.namespace, "describe", f"pod/{pod.name}")
+        node = cluster.node_of(pod).node
+        if workload and pod.of_daemonset and cluster.policy.requirement((pod.namespace, workload.name), node):
+            advice = "The policy requires it there. To keep it off, first narrow its entry in required_daemonsets."
+            remedy = remedies.steps(look, remedies.note(advice))
+        elif workload and shared:
             selector = tuple(sorted((dict(workload.placement.selector) | dict(shared)).items()))
             remedy = remedies.patch(workload, replace(workload.placement, selector=selector))
         else:
             advice = f"Make its manifest select the platform, by {OS} or {ARCH}."
-            remedy = remedies.steps(
-                remedies.kubectl("-n", pod.namespace, "describe", f"pod/{pod.name}"), remedies.note(advice)
-            )
+            remedy = remedies.steps(look, remedies.note(advice))
         here = here.strip("/")
         return Finding(
             "warning",

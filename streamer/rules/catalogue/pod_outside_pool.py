@@ -5,7 +5,8 @@ a pod into the pool: it takes a nodeSelector or an affinity to keep it there.
 
 Severity: the pool's, which is critical unless set.
 
-Remedy: make the pod's workload select the pool and tolerate its guards.
+Remedy: make the pod's workload select the pool and tolerate its guards. For a DaemonSet that would
+have to pass a guard, it only says what the choice is.
 """
 
 from msgspec.structs import replace
@@ -73,6 +74,13 @@ class PodOutsidePool(Check[Pod]):
         if not cluster.any_node(accepts, wanted):
             advice = "No node of the pool would take this pod. First add one, or correct the labels or its selector."
             remedy = remedies.steps(remedies.kubectl("get", "nodes", "-l", selectors), remedies.note(advice))
+        elif workload and pod.of_daemonset and wanted.tolerations != workload.placement.tolerations:
+            advice = (
+                f"If this DaemonSet belongs behind the guards of the pool, make it select {selectors} and tolerate "
+                "them. If not, narrow confine, or add an exception."
+            )
+            look = remedies.kubectl("-n", pod.namespace, "describe", f"daemonset/{workload.name}")
+            remedy = remedies.steps(look, remedies.note(advice))
         elif workload and label_refusal(workload.placement, cluster.node_of(pod).node) is None:
             remedy = remedies.patch(workload, wanted)
         elif workload:

@@ -90,3 +90,10 @@ def test_a_cordon_does_not_hide_a_start_up_taint():
     timeline = Timeline(W, b.node("n", cordoned=True)).wait(90_000).put(b.node("n", taints=[b.STARTING], cordoned=True))
     told = [(record.state, record.severity) for record in timeline.wait(1000).records()]
     assert told == [("open", "info"), ("resolved", "info"), ("open", "warning")]
+
+
+def test_a_pull_that_then_fails_everywhere_is_not_the_platforms_fault():
+    agent, nodes = b.daemonset(), [b.node(name, {b.OS: name}) for name in ("linux", "windows")]
+    starting, failing = b.daemon_pod(agent, "linux"), b.failing_pull(b.daemon_pod(agent, "windows"))
+    timeline = Timeline(*nodes, agent, starting, failing).wait(70).put(b.failing_pull(starting)).wait(5)
+    assert [state for _, state, rule, _ in timeline.told() if rule == "pod-on-wrong-platform"] == ["open", "resolved"]

@@ -20,6 +20,11 @@ CORDON = "node.kubernetes.io/unschedulable:NoSchedule"
 CASES = {
     "daemonset-runs-nowhere": {
         "its nodes are tainted": ("warning", [W, gpu(), METER]),
+        "its nodes carry a guard with a wrong value": (
+            "warning",
+            [W, b.pci(taints=["compliance=PCI:NoSchedule"]), b.daemonset(selector={"zone": "pci"})],
+            {"pools": [b.PCI]},
+        ),
         "its pool has scaled to zero": (None, [W, METER]),
         "it selects every node": (None, [gpu(), b.daemonset()]),
         "eligible for one": (None, [W, gpu(), gpu("gpu-1", []), METER]),
@@ -48,6 +53,11 @@ CASES = {
         ),
     },
     "eviction-loop": {
+        "confined to that pool": (
+            "warning",
+            [W, b.node("spot-0", {"pool": "spot"}, ["spot:NoExecute"]), BASKET],
+            {"pools": [{"name": "spot", "nodes": "pool=spot", "confine": [{"workload": "Deployment/basket"}]}]},
+        ),
         "another node accepts it": ("warning", [W, SPOT, BASKET]),
         "no other does": ("warning", [SPOT, BASKET]),
         "without limit": (None, [SPOT, workload("Deployment", "w", tolerations=[b.tolerate("spot"), *BRIEF])]),
@@ -83,6 +93,11 @@ CASES = {
         ),
     },
     "pod-on-wrong-platform": {
+        "required there": (
+            "warning",
+            [W, WINDOWS, AGENT, b.daemon_pod(AGENT, "worker-0"), UNPULLED],
+            {"required_daemonsets": [{"namespace": "shop", "name": "agent"}]},
+        ),
         "a Linux agent": ("warning", [W, WINDOWS, AGENT, b.daemon_pod(AGENT, "worker-0"), UNPULLED]),
         "no pod has its image": (None, [W, WINDOWS, AGENT, b.failing_pull(b.daemon_pod(AGENT, "worker-0")), UNPULLED]),
         "it works on another such node": (

@@ -8,7 +8,7 @@ TRAINER = b.workload("Deployment", "trainer", tolerations=[b.tolerate("gpu")])
 GPUS = [gpu("gpu-1"), gpu("gpu-2"), TRAINER, W]
 INFRA = "node-role.kubernetes.io/infra"
 LEDGER = b.workload("Deployment", "ledger", "payments")
-SENSOR = b.daemonset("sensor")
+SENSOR, LOGS = b.daemonset("sensor"), b.daemonset("logs", namespace="payments")
 FARGATE = b.node("fargate-0", taints=["eks.amazonaws.com/compute-type=fargate:NoSchedule"])
 
 
@@ -33,6 +33,12 @@ CASES = {
             {"pools": [PCI, {"name": "audited", "nodes": "zone", "taints": ["audited:NoExecute"]}]},
         ),
         "no other node takes pods": ("critical", [pci(taints=[])], pool()),
+        "the only other node is cordoned": ("critical", [pci(taints=[]), b.worker(cordoned=True)], pool()),
+        "the only other node is in a pool that allows few": (
+            "critical",
+            [pci(taints=[]), b.node("ml-0", {"team": "ml"})],
+            {"pools": [PCI, {"name": "ml", "nodes": "team=ml", "allow": [{"namespace": "ml"}]}]},
+        ),
         "most of an inferred pool carry it": ("warning", [gpu(taints=[]), *GPUS]),
         "a workload selects the pool": (
             "warning",
@@ -71,6 +77,7 @@ CASES = {
         "may be older than the inferred guard": (None, [*GPUS, pod("p", "gpu-1")]),
     },
     "pod-outside-pool": {
+        "a DaemonSet's": ("critical", [W, pci(), LOGS, b.daemon_pod(LOGS, "worker-0")], CONFINED),
         "a Deployment's": ("critical", [pci(), W, LEDGER, b.replica(LEDGER, "p", "worker-0")], CONFINED),
         "a bare pod": ("critical", [pci(), W, pod("p", "worker-0", "payments")], CONFINED),
         "the pool has no node": ("critical", [W, pod("p", "worker-0", "payments")], CONFINED),
