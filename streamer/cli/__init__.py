@@ -1,6 +1,7 @@
 """Arguments and rendering. Commands import what they need when they run, so that `--help` is quick."""
 
 import ctypes
+import errno
 import os
 import signal
 import sys
@@ -87,6 +88,11 @@ def main() -> None:
     _return_large_blocks()
     try:
         _run()
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the last flush would fail too
+        if error.errno == errno.EPIPE:  # as after `| head`
+            sys.exit(128 + signal.SIGPIPE)
+        print(f"error: Cannot write the output: {error.strerror}.", file=sys.stderr)
+        sys.exit(2)

@@ -62,10 +62,10 @@ class History:
         if (creation := binding.creation if binding else self.memory.creations.get(pod)) is None:
             return None
         _, namespace, name = pod.split("/", 2)
-        summary = changes.describe(None, Pod(name=name, namespace=namespace, node=creation.preset))["created"]
+        created = Pod(name=name, namespace=namespace, node=creation.preset)
         return Cause(
             time=iso(creation.time),
-            summary=f"Pod {namespace}/{name} appeared while pods were not watched" if creation.listed else summary,
+            summary=changes.describe(None, created, creation.listed)["created"],
             object=Subject("Pod", namespace, name, uid),
             verb="create",
             earliest=None if creation.earliest is None else iso(creation.earliest),
@@ -126,9 +126,10 @@ class History:
             if not obj.apiserver:  # that one can make its node a master
                 return {}
         causes = self._causes_of(key, obj, old, new, when)
+        if "deleted" in causes:
+            self._note_deletion(key, causes["deleted"])
         if new is None:
             memory.changes.pop(key, None)
-            self._note_deletion(key, causes["deleted"])
         elif type(obj) is Pod:
             memory.changes[key] = causes or memory.changes.get(key, {})
         elif causes:
@@ -151,22 +152,22 @@ class History:
 
     def _note_deletion(self, key: str, cause: Cause) -> None:
         deleted = self.memory.deleted
-        deleted.pop(key, None)
-        deleted[key] = cause
+        marked = deleted.pop(
+            key, None
+        )  # where a finalizer held it up, the first of the two is the one that was asked for
+        deleted[key] = marked if marked and cause.object.uid and marked.object == cause.object else cause
         if len(deleted) > _DELETIONS:
             del deleted[next(iter(deleted))]
 
     def _causes_of(self, key: str, obj: Object, old: Object | None, new: Object | None, when: When) -> dict[str, Cause]:
-        summaries, memory = changes.describe(old, new), self.memory
+        summaries, memory = changes.describe(old, new, when.listed), self.memory
         if not summaries:
             return {}
-        if when.listed and isinstance(new, Pod):
-            summaries = {"created": f"{changes.title(new)} appeared while pods were not watched"}
         if memory.moment != when.time:
             memory.moment, memory.at_moment = when.time, {}
         sequence = memory.at_moment.get(key, 0)
         memory.at_moment[key] = sequence + 1
-        verb: Verb = "delete" if new is None else "update" if old else "create"
+        verb: Verb = "delete" if "deleted" in summaries else "update" if old else "create"
         subject = Subject(obj.kind, obj.namespace or None, obj.name, obj.uid)
         time, earliest = iso(when.time), None if when.earliest is None else iso(when.earliest)
         return {

@@ -25,7 +25,7 @@ class Snapshot:
     namespaces: dict[Kind, set[str]] = field(default_factory=dict)  # for a kind that was read in only these
     unread: list[str] = field(default_factory=list)  # what could not be read, and why
     taken: int | None = None  # by the API server's clock, for a live cluster
-    last_heard: int = 0  # the latest heartbeat of a node, in a dump
+    last_heard: int = 0  # the latest time in the status of a node or a pod, in a dump
     context: str | None = None  # of the kubeconfig, for a live cluster
     origins: dict[Key, Origin] = field(default_factory=dict)  # if they were asked for
     memory: Memory | None = None  # for a moment of a log: what the log had shown by then

@@ -3,7 +3,7 @@
 Aspects: `created` and `deleted`; for a node `taint KEY:EFFECT`, `label KEY`, `cordon`, `ready` and `kubelet`; for a
 workload `template`; for a pod `bound` and `ended`; for a namespace `selector` and `label KEY`; for the Scheduler
 `mastersSchedulable` and `defaultNodeSelector`. The history adds three for each pool of a node, named by `pool_aspect`:
-`role` (it joined), `dedicated` and `schedulable` (it turned so).
+`role` (it joined), `dedicated` and `schedulable` (it turned so). A workload with a finalizer is `deleted` twice.
 """
 
 from streamer.model.labels import format_pairs
@@ -27,6 +27,10 @@ def _labels(old: dict[str, str], new: dict[str, str], of: str) -> dict[str, str]
     }
 
 
+def _also(changed: dict[str, str], aspect: str, summary: str) -> None:
+    changed[aspect] = f"{changed[aspect]}; {summary}" if aspect in changed else summary
+
+
 def _node(old: Node, new: Node) -> dict[str, str]:
     changed = {}
     for taint in old.taints:
@@ -34,7 +38,7 @@ def _node(old: Node, new: Node) -> dict[str, str]:
             changed[taint.aspect] = f"taint {taint} removed from {new.name}"
     for taint in new.taints:
         if taint not in old.taints:
-            changed[taint.aspect] = f"taint {taint} added to {new.name}"
+            _also(changed, taint.aspect, f"taint {taint} added to {new.name}")
     changed |= _labels(old.labels, new.labels, new.name)
     if old.cordoned != new.cordoned:
         changed["cordon"] = f"{new.name} {'cordoned' if new.cordoned else 'uncordoned'}"
@@ -58,7 +62,9 @@ def placement_lines(placement: Placement) -> dict[str, str]:
     return {
         "nodeSelector": format_pairs(placement.selector),
         "node affinity": affinity,
-        "tolerations": ", ".join(map(str, placement.tolerations)),
+        "tolerations": ", ".join(
+            f"{t}" if t.seconds is None else f"{t} for {t.seconds} s" for t in placement.tolerations
+        ),
         "hostNetwork": "true" if placement.host_network else "",
         "priorityClassName": placement.priority_class,
         "nodeName": placement.node_name,
@@ -76,10 +82,12 @@ def _selector(text: str | None) -> str:
     return "removed" if text is None else f'set to "{text}"'
 
 
-def describe(old: Object | None, new: Object | None) -> dict[str, str]:
-    """Each aspect that changed, with a summary of the change."""
+def describe(old: Object | None, new: Object | None, listed: bool = False) -> dict[str, str]:
+    """Each aspect that changed, with a summary of the change. `listed`: it was found afterwards, by a list."""
     if new is None:
         return {"deleted": f"{title(old)} deleted"} if old else {}
+    if old is None and listed and isinstance(new, Pod):
+        return {"created": f"{title(new)} appeared while pods were not watched"}
     if old is None:
         preset = f" with nodeName {new.node}" if isinstance(new, Pod) and new.node else ""
         return {"created": f"{title(new)} created{preset}"}
@@ -87,8 +95,11 @@ def describe(old: Object | None, new: Object | None) -> dict[str, str]:
     match old, new:
         case Node(), Node():
             return _node(old, new)
-        case Workload(), Workload() if old.placement != new.placement:
-            changed["template"] = f"template of {title(new)} changed: {_template(old, new)}"
+        case Workload(), Workload():
+            if old.placement != new.placement:
+                changed["template"] = f"template of {title(new)} changed: {_template(old, new)}"
+            if new.terminating and not old.terminating:
+                changed["deleted"] = f"{title(new)} marked for deletion"
         case Pod(), Pod():
             if new.node != old.node:
                 changed["bound"] = f"{title(new)} bound to {new.node}"
@@ -102,7 +113,7 @@ def describe(old: Object | None, new: Object | None) -> dict[str, str]:
                 (old.upstream_selector, new.upstream_selector),
             ):
                 if before != after:
-                    changed["selector"] = f"node selector of namespace {new.name} {_selector(after)}"
+                    _also(changed, "selector", f"node selector of namespace {new.name} {_selector(after)}")
         case Scheduler(), Scheduler():
             if old.masters_schedulable != new.masters_schedulable:
                 changed["mastersSchedulable"] = f"mastersSchedulable set to {str(new.masters_schedulable).lower()}"

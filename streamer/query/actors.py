@@ -7,6 +7,7 @@ from statistics import median_low
 
 from streamer.engine.attribution import authors, unskewed, whole_changes
 from streamer.engine.history import When
+from streamer.model.checkpoint import Authors
 from streamer.model.events import Write
 from streamer.model.objects import Object, Pod, path
 from streamer.model.text import count
@@ -17,6 +18,7 @@ from streamer.sources.audit.files import read_writes
 
 MAX_SKEW = 60 * MINUTE
 _MARGIN = 25  # the fastest landmark still took a few milliseconds, and a cause may have been faster
+_RESPONSE = 100  # a request seldom ends later than this after it has taken effect
 _LANDMARKS = 200
 
 
@@ -27,6 +29,13 @@ class Landmarks(dict[tuple[str, str], int]):
         lands = type(new) is Pod and bool(new.node) and not (isinstance(old, Pod) and old.node)
         if len(self) < _LANDMARKS and new and when.earliest is None and (old is None or lands):
             self.setdefault((path(new.kind, new.namespace, new.name), "bind" if old else "create"), when.time)
+
+
+def _lead(write: Write, seen: int) -> int:
+    """A slow request, as behind an admission webhook, takes effect near its end, and is no sign of skew."""
+    if write.received <= seen <= write.completed + SECOND:
+        return 0
+    return max(write.received, write.completed - _RESPONSE) - seen
 
 
 def _skew(leads: list[int]) -> int:
@@ -48,7 +57,7 @@ def _signed(
     leads: dict[tuple[str, str], int] = {}
     for write in writes:
         obj = path(write.kind, write.namespace, write.name)
-        if (seen := landmarks.get(key := (obj, write.verb))) and abs(lead := write.received - seen) < MAX_SKEW:
+        if (seen := landmarks.get(key := (obj, write.verb))) and abs(lead := _lead(write, seen)) < MAX_SKEW:
             leads[key] = min(leads.get(key, lead), lead, key=abs)
         if obj in spans and spans[obj][0] - MAX_SKEW <= write.received <= spans[obj][1] + MAX_SKEW:
             relevant.setdefault(obj, set()).add(write)
@@ -67,8 +76,14 @@ def _named(causes: list[Cause], writes: dict[str, set[Write]], skew: int) -> dic
         known, earliest = in_order.get(str(cause.object), []), millis(cause.earliest or cause.time)
         first, last = (bisect(known, time, key=_received) for time in (earliest - 2 * MINUTE, millis(cause.time)))
         if found := authors(cause, known[first:last]):
-            named[cause.key] = found.sign(cause)
+            named[cause.key] = _with_stored(found, cause).sign(cause)
     return named
+
+
+def _with_stored(found: Authors, cause: Cause) -> Authors:
+    """The files may be those of one API server in three, so they rule out nobody whom the log has."""
+    new, stored = ({*filter(None, [each.actor]), *each.candidates} for each in (found, cause))
+    return found if stored <= new else Authors(None, None, tuple(sorted(stored | new)[:10]))
 
 
 def _received(write: Write) -> int:

@@ -71,7 +71,7 @@ class Tracker:
                 verb="delete" if new is None else "update" if old else "create",
                 earliest=None if when.earliest is None else iso(when.earliest),
             )
-            for summary in describe(old, new).values()
+            for summary in describe(old, new, when.listed).values()
         ]
         if edit := edit_of(told, old, new):
             self._edits.append(edit)

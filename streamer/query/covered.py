@@ -84,7 +84,8 @@ class Covered:
             case Started() if self._listed:
                 self._blind(self._last, set(KINDS), "no watcher was running")
             case Tick() if kinds := event.blind.keys() & self._listed:
-                self._blind(event.time, kinds, event.blind[min(kinds)])
+                hung = min(event.complete.get(kind, event.time) for kind in kinds)  # before that was noticed
+                self._blind(min(hung, event.time), kinds, event.blind[min(kinds)])
             case Tick() if self._ongoing:
                 self._ongoing.end = event.time
                 if event.time - self._ongoing.start >= SECOND:
@@ -98,6 +99,7 @@ class Covered:
     def _blind(self, time: int, kinds: set[Kind], why: str) -> None:
         self._ongoing = self._ongoing or BlindPeriod(time, time, set(), why, lost=False)
         self._ongoing.kinds |= kinds
+        self._ongoing.start = min(self._ongoing.start, time)
 
     def blind(self, start: int = 0, end: int = 2**62) -> list[BlindPeriod]:
         """Those that overlap are one, and lost changes if any of them did. So may one that has not ended."""

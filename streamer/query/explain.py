@@ -92,7 +92,7 @@ def _repair(past: Past, edit: Edit | None, cases: list[Case], day: str, told: li
 def _tell(past: Past, story: Story, main: Case, mine: list[Case], told: list[Edit]) -> None:
     cause = main.opened.cause
     incident = next(incident for incident in past.incidents if any(case is main for case in incident.cases))
-    same = [case for case in incident.cases if cause and case.opened.cause and case.opened.cause.key == cause.key]
+    same = [case for case in past.cases.values() if cause and case.opened.cause and case.opened.cause.key == cause.key]
     # The target's other violations may have other causes, and are told apart.
     others = [case for case in mine if case is not main and not any(case is other for other in same)]
     cases, day = same or [main], cause.time if cause else main.opened.since

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from streamer.engine.core import Engine
 from streamer.log.sieve import Sieve
 from streamer.model.checkpoint import Checkpoint, PolicyChange
+from streamer.model.errors import NotCovered
 from streamer.model.events import Change, Event, Listed, Started
 from streamer.model.settings import Settings
 from streamer.model.times import PATIENCE
@@ -73,6 +74,8 @@ async def replay(
                 after(event, records)
         if found:
             yield [record for record in found if recording.period.holds(record.time)]
+    if "Node" not in engine.visibility.listed and not engine.loading:
+        raise NotCovered("The source holds no list of nodes, so there is nothing to judge.")
     # No hold may end on what was true when a watcher died. But a policy can change after the last record.
     until = recording.period.until
     if not (recording.afterwards and type(recording.afterwards[0]) is not Started):

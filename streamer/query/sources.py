@@ -71,17 +71,21 @@ async def recording_of(cluster: ClusterLog, period: Period) -> AsyncIterator[Rec
 
 
 @asynccontextmanager
-async def _from_file(source: str, name: str, warn: Callable[[str], None], period: Period) -> AsyncIterator[Recording]:
+async def _from_file(
+    source: str, name: str | None, warn: Callable[[str], None], period: Period
+) -> AsyncIterator[Recording]:
     with files.open_file(source) as stream:
         if export.is_export(stream.peek(64)):
             if Path(source).is_file():
                 export.verify(source)
             header, checkpoint, records = export.read(files.lines(stream, source), source)
+            if name not in (None, header.cluster):
+                raise StreamerError(f"{source} holds no cluster named {name}. It holds: {header.cluster}.")
             limits, policies = Period(header.since, header.until), convert(header.policies, list[PolicyChange])
             yield Recording(header.cluster, checkpoint, _batches(records), period, limits, policies)
         else:
             capture = Capture(stream, source, warn)
-            yield Recording(name, None, _batches(capture.records()), period, estimated=not capture.timed)
+            yield Recording(name or "default", None, _batches(capture.records()), period, estimated=not capture.timed)
 
 
 class Recorded(NamedTuple):
@@ -92,7 +96,7 @@ class Recorded(NamedTuple):
 
 
 def file_source(source: str, clusters: Sequence[str], warn: Callable[[str], None]) -> Recorded:
-    return Recorded(partial(_from_file, source, clusters[0] if clusters else "default", warn))
+    return Recorded(partial(_from_file, source, clusters[0] if clusters else None, warn))
 
 
 def recorded_in(cluster: ClusterLog) -> Recorded:

@@ -4,6 +4,7 @@ from difflib import get_close_matches
 
 from streamer.model.errors import StreamerError
 from streamer.model.objects import KINDS, path
+from streamer.model.times import iso
 from streamer.query.past import Past
 
 _SHORT = {"no": "Node", "po": "Pod", "ns": "Namespace", "ds": "DaemonSet", "deploy": "Deployment", "sts": "StatefulSet"}
@@ -26,6 +27,6 @@ def unknown_target(past: Past, target: str) -> StreamerError:
     listing = "".join(f"\n  {name}" for name in list(dict.fromkeys(near or troubled))[:8])
     heading = " Near matches:" if near else " These have violations:" if troubled else ""
     return StreamerError(
-        f"Nothing in the source ({past.recording.covered}) is {target}. Give a violation id, or "
+        f"Nothing in the source ({iso(past.start)} to {iso(past.end)}) is {target}. Give a violation id, or "
         f"Kind/[namespace/]name.{heading}{listing}"
     )

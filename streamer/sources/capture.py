@@ -18,6 +18,7 @@ from streamer.sources.trim import RawObject, WatchEvent
 
 HOW_TO_CAPTURE = "Make one with: kubectl get nodes --watch --output-watch-events -o json > capture.json"
 VERBS: dict[str, Verb] = {"ADDED": "create", "MODIFIED": "update", "DELETED": "delete"}
+_BROKEN = "the captured watch ended with an error"
 _PART = 500
 _PAST_MOMENT = re.compile(
     rb'"(?:creationTimestamp|time|lastHeartbeatTime|lastTransitionTime|timeAdded)": ?"([^"]{20,35})"'
@@ -125,18 +126,29 @@ class Capture:
             self._warn(f"{self._name} has no times: they are estimated from the objects, and no actor can be named")
         known: set[Kind] = set()
         held = yield from self._list(first, events, known)
+        broken, relisted = None, 0  # since when a watch has been down, and until when it lists again
         for seen in chain(held, events):
             time, type_, kind, obj = seen.time, seen.type, seen.kind, seen.object
+            if type_ == "ERROR":
+                broken = broken or time
+                yield Tick(time=time, blind=dict.fromkeys(sorted(known), _BROKEN))
+                continue
+            if broken:
+                yield Gap(time=time, since=broken, kinds=(), reason=_BROKEN)
+                yield Tick(time=time)
+                broken, relisted = None, time + SETTLE
             if kind and kind not in known:
                 known.add(kind)
                 yield KeyframeStart(time=time, kinds=(kind,))
                 yield KeyframeEnd(time=time, kinds=(kind,))
             if obj is not None:
-                yield Change(time=time, verb=VERBS[type_], object=obj, inferred=not self.timed)
-            elif type_ == "ERROR":
-                yield Gap(time=time, since=time, kinds=(), reason="the captured watch ended with an error")
+                inferred = not self.timed or (time < relisted and type_ == "ADDED")
+                yield Change(time=time, verb=VERBS[type_], object=obj, inferred=inferred)
             else:
                 yield Tick(time=time)
+        if broken:  # all that came before the end was seen, so its holds may end
+            yield Gap(time=self._now, since=broken, kinds=(), reason=_BROKEN)
+            yield Tick(time=self._now)
         if not self.timed:
             # The watch went on for an unknown time after its last event: long enough, at least, to settle.
             yield Tick(time=self._now + SETTLE)

@@ -5,6 +5,8 @@ and arguments are never so much as a string in this process. Parts that pods hav
 parsed once per distinct value.
 """
 
+import re
+from contextlib import suppress
 from datetime import datetime
 from functools import cache, lru_cache
 from sys import intern
@@ -257,7 +259,14 @@ class RawPod(_Resource, frozen=True, tag="Pod"):
             pull_fails=status is not None and status.phase == "Pending" and status.pull_fails(),
         )
 
+    def last_heard(self) -> int:
+        parts = (self.status.conditions, self.status.container_statuses) if self.status else ()
+        with suppress(ValueError):
+            return millis(max(stamp for part in parts for stamp in _STAMP.findall(part)).decode())
+        return 0
 
+
+_STAMP = re.compile(rb'(?:Time|At)": ?"([0-9]{4}-[0-9T:-]{14}Z)"')
 _conditions = msgspec.json.Decoder(list[_Condition] | None)
 
 

@@ -59,3 +59,9 @@ async def test_the_file_shrinks_after_retention(write, tmp_path, released):
         full = path.stat().st_size
         await writer.expire()
         assert path.stat().st_size < full / 10
+
+
+def test_a_full_disk_is_not_taken_for_violations():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*STREAMER, "replay", CAPTURE], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "error: Cannot write the output: No space left on device.\n")

@@ -16,13 +16,14 @@ from streamer.sources.audit.events import DAMAGED, EVENTS, AuditReader
 
 _INDENTED = re.compile(rb"\s*(\[|\{\s*\n)")  # JSON that is not a line for each event
 _YAML = re.compile(rb"\s*(---|insertId:)")  # what `gcloud logging read` prints unless told otherwise
+_LIKELY = re.compile(r"audit|\.(log|json)[^/]*$")
 _JOINED = re.compile(rb'(?<=\})(?=\{"messageType")')  # Firehose writes to S3 with nothing between its records
 
 
 def _inside(folder: Path) -> list[Path]:
     """The files that are named like audit logs or, if none is, all."""
     every = sorted(Path(root, name) for root, _, names in os.walk(folder) for name in names)
-    named = [path for path in every if "audit" in str(path.relative_to(folder)) or ".log" in path.name]
+    named = [path for path in every if _LIKELY.search(str(path.relative_to(folder)))]
     return named or [path for path in every if path.name != "aws-logs-write-test"]
 
 

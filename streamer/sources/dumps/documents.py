@@ -10,7 +10,7 @@ from msgspec import Raw
 from streamer.model.objects import Kind, Node, Object
 from streamer.sources.dumps.splitting import End, Header, Item, Unusable, split
 from streamer.sources.resources import kind_of
-from streamer.sources.trim import DECODERS, RawNode, RawObject
+from streamer.sources.trim import DECODERS, RawNode, RawObject, RawPod
 
 _BEFORE_1_0, _OF_BEFORE_1_0 = ("v1beta1", "v1beta2", "v1beta3"), re.compile("(Minion|Node|Pod)?(List)?")
 _BEFORE_1_6 = re.compile(r"v(0\.|1\.[0-5]\.)")
@@ -61,7 +61,12 @@ def entry_of(item: Item, presumed: Kind | None = None) -> Entry | None:
         _BEFORE_1_6.match(obj.kubelet) or b'"scheduler.alpha.kubernetes.io/taints"' in bytes(item.data)
     ):
         raise TooOld("it is from before Kubernetes 1.6, when taints were annotations, and so too old to judge")
-    return Entry(obj, raw.metadata.resource_version or "", item.line, raw.last_heard() if type(raw) is RawNode else 0)
+    return Entry(
+        obj,
+        raw.metadata.resource_version or "",
+        item.line,
+        raw.last_heard() if isinstance(raw, RawNode | RawPod) else 0,
+    )
 
 
 def _kindless(item: Item) -> bool:

@@ -1,10 +1,11 @@
 """Right answers about the past: whom a story blames, and what a source is said to cover."""
 
 import gzip
+import json
 
 import pytest
 
-from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed, Started
+from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed, Started, Tick
 from streamer.model.objects import KINDS
 from streamer.model.times import iso
 from tests import builders as b
@@ -103,3 +104,40 @@ def test_a_report_puts_the_open_incident_first_with_its_whole_fix_and_every_auth
     first = page.split("<article")[1]
     assert "61 incidents" in page and "kubectl taint node master-1" in first and first.count("delete pod") == 30
     assert page.count("by <b>user-0</b>") == page.count("by <b>user-1</b>") == 60
+
+
+def capture(*events):
+    lines = ({"time": iso(START + seconds * 1000), "type": type_, "object": obj} for seconds, type_, obj in events)
+    return "\n".join(map(json.dumps, lines))
+
+
+def test_a_captured_watch_is_down_from_its_error_until_it_speaks_again(write):
+    listed = [(0, "ADDED", b.master()), (0, "ADDED", b.worker()), (0, "ADDED", b.pod("old", "worker-0"))]
+    again = [(600, "ADDED", OPEN), (600, "ADDED", b.pod("p", "master-0")), (700, "MODIFIED", b.worker())]
+    source = write("capture", capture(*listed, (30, "ERROR", {"kind": "Status", "code": 410}), *again))
+    assert "was not watched" in refusal(
+        "replay", source, "--since", iso(START + 60_000), "--until", iso(START + 90_000)
+    )
+    told = jsonl("changes", source, "--pods")
+    assert {row["earliest"] for row in told} == {iso(START + 30_000)}
+    assert [row["verb"] for row in told] == ["gap", "update", "create"] and "appeared while" in told[-1]["summary"]
+
+
+def test_the_time_that_a_watch_hung_unnoticed_is_not_covered(write):
+    timeline = cluster().wait(300).add(Tick, blind={"Node": "it hung"}, complete={"Node": START + 10_000}).wait(5)
+    told = streamer("check", write("x", timeline.export()), "--at", iso(START + 100_000)).stdout
+    assert "This moment is uncertain" in told
+
+
+def test_a_source_without_nodes_or_of_another_cluster_is_no_all_clear(write):
+    pods = write("capture", capture((0, "ADDED", b.pod("p", "master-0")), (9, "ADDED", b.pod("q"))))
+    assert "no list of nodes" in refusal("explain", pods, "Pod/shop/p") and jsonl("changes", pods, "--pods")
+    assert "It holds: test" in refusal("replay", write("x", cluster().export()), "--cluster", "other")
+
+
+def test_a_workload_whose_pod_has_gone_and_cannot_return_is_still_wrong(story):
+    ingress = b.workload("Deployment", "ingress", selector={"pool": "edge"})
+    timeline = cluster(edge := b.node("edge", {"pool": "edge"}), ingress, first := b.replica(ingress, "first", "edge"))
+    timeline.delete(edge).wait(1).put(b.node("edge", uid="new")).wait(100).delete(first)
+    timeline.put(b.replica(ingress, "second", created=iso(timeline.now))).wait(1000)
+    assert story(timeline, "Deployment/shop/ingress")["Still wrong"] == ["pod-fits-no-node: Pod/shop/second"]

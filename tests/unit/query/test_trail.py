@@ -22,7 +22,7 @@ from tests.lab.processes import jsonl, refusal, streamer
 from tests.lab.tools import ROOT
 from tests.timeline import START, Timeline
 
-BARE = b.master(taints=[])
+BARE, DELETE = b.master(taints=[]), {"kind": "DaemonSet", "verb": "delete", "namespace": "shop"}
 
 
 def story():
@@ -136,3 +136,44 @@ async def test_a_gap_long_after_the_opening_is_in_the_story(tmp_path):
     timeline.add(Gap, kinds=("Node",), since=timeline.now - 5000, reason="compacted").wait(60).keyframe()
     await judged(timeline.wait(3600).put(b.master()).wait(5), log := tmp_path / "log.db")
     assert "compacted" in jsonl("explain", log, timeline.records()[0].id)[0]["sections"]["Blind"][0]
+
+
+def authors(write, timeline, *events):
+    rows = jsonl("changes", write("export", timeline.export()), "--audit-log", write("audit.log", lines(events)))
+    return [row["actor"] or row["candidates"] for row in rows]
+
+
+def test_a_slow_request_is_no_skew(write):
+    timeline = Timeline(b.master(), b.worker()).wait(10).put(b.workload("Deployment", "web")).wait(10)
+    timeline.put(b.master(labels={"a": "b"})).wait(4).put(b.master(taints=[], labels={"a": "b"})).wait(5)
+    slow = event(
+        "ci", "web", iso(START + 10_000), "create", "deployments", ref={"apiGroup": "apps", "namespace": "shop"}
+    )
+    writes = [event(user, "master-0", iso(START + at)) for user, at in (("bob", 19_980), ("alice", 23_980))]
+    assert authors(write, timeline, slow | {"requestReceivedTimestamp": iso(START + 7000)}, *writes) == [
+        "ci",
+        "bob",
+        "alice",
+    ]
+
+
+def test_a_file_rules_out_nobody_whom_the_log_has(write):
+    timeline = Timeline(b.master(), b.worker()).wait(10).put(BARE).audit("alice", "master-0").wait(60)
+    assert authors(write, timeline, event("bob", "master-0", iso(START + 9900))) == [["alice", "bob"]]
+
+
+def test_each_difference_is_told(write):
+    def agent(seconds, **more):
+        return b.daemonset(tolerations=[b.tolerate("a", "NoExecute", seconds)], **more)
+
+    timeline = Timeline(b.pci(), agent(5)).wait(5).put(b.pci(taints=["compliance=none:NoSchedule"])).wait(5)
+    timeline.put(agent(50)).wait(5).put(agent(50, deleted=b.OLD)).audit("dave", "agent", **DELETE).wait(70)
+    timeline.delete(agent(50)).wait(70)
+    assert [(row["summary"], row["actor"]) for row in jsonl("changes", write("export", timeline.export()))] == [
+        (f"taint {b.PCI_GUARD} removed from pci-0; taint compliance=none:NoSchedule added to pci-0", None),
+        ("template of DaemonSet shop/agent changed: tolerations set to a:NoExecute for 50 s", None),
+        ("DaemonSet shop/agent marked for deletion", "dave"),
+        ("DaemonSet shop/agent deleted", None),
+    ]
+    absent = timeline.records(required_daemonsets=[{"namespace": "shop", "name": "agent"}])[-1]
+    assert (absent.rule, absent.cause.actor) == ("required-daemonset-missing", "dave")

@@ -77,3 +77,9 @@ def test_which_write_is_the_author(write):
     assert author(b.worker(ready=False), ("node-controller", status), ("admin", {})) == "node-controller"
     dry_run = {"verb": "delete", "requestObject": {"kind": "DeleteOptions", "dryRun": ["All"]}}
     assert author(None, ("rehearser", dry_run), ("admin", {"verb": "delete"})) == "admin"
+
+
+def test_a_folder_whose_files_are_named_in_two_ways(write, tmp_path):
+    write("audit.log", e.lines(EVENTS[:1]))
+    write("master-1.jsonl", e.lines(EVENTS[1:]))
+    assert [user for user, *_ in told(tmp_path)] == ["tuner", "deployer"]

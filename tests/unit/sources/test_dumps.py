@@ -275,3 +275,11 @@ def test_a_long_list_read_piece_by_piece_is_the_same(write, monkeypatch, form):
     monkeypatch.setattr(splitting, "CHUNK", 8192)
     monkeypatch.setattr(files, "MAX_HELD", 40_000)
     assert read_dumps([path]) == whole and len(whole.objects) == 300
+
+
+def test_a_pods_status_can_be_the_newest_time_in_a_dump(write):
+    later = {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": "2026-01-01T02:00:00Z"}]}
+    objects = [b.worker(), b.pod("waits", selector={"a": "b"})]
+    assert jsonl("check", write("then.json", b.as_list(objects))) == []
+    dump = write("now.json", b.as_list([*objects, b.pod("runs", "worker-0") | {"status": later}]))
+    assert [row["rule"] for row in jsonl("check", dump, exits=(1,))] == ["pod-fits-no-node"]
