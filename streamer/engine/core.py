@@ -87,8 +87,8 @@ class Engine:
             self.visibility.context = self.state.context = record.context
         self._advance(record.time)
         match record:
-            case Change(object=obj):
-                self._apply(obj, gone=record.verb == "delete", listed=record.inferred)
+            case Change():
+                self._apply(record.object, record.verb == "delete", record.inferred)
             case Listed():
                 for obj in record.objects:
                     self._apply(obj, gone=False, listed=True)

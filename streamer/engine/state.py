@@ -100,7 +100,7 @@ class ClusterState:
         if new is not None:
             store[name] = new
         if kind == "Pod":
-            self._pod_changed(old, cast(Pod | None, new))
+            self._pod_changed(old, cast("Pod | None", new))
         elif kind == "Node":
             self._refresh_node(name[1])
             self.refresh_policy()
@@ -109,7 +109,7 @@ class ClusterState:
         elif kind == "Scheduler":
             self._scheduler_changed()
         else:
-            self._workload_changed(kind, name, old, cast(Workload | None, new))
+            self._workload_changed(kind, name, old, cast("Workload | None", new))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from streamer.engine.reads import Fact
 from streamer.engine.state import Changed, ClusterState
 from streamer.model.checkpoint import Target
@@ -103,10 +101,9 @@ class Subjects:
         has_pod: bool | None = state.pods.runs(daemon.obj, node_name)
         if not has_pod and state.known_in and not state.knows("Pod", namespace):
             has_pod = None
-        pair = Pair(daemon, node, daemon.refusal(node), has_pod)
-        if state.policy.required and (namespace, name) in state.policy.required:
-            pair = replace(pair, required=state.policy.requirement((namespace, name), node.node))
-        return self._on_node[node_name].daemonsets, pair
+        policy, key = state.policy, (namespace, name)
+        required = policy.requirement(key, node.node) if key in policy.required else None
+        return self._on_node[node_name].daemonsets, Pair(daemon, node, daemon.refusal(node), has_pod, required)
 
     def _daemonset(self, namespace: str, name: str) -> tuple[Checks, Any]:
         state = self._state

@@ -131,7 +131,7 @@ class Pod(_Object, frozen=True, kw_only=True):
 
     @property
     def ordinary(self) -> bool:
-        return not (self.finished or self.mirror or self.of_daemonset)
+        return not (self.finished or self.mirror or (self.owner is not None and self.owner.kind == "DaemonSet"))
 
 
 class Namespace(_Object, frozen=True, kw_only=True):

@@ -69,8 +69,10 @@ class Policy:
         return tuple(pool.standing(node) for pool in self.pools.values() if selects(pool.selector, node.labels))
 
     def requirement(self, daemonset: tuple[str, str], node: Node) -> RequiredDaemonSet | None:
-        entries = self.required.get(daemonset, ())
-        return next((entry for entry in entries if selects(parse_selector(entry.nodes) or (), node.labels)), None)
+        for entry in self.required.get(daemonset, ()):
+            if selects(parse_selector(entry.nodes) or (), node.labels):
+                return entry
+        return None
 
     def _allowed(self, pool: str, namespace: str) -> tuple[PodMatch, ...]:
         return _in_namespace(self.pools[pool].settings.allow or (), namespace)

@@ -218,6 +218,7 @@ class _PodStatus(_Part, frozen=True):
         return any(
             each.state and each.state.waiting and each.state.waiting.reason in ("ErrImagePull", "ImagePullBackOff")
             for statuses in (self.init_container_statuses, self.container_statuses)
+            if b"ImagePull" in bytes(statuses)
             for each in _container_statuses.decode(statuses) or ()
         )
 
