@@ -11,7 +11,7 @@ ALL = {
     for benchmark in (
         files.replay, files.growth, files.turnover, files.check, files.check_yaml, files.audit,
         engine.pod_event, engine.storms, logs.kafka, logs.fleet, logs.drain, trail.trail, trail.trail_on_kafka,
-        volume.volume, volume.console, watcher.watcher, watcher.quiet, full_size.full_size,
+        volume.volume, volume.console, watcher.watcher, watcher.quiet, watcher.quiet_on_kafka, full_size.full_size,
     )
 }  # fmt: skip
 

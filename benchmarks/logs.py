@@ -4,7 +4,7 @@ import asyncio
 import json
 import pickle
 import time
-from contextlib import closing
+from contextlib import aclosing, asynccontextmanager, closing
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from msgspec.structs import replace
@@ -33,10 +33,11 @@ asyncio.run(main(pickle.load(open(sys.argv[1], "rb"))))
 """
 
 
+@asynccontextmanager
 async def prepared(location, name):
-    cluster = (await open_log(str(location), LogSettings(), create=True)).cluster(name)
-    await cluster.prepare()
-    return cluster
+    async with aclosing(await open_log(str(location), LogSettings(), create=True)) as log:
+        await (cluster := log.cluster(name)).prepare()
+        yield cluster
 
 
 async def _rate(count, work):
@@ -46,11 +47,12 @@ async def _rate(count, work):
 
 
 async def _kafka_round(broker, events, name):
+    async with prepared(broker.url, name) as ours, prepared(broker.url, f"{name}-bare") as other:
+        return await _rates(broker, events, ours, other.partition("events").topic)
+
+
+async def _rates(broker, events, ours, bare):
     """Ours also encodes, adds the CloudEvents headers and commits transactions; then decodes."""
-    ours, bare = (
-        await prepared(broker.url, name),
-        (await prepared(broker.url, f"{name}-bare")).partition("events").topic,
-    )
     ready = [(record.key.encode(), record.value) for event in events for record in outgoing_event(event)]
 
     async def commit(writer):
@@ -93,7 +95,8 @@ def fleet(folder):
 
     async def feed(names):
         for name in names:
-            await timeline.write(await prepared(broker.url, name))
+            async with prepared(broker.url, name) as cluster:
+                await timeline.write(cluster)
 
     def serve(clusters):
         began = time.monotonic()
@@ -123,7 +126,7 @@ def drain(folder):
     stray = timeline.records()[-1]
 
     async def fill(log, count):
-        async with (await prepared(log, "test")).writer("detect") as writer:
+        async with prepared(log, "test") as cluster, cluster.writer("detect") as writer:
             await writer.commit([outgoing_violation(replace(stray, id=f"{n:016x}")) for n in range(count)])
 
     def rate(splunk):

@@ -16,9 +16,9 @@ from tests.timeline import START, Timeline
 _KEYFRAMES, _ROUNDS, _PODS = 56, 2160, 5  # two weeks; every 10 s a tick, and five pods replaced: 16 records
 
 
-async def _write(location):
-    """A master's guard blips in the middle of the second week. Returns the log, and the last offset."""
-    cluster, log = Cluster(50, 2500), await prepared(location, "test")
+async def _write(log):
+    """A master's guard blips in the middle of the second week. Returns the last offset."""
+    cluster = Cluster(50, 2500)
     timeline = Timeline(*cluster.all_but_pods())
     pods = [DECODERS["Pod"].decode(pod.body).trim() for pod in cluster.pods()]
     timeline.events.clear()
@@ -33,16 +33,17 @@ async def _write(location):
             timeline.wait(10)
         last = (await timeline.write(log))[-1]
         timeline.events.clear()
-    return log, last
+    return last
 
 
 def _questions(folder, name, location):
     async def write_and_judge():
-        log, last = await _write(location)
-        detect = Streamer(folder / f"detect-{name}", "detect", "--log", location).start()
-        while (await log.position("detect") or 0) <= last:
-            assert detect.alive, detect.logged()
-            await asyncio.sleep(1)
+        async with prepared(location, "test") as log:
+            last = await _write(log)
+            detect = Streamer(folder / f"detect-{name}", "detect", "--log", location).start()
+            while (await log.position("detect") or 0) <= last:
+                assert detect.alive, detect.logged()
+                await asyncio.sleep(1)
         detect.kill()
         return last
 

@@ -39,7 +39,8 @@ def volume(folder):
     log, timeline = folder / "log.db", _storm()
 
     async def write():
-        return (await timeline.write(await prepared(log, "test")))[-1]
+        async with prepared(log, "test") as cluster:
+            return (await timeline.write(cluster))[-1]
 
     last = asyncio.run(write())
     detect = Streamer(folder / "detect", "detect", "--log", log).start()
@@ -74,14 +75,13 @@ def console(folder):
 
     async def fill(start, end):
         for number in range(100):
-            cluster = await prepared(broker.url, f"c{number}")
-            if not start:
-                await timeline.write(cluster)
             alike = (
-                replace(stray, id=f"{number:08x}{n:08x}", cluster=cluster.name, problem=f"{stray.problem} {n % 10}")
+                replace(stray, id=f"{number:08x}{n:08x}", cluster=f"c{number}", problem=f"{stray.problem} {n % 10}")
                 for n in range(start, end)
             )
-            async with cluster.writer("detect") as writer:
+            async with prepared(broker.url, f"c{number}") as cluster, cluster.writer("detect") as writer:
+                if not start:
+                    await timeline.write(cluster)
                 await writer.commit(map(outgoing_violation, alike))
 
     def fetch(path):

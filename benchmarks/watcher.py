@@ -9,6 +9,7 @@ from benchmarks.measure import cpu, ratio, report
 from benchmarks.serving import ask, paced, serving
 from tests import builders as b
 from tests.lab import tools
+from tests.lab.broker import Broker
 from tests.lab.processes import Process, Streamer, wait_for
 
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
@@ -66,3 +67,26 @@ def quiet(folder):
     tick = ask(log, f"SELECT max(length(value)) FROM events WHERE key = 'tick' AND {since}")
     detail = f"keyframes of {keyframe / 1e6:.1f} MB, ticks of at most {tick} B"
     report("a quiet cluster: events in a day, uncompressed", (4 * keyframe + 8640 * tick) / 1e6, "MB", detail)
+
+
+def quiet_on_kafka(folder):
+    """The same cluster under `run`, with one sink: what one broker stores in three minutes, and for one keyframe."""
+
+    def stored():
+        ours, internal = ("data/streamer.*/*.log",), ("data/__consumer_offsets-*/*.log", "data/__transaction_*/*.log")
+        return [sum(file.stat().st_size for each in them for file in folder.glob(each)) for them in (ours, internal)]
+
+    (config := folder / "config.yaml").write_text(f"sinks: [{{name: file, type: file, path: {folder}/out.jsonl}}]")
+    with serving(100, 3000) as (plane, _), Broker(folder) as broker:
+        flags = ("--log", broker.url, "--kubeconfig", plane.kubeconfig(), "--config", config)
+        run = Streamer(folder / "run", "run", *flags).start().ready()
+        wait_for(lambda: broker.messages("streamer.checkpoints.lab"), "a keyframe", 300, 1)
+        start = stored()[0]
+        time.sleep(90)  # ticks are frequent for a while after a change
+        before = stored()
+        time.sleep(180)
+        ours, internal = ((now - was) * 480 for now, was in zip(stored(), before, strict=True))
+        run.stop()
+    detail = f"four times the {start / 1e6:.2f} MB of its start, and {ours / 1e6:.1f} MB of ticks and cursors"
+    report("a quiet cluster on Kafka: a day in its topics", (4 * start + ours) / 1e6, "MB", detail)
+    report("a quiet cluster on Kafka: a day in the broker's own, before compaction", internal / 1e6, "MB")
