@@ -82,7 +82,7 @@ def quiet_on_kafka(folder):
         run = Streamer(folder / "run", "run", *flags).start().ready()
         wait_for(lambda: broker.messages("streamer.checkpoints.lab"), "a keyframe", 300, 1)
         start = stored()[0]
-        time.sleep(90)  # ticks are frequent for a while after a change
+        time.sleep(130)  # ticks are frequent for two minutes after a change
         before = stored()
         time.sleep(180)
         ours, internal = ((now - was) * 480 for now, was in zip(stored(), before, strict=True))
