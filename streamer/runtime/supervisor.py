@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from typing import Generic, Protocol, TypeVar
 
 import structlog
@@ -28,6 +29,7 @@ STUCK_AFTER = 300
 STOPPED_RETRY = 300
 CHECK_EVERY = 3
 _RECOVERED_AFTER = 30
+OUTAGE_AFTER = 30  # longer than Kafka takes to replace one broker
 
 
 @dataclass
@@ -89,9 +91,12 @@ class Supervisor(Generic[J]):
         self._role, self._log, self._member, self._job_for, self._alone = role, log, member, job_for, alone
         self._membership = Progress("waiting to be given its clusters")
         self.assignments: dict[str, Assignment[J]] = {}
+        self._writable_at = time.monotonic()
 
     def unready(self) -> list[str]:
-        return [f"{self._title(name)}: {each.trouble}" for name, each in self._progress().items() if each.trouble]
+        troubles = [f"{self._title(name)}: {each.trouble}" for name, each in self._progress().items() if each.trouble]
+        outage = time.monotonic() - self._writable_at > OUTAGE_AFTER
+        return troubles + [f"{self._role}: the log can take no writes"] * outage
 
     def stuck(self) -> list[str]:
         return [self._title(name) for name, each in self._progress().items() if each.idle() > STUCK_AFTER]
@@ -105,7 +110,7 @@ class Supervisor(Generic[J]):
     async def run(self) -> None:
         async with aclosing(self._member):
             try:
-                await forever(self._follow_assignments(), self._excuse_outages())
+                await forever(self._follow_assignments(), self._notice_outages(), self._excuse_outages())
             finally:
                 await self._release(set(self.assignments))
 
@@ -169,6 +174,14 @@ class Supervisor(Generic[J]):
         cluster = self._log.cluster(name)
         await cluster.prepare()
         await forever(job.run(cluster, progress), _notice_deletion(cluster, job.topics))
+
+    async def _notice_outages(self) -> None:
+        """A task that can still read has nothing to write while the watchers cannot, so it would never find out."""
+        for probe in count():
+            names = sorted(self.assignments)
+            if not names or await self._log.reachable(names[probe % len(names)]):
+                self._writable_at = time.monotonic()
+            await asyncio.sleep(CHECK_EVERY)
 
     async def _excuse_outages(self) -> None:
         """Starting the process again would not bring the log back."""

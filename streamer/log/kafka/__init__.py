@@ -41,7 +41,8 @@ class KafkaLog:
         try:
             async with bounded("checking the brokers"):
                 states = await self._brokers.topics(topics.names(self._settings, cluster) if cluster else [])
-                return all(state.writable for state in states.values()) and await self._brokers.all_answer()
+                nodes = {node for state in states.values() for node in state.in_sync} or self._brokers.nodes
+                return all(state.writable for state in states.values()) and await self._brokers.all_answer(nodes)
         except LogUnavailable:
             return False
 

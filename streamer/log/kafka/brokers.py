@@ -25,6 +25,7 @@ class TopicState(NamedTuple):
     partitions: int
     replicas: int
     writable: bool
+    in_sync: tuple[int, ...]
 
 
 def _state(topic: dict[str, Any]) -> TopicState:
@@ -35,6 +36,7 @@ def _state(topic: dict[str, Any]) -> TopicState:
         len(topic["partitions"]),
         len(first["replicas"]),
         first["leader"] >= 0 and len(first["isr"]) >= min(2, len(first["replicas"]) - 1),
+        tuple(first["isr"]),
     )
 
 
@@ -59,9 +61,9 @@ class Brokers:
         self.controller = reply["controller_id"]
         return {topic["topic"]: _state(topic) for topic in reply["topics"] if topic["partitions"]}
 
-    async def all_answer(self) -> bool:
+    async def all_answer(self, nodes: Iterable[int]) -> bool:
         """Without a quorum, the brokers that are left go on naming the dead ones."""
-        asked = (self.ask(node, Metadata([])) for node in self.nodes)
+        asked = (self.ask(node, Metadata([])) for node in nodes)
         return not any(
             isinstance(reply, BaseException) for reply in await asyncio.gather(*asked, return_exceptions=True)
         )

@@ -122,6 +122,19 @@ async def test_no_progress_is_stuck_only_while_the_log_is_reachable(supervise, m
     await until(lambda: not supervisor.stuck())
 
 
+async def test_a_task_with_nothing_to_write_is_not_ready_while_the_log_takes_no_writes(supervise, monkeypatch):
+    monkeypatch.setattr(module, "OUTAGE_AFTER", 0.3)
+    supervisor, writable = supervise(job := Scripted()), False
+
+    async def reachable(cluster):
+        return writable
+
+    monkeypatch.setattr(supervisor.log, "reachable", reachable)
+    await until(lambda: job.runs and supervisor.unready() == ["detect: the log can take no writes"])
+    writable = True
+    await until(lambda: not supervisor.unready())
+
+
 async def test_a_deleted_file_is_not_written_to_in_silence(supervise, tmp_path):
     supervisor = supervise(job := Scripted(), alone=True)
     await until(lambda: job.runs)
