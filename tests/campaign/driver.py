@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 from tests import builders as b
 from tests.campaign.rig import CONVERGED, POISON
+from tests.campaign.verifier import UNDONE
 from tests.lab.control_plane import collection
 from tests.lab.processes import wait_for
 
@@ -147,10 +148,10 @@ class Driver:
     def doomed_writes(self):
         """Between a snapshot and its restore."""
         kept = len(self.writes)
-        self.pinned_pod("undone")
+        self.pinned_pod(UNDONE)
         self.faults[-1].mend, self.faults[-1].undone = None, True
         for _ in range(self._random.choice([0, 5, 60])):
-            self.relabel()
+            self._label("worker-0", UNDONE, self._name("r"))
         del self.writes[kept:]
 
     def _step(self):

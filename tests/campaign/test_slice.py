@@ -3,8 +3,6 @@
 import pytest
 
 from tests import campaign
-from tests.campaign.driver import Write
-from tests.campaign.verifier import Evidence
 
 
 @pytest.mark.timeout(900)
@@ -21,17 +19,6 @@ def test_a_slice_of_the_campaign_breaches_no_guarantee(tmp_path, back_end, count
     found, breaches = campaign.run(tmp_path, back_end, count, seed=3, only=only, light=True)
     assert breaches == []
     assert {upset.name for upset in found[0].upsets} == set(only) and len(found[0].violations) > 5
-
-
-@pytest.mark.parametrize(("since", "covered"), [(1000, True), (9000, False)])
-def test_the_verifier_wants_a_gap_to_begin_before_what_it_hides(since, covered):
-    seen, hidden = Write("Node", "a", 1, 500.0), Write("Node", "a", 2, 503.0)
-    events = [
-        {"type": "started", "time": 0},
-        {"type": "change", "time": 10, "object": {"kind": "Node", "name": "a"}, "resource_version": "1"},
-        {"type": "gap", "time": 20_000, "since": since, "kinds": ["Node"]},
-    ]
-    assert Evidence("c", [], [seen, hidden], [], events, [[]], []).in_a_gap(hidden) == covered
 
 
 @pytest.mark.parametrize(

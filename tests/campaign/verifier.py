@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+UNDONE = "undone"  # marks the writes that a restore of etcd takes back
 _CATCH_UP = 120  # seconds; a watcher that is upset again and again may be this far behind when history is lost
 _MEMORY_GROWTH = 1.5
 _SLEW = 0.1  # how fast the log's clock may drift from the true one
@@ -37,11 +38,12 @@ class Evidence:
 
     @cached_property
     def places(self):
-        """Where in the log each of the driver's writes is."""
+        """Where in the log each of the driver's writes is. A restore hands out the undone writes' versions again."""
         logged = {
             (event["object"]["kind"], event["object"]["name"], int(event["resource_version"])): place
             for place, event in enumerate(self.events)
             if event["type"] == "change" and event["resource_version"]
+            if UNDONE not in event["object"].get("labels", ())
         }
         return [logged.get((write.kind, write.name, write.version)) for write in self.writes]
 
