@@ -182,20 +182,31 @@ class Driver:
         thread.join()
         assert not failures, failures
 
+    def _mark(self):
+        self._create(b.pod(pod := self._name("marker"), on="worker-0"))
+        self._create(b.daemonset(daemonset := self._name("marker"), selector={"pool": "none"}))
+        return set(itertools.product(self._rig.clusters, (pod, daemonset)))
+
     def finish(self):
         """Markers of each kind are made last: once they have arrived, so has whatever is going to."""
         rig = self._rig
 
-        def arrived():
+        def changes_arrived():
+            nonlocal marked
             rig.supervise()
+            if time.monotonic() - marked > 20:  # one that is made in a gap is found by a list, and is never a change
+                markers.append(self._mark())
+                marked = time.monotonic()
             trail = [record for record in list(rig.receivers["siem"].accepted) if record.get("type") == "change"]
             changes = {(record["cluster"], record["object"]["name"]) for record in trail}
-            last = (self.faults[-1].rule, self.faults[-1].name)
-            markers = set(itertools.product(rig.clusters, (pod, daemonset)))
-            return markers <= changes and all(last in rig.heard(name) for name in rig.receivers)
+            return any(pair <= changes for pair in markers)
+
+        def alert_arrived():
+            rig.supervise()
+            return all((self.faults[-1].rule, self.faults[-1].name) in rig.heard(name) for name in rig.receivers)
 
         for _ in range(2):  # the second time, any hold that a kind's return restarted is over too
-            self._create(b.pod(pod := self._name("marker"), on="worker-0"))
-            self._create(b.daemonset(daemonset := self._name("marker"), selector={"pool": "none"}))
+            markers, marked = [self._mark()], time.monotonic()
+            wait_for(changes_arrived, lambda: f"the markers\n{rig.logged()[-3000:]}", 240, 0.3)
             self.lost_label()
-            wait_for(arrived, lambda: f"the markers\n{rig.logged()[-3000:]}", 240, 0.3)
+            wait_for(alert_arrived, lambda: f"the last alert\n{rig.logged()[-3000:]}", 240, 0.3)
