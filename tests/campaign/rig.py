@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import sys
+import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
 
@@ -16,6 +17,7 @@ from tests.lab.proxy import Proxy
 POISON = "poison"  # the SIEM refuses, for good, any record with this word in it
 CONVERGED = "converged"
 STANDBY = "watch-lab+standby"
+_LOADED_AFTER = 20  # seconds; a role is ready before it has read the clusters that its memory depends on
 
 
 class Rig:
@@ -76,6 +78,7 @@ class Rig:
         for name in first:
             self.roles[name].start().ready()
         self._memory = {name.partition("-")[0]: [memory(self.roles[name].child.pid)] * 2 for name in first}
+        self._loaded_at = time.monotonic() + _LOADED_AFTER
 
     def _role(self, name):
         (role, _, cluster), options = name.partition("-"), {}
@@ -106,6 +109,8 @@ class Rig:
             if process.alive:
                 sizes = self._memory[name.partition("-")[0]]
                 sizes[1] = max(sizes[1], memory(process.child.pid))
+                if time.monotonic() < self._loaded_at:
+                    sizes[0] = sizes[1]
             elif name not in self.held_down:
                 process.start()
 
@@ -156,7 +161,7 @@ class Rig:
         return jsonl("replay", self.log, "--config", self._config, "--cluster", cluster)
 
     def memory(self):
-        """For each role: MiB when it was first ready, and the most that it ever took."""
+        """For each role: MiB once it had read its clusters, and the most that it ever took."""
         return self._memory
 
     def logged(self):
