@@ -22,6 +22,7 @@ from tests.lab.broker import Broker
 from tests.lab.processes import Streamer, memory, wait_for
 from tests.timeline import START, Timeline
 
+_IDLE = 60  # seconds; an idle reader has chores every 5 and every 15, and a short sample may miss them
 _BARE_POSTS = """
 import asyncio, pickle, sys, aiohttp
 async def main(batches):
@@ -106,8 +107,8 @@ def fleet(folder):
         for n in range(clusters):
             wait_for(lambda n=n: broker.messages(f"streamer.violations.c{n}"), "each cluster's violation")
         before = cpu(detect.child.pid)
-        time.sleep(10)
-        measured = memory(detect.child.pid), (cpu(detect.child.pid) - before) * 10, took
+        time.sleep(_IDLE)
+        measured = memory(detect.child.pid), (cpu(detect.child.pid) - before) / _IDLE * 100, took
         detect.stop()
         return measured
 
