@@ -3,8 +3,8 @@
 from collections import Counter
 
 from streamer.analysis.pools import pools_of
-from streamer.engine.state import ClusterState
-from streamer.engine.subjects import SHAPES, enabled_checks
+from streamer.engine.judging.subjects import SHAPES, enabled_checks
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import MASTERS
 from streamer.model.labels import parse_pairs, parse_selector, selects
 from streamer.model.objects import KINDS

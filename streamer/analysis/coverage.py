@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from streamer.analysis.pools import Pool, pools_of
-from streamer.engine.state import ClusterState
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import DaemonSet
-from streamer.placement.fit import Refusal, as_daemon, refusal
-from streamer.placement.imposed import daemonset_filter
+from streamer.scheduling.fit import Refusal, as_daemon, refusal
+from streamer.scheduling.imposed import daemonset_filter
 
 
 class Share(Struct):

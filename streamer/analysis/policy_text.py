@@ -4,8 +4,8 @@ import glob
 import json
 import re
 
-from streamer.engine.state import ClusterState
-from streamer.engine.subjects import target_of
+from streamer.engine.judging.subjects import target_of
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import workload_name
 from streamer.model.violations import Violation
 

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from streamer.engine.state import ClusterState
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import MASTERS
 from streamer.model.text import count
-from streamer.placement.pools import short_name
+from streamer.policy.inferred import short_name
 
 
 class Pool(Struct):

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from streamer.analysis.policy_text import entry, exception_for, scalar
-from streamer.engine.state import ClusterState
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import parse_selector, selects
 from streamer.model.objects import Placement, Taint, workload_name
 from streamer.model.text import clean, count, name_from, some
 from streamer.model.violations import Violation
-from streamer.placement.fit import refusal
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.pools import FARGATE, selects_pool, short_name
-from streamer.placement.roles import role_labels
-from streamer.placement.taints import tolerates_guard
+from streamer.policy.inferred import FARGATE, selects_pool, short_name
+from streamer.policy.nodes import NodeFacts
+from streamer.policy.roles import role_labels
 from streamer.rules.common import labels_match
+from streamer.scheduling.fit import refusal
+from streamer.scheduling.taints import tolerates_guard
 
 _USUALLY_MEANT = "blanket-toleration-on-master"
 _LINUX = "kubernetes.io/os=linux"

@@ -56,8 +56,8 @@ def changes(
     output: options.Format = Output.text,
 ) -> None:
     """Each change to placement, oldest first, with its author."""
-    from streamer.query.changes import Changes, Question
-    from streamer.query.targets import parse_target
+    from streamer.query.changes.listing import Changes, Question
+    from streamer.query.story.targets import parse_target
 
     if source and not target and parse_target(source)[0] in KINDS and not Path(source).exists():
         source, target = None, source

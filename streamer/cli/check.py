@@ -9,7 +9,7 @@ from streamer.model.text import count
 
 if TYPE_CHECKING:
     from streamer.engine.scan import Scan
-    from streamer.engine.state import ClusterState
+    from streamer.engine.state.cluster import ClusterState
     from streamer.model.snapshot import Snapshot
 
 

@@ -13,12 +13,12 @@ from streamer.cli.terminal import field, say, styled
 from streamer.model.errors import NotCovered, StreamerError
 
 if TYPE_CHECKING:
-    from streamer.query.past import Past
+    from streamer.query.story.what_happened import Past
 
 
 async def _past(source: inputs.Source, target: str, audit_paths: list[Path] | None) -> "Past":
     from streamer.log.verdicts import records_about
-    from streamer.query.around import past_around
+    from streamer.query.story.around_violation import past_around
 
     async with source.every() as clusters:
         as_judged = re.fullmatch("[0-9a-f]{6,16}", target) and not any(source.period)
@@ -47,7 +47,7 @@ def explain(
     output: options.Format = Output.text,
 ) -> None:
     """The story of one violation or object: the change, its author, what followed, the fix."""
-    from streamer.query.explain import explain as story_of
+    from streamer.query.story.explain import explain as story_of
 
     if target is None and (source is None or Path(source).exists() or "://" in source):
         raise StreamerError("Say what to explain: a violation id, or Kind/[namespace/]name.")

@@ -13,7 +13,7 @@ from streamer.model.errors import StreamerError
 from streamer.model.text import count
 
 if TYPE_CHECKING:
-    from streamer.query.past import Past
+    from streamer.query.story.what_happened import Past
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def export(
     output: options.Format = Output.text,
 ) -> None:
     """A portable slice of a log, itself a SOURCE."""
-    from streamer.query.export import write
+    from streamer.query.recording.export import write
 
     chosen = inputs.Source(source, config, cluster, since, until)
 

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from streamer.engine.core import Engine
     from streamer.model.settings import Settings
     from streamer.model.snapshot import Snapshot
-    from streamer.query.actors import AuditLogs
-    from streamer.query.past import Past
-    from streamer.query.replay import Recording
-    from streamer.query.sources import Recorded
+    from streamer.query.changes.audit_files import AuditLogs
+    from streamer.query.recording.open_source import Recorded
+    from streamer.query.recording.replay import Recording
+    from streamer.query.story.what_happened import Past
 
 
 class Present(NamedTuple):
@@ -46,7 +46,7 @@ def _snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | N
 
 
 async def _as_it_was(source: "Source") -> Present:
-    from streamer.query.moment import latest, snapshot_at
+    from streamer.query.recording.state_at import latest, snapshot_at
 
     async with source.one() as recorded:
         period = source.period if source.period.until else await latest(recorded)
@@ -66,7 +66,7 @@ def present(
     locate: bool = False,
 ) -> Present:
     from streamer.config import load_config
-    from streamer.query.sources import has_history
+    from streamer.query.recording.open_source import has_history
 
     if at and len(paths or ()) > 1:
         raise StreamerError("--at takes one SOURCE: a log, an export or a capture.")
@@ -112,7 +112,7 @@ class Source:
     ) -> None:
         from streamer.config import load_config
         from streamer.log import is_kafka
-        from streamer.query.covered import Period
+        from streamer.query.recording.watched_periods import Period
 
         self.location = source_or_default(location)
         self._clusters = [clusters] if isinstance(clusters, str) else clusters or ()
@@ -123,7 +123,7 @@ class Source:
             raise StreamerError("--since is after --until.")
 
     def every(self) -> AbstractAsyncContextManager[list["Recorded"]]:
-        from streamer.query.sources import open_source
+        from streamer.query.recording.open_source import open_source
 
         terminal.start_logging(as_json=False)
         gc.freeze()
@@ -141,7 +141,7 @@ class Source:
             yield self.only(clusters)
 
     def audit_logs(self, paths: list[Path] | None, clusters: list["Recorded"]) -> "AuditLogs | None":
-        from streamer.query.actors import AuditLogs
+        from streamer.query.changes.audit_files import AuditLogs
 
         if paths:
             self.only(clusters, ", and an audit log is of one")
@@ -155,7 +155,7 @@ class Source:
         )
 
     async def past(self, recorded: "Recorded", audit_logs: "AuditLogs | None", follow: str = "") -> "Past":
-        from streamer.query.past import Past
+        from streamer.query.story.what_happened import Past
 
         async with recorded.open(self.period) as recording:
             past = await Past(recording, self.engine(recording), follow).read()

@@ -14,7 +14,7 @@ from streamer.model.text import count, some
 from streamer.model.violations import FORECASTS, RANK, Violation
 
 if TYPE_CHECKING:
-    from streamer.engine.state import ClusterState
+    from streamer.engine.state.cluster import ClusterState
     from streamer.model.snapshot import Key, Origin, Snapshot
 
 _SHOWN = 5

@@ -13,9 +13,9 @@ from streamer.model.times import iso
 
 if TYPE_CHECKING:
     from streamer.engine.core import Engine
-    from streamer.query.actors import AuditLogs
-    from streamer.query.replay import Recording
-    from streamer.query.sources import Recorded
+    from streamer.query.changes.audit_files import AuditLogs
+    from streamer.query.recording.open_source import Recorded
+    from streamer.query.recording.replay import Recording
 
 
 def _summary(recording: "Recording", engine: "Engine", opened: int, output: Output) -> None:
@@ -40,7 +40,7 @@ def replay(
     output: options.Format = Output.text,
 ) -> None:
     """Run the rules over a log or a capture."""
-    from streamer.query.replay import replay as play
+    from streamer.query.recording.replay import replay as play
 
     chosen = inputs.Source(source, config, cluster, since, until, *(("sending",) if deliver else ()))
     if deliver:

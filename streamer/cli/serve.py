@@ -27,9 +27,9 @@ async def console(source: inputs.Source, clusters: Sequence[str], address: str, 
     import structlog
 
     from streamer.log import open_log
-    from streamer.query.actors import AuditLogs
-    from streamer.query.fleet import Fleet
-    from streamer.query.sources import file_source, is_log
+    from streamer.query.changes.audit_files import AuditLogs
+    from streamer.query.live.fleet import Fleet
+    from streamer.query.recording.open_source import file_source, is_log
     from streamer.tasks import forever
     from streamer.web.console import serving
 

@@ -16,7 +16,7 @@ from streamer.model.times import duration, iso, millis
 from streamer.model.violations import Violation
 
 if TYPE_CHECKING:
-    from streamer.query.status import Status
+    from streamer.query.live.status import Status
 
 _INCIDENTS_SHOWN = 50
 
@@ -39,8 +39,8 @@ def _line(found: "Status", still_open: Collection[Violation], patience: float, w
 
 
 def _detail(found: "Status", still_open: Collection[Violation]) -> None:
-    from streamer.query.filters import Filters
-    from streamer.query.index import Index
+    from streamer.query.live.filters import Filters
+    from streamer.query.live.index import Index
 
     age = duration(max(wall_clock() - millis(found.last_tick), 0)) if found.last_tick else ""
     blind = (f"blind to {kind}: {why}" for kind, why in found.blind.items())
@@ -84,8 +84,8 @@ def status(
     from streamer.log import open_log
     from streamer.log.checkpoints import find_checkpoint
     from streamer.log.verdicts import everything_open
-    from streamer.query.sources import choose_clusters
-    from streamer.query.status import read_status
+    from streamer.query.live.status import read_status
+    from streamer.query.recording.open_source import choose_clusters
 
     async def work() -> None:
         failures, settings = [], load_config(config, "log")

@@ -10,8 +10,8 @@ from streamer.model.labels import parse_selector
 from streamer.model.settings import Accepted, PodMatch, PoolSettings
 from streamer.model.times import millis
 from streamer.model.violations import FORECASTS, UNWATCHED
-from streamer.placement.taints import HARD, parse_taint
 from streamer.rules import all_rules
+from streamer.scheduling.taints import HARD, parse_taint
 
 Path = tuple[str | int, ...]
 Mistakes = Iterator[tuple[Path, str]]

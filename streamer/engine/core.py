@@ -9,11 +9,12 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from streamer.engine.attribution import Attributor, unskewed
-from streamer.engine.history import History, When
-from streamer.engine.ledger import Ledger
-from streamer.engine.state import ClusterState
+from streamer.engine.history.attribution import Attributor, unskewed
+from streamer.engine.history.causes import History, When
+from streamer.engine.lifecycle.ledger import Ledger
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import AuditMemory, Checkpoint, Memory, PolicyChange, Visibility
+from streamer.model.differences import TEMPLATE_IN_USE
 from streamer.model.events import (
     NOT_LISTED,
     Change,
@@ -30,10 +31,9 @@ from streamer.model.objects import FIELDS, KINDS, DaemonSet, Kind, Name, Object,
 from streamer.model.settings import Settings
 from streamer.model.times import SETTLE
 from streamer.model.violations import Cause, Violation
-from streamer.placement.changes import TEMPLATE_IN_USE
-from streamer.placement.fit import as_daemon
-from streamer.placement.nodes import accepts
+from streamer.policy.nodes import accepts
 from streamer.rules.api import Rules
+from streamer.scheduling.fit import as_daemon
 
 _RECENT_GAPS = 20
 Observer = Callable[[Object | None, Object | None, dict[str, Cause], When], None]  # before, after, what changed

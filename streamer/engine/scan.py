@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from streamer.engine.history import History
-from streamer.engine.records import make_violation
-from streamer.engine.state import ClusterState
-from streamer.engine.subjects import Subjects
-from streamer.engine.view import View
+from streamer.engine.history.causes import History
+from streamer.engine.judging.subjects import Subjects
+from streamer.engine.judging.view import View
+from streamer.engine.lifecycle.records import make_violation
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import Target
 from streamer.model.objects import Pod, Workload
 from streamer.model.settings import Accepted, Settings

@@ -25,10 +25,10 @@ from streamer.model.objects import (
 from streamer.model.settings import RequiredDaemonSet, Settings
 from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import Cause, Finding
-from streamer.placement.fit import Refusal, as_daemon, refusal
-from streamer.placement.imposed import Imposed
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.policy import Policy
+from streamer.policy.declared import Policy
+from streamer.policy.nodes import NodeFacts
+from streamer.scheduling.fit import Refusal, as_daemon, refusal
+from streamer.scheduling.imposed import Imposed
 
 __all__ = ["Arrival", "Check", "Cluster", "Daemon", "Finding", "OnMasters", "Pair", "Replica", "Rule", "Rules", "Scope"]
 
@@ -140,7 +140,7 @@ class Cluster(Protocol):
     # What the log has shown. In a snapshot it has shown nothing.
 
     def change(self, obj: Object | None, *aspects: str) -> Cause | None:
-        """The latest change to any of these aspects of the object (see `placement/changes.py`), or its creation."""
+        """The latest change to any of these aspects of the object (see `model/differences.py`), or its creation."""
 
     def deletion(self, kind: Kind, namespace: str, name: str) -> Cause | None:
         """Of a node or a workload, if that was lately."""

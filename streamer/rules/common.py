@@ -7,13 +7,13 @@ from streamer.model.checkpoint import MASTERS, Exposure
 from streamer.model.objects import Object, Placement, Pod, Taint, Workload
 from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import RANK, Cause, Severity, latest
-from streamer.placement import roles
-from streamer.placement.fit import label_keys, label_refusal, refusal
-from streamer.placement.imposed import Imposed, without
-from streamer.placement.nodes import NodeFacts, accepts
-from streamer.placement.pools import is_inferred, short_name
-from streamer.placement.taints import tolerated_keys
+from streamer.policy import roles
+from streamer.policy.inferred import is_inferred, short_name
+from streamer.policy.nodes import NodeFacts, accepts
 from streamer.rules.api import Cluster, Pair
+from streamer.scheduling.fit import label_keys, label_refusal, refusal
+from streamer.scheduling.imposed import Imposed, without
+from streamer.scheduling.taints import tolerated_keys
 
 
 def names_guard(cluster: Cluster, pod: Pod) -> bool:

@@ -1,11 +1,11 @@
 """Signs that a DaemonSet belongs on a node that it is kept off. Each is a test for `Cluster.any_node` too."""
 
 from streamer.model.objects import Toleration
-from streamer.placement import roles
-from streamer.placement.fit import refusal
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.taints import untolerated
+from streamer.policy import roles
+from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Daemon
+from streamer.scheduling.fit import refusal
+from streamer.scheduling.taints import untolerated
 
 NODE_CRITICAL = "system-node-critical"
 

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from streamer.model.labels import satisfies
 from streamer.model.objects import Placement, Pod, Requirement, Taint, Term, Toleration, Workload
 from streamer.model.text import clean
-from streamer.placement.fit import label_refusal
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.pools import FARGATE, short_name
-from streamer.placement.roles import MASTER, ROLE_KEYS, WORKER, role_labels
+from streamer.policy.inferred import FARGATE, short_name
+from streamer.policy.nodes import NodeFacts
+from streamer.policy.roles import MASTER, ROLE_KEYS, WORKER, role_labels
 from streamer.rules.api import Cluster, Daemon
 from streamer.rules.common import last_exposure
 from streamer.rules.daemons import repelled_by_role
+from streamer.scheduling.fit import label_refusal
 
 OR_ELSE = " 2>/dev/null || "
 

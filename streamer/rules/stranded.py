@@ -9,12 +9,12 @@ from streamer.model.labels import format_pairs
 from streamer.model.objects import ARCH, OS, Object, Placement, Pod, Taint
 from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
-from streamer.placement.fit import Refusal, label_keys, label_refusal, refusal
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.pools import ROLE
-from streamer.placement.taints import untolerated
+from streamer.policy.inferred import ROLE
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import common, remedies
 from streamer.rules.api import Cluster
+from streamer.scheduling.fit import Refusal, label_keys, label_refusal, refusal
+from streamer.scheduling.taints import untolerated
 
 _REASONS_SHOWN = 4
 _BETA = {

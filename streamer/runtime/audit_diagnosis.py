@@ -13,8 +13,8 @@ from streamer.model.events import Tick, Write
 from streamer.model.objects import path
 from streamer.model.text import count, some
 from streamer.model.times import SETTLE, duration, iso, millis
-from streamer.query.changes import BUT_PODS, Tracker
-from streamer.query.edits import Edit
+from streamer.query.changes.edits import Edit
+from streamer.query.changes.listing import BUT_PODS, Tracker
 from streamer.runtime.audit import tail_of
 from streamer.runtime.diagnosis import Diagnosis
 from streamer.sources.audit.events import DAMAGED, EVENTS, KEPT, LATE, UNFINISHED, AuditReader

@@ -13,7 +13,7 @@ from streamer.delivery.cursors import Cursor, retirements
 from streamer.delivery.follower import Follower
 from streamer.log import stored
 from streamer.log.protocol import TOPICS, ClusterLog, Writer
-from streamer.query.trail import Trail
+from streamer.query.changes.siem_trail import Trail
 from streamer.runtime import metrics
 from streamer.runtime.supervisor import Progress
 from streamer.runtime.unwatched import UnwatchedAlarm

@@ -12,7 +12,7 @@ from streamer.analysis import checked
 from streamer.clock import wall_clock
 from streamer.config import Config
 from streamer.delivery import retry
-from streamer.engine.records import violation_id
+from streamer.engine.lifecycle.records import violation_id
 from streamer.engine.scan import scan, state_of
 from streamer.log import is_kafka, open_log
 from streamer.log.checkpoints import find_checkpoint
@@ -21,7 +21,7 @@ from streamer.model.errors import StreamerError
 from streamer.model.text import count
 from streamer.model.times import SECOND, duration, iso
 from streamer.model.violations import Subject, Violation
-from streamer.query.status import Status, read_status
+from streamer.query.live.status import Status, read_status
 from streamer.rules import all_rules
 from streamer.runtime.audit_diagnosis import examine_audit, examine_matches
 from streamer.runtime.diagnosis import Diagnosis

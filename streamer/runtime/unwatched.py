@@ -7,7 +7,7 @@ import structlog
 from msgspec.structs import replace
 
 from streamer.clock import wall_clock
-from streamer.engine.records import violation_id
+from streamer.engine.lifecycle.records import violation_id
 from streamer.log import stored
 from streamer.log.protocol import ClusterLog, Entry, Overrun, Writer
 from streamer.log.records import TICK_KEY, outgoing_violation

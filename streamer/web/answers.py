@@ -15,13 +15,13 @@ from streamer.model.errors import NotCovered
 from streamer.model.incidents import Case
 from streamer.model.settings import Accepted
 from streamer.model.violations import UNWATCHED
-from streamer.query.changes import Changes, Question
-from streamer.query.covered import BlindPeriod, Period
-from streamer.query.explain import Story, explain, story_without_events
-from streamer.query.filters import Filters
-from streamer.query.fleet import Fleet
-from streamer.query.moment import latest
-from streamer.query.replay import replay
+from streamer.query.changes.listing import Changes, Question
+from streamer.query.live.filters import Filters
+from streamer.query.live.fleet import Fleet
+from streamer.query.recording.replay import replay
+from streamer.query.recording.state_at import latest
+from streamer.query.recording.watched_periods import BlindPeriod, Period
+from streamer.query.story.explain import Story, explain, story_without_events
 from streamer.web.cards import Card, card_for
 
 _T = TypeVar("_T")

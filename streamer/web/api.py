@@ -16,11 +16,11 @@ from streamer.formats.codec import convert
 from streamer.formats.violations import Violation
 from streamer.model.errors import NotCovered
 from streamer.model.times import millis
-from streamer.query.changes import Changes, Question
-from streamer.query.covered import Period
-from streamer.query.explain import Story
-from streamer.query.filters import BadParameter, Filters
-from streamer.query.status import Stage
+from streamer.query.changes.listing import Changes, Question
+from streamer.query.live.filters import BadParameter, Filters
+from streamer.query.live.status import Stage
+from streamer.query.recording.watched_periods import Period
+from streamer.query.story.explain import Story
 from streamer.web.answers import Answers
 from streamer.web.openapi import LIMIT, MAX_LIMIT, Endpoint, describe
 from streamer.web.replies import json

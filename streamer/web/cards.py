@@ -9,7 +9,7 @@ from streamer.model.checkpoint import ANY_GUARD
 from streamer.model.incidents import Case, Incident, fix_lines
 from streamer.model.times import duration, millis
 from streamer.model.violations import Cause, Violation
-from streamer.query.past import Past
+from streamer.query.story.what_happened import Past
 
 # What one page holds, so that its size does not follow the storm's.
 CARDS = 100

@@ -10,8 +10,8 @@ from streamer import listen
 from streamer.config import Config
 from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import StreamerError
-from streamer.query.filters import BadParameter
-from streamer.query.fleet import Fleet
+from streamer.query.live.filters import BadParameter
+from streamer.query.live.fleet import Fleet
 from streamer.web.access import Access
 from streamer.web.answers import Answers, Busy
 from streamer.web.api import Api

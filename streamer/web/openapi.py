@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from streamer import __version__
-from streamer.query.filters import CHOICES, BadParameter
+from streamer.query.live.filters import CHOICES, BadParameter
 from streamer.web.replies import Error, json
 
 LIMIT, MAX_LIMIT = 100, 1000

@@ -17,10 +17,10 @@ from streamer.model.errors import StreamerError
 from streamer.model.incidents import Incident
 from streamer.model.times import HOUR, millis
 from streamer.model.violations import RANK
-from streamer.query.covered import Period
-from streamer.query.explain import story_without_events
-from streamer.query.filters import Filters
-from streamer.query.status import Stage
+from streamer.query.live.filters import Filters
+from streamer.query.live.status import Stage
+from streamer.query.recording.watched_periods import Period
+from streamer.query.story.explain import story_without_events
 from streamer.web.answers import Answers, Busy, Layout, Recent
 from streamer.web.cards import FIX_CHARACTERS, card_for, cards
 from streamer.web.replies import html

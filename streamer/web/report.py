@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from streamer.model.incidents import incidents
 from streamer.model.text import some
-from streamer.query.past import Past
+from streamer.query.story.what_happened import Past
 from streamer.web.cards import Axis, cards
 from streamer.web.rendering import asset, page
 

@@ -8,9 +8,9 @@ from streamer.analysis.whatif import harms, proposals
 from streamer.analysis.whatif.controllers import CoverageChange, evicted, run_daemonset, still_wanted
 from streamer.analysis.whatif.trials import Landings, Trial, edited, successor, workload_key
 from streamer.analysis.whatif.verdicts import Verdicts, workload_of
-from streamer.engine.records import make_violation
+from streamer.engine.lifecycle.records import make_violation
 from streamer.engine.scan import scan, state_of
-from streamer.engine.state import ClusterState
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import workload_name
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Manifests, Snapshot

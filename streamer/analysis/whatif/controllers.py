@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from streamer.engine.state import ClusterState
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import DaemonSet, Owner, Pod, Taint
-from streamer.placement.fit import Refusal, as_daemon
-from streamer.placement.taints import eviction_delay
+from streamer.scheduling.fit import Refusal, as_daemon
+from streamer.scheduling.taints import eviction_delay
 
 
 class CoverageChange(Struct, tag_field="type", tag="coverage"):

@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from streamer.analysis.whatif.controllers import CoverageChange
 from streamer.analysis.whatif.trials import Trial
-from streamer.engine.records import violation_id
-from streamer.engine.state import ClusterState
+from streamer.engine.lifecycle.records import violation_id
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import DaemonSet, Pod
 from streamer.model.snapshot import Key
 from streamer.model.text import some
 from streamer.model.violations import Finding, Subject, Violation
-from streamer.placement.imposed import admitted, clashes
-from streamer.placement.nodes import accepts
+from streamer.policy.nodes import accepts
 from streamer.rules.daemons import eligible
 from streamer.rules.remedies import note
+from streamer.scheduling.imposed import admitted, clashes
 
 
 class Harm(NamedTuple):

@@ -11,7 +11,7 @@ from streamer.model.errors import StreamerError
 from streamer.model.labels import parse_pairs, parse_selector, satisfies, valid_key, valid_value
 from streamer.model.objects import Namespace, Node, Object, Pod, Scheduler, Taint
 from streamer.model.snapshot import Manifests, Snapshot
-from streamer.placement.roles import MASTER, WORKER
+from streamer.policy.roles import MASTER, WORKER
 
 _TAINT = re.compile(
     r"(?P<key>[^=:]+?)(?:=(?P<value>[^=:]*?))?(?::(?P<effect>NoSchedule|NoExecute|PreferNoSchedule))?(?P<remove>-?)"

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from streamer.engine.state import ClusterState
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Deployment, Kind, Owner, Placement, Pod, StatefulSet
 from streamer.model.snapshot import Key, Manifests
-from streamer.placement.imposed import admitted, clashes
-from streamer.placement.nodes import NodeFacts, accepts
-from streamer.placement.taints import CORDON, untolerated
+from streamer.policy.nodes import NodeFacts, accepts
+from streamer.scheduling.imposed import admitted, clashes
+from streamer.scheduling.taints import CORDON, untolerated
 
 _LONG_AGO = 1
 _FEW = 10  # sorting the candidates pays when they are less than one node in so many

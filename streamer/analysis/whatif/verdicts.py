@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from streamer.analysis.whatif.harms import about_workload
 from streamer.analysis.whatif.trials import workload_key
-from streamer.engine.state import ClusterState
+from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Name
 from streamer.model.snapshot import Key
 from streamer.model.violations import Subject, Violation

@@ -14,7 +14,7 @@ from fnmatch import fnmatchcase
 from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Placement, Pod
 from streamer.model.violations import Cause
-from streamer.placement.nodes import NodeFacts
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.common import dedication, labels_match, names_guard, pod_family, pod_title, tolerates_every_key

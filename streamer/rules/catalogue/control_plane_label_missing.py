@@ -14,8 +14,8 @@ import re
 from msgspec.structs import replace
 
 from streamer.model.violations import Cause
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.roles import CONTROL_PLANE, MASTER, RKE_CONTROL_PLANE, ROLE_KEYS, role_labels
+from streamer.policy.nodes import NodeFacts
+from streamer.policy.roles import CONTROL_PLANE, MASTER, RKE_CONTROL_PLANE, ROLE_KEYS, role_labels
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.common import label_aspects

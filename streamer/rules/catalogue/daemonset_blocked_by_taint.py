@@ -13,12 +13,12 @@ Remedy: tolerate the taint. If it is a pool's guard, first decide whether the Da
 
 from streamer.model.objects import OS
 from streamer.model.violations import Cause, Severity
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.taints import untolerated
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Daemon, Finding, Pair, Scope
 from streamer.rules.common import shut_out_by
 from streamer.rules.daemons import NODE_CRITICAL, eligible, may_be_awaited, near_misses
+from streamer.scheduling.taints import untolerated
 
 _STILL_THERE = "It still has a pod there, which will not be replaced."
 

@@ -10,7 +10,7 @@ Remedy: add an affinity term that accepts nodes with the worker label.
 
 from streamer.model.text import count
 from streamer.model.violations import Cause, latest
-from streamer.placement.roles import WORKER
+from streamer.policy.roles import WORKER
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
 from streamer.rules.common import dedication, label_aspects, shut_out_by

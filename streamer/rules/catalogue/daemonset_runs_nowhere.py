@@ -10,16 +10,16 @@ Remedy: put the label back, correct the template, or tolerate the taint. If that
 the DaemonSet belongs in the pool.
 """
 
+from streamer.model.differences import TEMPLATE_IN_USE
 from streamer.model.labels import parse_selector, selects
 from streamer.model.objects import Placement
 from streamer.model.text import count
 from streamer.model.times import STUCK, millis
 from streamer.model.violations import Cause
-from streamer.placement.changes import TEMPLATE_IN_USE
-from streamer.placement.nodes import NodeFacts, accepts
-from streamer.placement.taints import untolerated
+from streamer.policy.nodes import NodeFacts, accepts
 from streamer.rules import common, daemons, remedies, stranded
 from streamer.rules.api import Check, Cluster, Daemon, Finding, Scope
+from streamer.scheduling.taints import untolerated
 
 _LOST = "It was seen to lose its last node."
 

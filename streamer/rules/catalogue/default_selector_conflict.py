@@ -17,10 +17,10 @@ from streamer.model.labels import format_pairs
 from streamer.model.objects import Deployment, Placement, Pod, StatefulSet
 from streamer.model.text import count
 from streamer.model.violations import Cause
-from streamer.placement.imposed import OPENSHIFT_ANNOTATION, Imposed, clashes, without
 from streamer.rules import remedies, stranded
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
 from streamer.rules.common import fails_imposed, own_change, pod_family, pod_title, stranded_by_selector, workload_title
+from streamer.scheduling.imposed import OPENSHIFT_ANNOTATION, Imposed, clashes, without
 
 
 def _exempt(imposed: Imposed) -> str:

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from streamer.model.objects import Deployment, Owner, Placement, Pod, StatefulSet
 from streamer.model.text import some
 from streamer.model.violations import Cause, latest
-from streamer.placement.fit import label_keys
-from streamer.placement.imposed import admitted
-from streamer.placement.nodes import NodeFacts, accepts
-from streamer.placement.policy import matches
-from streamer.placement.taints import covers, eviction_delay
+from streamer.policy.declared import matches
+from streamer.policy.nodes import NodeFacts, accepts
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.scheduling.fit import label_keys
+from streamer.scheduling.imposed import admitted
+from streamer.scheduling.taints import covers, eviction_delay
 
 
 def _evicts_again(placement: Placement, node: NodeFacts) -> bool:

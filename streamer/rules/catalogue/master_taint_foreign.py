@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from streamer.model.objects import Taint
 from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.roles import ETCD, ROLE_KEYS
+from streamer.policy.nodes import NodeFacts
+from streamer.policy.roles import ETCD, ROLE_KEYS
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Daemon, Finding, OnMasters, Scope
 from streamer.rules.common import taint_aspects, tolerates_every_key

@@ -11,7 +11,7 @@ Remedy: put back the guard that this cluster uses. If the masters are meant to r
 
 from streamer.model.times import duration
 from streamer.model.violations import Cause
-from streamer.placement.nodes import NodeFacts
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.common import dedication, last_exposure

@@ -12,8 +12,8 @@ Remedy: make the label and the taint what the operator would make them, and find
 from msgspec.structs import replace
 
 from streamer.model.violations import Cause, latest
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.roles import WORKER
+from streamer.policy.nodes import NodeFacts
+from streamer.policy.roles import WORKER
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.common import label_aspects, taint_aspects

@@ -12,10 +12,10 @@ Remedy: find out why the agent did not lift the taint. For a cordon, uncordon th
 from streamer.model.objects import Taint
 from streamer.model.times import HOUR, MINUTE, STUCK, millis
 from streamer.model.violations import Cause
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.taints import CORDON, start_up_taints
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.scheduling.taints import CORDON, start_up_taints
 
 _FORGOTTEN = 24 * HOUR
 _AGENT_STARTS = 5 * MINUTE  # it cannot do its work on a node that is not Ready

@@ -13,7 +13,7 @@ from streamer.model.objects import Pod
 from streamer.model.text import count
 from streamer.model.times import STUCK
 from streamer.model.violations import Cause
-from streamer.placement.roles import asks_for_master
+from streamer.policy.roles import asks_for_master
 from streamer.rules import common, stranded
 from streamer.rules.api import Check, Cluster, Finding, Scope
 

@@ -13,11 +13,11 @@ from streamer.model.labels import parse_selector
 from streamer.model.objects import Pod, Taint, workload_name
 from streamer.model.settings import PodMatch
 from streamer.model.violations import Cause, latest
-from streamer.placement.nodes import NodeFacts, Standing
-from streamer.placement.policy import matches
-from streamer.placement.taints import tolerates_guard
+from streamer.policy.declared import matches
+from streamer.policy.nodes import NodeFacts, Standing
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.scheduling.taints import tolerates_guard
 
 
 def _untolerated(cluster: Cluster, pod: Pod, standing: Standing) -> list[Taint]:

@@ -13,10 +13,10 @@ Remedy: restore the guard, then delete the pod. If it belongs there, give it a t
 from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Pod
 from streamer.model.violations import Cause, Severity
-from streamer.placement.taints import CORDON, untolerated
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.common import dedication, names_guard, pod_title, tolerates_every_key
+from streamer.scheduling.taints import CORDON, untolerated
 
 
 class PodOnMaster(OnMasters, Check[Pod]):

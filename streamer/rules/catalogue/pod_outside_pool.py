@@ -15,12 +15,12 @@ from streamer.model.labels import parse_selector
 from streamer.model.objects import Placement, Pod, Term
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
-from streamer.placement.fit import label_refusal
-from streamer.placement.nodes import accepts
-from streamer.placement.policy import DeclaredPool, matches
-from streamer.placement.taints import tolerates_guard
+from streamer.policy.declared import DeclaredPool, matches
+from streamer.policy.nodes import accepts
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.scheduling.fit import label_refusal
+from streamer.scheduling.taints import tolerates_guard
 
 
 def _left(cluster: Cluster, pod: Pod) -> list[str]:

@@ -13,8 +13,8 @@ from streamer.model.checkpoint import Exposure
 from streamer.model.objects import Taint
 from streamer.model.times import duration
 from streamer.model.violations import Cause, latest
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.pools import is_inferred
+from streamer.policy.inferred import is_inferred
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.common import guards_to_restore, pool_severity, pool_title, pool_wait

@@ -12,11 +12,11 @@ Remedy: the message gives the reason. Where a taint is in the way, tolerate it.
 
 from streamer.model.settings import RequiredDaemonSet, Settings
 from streamer.model.violations import Cause
-from streamer.placement.pools import FARGATE
-from streamer.placement.taints import untolerated
+from streamer.policy.inferred import FARGATE
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
 from streamer.rules.common import fails_imposed, own_change, shut_out_by, why_no_pod
+from streamer.scheduling.taints import untolerated
 
 
 class MissingOnNode(Check[Pair]):

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from streamer.model.objects import Placement, Pod, Requirement, Taint, Term
 from streamer.model.violations import Cause
-from streamer.placement import roles
-from streamer.placement.fit import label_refusal, refusal
-from streamer.placement.nodes import NodeFacts
-from streamer.placement.taints import untolerated
+from streamer.policy import roles
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
 from streamer.rules.daemons import misspells_role
+from streamer.scheduling.fit import label_refusal, refusal
+from streamer.scheduling.taints import untolerated
 
 
 def _spelling(master: NodeFacts) -> str:

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from streamer.model.objects import Deployment, StatefulSet
 from streamer.model.text import count, some
 from streamer.model.violations import Cause
-from streamer.placement.imposed import clashes
-from streamer.placement.nodes import accepts
+from streamer.policy.nodes import accepts
 from streamer.rules import common, remedies, stranded
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.scheduling.imposed import clashes
 
 
 def _selector_to_blame(cluster: Cluster, workload: Deployment | StatefulSet) -> bool:

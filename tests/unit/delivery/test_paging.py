@@ -8,7 +8,7 @@ from streamer.delivery.cursors import Cursor, retirements
 from streamer.delivery.outlets import Paging
 from streamer.formats.deliveries import DELIVERY, Rejection
 from streamer.model.times import iso, millis
-from streamer.query.status import SinkStatus
+from streamer.query.live.status import SinkStatus
 from streamer.sinks.api import Item
 from tests import builders as b
 from tests.timeline import Timeline

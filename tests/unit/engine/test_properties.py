@@ -7,9 +7,9 @@ from zlib import crc32
 import pytest
 
 from streamer.engine.core import Engine
+from streamer.engine.judging.subjects import SHAPES, Subjects, enabled_checks, target_of
+from streamer.engine.judging.view import View
 from streamer.engine.scan import findings, state_of
-from streamer.engine.subjects import SHAPES, Subjects, enabled_checks, target_of
-from streamer.engine.view import View
 from streamer.formats import checkpoints as stored_checkpoints
 from streamer.formats import events as stored_events
 from streamer.log import open_log, stored

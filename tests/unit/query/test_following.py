@@ -9,8 +9,8 @@ from streamer.log.records import outgoing_event
 from streamer.log.settings import LogSettings
 from streamer.model.events import Tick
 from streamer.model.times import iso
-from streamer.query import following
-from streamer.query.index import Index
+from streamer.query.live import following
+from streamer.query.live.index import Index
 
 
 async def test_a_detector_that_moves_but_stays_far_behind_is_never_well(tmp_path, monkeypatch):

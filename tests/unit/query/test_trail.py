@@ -12,7 +12,7 @@ from streamer.log.settings import LogSettings
 from streamer.model.events import Gap
 from streamer.model.settings import Settings
 from streamer.model.times import iso
-from streamer.query.trail import Trail
+from streamer.query.changes.siem_trail import Trail
 from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress

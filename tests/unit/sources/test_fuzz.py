@@ -23,10 +23,10 @@ from streamer.engine.core import Engine
 from streamer.engine.scan import scan, state_of
 from streamer.model.errors import StreamerError
 from streamer.model.labels import parse_pairs, parse_selector, well_formed
-from streamer.query import export
-from streamer.query.covered import Period
-from streamer.query.past import Past
-from streamer.query.sources import open_source
+from streamer.query.recording import export
+from streamer.query.recording.open_source import open_source
+from streamer.query.recording.watched_periods import Period
+from streamer.query.story.what_happened import Past
 from streamer.rules import all_rules
 from streamer.sources import files
 from streamer.sources.audit.events import AuditReader

@@ -1,0 +1,1 @@
+"""What only the log can tell: which change made what, and who made that change."""

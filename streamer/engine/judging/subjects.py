@@ -1,0 +1,212 @@
+"""What each check is asked about, and which of those a change may have affected."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from streamer.engine.state.cluster import Changed, ClusterState
+from streamer.engine.state.reads import Fact
+from streamer.model.checkpoint import Target
+from streamer.model.objects import Kind, workload_name
+from streamer.model.settings import Accepted, Settings
+from streamer.model.violations import Subject, Violation
+from streamer.rules.api import Check, Pair, Rules, Scope
+
+Checks = tuple[Check[Any], ...]
+# The kinds of subject, and whether a node goes with them.
+SHAPES: dict[Scope, tuple[tuple[Kind, ...], bool]] = {
+    Scope.NODE: (("Node",), True),
+    Scope.BOUND_POD: (("Pod",), True),
+    Scope.POD_WITHOUT_IMAGE: (("Pod",), True),
+    Scope.PENDING_POD: (("Pod",), False),
+    Scope.WORKLOAD: (("Deployment", "StatefulSet"), False),
+    Scope.DAEMONSET_ON_NODE: (("DaemonSet",), True),
+    Scope.DAEMONSET: (("DaemonSet",), False),
+    Scope.ABSENT_DAEMONSET: (("DaemonSet",), False),
+}
+_NOTHING: tuple[Checks, Any] = ((), None)
+
+
+def enabled_checks(rules: Rules, settings: Settings) -> list[Check[Any]]:
+    return [
+        check
+        for rule in rules.values()
+        if settings.enabled(rule.name)
+        for check in rule.checks
+        if check.wanted(settings)
+    ]
+
+
+def target_of(violation: Violation) -> Target:
+    subject = violation.subject
+    return subject.kind, subject.namespace or "", subject.name, violation.node or ""  # type: ignore[return-value]
+
+
+class _OnNode(NamedTuple):
+    """The checks that apply to one node."""
+
+    node: Checks = ()
+    pods: Checks = ()
+    daemonsets: Checks = ()
+
+
+_NONE = _OnNode()
+
+
+class Subjects:
+    def __init__(self, state: ClusterState, rules: Rules) -> None:
+        self._state, self._enabled = state, enabled_checks(rules, state.settings)
+        self._by_shape = {
+            (check.rule, kind, SHAPES[check.scope][1]): check
+            for check in self._enabled
+            for kind in SHAPES[check.scope][0]
+        }
+        self._on_node: dict[str, _OnNode] = {}
+        self._shared: dict[_OnNode, _OnNode] = {}
+        self.use(())
+
+    def use(self, known: Collection[Kind]) -> None:
+        """From now on, ask the checks that need no other kinds than these."""
+        able = [check for check in self._enabled if all(kind in known for kind in check.needs)]
+        self._active = {scope: tuple(check for check in able if check.scope is scope) for scope in Scope}
+        self._pending, self._workloads = self._active[Scope.PENDING_POD], self._active[Scope.WORKLOAD]
+        self._state.changed.everything = True
+
+    def check(self, rule: str, target: Target) -> Check[Any] | None:
+        return self._by_shape.get((rule, target[0], bool(target[3])))
+
+    def find(self, target: Target) -> tuple[Checks, Any]:
+        """The checks to ask, and what they are given: None if there is no such subject."""
+        state = self._state
+        kind, namespace, name, node_name = target
+        if kind == "Pod":
+            pod = state.objects[kind].get((namespace, name))
+            if pod is None or pod.node != node_name or pod.finished or pod.mirror:
+                return _NOTHING
+            if node_name:
+                if (on := self._on_node.get(node_name)) is None:
+                    return _NOTHING
+                return (on.pods + self._active[Scope.POD_WITHOUT_IMAGE] if pod.pull_fails else on.pods), pod
+            return _NOTHING if pod.of_daemonset else (self._pending, pod)
+        if not node_name and kind == "DaemonSet":
+            return self._daemonset(namespace, name)
+        if not node_name:
+            obj = state.objects[kind].get((namespace, name))
+            return (self._workloads, obj) if obj and not obj.terminating else _NOTHING
+        if (node := state.nodes.get(node_name)) is None:
+            return _NOTHING
+        if kind == "Node":
+            return self._on_node[node_name].node, node
+        if (daemon := state.daemons.get((namespace, name))) is None:
+            return _NOTHING
+        has_pod: bool | None = state.pods.runs(daemon.obj, node_name)
+        if not has_pod and state.known_in and not state.knows("Pod", namespace):
+            has_pod = None
+        policy, key = state.policy, (namespace, name)
+        required = policy.requirement(key, node.node) if key in policy.required else None
+        return self._on_node[node_name].daemonsets, Pair(daemon, node, daemon.refusal(node), has_pod, required)
+
+    def _daemonset(self, namespace: str, name: str) -> tuple[Checks, Any]:
+        state = self._state
+        if daemon := state.daemons.get((namespace, name)):
+            return self._active[Scope.DAEMONSET], daemon
+        found, required = (
+            state.objects["DaemonSet"].get((namespace, name)),
+            state.policy.required.get((namespace, name)),
+        )
+        if required and (found is None or found.terminating) and state.knows("DaemonSet", namespace):
+            return self._active[Scope.ABSENT_DAEMONSET], required[0]
+        return _NOTHING
+
+    def identity(self, target: Target) -> Subject | None:
+        kind, namespace, name, node = target
+        obj = self._state.objects[kind].get((namespace, name))
+        if kind == "DaemonSet" and not node and (obj is None or obj.terminating):
+            return Subject(kind, namespace, name)  # one that should exist
+        return Subject(kind, namespace or None, name, obj.uid) if obj else None
+
+    def gone(self, subject: Subject, target: Target) -> bool:
+        if target[3] and target[3] not in self._state.nodes:
+            return True
+        never_was = target[0] == "DaemonSet" and not target[3] and not subject.uid
+        return subject != self.identity(target) and not never_was
+
+    def exceptions(self, rule: str, target: Target) -> list[tuple[Accepted, int | None]]:
+        """Those that match, each with its end."""
+        state, (kind, namespace, name, node) = self._state, target
+        if not state.settings.exceptions:
+            return []
+        workload = (
+            f"{kind}/{name}" if kind == "DaemonSet" else workload_name(state.objects[kind].get((namespace, name)))
+        )
+        return state.policy.exceptions(rule, namespace, name, workload, node)
+
+    def undecided(self, target: Target) -> bool:
+        """On OpenShift, a DaemonSet cannot be judged without its namespace."""
+        state, (kind, namespace, name, node) = self._state, target
+        if kind != "DaemonSet" or (namespace, name) in state.daemons or (node and node not in state.nodes):
+            return False
+        daemonset = state.objects[kind].get((namespace, name))
+        return daemonset is not None and not daemonset.terminating
+
+    def take_stale(self) -> Iterable[Target]:
+        """The targets that changes since the last call may have affected. One may come twice."""
+        state = self._state
+        changed, reads = state.changed, state.reads
+        pods_read = changed.pods and (reads.readers[Fact.PODS_ON] or reads.readers[Fact.POD])
+        for pod in changed.pods:
+            node = pod.node
+            if not node or pod.pull_fails or self._on_node.get(node, _NONE).pods:
+                reads.stale.add(("Pod", pod.namespace, pod.name, node))
+            if pod.owner is not None and pod.owner.kind == "DaemonSet" and (node := node or pod.pinned):
+                reads.stale.add(("DaemonSet", pod.namespace, pod.owner.name, node))
+            if pods_read:
+                reads.changed(Fact.PODS_ON, node)
+                reads.changed(Fact.POD, (pod.namespace, pod.name))
+        changed.pods.clear()
+        stale, reads.stale = reads.stale, set()
+        if not (changed.everything or changed.nodes or changed.namespaces or changed.workloads):
+            return stale
+        state.changed = Changed()
+        if changed.everything:
+            stale.update(reads.by_target)
+        return self._around(changed, stale)
+
+    def _around(self, changed: Changed, stale: set[Target]) -> Iterator[Target]:
+        state = self._state
+        nodes = changed.nodes | state.nodes.keys() if changed.everything else changed.nodes
+        before = {name: self._choose_checks(name) for name in nodes}
+        yield from stale
+        for name in nodes:
+            on = self._on_node.get(name, _NONE)
+            if on.node or before[name].node:
+                yield "Node", "", name, name
+            every = on.pods or before[name].pods
+            yield from [
+                ("Pod", pod.namespace, pod.name, name) for pod in state.pods.on(name) if every or pod.pull_fails
+            ]
+            yield from [
+                ("DaemonSet", namespace, daemonset, name) for namespace, daemonset in state.objects["DaemonSet"]
+            ]
+        for kind, (namespace, name) in changed.workloads:
+            yield kind, namespace, name, ""
+            if kind == "DaemonSet" and not (changed.everything and (namespace, name) in state.objects[kind]):
+                yield from ((kind, namespace, name, node) for node in state.nodes.keys() | nodes)
+        if changed.everything:
+            yield from (("Pod", *pod, "") for pod in state.pods.pending())
+        if changed.everything or changed.namespaces:
+            yield from (("DaemonSet", *required, "") for required in state.policy.required)
+        for namespace in state.workloads if changed.everything else changed.namespaces:
+            yield from ((kind, namespace, name, "") for kind, name in state.workloads.get(namespace, ()))
+        if not changed.everything and any(map(state.pods.any_in, changed.namespaces)):
+            for (namespace, name), pod in state.objects["Pod"].items():
+                if namespace in changed.namespaces:
+                    yield "Pod", namespace, name, pod.node
+
+    def _choose_checks(self, name: str) -> _OnNode:
+        """Returns those that applied until now."""
+        before, node = self._on_node.pop(name, _NONE), self._state.nodes.get(name)
+        if node is not None:
+            scopes = (Scope.NODE, Scope.BOUND_POD, Scope.DAEMONSET_ON_NODE)
+            on = _OnNode(*[tuple([c for c in self._active[scope] if c.applies_to(node)]) for scope in scopes])
+            self._on_node[name] = self._shared.setdefault(on, on)
+        return before

@@ -1,0 +1,227 @@
+"""What a rule sees: the state and the history, with every read noted."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import cast
+
+from streamer.engine.history.causes import History
+from streamer.engine.state.cluster import ClusterState
+from streamer.engine.state.reads import Fact
+from streamer.model.checkpoint import MASTERS, Exposure, FormerNode, Target
+from streamer.model.objects import (
+    DaemonSet,
+    Deployment,
+    Kind,
+    Namespace,
+    Object,
+    Placement,
+    Pod,
+    Scheduler,
+    StatefulSet,
+    Taint,
+    Workload,
+    path,
+)
+from streamer.model.settings import Settings
+from streamer.model.snapshot import Key
+from streamer.model.times import millis
+from streamer.model.violations import Cause
+from streamer.policy.declared import Policy
+from streamer.policy.nodes import NodeFacts, accepts, lasting_taints
+from streamer.rules.api import A, Arrival, Cluster, Daemon, Q, Replica
+from streamer.scheduling.fit import label_refusal, refusal
+from streamer.scheduling.imposed import Imposed
+
+_WORKLOAD_KINDS: dict[str, Kind] = {kind: kind for kind in ("DaemonSet", "Deployment", "StatefulSet")}
+
+
+def _workload_key(of: Pod | Workload) -> Key:
+    kind, name = (of.kind, of.name) if isinstance(of, Workload) else of.owner.workload if of.owner else ("", "")
+    return kind, of.namespace, name
+
+
+class View:
+    """Implements `rules.api.Cluster`."""
+
+    def __init__(
+        self, state: ClusterState, history: History, ask_again: Callable[[int, Target], None] = lambda *_: None
+    ) -> None:
+        self._state, self._history, self._ask_again = state, history, ask_again
+        self.now = self.skew = 0
+        self.reader: Target | None = None  # whose verdict is being made; None while words are being found for one
+        self.kinds: set[Kind] = set()  # read since this was last cleared
+
+    def set_skew(self, skew: int) -> None:
+        if skew != self.skew:
+            self.skew = skew
+            self._state.reads.changed(Fact.SKEW)
+
+    def _read(self, kind: Kind, fact: Fact, key: Hashable = None, own: bool = False) -> None:
+        self.kinds.add(kind)
+        if self.reader and not own:
+            self._state.reads.note(self.reader, fact, key)
+
+    def _read_node(self, name: str) -> None:
+        self.kinds.add("Node")
+        if self.reader and self.reader[3] != name:
+            self._state.reads.note(self.reader, Fact.NODE, name)
+
+    def _read_namespace(self, name: str) -> None:
+        self.kinds.add("Namespace")
+        if self.reader and self.reader[1] != name:
+            self._state.reads.note(self.reader, Fact.NAMESPACE, name)
+
+    def _read_object(self, obj: Object) -> None:
+        if self.reader is None:
+            return self.kinds.add(obj.kind)
+        name = (obj.namespace, obj.name)
+        own = self.reader[:3] == (obj.kind, *name)
+        if obj.kind == "Node":
+            self._read_node(obj.name)
+        elif obj.kind == "Namespace":
+            self._read_namespace(obj.name)
+        elif obj.kind == "Pod":
+            self._read("Pod", Fact.POD, name, own)
+        elif obj.kind != "Scheduler":
+            self._read(obj.kind, Fact.WORKLOAD, (obj.kind, name), own)
+
+    @property
+    def settings(self) -> Settings:
+        return self._state.settings
+
+    @property
+    def policy(self) -> Policy:
+        return self._state.policy
+
+    @property
+    def scheduler(self) -> Scheduler | None:
+        self.kinds.add("Scheduler")
+        return self._state.scheduler
+
+    @property
+    def guard_keys(self) -> frozenset[str]:
+        self.kinds.add("Scheduler")
+        return self._state.guard_keys
+
+    @property
+    def all_nodes_known(self) -> bool:
+        return self._state.all_nodes_known
+
+    @property
+    def masters_only(self) -> bool:
+        self.kinds.add("Node")
+        return self._state.master_policy.masters_only
+
+    def node(self, name: str) -> NodeFacts | None:
+        self._read_node(name)
+        return self._state.nodes.get(name)
+
+    def node_of(self, pod: Pod) -> NodeFacts:
+        self._read_node(pod.node)
+        return self._state.nodes[pod.node]
+
+    def nodes(self) -> Collection[NodeFacts]:
+        self._read("Node", Fact.ALL_NODES)
+        return self._state.nodes.values()
+
+    def any_node(self, test: Callable[[Q, NodeFacts], bool], about: Q) -> bool:
+        self._read("Node", Fact.ANY_NODE, (test, about))
+        return self._state.search.ask((test, about))
+
+    def survey(self, look: Callable[[Cluster, Q], A], about: Q) -> A:
+        self._read("Node", Fact.ALL_NODES)
+        surveys, reader = self._state.surveys, self.reader
+        if (look, about) not in surveys:
+            self.reader = None
+            surveys[look, about] = look(self, about)
+            self.reader = reader
+        return cast(A, surveys[look, about])
+
+    def pool(self, name: str) -> list[NodeFacts]:
+        self._read("Node", Fact.POOL, name)
+        return self._state.pool(name)
+
+    def masters(self) -> list[NodeFacts]:
+        return self.pool(MASTERS)
+
+    def guards_seen(self) -> list[Taint]:
+        self._read("Node", Fact.POOL, MASTERS)
+        return self._state.guards_seen()
+
+    def pods_on(self, node: str) -> Iterable[Pod]:
+        self._read("Pod", Fact.PODS_ON, node)
+        return self._state.pods.on(node)
+
+    def daemons(self) -> Iterable[Daemon]:
+        self._read("DaemonSet", Fact.DAEMONS)
+        return self._state.daemons.values()
+
+    def daemon_pods(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
+        self._read("Pod", Fact.PODS_ON, node, self.reader == ("DaemonSet", daemonset.namespace, daemonset.name, node))
+        return self._state.pods.of_daemonset(daemonset, node)
+
+    def workload_of(self, pod: Pod) -> DaemonSet | Deployment | StatefulSet | None:
+        owner, name = pod.owner.workload if pod.owner else ("", "")
+        if (kind := _WORKLOAD_KINDS.get(owner)) is None:
+            return None
+        self._read(kind, Fact.WORKLOAD, (kind, (pod.namespace, name)))
+        return self._state.objects[kind].get((pod.namespace, name))
+
+    def replicas(self, of: Pod | Workload) -> Collection[Replica]:
+        self._read("Pod", Fact.REPLICAS, key := _workload_key(of))
+        return self._state.replicas.of.get(key, ())
+
+    def hosts(self, of: Pod | Workload) -> list[str]:
+        self._read("Pod", Fact.HOSTS, key := _workload_key(of))
+        return sorted({node for hosts in self._state.replicas.of.get(key, {}).values() for node in hosts if node})
+
+    def namespace(self, name: str) -> Namespace | None:
+        self._read_namespace(name)
+        return self._state.namespace(name)
+
+    def imposed(self, namespace: str) -> Imposed | None:
+        self._read_namespace(namespace)
+        return self._state.imposed(namespace)
+
+    def change(self, obj: Object | None, *aspects: str) -> Cause | None:
+        if obj is None:
+            return None
+        self._read_object(obj)
+        return self._history.change(obj, *aspects)
+
+    def deletion(self, kind: Kind, namespace: str, name: str) -> Cause | None:
+        if kind == "Node":
+            self._read_node(name)
+        else:
+            self._read(kind, Fact.WORKLOAD, (kind, (namespace, name)))
+        return self._history.memory.deleted.get(path(kind, namespace, name))
+
+    def last_node(self, placement: Placement) -> FormerNode | None:
+        if self.any_node(accepts, placement):
+            return None
+        for former in reversed(self._history.memory.former_nodes):
+            node = former.node
+            if not label_refusal(placement, node) and not refusal(placement, node, lasting_taints(node, self.settings)):
+                return former
+        return None
+
+    def since(self, obj: Object, aspect: str, stamp: int) -> int:
+        cause = self.change(obj, aspect)
+        if cause and not (cause.earliest and stamp):
+            return millis(cause.time)
+        if not stamp:
+            return self._history.memory.began or self.now
+        self._read(obj.kind, Fact.SKEW)
+        return stamp - self.skew
+
+    def passed(self, moment: int) -> bool:
+        if self.now < moment and self.reader:
+            self._ask_again(moment, self.reader)
+        return self.now >= moment
+
+    def arrival(self, pod: Pod, pool: str) -> Arrival:
+        self._read_object(pod)
+        return self._history.arrival(pod, self.node_of(pod), pool)
+
+    def exposures(self, node: str, pool: str) -> list[Exposure]:
+        self._read_node(node)
+        return self._history.exposures(node, pool)

@@ -1,0 +1,226 @@
+"""The cluster as it is now: its objects, what follows from them, and what has changed since the rules were asked."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from streamer.engine.state.inferred_guards import Inference
+from streamer.engine.state.node_search import NodeSearch
+from streamer.engine.state.pods import PodIndex, discard
+from streamer.engine.state.reads import Fact, Reads
+from streamer.engine.state.replicas import Replicas
+from streamer.model.checkpoint import MASTERS
+from streamer.model.objects import KINDS, Kind, Name, Namespace, Node, Object, Pod, Scheduler, Taint, Workload
+from streamer.model.settings import Settings
+from streamer.policy import nodes as node_rules
+from streamer.policy.declared import Policy
+from streamer.policy.inferred import inferred_pool
+from streamer.policy.nodes import MasterPolicy, NodeFacts
+from streamer.rules.api import Daemon
+from streamer.scheduling.imposed import Imposed, daemonset_filter, imposed_on
+from streamer.scheduling.taints import HARD
+
+Transition = tuple[NodeFacts | None, NodeFacts | None]  # a node in some pool, before and after a change
+
+
+@dataclass
+class Changed:
+    everything: bool = False
+    pods: list[Pod] = field(default_factory=list)  # as they were and as they are
+    nodes: set[str] = field(default_factory=set)
+    namespaces: set[str] = field(default_factory=set)
+    workloads: set[tuple[Kind, Name]] = field(default_factory=set)
+
+
+class ClusterState:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.policy = settings, Policy(settings)
+        self.inference = Inference()
+        self.objects: dict[Kind, dict[Name, Any]] = {kind: {} for kind in KINDS}
+        self.nodes: dict[str, NodeFacts] = {}
+        self.pools: dict[str, set[str]] = {}
+        self.daemons: dict[Name, Daemon] = {}
+        self.workloads: dict[str, set[tuple[Kind, str]]] = {}  # by namespace
+        self.pods = PodIndex()
+        self.scheduler: Scheduler | None = None
+        self.guard_keys = node_rules.guard_keys(settings, openshift=False)
+        self.master_policy = MasterPolicy(None, False, False)
+        self.master_taints: set[Taint] = set()  # every possible guard ever seen on a master
+        self.all_nodes_known = True
+        self.context = ""  # of a kubeconfig, if one is known
+        self.known_in: dict[Kind, set[str]] = {}  # for a kind that is known in only these namespaces
+        self.reads, self.changed = Reads(), Changed(everything=True)
+        self.search = NodeSearch(self.nodes, self.reads.readers[Fact.ANY_NODE])
+        self.transitions: list[Transition] = []
+        self.surveys: dict[Hashable, Any] = {}  # answers about all the nodes, until one of them changes
+        self._replicas: Replicas | None = None
+
+    @property
+    def replicas(self) -> Replicas:
+        """Kept from the first question on. A healthy cluster may never ask one."""
+        if self._replicas is None:
+            self._replicas = Replicas(self.reads)
+            for pod in self.objects["Pod"].values():
+                self._replicas.pod_changed(None, pod, self.nodes)
+        return self._replicas
+
+    def pool(self, name: str) -> list[NodeFacts]:
+        return [self.nodes[node] for node in sorted(self.pools.get(name, ()))]
+
+    def namespace(self, name: str) -> Namespace | None:
+        return self.objects["Namespace"].get(("", name))
+
+    def imposed(self, namespace: str) -> Imposed | None:
+        found = self.namespace(namespace)
+        return imposed_on(found, self.scheduler) if found else None
+
+    def guards_seen(self) -> list[Taint]:
+        return sorted(taint for taint in self.master_taints if taint.key in self.guard_keys)
+
+    def knows(self, kind: Kind, namespace: str) -> bool:
+        return kind not in self.known_in or namespace in self.known_in[kind]
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings, self.policy = settings, Policy(settings)
+        self._scheduler_changed()
+        for name in sorted(self.nodes):
+            self._refresh_node(name)
+        self.refresh_policy()
+
+    def settle(self, whole: bool) -> None:
+        """After a batch of changes, and before the rules are asked. `whole`: every node has been listed."""
+        for pool in self.inference.settle(whole):
+            for name in sorted(self.pools.get(pool, ())):
+                self._refresh_node(name)
+
+    def put(self, kind: Kind, name: Name, new: Object | None) -> None:
+        """Add, replace or (with None) remove an object."""
+        store = self.objects[kind]
+        old = store.pop(name, None)  # or the dictionary would keep the old key, and a second copy of the name
+        if new is not None:
+            store[name] = new
+        if kind == "Pod":
+            self._pod_changed(old, cast("Pod | None", new))
+        elif kind == "Node":
+            self._refresh_node(name[1])
+            self.refresh_policy()
+        elif kind == "Namespace":
+            self._namespace_changed(name[1])
+        elif kind == "Scheduler":
+            self._scheduler_changed()
+        else:
+            self._workload_changed(kind, name, old, cast("Workload | None", new))
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None:
+            self.pods.update(old, False)
+            self.changed.pods.append(old)
+            if new is None:
+                self.pods.count(old.namespace, -1)
+        if new is not None:
+            self.pods.update(new, True)
+            if not self.changed.everything:
+                self.changed.pods.append(new)
+            if old is None:
+                self.pods.count(new.namespace, 1)
+        if old is None or new is None or old.placement is not new.placement or old.ordinary != new.ordinary:
+            if new is not None and new.ordinary:
+                self.inference.use(new.placement, 1)
+            if old is not None and old.ordinary:
+                self.inference.use(old.placement, -1)
+        if self._replicas:
+            self._replicas.pod_changed(old, new, self.nodes)
+        for pod in (old, new):
+            if pod is not None and pod.apiserver:
+                self._refresh_node(pod.node)
+                self.refresh_policy()
+
+    def _refresh_node(self, name: str) -> None:
+        node: Node | None = self.objects["Node"].get(("", name))
+        old, new = self.nodes.get(name), None
+        if node is not None:
+            master = node_rules.is_master(node, bool(self.pods.apiservers.get(name)))
+            declared = self.policy.standings(node)
+            pool = None if master or declared else inferred_pool(node)
+            inferred = self.inference.place(name, pool, node_rules.lasting_taints(node, self.settings) if pool else ())
+            new = node_rules.facts(node, master, declared or inferred, self.master_policy, self.settings)
+        else:
+            self.inference.place(name, None, ())
+        if new == old:
+            return
+        if new is None:
+            del self.nodes[name]
+        else:
+            self.nodes[name] = new
+        self.surveys.clear()
+        if self._replicas and (old and old.node.platform) != (new and new.node.platform):
+            for pod in self.pods.on(name):
+                self._replicas.count(pod, new, 1)
+                self._replicas.count(pod, old, -1)
+        if new and new.master:
+            possible = node_rules.guard_keys(self.settings, openshift=False)
+            self.master_taints.update(t for t in new.node.taints if t.effect in HARD and t.key in possible)
+        for standing in old.pools if old else ():
+            discard(self.pools, standing.pool, name)
+            self.reads.changed(Fact.POOL, standing.pool)
+        for standing in new.pools if new else ():
+            self.pools.setdefault(standing.pool, set()).add(name)
+            self.reads.changed(Fact.POOL, standing.pool)
+        if (old and old.pools) or (new and new.pools):
+            self.transitions.append((old, new))
+        self.changed.nodes.add(name)
+        self.reads.changed(Fact.NODE, name)
+        self.reads.changed(Fact.ALL_NODES)
+        for question in self.search.node_changed(name, old, new):
+            self.reads.changed(Fact.ANY_NODE, question)
+
+    def refresh_policy(self) -> None:
+        masters = self.pools.get(MASTERS, ())
+        policy = MasterPolicy(
+            self.scheduler.masters_schedulable if self.scheduler else None,
+            self.all_nodes_known and bool(masters) and len(masters) == len(self.nodes),
+            bool(self.guards_seen()),
+        )
+        if policy != self.master_policy:
+            self.master_policy, self.changed.everything = policy, True
+            for name in sorted(masters):
+                self._refresh_node(name)
+
+    def _scheduler_changed(self) -> None:
+        self.scheduler = self.objects["Scheduler"].get(("", "cluster"))
+        self.guard_keys = node_rules.guard_keys(self.settings, self.scheduler is not None)
+        self.refresh_policy()
+        for name in self.objects["DaemonSet"]:
+            self._refresh_daemon(name)
+        self.changed.everything = True
+
+    def _namespace_changed(self, namespace: str) -> None:
+        self.changed.namespaces.add(namespace)
+        self.reads.changed(Fact.NAMESPACE, namespace)
+        for kind, name in self.workloads.get(namespace, ()):
+            if kind == "DaemonSet":
+                self._refresh_daemon((namespace, name))
+
+    def _workload_changed(self, kind: Kind, name: Name, old: Workload | None, new: Workload | None) -> None:
+        if new is None:
+            discard(self.workloads, name[0], (kind, name[1]))
+        else:
+            self.workloads.setdefault(name[0], set()).add((kind, name[1]))
+        if kind == "DaemonSet":
+            self._refresh_daemon(name)
+        else:
+            for workload, step in ((new, 1), (old, -1)):
+                if workload:
+                    self.inference.use(workload.placement, step)
+        self.changed.workloads.add((kind, name))
+        self.reads.changed(Fact.WORKLOAD, (kind, name))
+
+    def _refresh_daemon(self, name: Name) -> None:
+        daemonset, namespace = self.objects["DaemonSet"].get(name), self.namespace(name[0])
+        if daemonset is None or daemonset.terminating or (self.scheduler and namespace is None):
+            self.daemons.pop(name, None)
+        else:
+            wanted = daemonset_filter(namespace) if self.scheduler and namespace else ()
+            self.daemons[name] = Daemon.of(daemonset, wanted, self.imposed(name[0]))
+        self.changed.workloads.add(("DaemonSet", name))
+        self.reads.changed(Fact.DAEMONS)

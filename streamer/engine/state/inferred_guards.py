@@ -1,0 +1,88 @@
+"""Keeps the guards of the inferred pools up to date.
+
+People also taint one node to quarantine it, and all old ones to retire them. So a taint is a guard only with evidence.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from streamer.model.objects import Placement, Taint
+from streamer.policy.inferred import selects_pool
+from streamer.policy.nodes import Standing
+from streamer.scheduling.taints import tolerated_keys
+
+_POOLS_REMEMBERED = 2000
+
+
+class Inference:
+    def __init__(self) -> None:
+        self.guards: dict[str, tuple[Taint, ...]] = {}
+        self.carried_by_all: dict[str, set[Taint]] = {}  # at some time; without values
+        self._members: dict[str, tuple[str, tuple[Taint, ...]]] = {}  # each node's pool and lasting taints
+        self._sizes: Counter[str] = Counter()
+        self._carriers: dict[str, Counter[Taint]] = {}
+        self._uses: dict[Placement, int] = {}  # by Deployments, StatefulSets and ordinary pods
+        self._tolerating: dict[str, set[Placement]] = {}  # by key
+        self.unsettled: set[str] = set()
+
+    def place(self, node: str, pool: str | None, lasting: tuple[Taint, ...]) -> tuple[Standing, ...]:
+        """Notes where a node is now, and returns its standing there."""
+        now = (pool, lasting) if pool else None
+        if (before := self._members.pop(node, None)) != now:
+            for member, step in ((before, -1), (now, 1)):
+                if member:
+                    self._sizes[member[0]] += step
+                    self._carriers.setdefault(member[0], Counter()).update(dict.fromkeys(member[1], step))
+                    self.unsettled.add(member[0])
+        if now is None:
+            return ()
+        self._members[node], guards = now, self.guards.get(now[0], ())
+        wanted, carried = {guard.aspect for guard in guards}, {taint.aspect for taint in lasting}
+        missing = tuple(guard for guard in guards if guard.aspect not in carried)
+        return (Standing(now[0], bool(guards), tuple(taint for taint in lasting if taint.aspect in wanted), missing),)
+
+    def use(self, placement: Placement, step: int) -> None:
+        count = self._uses[placement] = self._uses.get(placement, 0) + step
+        if count == 0:
+            del self._uses[placement]
+        elif (count, step) != (1, 1):
+            return
+        keys = tolerated_keys(placement)
+        for key in keys:
+            self._tolerating.setdefault(key, set()).symmetric_difference_update([placement])
+            if not self._tolerating[key]:
+                del self._tolerating[key]
+        self.unsettled.update(pool for pool, taints in self._carriers.items() if any(t.key in keys for t in taints))
+
+    def tolerating(self, key: str) -> Collection[Placement]:
+        return self._tolerating.get(key, ())
+
+    def unsettle_all(self) -> None:
+        self.unsettled.update(self._sizes)
+
+    def settle(self, whole: bool) -> Iterator[str]:
+        """The pools whose guards have changed. `whole`: every node has been listed."""
+        pools, self.unsettled = sorted(self.unsettled), set()
+        for pool in pools:
+            self._carriers[pool] = +self._carriers[pool]
+            guards = tuple(self._guards(pool, whole))
+            if guards != self.guards.pop(pool, ()):
+                self.guards |= {pool: guards} if guards else {}
+                yield pool
+            elif guards:
+                self.guards[pool] = guards
+            if not self._sizes[pool]:
+                del self._sizes[pool], self._carriers[pool]
+        if len(self.carried_by_all) > _POOLS_REMEMBERED:
+            self.carried_by_all = {pool: taints for pool, taints in self.carried_by_all.items() if pool in self._sizes}
+
+    def _guards(self, pool: str, whole: bool) -> Iterator[Taint]:
+        size, carriers = self._sizes[pool], self._carriers[pool]
+        for bare in sorted({Taint(taint.key, taint.effect) for taint in carriers}):
+            spellings = sorted((-count, taint) for taint, count in carriers.items() if taint.aspect == bare.aspect)
+            count, tolerating = -sum(count for count, _ in spellings), self.tolerating(bare.key)
+            if whole and count == size > 1:
+                self.carried_by_all.setdefault(pool, set()).add(bare)
+            widespread = 2 * count > size or bare in self.carried_by_all.get(pool, ())
+            if bare.key == pool or (tolerating and widespread) or any(selects_pool(each, pool) for each in tolerating):
+                yield spellings[0][1]

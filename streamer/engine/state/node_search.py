@@ -1,0 +1,102 @@
+"""Answers "does any node pass this test?" in constant time, and says when an answer changes."""
+
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from streamer.model.objects import Placement, Term
+from streamer.policy.nodes import NodeFacts
+
+Question = tuple[Callable[[Any, NodeFacts], bool], Any]
+_SPARE = 4096  # answers that nobody depends on are kept too, up to this many: the next pod of a workload asks the same
+
+
+class NodeSearch:
+    """A yes rests on one node, its witness. A no rests on the question, which is put to each node that changes."""
+
+    def __init__(self, nodes: Mapping[str, NodeFacts], in_use: Container[Any]) -> None:
+        self._nodes, self._in_use = nodes, in_use
+        self._labelled: dict[tuple[str, str], set[str]] = {}
+        self._witness: dict[Question, str] = {}
+        self._witnessed: dict[str, set[Question]] = {}
+        self._unmet: set[Question] = set()
+        self._limit, self._scans = _SPARE, 0
+
+    def ask(self, question: Question) -> bool:
+        if question in self._witness:
+            return True
+        if question in self._unmet:
+            return False
+        if len(self._witness) + len(self._unmet) > self._limit:
+            self._drop_spares()
+        return self._answer(question)
+
+    def candidates(self, placement: Placement) -> Collection[str]:
+        """All the nodes that its labels could accept, and perhaps more. A pod that is pinned costs no scan."""
+        limits: list[Collection[str]] = [self._labelled.get(pair, ()) for pair in placement.selector]
+        if placement.node_name:
+            limits.append(self._nodes.keys() & {placement.node_name})
+        if placement.affinity:
+            each = list(map(self._for_term, placement.affinity))
+            limits.append(each[0] if len(each) == 1 else set().union(*each))
+        return min(limits, key=len, default=self._nodes)
+
+    def _for_term(self, term: Term) -> Collection[str]:
+        limits = [
+            self._nodes.keys() & wish.values for wish in term.fields if wish.operator == "In" and all(wish.values)
+        ]
+        for wish in term.expressions:
+            if wish.operator == "In":
+                each = [self._labelled.get((wish.key, value), set()) for value in wish.values]
+                limits.append(each[0] if len(each) == 1 else set().union(*each))
+        return min(limits, key=len, default=self._nodes.keys())
+
+    def node_changed(self, name: str, old: NodeFacts | None, new: NodeFacts | None) -> Iterator[Question]:
+        """Those whose answer has changed."""
+        before, after = (facts.node.labels.items() if facts else {}.items() for facts in (old, new))
+        if before != after:
+            for pair in before - after:
+                self._labelled[pair].discard(name)
+                if not self._labelled[pair]:
+                    del self._labelled[pair]
+            for pair in after - before:
+                self._labelled.setdefault(pair, set()).add(name)
+        for question in self._witnessed.pop(name, ()):
+            del self._witness[question]
+            if new and question[0](question[1], new):
+                self._rest_on(name, question)
+            elif question in self._in_use and not self._answer(question):
+                yield question
+        for question in list(self._unmet) if new else ():
+            if question not in self._in_use:
+                self._unmet.remove(question)
+            elif new and question[0](question[1], new):
+                self._unmet.remove(question)
+                self._rest_on(name, question)
+                yield question
+
+    def _rest_on(self, name: str, question: Question) -> None:
+        self._witness[question] = name
+        self._witnessed.setdefault(name, set()).add(question)
+
+    def _answer(self, question: Question) -> bool:
+        test, about = question
+        likely = self.candidates(about) if isinstance(about, Placement) else ()
+        # Start somewhere else each time: a change that rolls over the nodes in order would otherwise hit the witness
+        # on every step.
+        self._scans += 1
+        for candidates in (likely, self._nodes) if len(likely) < len(self._nodes) else (likely,):
+            names = list(candidates)
+            start = self._scans * 2654435761 % max(len(names), 1)
+            for name in chain(names[start:], names[:start]):
+                if test(about, self._nodes[name]):
+                    self._rest_on(name, question)
+                    return True
+        self._unmet.add(question)
+        return False
+
+    def _drop_spares(self) -> None:
+        self._unmet = {question for question in self._unmet if question in self._in_use}
+        for question in [question for question in self._witness if question not in self._in_use]:
+            self._witnessed[self._witness.pop(question)].remove(question)
+        self._limit = 2 * (len(self._witness) + len(self._unmet)) + _SPARE

@@ -1,1 +1,0 @@
-"""Kubernetes' own placement semantics, as pure functions that also say why."""

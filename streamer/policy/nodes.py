@@ -1,0 +1,111 @@
+"""What a node is, given the cluster's policy: master or not, dedicated or schedulable, steady or in flux."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from streamer.model.checkpoint import ANY_GUARD, MASTERS
+from streamer.model.objects import Node, Placement, Taint
+from streamer.model.settings import Settings
+from streamer.policy.roles import CRITICAL_ADDONS, ROLE_KEYS, WORKER, role_labels
+from streamer.scheduling.fit import refusal
+from streamer.scheduling.taints import HARD, is_transient
+
+_IBM_WORKER = "ibm-cloud.kubernetes.io/worker-id"  # IBM Cloud gives its workers the master label
+
+
+class MasterPolicy(NamedTuple):
+    """The facts about the whole cluster that decide what a master is meant to be."""
+
+    masters_schedulable: bool | None  # None outside OpenShift
+    masters_only: bool
+    guard_seen: bool  # some master has a guard, or had one
+
+
+class Standing(Struct, frozen=True, gc=False):
+    """A node in one of its pools. The masters are one of them."""
+
+    pool: str
+    reserved: bool  # meant to be free of ordinary pods
+    guards: tuple[Taint, ...]  # those that it carries
+    missing: tuple[Taint, ...]
+
+
+class NodeFacts(Struct, frozen=True, gc=False, kw_only=True):
+    node: Node
+    name: str
+    lasting: tuple[Taint, ...]  # hard and not transient: what the rules judge by, so that a reboot changes nothing
+    steady: bool
+    pools: tuple[Standing, ...] = ()
+    master: bool = False  # and if so, the rest
+    guards: tuple[Taint, ...] = ()
+    dedicated: bool = False
+    converged: bool = False
+    why: str = ""  # what decided between dedicated and schedulable
+
+    @property
+    def other_pools(self) -> tuple[Standing, ...]:
+        return self.pools[self.master :]
+
+    def standing(self, pool: str) -> Standing | None:
+        return next((standing for standing in self.pools if standing.pool == pool), None)
+
+
+def guard_keys(settings: Settings, openshift: bool) -> frozenset[str]:
+    return frozenset((*ROLE_KEYS, *settings.guard_keys, *(() if openshift else (CRITICAL_ADDONS,))))
+
+
+def is_master(node: Node, runs_apiserver: bool) -> bool:
+    return _IBM_WORKER not in node.labels and (runs_apiserver or bool(role_labels(node)))
+
+
+def _dedication(node: Node, guarded: bool, policy: MasterPolicy, settings: Settings) -> tuple[bool, str]:
+    if settings.masters != "auto":
+        return settings.masters == "dedicated", f"the configuration says `masters: {settings.masters}`"
+    if policy.masters_schedulable is not None:
+        return not policy.masters_schedulable, f"mastersSchedulable is {str(policy.masters_schedulable).lower()}"
+    if guarded:
+        dedicated, evidence = True, "it has a guard taint"
+    elif WORKER in node.labels:
+        dedicated, evidence = False, "it has the worker label and no guard taint"
+    elif policy.masters_only:
+        dedicated, evidence = False, "it has no guard taint and the cluster has only masters"
+    elif policy.guard_seen:
+        dedicated, evidence = True, "it or another master has a guard taint, or had one"
+    else:
+        dedicated, evidence = False, "no master was seen with a guard taint"
+    other = "schedulable" if dedicated else "dedicated"
+    return dedicated, f"{evidence} (if that guess is wrong, set `masters: {other}`)"
+
+
+def lasting_taints(node: Node, settings: Settings) -> tuple[Taint, ...]:
+    return tuple(t for t in node.taints if t.effect in HARD and not is_transient(t.key, settings.transient_taints))
+
+
+def facts(node: Node, master: bool, pools: tuple[Standing, ...], policy: MasterPolicy, settings: Settings) -> NodeFacts:
+    """`pools` are those beside the masters."""
+    hard, lasting = [taint for taint in node.taints if taint.effect in HARD], lasting_taints(node, settings)
+    steady = node.ready and not node.cordoned and len(lasting) == len(hard)
+    if not master:
+        return NodeFacts(node=node, name=node.name, lasting=lasting, steady=steady, pools=pools)
+    keys = guard_keys(settings, policy.masters_schedulable is not None)
+    guards = tuple(taint for taint in hard if taint.key in keys)
+    dedicated, why = _dedication(node, bool(guards), policy, settings)
+    return NodeFacts(
+        node=node,
+        name=node.name,
+        lasting=lasting,
+        steady=steady,
+        pools=(Standing(MASTERS, dedicated, guards, (ANY_GUARD,) if dedicated and not guards else ()), *pools),
+        master=True,
+        guards=guards,
+        dedicated=dedicated,
+        converged=not dedicated and (WORKER in node.labels or policy.masters_only),
+        why=why,
+    )
+
+
+def accepts(placement: Placement, node: NodeFacts) -> bool:
+    """By selector, affinity and lasting taints. With nodeName no scheduler is asked, so only NoExecute counts."""
+    taints = tuple(t for t in node.lasting if t.effect == "NoExecute") if placement.node_name else node.lasting
+    return refusal(placement, node.node, taints) is None

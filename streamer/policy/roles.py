@@ -1,0 +1,77 @@
+"""Role keys, and their spellings across distributions and releases."""
+
+from functools import lru_cache
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from streamer.model.objects import Node, Placement, Requirement, Taint, Toleration
+from streamer.scheduling.fit import label_keys
+
+MASTER = "node-role.kubernetes.io/master"
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+RKE_CONTROL_PLANE = "node-role.kubernetes.io/controlplane"
+WORKER = "node-role.kubernetes.io/worker"
+ETCD = "node-role.kubernetes.io/etcd"
+ROLE_KEYS = (CONTROL_PLANE, MASTER, RKE_CONTROL_PLANE)
+CRITICAL_ADDONS = "CriticalAddonsOnly"
+_Keyed = TypeVar("_Keyed", Taint, Toleration)
+
+
+def role_labels(node: Node) -> list[str]:
+    return [key for key in ROLE_KEYS if key in node.labels]
+
+
+def without_role_labels(node: Node) -> Node:
+    return replace(node, labels={key: value for key, value in node.labels.items() if key not in ROLE_KEYS})
+
+
+@lru_cache(maxsize=4096)
+def named_role_keys(placement: Placement) -> tuple[str, ...]:
+    named = label_keys(placement) | {toleration.key for toleration in placement.tolerations}
+    return tuple(key for key in ROLE_KEYS if key in named)
+
+
+def asks_for_master(placement: Placement) -> bool:
+    wishes = [Requirement(key, "In", (value,)) for key, value in placement.selector]
+    wishes += [wish for term in placement.affinity or () for wish in term.expressions]
+    return any(
+        wish.key in ROLE_KEYS or (wish.key == "kubernetes.io/role" and "master" in wish.values)
+        for wish in wishes
+        if wish.operator in ("In", "Exists")
+    )
+
+
+def _one_value(value: str) -> str:
+    return "" if value == "true" else value
+
+
+def unify_requirement(requirement: Requirement) -> Requirement:
+    if requirement.key not in ROLE_KEYS:
+        return requirement
+    return replace(requirement, key=CONTROL_PLANE, values=tuple(map(_one_value, requirement.values)))
+
+
+def _unify(item: _Keyed) -> _Keyed:
+    return replace(item, key=CONTROL_PLANE, value=_one_value(item.value)) if item.key in ROLE_KEYS else item
+
+
+def unify_taints(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
+    return tuple(_unify(taint) for taint in taints)
+
+
+def unify_node(node: Node) -> Node:
+    """The node with its role labels rewritten to one form."""
+    values = [_one_value(node.labels[key]) for key in role_labels(node)]
+    return replace(node, labels=without_role_labels(node).labels | {CONTROL_PLANE: min(values)}) if values else node
+
+
+@lru_cache(maxsize=4096)
+def unify_placement(placement: Placement) -> Placement:
+    """The placement with its role keys rewritten to the same form."""
+    selector = [(CONTROL_PLANE, _one_value(v)) if key in ROLE_KEYS else (key, v) for key, v in placement.selector]
+    affinity = placement.affinity and tuple(
+        replace(term, expressions=tuple(map(unify_requirement, term.expressions))) for term in placement.affinity
+    )
+    tolerations = tuple(_unify(toleration) for toleration in placement.tolerations)
+    return replace(placement, selector=tuple(selector), affinity=affinity, tolerations=tolerations)

@@ -1,0 +1,81 @@
+"""The changes that a SIEM is sent, each held back until its author has had time to arrive."""
+
+from collections import deque
+from contextlib import aclosing
+
+from streamer.clock import wall_clock
+from streamer.formats.changes import ChangeRecord
+from streamer.log import stored
+from streamer.log.checkpoints import find_checkpoint
+from streamer.log.protocol import ClusterLog, Entry, scan
+from streamer.log.sieve import Sieve
+from streamer.model.differences import title
+from streamer.model.events import Change, Event, Gap, Tick, Write
+from streamer.model.objects import Pod
+from streamer.model.times import MINUTE, SETTLE, iso
+from streamer.model.violations import Cause, Subject
+from streamer.query.changes.edits import Edit
+from streamer.query.changes.listing import BUT_PODS, Tracker, record_of
+
+_MAX_HELD = 50_000
+
+
+def _untracked(change: Change) -> Edit:
+    """Of a pod, whose earlier version is not kept, or of a change that has no words."""
+    obj = change.object
+    where = f" on {obj.node}" if isinstance(obj, Pod) and obj.node else ""
+    subject = Subject(obj.kind, obj.namespace or None, obj.name, obj.uid)
+    summary = f"{title(obj)} {change.verb}d{where}"
+    return Edit(Cause(time=iso(change.time), summary=summary, object=subject, verb=change.verb), None, None)
+
+
+class Trail:
+    """Implements `delivery.follower.Trail`."""
+
+    def __init__(self, cluster: ClusterLog) -> None:
+        self._cluster, self._tracker, self._sieve = cluster, Tracker(BUT_PODS), Sieve()
+        self._sieve.narrow(BUT_PODS)
+        self._held: deque[tuple[Entry, Change | Gap | None, Edit | Gap | None]] = deque()
+        self._now = self._wait = 0
+
+    async def resume(self, offset: int) -> None:
+        """Learn what the objects were just before that record."""
+        cluster, time = self._cluster, None
+        async with aclosing(scan(cluster, "events", offset)) as batches:
+            if entries := await anext(batches, None):
+                time = stored.event_of(entries[0], cluster.name, 0).time
+        saved = await find_checkpoint(cluster, by=time)
+        async for batch in stored.events(cluster, saved.keyframe if saved else 0, offset, self._sieve):
+            for event in batch:
+                self._feed(event)
+
+    def _feed(self, event: Event) -> list[Edit]:
+        self._now = event.time
+        if type(event) is Tick:
+            self._wait = event.audit_wait or self._wait
+        elif type(event) is Write:  # the ticks of the first release do not tell
+            self._wait = max(self._wait, event.lateness)
+        return self._tracker.feed(event)
+
+    def ripe(self, entries: list[Entry]) -> list[tuple[Entry, Change | Gap | None, ChangeRecord | None]]:
+        """Takes what has been read, and gives back, in order, what need wait no longer."""
+        for entry in entries:
+            skipped = entry.key == b"listed" and not self._sieve.wants(entry)
+            event = None if skipped else stored.event_of(entry, self._cluster.name, self._now)
+            edits = self._feed(event) if event else []
+            if isinstance(event, Change):
+                self._held.append((entry, event, edits[-1] if edits else _untracked(event)))
+            else:
+                gap = event if isinstance(event, Gap) else None
+                self._held.append((entry._replace(value=b""), gap, gap))
+        # A dead watcher's last changes go out all the same.
+        now = self._now if entries else max(self._now, wall_clock() - MINUTE)
+        found = []
+        while self._held:
+            entry, event, what = self._held[0]
+            waits = isinstance(event, Change) and self._wait and now < event.time + self._wait + SETTLE
+            if waits and len(self._held) < _MAX_HELD:
+                break
+            self._held.popleft()
+            found.append((entry, event, record_of(self._cluster.name, what) if what else None))
+        return found

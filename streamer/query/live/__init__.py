@@ -1,0 +1,1 @@
+"""How is each cluster doing right now, and what is open there?"""

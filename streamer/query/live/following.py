@@ -1,0 +1,139 @@
+"""Follows one cluster of a live log: its violations into the index, and its status up to date."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
+
+import structlog
+
+from streamer.clock import wall_clock
+from streamer.formats.deliveries import DELIVERY, Cursor
+from streamer.log import stored
+from streamer.log.checkpoints import find_checkpoint
+from streamer.log.protocol import ClusterLog, Entry, LogUnavailable, Overrun, Topic
+from streamer.log.records import TICK_KEY
+from streamer.log.verdicts import everything_open
+from streamer.model.errors import StreamerError
+from streamer.model.events import Gap, Tick
+from streamer.model.times import SECOND, iso, millis
+from streamer.query.live.index import Index
+from streamer.query.live.status import ALERT_TOPICS, GAPS_KEPT, SinkStatus, Stage, Status, first_unread, read_status
+
+log = structlog.get_logger()
+_ASK_EVERY, _PRUNE_EVERY = 3, 3600  # seconds
+_NO_ANSWER = 15
+_TOPICS: tuple[Topic, ...] = (*ALERT_TOPICS, "events", "deliveries")
+
+
+class Follower:
+    def __init__(self, name: str, index: Index, retention: int) -> None:
+        self._name, self._index, self._retention = name, index, retention
+        self.status: Status | None = None
+        self._trouble, self._heard = "its log is still being read", time.monotonic()
+        self._cursors: dict[str, Cursor] = {}
+        self._ends: dict[Topic, int] = {}  # just past the last record that was read
+        self._unjudged: deque[tuple[int, int]] = deque()  # some records that the detector is yet to pass: offset, time
+
+    def stages(self, patience: float) -> list[Stage]:
+        """What cannot be read is never said to be well."""
+        trouble = self._trouble or "the log does not answer" * (time.monotonic() - self._heard > _NO_ANSWER)
+        if trouble or self.status is None:
+            return [Stage("watched", False, f"unknown, because {trouble}")]
+        return self.status.stages(patience)
+
+    async def run(self, cluster: Callable[[], ClusterLog], loading: asyncio.Semaphore) -> None:
+        while True:
+            try:
+                async with loading:
+                    offsets = await self._load(current := cluster())
+                await self._follow(current, offsets)
+            except (LogUnavailable, Overrun, StreamerError) as error:
+                if self._trouble != (trouble := f"its log cannot be read: {error}"):
+                    log.warning("cannot read a cluster's log", cluster=self._name, reason=str(error))
+                self._trouble = trouble
+                await asyncio.sleep(_ASK_EVERY)
+
+    async def _load(self, cluster: ClusterLog) -> dict[Topic, int]:
+        """What the index has already stays there meanwhile, and is not added twice."""
+        offsets = {topic: (await cluster.bounds(topic))[1] for topic in _TOPICS}
+        saved = await find_checkpoint(cluster)
+        for topic in ALERT_TOPICS:
+            async for batch in stored.violations(cluster, topic, end=offsets[topic]):
+                self._index.add(batch)
+        # Their openings may be older than retention.
+        still_open = await everything_open(cluster, saved)
+        if self.status:  # the end of one may have gone by unread
+            self._index.end_others(self._name, still_open, iso(wall_clock()))
+        records = iter(still_open.values())
+        while batch := list(islice(records, 1000)):
+            self._index.add(batch)
+            await asyncio.sleep(0)
+        self._cursors = (await stored.read_deliveries(cluster, rejections=False)).cursors
+        self.status = await read_status(cluster, saved)
+        self._unjudged.clear()
+        if since := self.status.unjudged_since:
+            self._unjudged.append((await cluster.position("detect") or 0, millis(since)))
+        return offsets
+
+    async def _follow(self, cluster: ClusterLog, offsets: dict[Topic, int]) -> None:
+        asked = pruned = time.monotonic()
+        async with cluster.reader(offsets) as reader:
+            while True:
+                self._trouble, self._heard = "", time.monotonic()
+                self._take(await reader.read(1))
+                if self._heard - asked > _ASK_EVERY:
+                    await self._ask(cluster)
+                    asked = self._heard
+                if self._heard - pruned > _PRUNE_EVERY:
+                    self._index.forget(self._name, wall_clock() - self._retention)
+                    pruned = self._heard
+
+    def _take(self, entries: list[Entry]) -> None:
+        status, name = self.status, self._name
+        assert status
+        self._index.add(filter(None, (stored.violation_of(e, name) for e in entries if e.topic in ALERT_TOPICS)))
+        for entry in entries:
+            self._ends[entry.topic] = entry.offset + 1
+            if entry.topic == "events" and entry.key in (TICK_KEY, b"gap"):
+                event = stored.event_of(entry, name, wall_clock())
+                if isinstance(event, Tick):
+                    status.last_tick, status.blind = iso(event.time), event.blind
+                elif isinstance(event, Gap) and event not in status.gaps:
+                    status.gaps, status.gap_count = [*status.gaps[1 - GAPS_KEPT :], event], status.gap_count + 1
+                self._mark(entry.offset, event.time)
+            elif entry.topic == "deliveries" and (record := stored.decoded(DELIVERY.decode, entry, name)):
+                if isinstance(record, Cursor):
+                    self._cursors[record.sink] = record
+                elif sink := next((sink for sink in status.sinks if sink.name == record.sink), None):
+                    sink.rejected = [*sink.rejected[-999:], record]
+
+    def _mark(self, offset: int, time: int) -> None:
+        """Further apart as the backlog ages, so that a dead detector costs no memory."""
+        marks = self._unjudged
+        if not marks or time - marks[-1][1] >= max(SECOND, (time - marks[0][1]) // 20):
+            marks.append((offset, time))
+
+    async def _ask(self, cluster: ClusterLog) -> None:
+        status = self.status
+        assert status
+        await cluster.check(_TOPICS)
+        marks = self._unjudged
+        position = (await cluster.position("detect") or 0) if marks else 0
+        while marks and marks[0][0] < position:
+            marks.popleft()
+        status.unjudged_since = iso(marks[0][1]) if marks else None
+        known, sinks = {sink.name: sink for sink in status.sinks}, []
+        for name, cursor in sorted(self._cursors.items()):
+            if cursor.retired:
+                continue
+            before = known.get(name) or SinkStatus(name, "", "", 0, [], [])
+            behind = any(cursor.offsets.get(topic, 0) < self._ends.get(topic, 0) for topic in ALERT_TOPICS)
+            since = await first_unread(cluster, cursor) if behind or before.waiting_since else None
+            sinks.append(
+                SinkStatus(
+                    name, cursor.state, cursor.problem, 0, before.rejected, cursor.overruns, since, iso(cursor.time)
+                )
+            )
+        status.sinks = sinks

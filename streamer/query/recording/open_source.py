@@ -1,0 +1,114 @@
+"""Opens a SOURCE: either kind of log, an export, or a capture."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from streamer.formats.codec import convert
+from streamer.log import is_kafka, open_log, stored
+from streamer.log.checkpoints import find_checkpoint, read_policies
+from streamer.log.protocol import ClusterLog, Log
+from streamer.log.settings import LogSettings
+from streamer.log.sieve import Sieve
+from streamer.model.checkpoint import PolicyChange
+from streamer.model.errors import StreamerError
+from streamer.model.events import Event
+from streamer.query.recording import export
+from streamer.query.recording.replay import Recording
+from streamer.query.recording.watched_periods import Period
+from streamer.sources import files
+from streamer.sources.capture import Capture
+
+_WATCH_EVENT = re.compile(rb'\s*\{\s*"(time|type|object)"\s*:')
+
+
+async def _batches(records: Iterator[Event]) -> AsyncIterator[list[Event]]:
+    while batch := list(islice(records, 50)):
+        yield batch
+
+
+async def choose_clusters(log: Log, location: str, wanted: Sequence[str]) -> list[ClusterLog]:
+    """All of them, unless some are `wanted`."""
+    names = await log.clusters()
+    for name in wanted:
+        if name not in names:
+            raise StreamerError(f"{location} holds no cluster named {name}. It holds: {', '.join(names) or 'none'}.")
+    if not names:
+        raise StreamerError(f"{location} holds no cluster yet. Start `streamer run` or `streamer watch` on it.")
+    return [log.cluster(name) for name in dict.fromkeys(wanted or names)]
+
+
+def is_log(source: str) -> bool:
+    if is_kafka(source) or not Path(source).is_file():
+        return is_kafka(source)
+    with files.open_file(source) as stream:
+        return stream.peek(64).startswith(files.SQLITE)
+
+
+def has_history(source: str) -> bool:
+    """Whether it is a SOURCE, and no dump."""
+    if is_log(source) or not Path(source).is_file():
+        return is_log(source)
+    with files.open_file(source) as stream:
+        return export.is_export(stream.peek(64)) or bool(_WATCH_EVENT.match(stream.peek(64)))
+
+
+@asynccontextmanager
+async def recording_of(cluster: ClusterLog, period: Period) -> AsyncIterator[Recording]:
+    """From the last keyframe before the period."""
+    (first, _), sieve = await cluster.bounds("events"), Sieve()
+    saved = await find_checkpoint(cluster, by=period.since or 0, oldest_keyframe=first)
+    checkpoint = saved.whole() if saved else None
+    policies = await read_policies(cluster, checkpoint)
+    async with aclosing(stored.events(cluster, saved.keyframe if saved else 0, sieve=sieve)) as batches:
+        recording = Recording(cluster.name, checkpoint, batches, period, policies=policies, sieve=sieve)
+        recording.covered.more_before = saved is not None and saved.head.time < (period.since or 0)
+        yield recording
+
+
+@asynccontextmanager
+async def _from_file(
+    source: str, name: str | None, warn: Callable[[str], None], period: Period
+) -> AsyncIterator[Recording]:
+    with files.open_file(source) as stream:
+        if export.is_export(stream.peek(64)):
+            if Path(source).is_file():
+                export.verify(source)
+            header, checkpoint, records = export.read(files.lines(stream, source), source)
+            if name not in (None, header.cluster):
+                raise StreamerError(f"{source} holds no cluster named {name}. It holds: {header.cluster}.")
+            limits, policies = Period(header.since, header.until), convert(header.policies, list[PolicyChange])
+            yield Recording(header.cluster, checkpoint, _batches(records), period, limits, policies)
+        else:
+            capture = Capture(stream, source, warn)
+            yield Recording(name or "default", None, _batches(capture.records()), period, estimated=not capture.timed)
+
+
+class Recorded(NamedTuple):
+    """One cluster of a SOURCE."""
+
+    open: Callable[[Period], AbstractAsyncContextManager[Recording]]
+    log: ClusterLog | None = None  # None for a file
+
+
+def file_source(source: str, clusters: Sequence[str], warn: Callable[[str], None]) -> Recorded:
+    return Recorded(partial(_from_file, source, clusters[0] if clusters else None, warn))
+
+
+def recorded_in(cluster: ClusterLog) -> Recorded:
+    return Recorded(partial(recording_of, cluster), cluster)
+
+
+@asynccontextmanager
+async def open_source(
+    source: str, clusters: Sequence[str], settings: LogSettings, warn: Callable[[str], None]
+) -> AsyncIterator[list[Recorded]]:
+    if not is_log(source):
+        yield [file_source(source, clusters, warn)]
+        return
+    async with aclosing(await open_log(source, settings, create=False)) as log:
+        yield list(map(recorded_in, await choose_clusters(log, source, clusters)))

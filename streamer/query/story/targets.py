@@ -1,0 +1,32 @@
+"""What a user may name on the command line: a violation id, or Kind/[namespace/]name."""
+
+from difflib import get_close_matches
+
+from streamer.model.errors import StreamerError
+from streamer.model.objects import KINDS, path
+from streamer.model.times import iso
+from streamer.query.story.what_happened import Past
+
+_SHORT = {"no": "Node", "po": "Pod", "ns": "Namespace", "ds": "DaemonSet", "deploy": "Deployment", "sts": "StatefulSet"}
+
+
+def parse_target(target: str) -> tuple[str, str, str]:
+    """Kind, namespace and name; or no kind, for a violation id."""
+    kind, _, rest = target.partition("/")
+    namespace, _, name = rest.rpartition("/")
+    spellings = {form: known for known in KINDS for form in (known.lower(), f"{known.lower()}s")} | _SHORT
+    return (spellings.get(kind.lower(), kind), namespace, name) if rest else ("", "", target)
+
+
+def unknown_target(past: Past, target: str) -> StreamerError:
+    troubled = sorted({str(case.opened.subject) for case in past.cases.values()})
+    present = [path(kind, *name) for kind, store in past.engine.state.objects.items() for name in store]
+    word = target.rpartition("/")[2]
+    near = [name for name in [*troubled, *present] if word and word in name.rpartition("/")[2]]
+    near += get_close_matches(target, [*troubled, *past.cases, *present[:5000]], 5)
+    listing = "".join(f"\n  {name}" for name in list(dict.fromkeys(near or troubled))[:8])
+    heading = " Near matches:" if near else " These have violations:" if troubled else ""
+    return StreamerError(
+        f"Nothing in the source ({iso(past.start)} to {iso(past.end)}) is {target}. Give a violation id, or "
+        f"Kind/[namespace/]name.{heading}{listing}"
+    )

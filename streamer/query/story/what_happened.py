@@ -1,0 +1,173 @@
+"""What a replay saw, kept for telling afterwards: violations, the changes behind them, and the blind periods."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from streamer.clock import wall_clock
+from streamer.engine.core import Engine
+from streamer.engine.history.attribution import unskewed
+from streamer.engine.history.causes import BINDINGS, When
+from streamer.model.checkpoint import Exposure
+from streamer.model.events import Event, KeyframeEnd, Write
+from streamer.model.incidents import Case, Incident, incidents
+from streamer.model.objects import Node, Object, Pod, path
+from streamer.model.settings import Settings
+from streamer.model.times import millis
+from streamer.model.violations import Cause, Violation
+from streamer.policy.nodes import NodeFacts
+from streamer.query.changes.audit_files import AuditLogs, Landmarks
+from streamer.query.changes.edits import Authorship, Edit, edit_of
+from streamer.query.recording.replay import Recording, replay
+from streamer.scheduling.taints import is_transient
+
+
+@dataclass
+class Landing:
+    """A pod's coming to its node."""
+
+    when: When
+    pod: Pod
+    node: NodeFacts | None  # as it was then
+    preset: bool  # seen to be created with nodeName
+
+
+class Past:
+    def __init__(self, recording: Recording, engine: Engine, follow: str = "") -> None:
+        """`follow` is the name of a pod whose story is wanted even if it breaks no rule."""
+        self.recording, self.engine, self._follow = recording, engine, follow
+        self.records: list[Violation] = []  # of the period
+        self.cases = {each.id: Case(each) for each in (recording.checkpoint.open if recording.checkpoint else ())}
+        self.edits: list[Edit] = []
+        self.exposures: dict[str, list[Exposure]] = {}
+        self.landings: dict[tuple[str, str], Landing] = {}  # by path and uid: a name can come back as another pod
+        self.gone: dict[str, Object] = {}  # the last version of deleted objects that matter here
+        self._landmarks = Landmarks()
+        self.audited = False
+        self._recent_landings: dict[tuple[str, str], Landing] = {}
+        self._at_fault: set[str] = {str(case.opened.subject) for case in self.cases.values()}
+        self._authorship = Authorship()
+
+    async def read(self) -> "Past":
+        self.engine.observer = self._changed
+        async for records in replay(self.recording, self.engine, self._after):
+            self.records += records
+        for event in self.recording.afterwards:
+            self._note_write(event)
+        self._note_exposures()
+        self.start, self.end = self.recording.covered.within(self.recording.period)
+        self.cases = {
+            key: case
+            for key, case in self.cases.items()
+            if not case.resolved or millis(case.resolved.time) >= self.start
+        }
+        self.known_until = self.end  # the detector's records can tell of later
+        for edit in self.edits:
+            edit.doubt_until_waited_for(max(self.end, wall_clock()))
+        self.sign({edit.cause.key: edit.cause for edit in self.edits if edit.cause.author}, records=False)
+        return self
+
+    def name_actors(self, logs: AuditLogs) -> None:
+        self.sign(logs.sign(self.causes(), self._landmarks, self.engine.visibility.skew, (self.start, self.end)), True)
+        self.audited = True
+
+    def sign(self, known: dict[str, Cause], records: bool) -> None:
+        """Give the causes of these keys their authors."""
+
+        def signed(violation: Violation) -> Violation:
+            cause = violation.cause
+            found = cause and known.get(cause.key)
+            return replace(violation, cause=replace(found, summary=cause.summary)) if cause and found else violation
+
+        self.records = list(map(signed, self.records)) if records else self.records
+        for case in self.cases.values():
+            case.opened = signed(case.opened)
+        for edit in self.edits:
+            edit.cause = replace(known.get(edit.cause.key, edit.cause), summary=edit.cause.summary)
+
+    @cached_property
+    def incidents(self) -> list[Incident]:
+        return incidents(self.cases.values())
+
+    @cached_property
+    def edits_of(self) -> dict[str, list[Edit]]:
+        by_object: dict[str, list[Edit]] = {}
+        for edit in self.edits:
+            by_object.setdefault(str(edit.cause.object), []).append(edit)
+        return by_object
+
+    def edit(self, cause: Cause) -> Edit | None:
+        return next((edit for edit in self.edits_of.get(str(cause.object), ()) if edit.cause.key == cause.key), None)
+
+    def repair(self, edit: Edit) -> Edit | None:
+        later = (other for other in self.edits_of[str(edit.cause.object)] if other.cause.order > edit.cause.order)
+        return next((other for other in later if other.undoes(edit)), None)
+
+    def causes(self) -> Iterator[Cause]:
+        yield from (case.opened.cause for case in self.cases.values() if case.opened.cause)
+        yield from (edit.cause for edit in self.edits)
+
+    def find(self, kind: str, namespace: str, name: str) -> Object | None:
+        found: Object | None = self.engine.state.objects.get(kind, {}).get((namespace, name))  # type: ignore[call-overload]
+        return found or self.gone.get(path(kind, namespace, name))
+
+    def _changed(self, old: Object | None, new: Object | None, causes: dict[str, Cause], when: When) -> None:
+        obj = new or old
+        assert obj
+        key = path(obj.kind, obj.namespace, obj.name)
+        lands = type(new) is Pod and bool(new.node) and not (isinstance(old, Pod) and old.node)
+        self._landmarks.note(old, new, when)
+        if new is None and (type(obj) is not Pod or obj.name == self._follow or key in self._at_fault):
+            self.gone[key] = obj
+        if type(obj) is Pod:
+            if lands:
+                landing = Landing(when, obj, self.engine.state.nodes.get(obj.node), old is None and not when.listed)
+                self._note_landing(key, landing)
+        elif edit := edit_of(
+            (c for aspect, c in causes.items() if not _routine(aspect, self.engine.state.settings)), old, new
+        ):
+            self.edits.append(edit)
+            self._authorship.add(edit)
+        if isinstance(obj, Node) or obj.kind == "Scheduler":
+            self._note_exposures(obj.name if isinstance(obj, Node) else None)
+
+    def _note_landing(self, key: str, landing: Landing) -> None:
+        recent = self._recent_landings
+        (self.landings if landing.pod.name == self._follow else recent)[key, landing.pod.uid] = landing
+        if len(recent) > 20 * BINDINGS:
+            self._recent_landings = dict(list(recent.items())[len(recent) // 2 :])
+
+    def _note_exposures(self, only: str | None = None) -> None:
+        # The engine keeps only the last few, and updates them in place.
+        every = self.engine.history.memory.exposures
+        for node in every if only is None else every.keys() & {only}:
+            known = self.exposures.setdefault(node, [])
+            known += [exposure for exposure in every[node] if not any(exposure is other for other in known[-40:])]
+
+    def _note_write(self, event: Event | None) -> None:
+        if type(event) is Write:
+            self.audited = True
+            if event.kind != "Pod":
+                self._authorship.add(unskewed(event, self.engine.visibility.skew))
+
+    def _after(self, event: Event | None, records: list[Violation]) -> None:
+        for record in records:
+            if record.state == "open":
+                self.cases[record.id] = Case(record)
+                self._at_fault.add(subject := str(record.subject))
+                if landing := self._recent_landings.get((subject, record.subject.uid)):
+                    self.landings[subject, record.subject.uid] = landing
+            elif (case := self.cases.get(record.id)) and record.state == "resolved":
+                case.resolved = record
+            elif case:
+                case.opened = replace(case.opened, cause=record.cause)
+        if type(event) is KeyframeEnd:
+            self._note_exposures()
+        self._note_write(event)
+
+
+def _routine(aspect: str, settings: Settings) -> bool:
+    what, _, key = aspect.partition(" ")
+    return what == "taint" and is_transient(key.rpartition(":")[0], settings.transient_taints)
