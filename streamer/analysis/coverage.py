@@ -7,8 +7,9 @@ from msgspec import Struct
 from streamer.analysis.pools import Pool, pools_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import DaemonSet
-from streamer.scheduling.fit import Refusal, as_daemon, refusal
+from streamer.scheduling.daemonsets import Daemon
 from streamer.scheduling.imposed import daemonset_filter
+from streamer.scheduling.judge import Refusal
 
 
 class Share(Struct):
@@ -27,10 +28,10 @@ class Coverage(Struct):
 
 
 def refusals(state: ClusterState, daemonset: DaemonSet) -> dict[str, Refusal | None]:
-    """Every taint counts here, transient ones too."""
-    namespace, placement = state.namespace(daemonset.namespace), as_daemon(daemonset.placement)
-    wanted = daemonset_filter(namespace) if namespace and state.scheduler else ()
-    return {name: refusal(placement, each.node, each.node.taints, wanted) for name, each in sorted(state.nodes.items())}
+    """Why the DaemonSet is not eligible for each node at this moment, so transient taints count too."""
+    namespace = state.namespace(daemonset.namespace)
+    daemon = Daemon.of(daemonset, daemonset_filter(namespace) if namespace and state.scheduler else (), None)
+    return {name: daemon.refusal(node, now=True) for name, node in sorted(state.nodes.items())}
 
 
 def coverage(state: ClusterState) -> Iterator[Coverage]:

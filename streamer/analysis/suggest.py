@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from streamer.analysis.policy_text import entry, exception_for, scalar
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import parse_selector, selects
@@ -14,8 +16,7 @@ from streamer.model.violations import Violation
 from streamer.policy.inferred import FARGATE, selects_pool, short_name
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import role_labels
-from streamer.rules.common import labels_match
-from streamer.scheduling.fit import refusal
+from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.taints import tolerates_guard
 
 _USUALLY_MEANT = "blanket-toleration-on-master"
@@ -88,8 +89,9 @@ def _tenants(state: ClusterState, pool: _Pool) -> Iterator[str]:
                 meant = all(tolerates_guard(pod.placement, guard) for guard in pool.guards)
                 name = (workload_name(pod) or f"Pod/{pod.name}") + " (does not tolerate the guard)" * (not meant)
                 group.setdefault(pod.namespace, set()).add(name)
+    guarded = [replace(node, lasting=tuple(pool.guards)) for node in pool.nodes[:20]]
     for workload in (*state.objects["Deployment"].values(), *state.objects["StatefulSet"].values()):
-        if any(refusal(workload.placement, node.node, tuple(pool.guards)) is None for node in pool.nodes[:20]):
+        if any(accepts(workload.placement, node) for node in guarded):
             welcome.setdefault(workload.namespace, set()).add(workload_name(workload))
     yield (
         "  allow:" if welcome else "  # Nothing runs there today. With no `allow`, whatever tolerates every guard may."

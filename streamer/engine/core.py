@@ -31,9 +31,9 @@ from streamer.model.objects import FIELDS, KINDS, DaemonSet, Kind, Name, Object,
 from streamer.model.settings import Settings
 from streamer.model.times import SETTLE
 from streamer.model.violations import Cause, Violation
-from streamer.policy.nodes import accepts
 from streamer.rules.api import Rules
-from streamer.scheduling.fit import as_daemon
+from streamer.scheduling.daemonsets import as_daemon
+from streamer.scheduling.fit import accepts
 
 _RECENT_GAPS = 20
 Observer = Callable[[Object | None, Object | None, dict[str, Cause], When], None]  # before, after, what changed

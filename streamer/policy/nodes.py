@@ -5,10 +5,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from streamer.model.checkpoint import ANY_GUARD, MASTERS
-from streamer.model.objects import Node, Placement, Taint
+from streamer.model.objects import Node, Taint
 from streamer.model.settings import Settings
 from streamer.policy.roles import CRITICAL_ADDONS, ROLE_KEYS, WORKER, role_labels
-from streamer.scheduling.fit import refusal
+from streamer.scheduling.judge import Host
 from streamer.scheduling.taints import HARD, is_transient
 
 _IBM_WORKER = "ibm-cloud.kubernetes.io/worker-id"  # IBM Cloud gives its workers the master label
@@ -31,13 +31,12 @@ class Standing(Struct, frozen=True, gc=False):
     missing: tuple[Taint, ...]
 
 
-class NodeFacts(Struct, frozen=True, gc=False, kw_only=True):
-    node: Node
-    name: str
-    lasting: tuple[Taint, ...]  # hard and not transient: what the rules judge by, so that a reboot changes nothing
-    steady: bool
+class NodeFacts(Host, frozen=True, kw_only=True):
+    """A node, with what the policy makes of it."""
+
+    steady: bool  # Ready, not cordoned, and free of hard transient taints
     pools: tuple[Standing, ...] = ()
-    master: bool = False  # and if so, the rest
+    master: bool = False  # the fields below are set only for a master
     guards: tuple[Taint, ...] = ()
     dedicated: bool = False
     converged: bool = False
@@ -45,7 +44,10 @@ class NodeFacts(Struct, frozen=True, gc=False, kw_only=True):
 
     @property
     def other_pools(self) -> tuple[Standing, ...]:
-        return self.pools[self.master :]
+        """Its standing in each pool but that of the masters."""
+        if not self.master:
+            return self.pools
+        return tuple(standing for standing in self.pools if standing.pool != MASTERS)
 
     def standing(self, pool: str) -> Standing | None:
         return next((standing for standing in self.pools if standing.pool == pool), None)
@@ -103,9 +105,3 @@ def facts(node: Node, master: bool, pools: tuple[Standing, ...], policy: MasterP
         converged=not dedicated and (WORKER in node.labels or policy.masters_only),
         why=why,
     )
-
-
-def accepts(placement: Placement, node: NodeFacts) -> bool:
-    """By selector, affinity and lasting taints. With nodeName no scheduler is asked, so only NoExecute counts."""
-    taints = tuple(t for t in node.lasting if t.effect == "NoExecute") if placement.node_name else node.lasting
-    return refusal(placement, node.node, taints) is None

@@ -6,7 +6,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from streamer.model.objects import Node, Placement, Requirement, Taint, Toleration
-from streamer.scheduling.fit import label_keys
+from streamer.scheduling.filters.node_affinity import label_keys
+from streamer.scheduling.judge import Host
 
 MASTER = "node-role.kubernetes.io/master"
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
@@ -22,8 +23,8 @@ def role_labels(node: Node) -> list[str]:
     return [key for key in ROLE_KEYS if key in node.labels]
 
 
-def without_role_labels(node: Node) -> Node:
-    return replace(node, labels={key: value for key, value in node.labels.items() if key not in ROLE_KEYS})
+def without_role_labels(host: Host) -> Host:
+    return host.with_labels({key: value for key, value in host.node.labels.items() if key not in ROLE_KEYS})
 
 
 @lru_cache(maxsize=4096)
@@ -56,14 +57,12 @@ def _unify(item: _Keyed) -> _Keyed:
     return replace(item, key=CONTROL_PLANE, value=_one_value(item.value)) if item.key in ROLE_KEYS else item
 
 
-def unify_taints(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
-    return tuple(_unify(taint) for taint in taints)
-
-
-def unify_node(node: Node) -> Node:
-    """The node with its role labels rewritten to one form."""
-    values = [_one_value(node.labels[key]) for key in role_labels(node)]
-    return replace(node, labels=without_role_labels(node).labels | {CONTROL_PLANE: min(values)}) if values else node
+def unify_host(host: Host) -> Host:
+    """The node with its role labels and its role taints rewritten to one spelling."""
+    values = [_one_value(host.node.labels[key]) for key in role_labels(host.node)]
+    if values:
+        host = host.with_labels(without_role_labels(host).node.labels | {CONTROL_PLANE: min(values)})
+    return replace(host, lasting=tuple(_unify(taint) for taint in host.lasting))
 
 
 @lru_cache(maxsize=4096)

@@ -16,7 +16,6 @@ from streamer.model.objects import (
     Object,
     Placement,
     Pod,
-    Requirement,
     Scheduler,
     StatefulSet,
     Taint,
@@ -27,30 +26,11 @@ from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import Cause, Finding
 from streamer.policy.declared import Policy
 from streamer.policy.nodes import NodeFacts
-from streamer.scheduling.fit import Refusal, as_daemon, refusal
+from streamer.scheduling.daemonsets import Daemon
 from streamer.scheduling.imposed import Imposed
+from streamer.scheduling.judge import Refusal
 
 __all__ = ["Arrival", "Check", "Cluster", "Daemon", "Finding", "OnMasters", "Pair", "Replica", "Rule", "Rules", "Scope"]
-
-
-class Daemon(Struct, frozen=True, gc=False):
-    """A DaemonSet as its controller and admission see it."""
-
-    obj: DaemonSet
-    placement: Placement  # with the tolerations that the controller adds
-    namespace_filter: tuple[Requirement, ...]
-    imposed: Imposed | None
-
-    @classmethod
-    def of(cls, obj: DaemonSet, namespace_filter: tuple[Requirement, ...], imposed: Imposed | None) -> "Daemon":
-        return cls(obj, as_daemon(obj.placement), namespace_filter, imposed)
-
-    @property
-    def title(self) -> str:
-        return f"DaemonSet {self.obj.namespace}/{self.obj.name}"
-
-    def refusal(self, node: NodeFacts) -> Refusal | None:
-        return refusal(self.placement, node.node, node.lasting, self.namespace_filter)
 
 
 class Pair(Struct, frozen=True, gc=False):

@@ -9,9 +9,11 @@ from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import RANK, Cause, Severity, latest
 from streamer.policy import roles
 from streamer.policy.inferred import is_inferred, short_name
-from streamer.policy.nodes import NodeFacts, accepts
+from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Cluster, Pair
-from streamer.scheduling.fit import label_keys, label_refusal, refusal
+from streamer.scheduling.filters.node_affinity import label_keys
+from streamer.scheduling.filters.taint_toleration import Untolerated
+from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.imposed import Imposed, without
 from streamer.scheduling.taints import tolerated_keys
 
@@ -62,18 +64,12 @@ def pod_family(pod: Pod) -> str:
     return f"Pods of {kind} {pod.namespace}/{name}" if kind else f"Pods in {pod.namespace}"
 
 
-def labels_match(placement: Placement, node: NodeFacts) -> bool:
-    return label_refusal(placement, node.node) is None
-
-
 def fits_nowhere(cluster: Cluster, pod: Pod) -> bool:
     return cluster.all_nodes_known and not cluster.any_node(accepts, pod.placement)
 
 
 def master_accepts_respelled(placement: Placement, node: NodeFacts) -> bool:
-    return node.master and not refusal(
-        roles.unify_placement(placement), roles.unify_node(node.node), roles.unify_taints(node.lasting)
-    )
+    return node.master and accepts(roles.unify_placement(placement), roles.unify_host(node))
 
 
 def stranded_by_spelling(cluster: Cluster, pod: Pod) -> bool:
@@ -144,8 +140,7 @@ def shut_out_by(cluster: Cluster, pair: Pair, *node_aspects: str) -> Cause | Non
     """The latest change to what the DaemonSet asks, or to the node's taints and labels that stand in its way."""
     daemon = pair.daemon
     keys = label_keys(daemon.placement) | {requirement.key for requirement in daemon.namespace_filter}
-    blocking = pair.refusal.parts if pair.refusal and pair.refusal.by == "taint" else ()
-    taints = taint_aspects(taint for taint in pair.node.lasting if taint in blocking)
+    taints = taint_aspects(pair.refusal.taints if isinstance(pair.refusal, Untolerated) else ())
     return latest(
         cluster.change(pair.node.node, *taints, *label_aspects(keys), *node_aspects),
         cluster.change(daemon.obj, "template"),

@@ -1,10 +1,12 @@
 """Signs that a DaemonSet belongs on a node that it is kept off. Each is a test for `Cluster.any_node` too."""
 
+from msgspec.structs import replace
+
 from streamer.model.objects import Toleration
 from streamer.policy import roles
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Daemon
-from streamer.scheduling.fit import refusal
+from streamer.scheduling.filters.taint_toleration import Untolerated
 from streamer.scheduling.taints import untolerated
 
 NODE_CRITICAL = "system-node-critical"
@@ -15,26 +17,26 @@ def eligible(daemon: Daemon, node: NodeFacts) -> bool:
 
 
 def only_tainted(daemon: Daemon, node: NodeFacts) -> bool:
-    return (refused := daemon.refusal(node)) is not None and refused.by == "taint"
+    return isinstance(daemon.refusal(node), Untolerated)
 
 
 def repelled_by_role(daemon: Daemon, node: NodeFacts) -> bool:
     """Not eligible for a converged node, but would be if that had no role-key labels."""
     if not node.converged or eligible(daemon, node):
         return False
-    return not refusal(daemon.placement, roles.without_role_labels(node.node), node.lasting, daemon.namespace_filter)
+    return daemon.refusal(roles.without_role_labels(node)) is None
 
 
 def misspells_role(daemon: Daemon, node: NodeFacts) -> bool:
     """Not eligible for a master, but would be if both used one spelling of its role."""
     if not node.master or eligible(daemon, node) or not roles.named_role_keys(daemon.placement):
         return False
-    return not refusal(
-        roles.unify_placement(daemon.placement),
-        roles.unify_node(node.node),
-        roles.unify_taints(node.lasting),
-        tuple(map(roles.unify_requirement, daemon.namespace_filter)),
+    respelled = replace(
+        daemon,
+        placement=roles.unify_placement(daemon.placement),
+        namespace_filter=tuple(map(roles.unify_requirement, daemon.namespace_filter)),
     )
+    return respelled.refusal(roles.unify_host(node)) is None
 
 
 def near_misses(daemon: Daemon, node: NodeFacts) -> list[Toleration]:

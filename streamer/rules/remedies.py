@@ -15,7 +15,7 @@ from streamer.policy.roles import MASTER, ROLE_KEYS, WORKER, role_labels
 from streamer.rules.api import Cluster, Daemon
 from streamer.rules.common import last_exposure
 from streamer.rules.daemons import repelled_by_role
-from streamer.scheduling.fit import label_refusal
+from streamer.scheduling.fit import labels_match
 
 OR_ELSE = " 2>/dev/null || "
 
@@ -202,7 +202,7 @@ def let_in(daemonset: Workload, node: NodeFacts, blocking: tuple[Taint, ...]) ->
 def admit_to_converged(daemon: Daemon, node: NodeFacts) -> str:
     """Let a DaemonSet that repels masters onto converged ones, and where possible only those."""
     template = daemon.obj.placement
-    if not label_refusal(template, node.node):
+    if labels_match(template, node):
         return note(f"Take the role keys out of the node selector annotation of namespace {daemon.obj.namespace}.")
     as_worker = (Requirement(WORKER, "Exists"),) if WORKER in node.node.labels else ()
     added = []

@@ -13,7 +13,9 @@ from streamer.policy.inferred import ROLE
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import common, remedies
 from streamer.rules.api import Cluster
-from streamer.scheduling.fit import Refusal, label_keys, label_refusal, refusal
+from streamer.scheduling.filters.node_affinity import label_keys
+from streamer.scheduling.fit import accepts, labels_match, refusal_ever
+from streamer.scheduling.judge import Refusal
 from streamer.scheduling.taints import untolerated
 
 _REASONS_SHOWN = 4
@@ -51,7 +53,7 @@ def cause_for(cluster: Cluster, obj: Object, placement: Placement) -> Cause | No
 def _survey(cluster: Cluster, placement: Placement) -> Stranded:
     refusing: dict[Refusal, list[NodeFacts]] = {}
     for node in sorted(cluster.nodes(), key=lambda node: node.name):
-        if refused := refusal(placement, node.node, node.lasting):
+        if refused := refusal_ever(placement, node):
             refusing.setdefault(refused, []).append(node)
     ranked = sorted(refusing.items(), key=lambda item: (item[0].by != "taint", -len(item[1]), str(item[0])))
     reasons = "; ".join(f"on {_where(nodes)}, {why}" for why, nodes in ranked[:_REASONS_SHOWN])
@@ -84,7 +86,7 @@ def _lost_node(cluster: Cluster, placement: Placement, found: Stranded) -> Stran
             relabel=remedies.steps(remedies.kubectl("get", "nodes", "--show-labels"), remedies.note(advice)),
         )
     changed = [key for key in keys if had.get(key) != now.node.labels.get(key)]
-    if not changed or not label_refusal(placement, now.node):
+    if not changed or labels_match(placement, now):
         return None
     lost = format_pairs(tuple((key, had[key]) for key in changed if key in had))
     cause = cluster.change(now.node, *common.label_aspects(changed))
@@ -106,7 +108,7 @@ def _respelled(placement: Placement, refusing: Mapping[Refusal, list[NodeFacts]]
     for node in (node for nodes in refusing.values() for node in nodes) if spellings else ():
         labels = node.node.labels
         added = {key: labels[other] for key, other in spellings.items() if key not in labels and other in labels}
-        if added and not refusal(placement, replace(node.node, labels=labels | added), node.lasting):
+        if added and accepts(placement, node.with_labels(labels | added)):
             near.append((node, added))
     if not near:
         return None

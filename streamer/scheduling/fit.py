@@ -1,95 +1,66 @@
-"""Whether a node accepts a pod, or a DaemonSet's controller wants one there; and if not, why."""
+"""Does this pod fit that node? There are two questions, and each asks its own list of filters.
 
-from collections.abc import Mapping
+Could the pod ever run there? That leaves out whatever passes by itself, so the answer changes only with the pod or the
+node. The rules that watch all the time ask it, through `refusal_ever` and `accepts`.
+
+Would the scheduler put it there now? That counts cordons and transient taints too, and `refusals_now` answers it.
+"""
+
 from functools import lru_cache
-from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from streamer.model.labels import satisfies
-from streamer.model.objects import Node, Placement, Requirement, Taint, Term
-from streamer.scheduling.taints import daemon_tolerations, untolerated
+from streamer.model.objects import Placement, Toleration
+from streamer.scheduling.filters import node_affinity, node_name, taint_toleration
+from streamer.scheduling.judge import Host, Judge, Refusal
+
+_EVERY_NO_SCHEDULE = Toleration(operator="Exists", effect="NoSchedule")
 
 
-class Refusal(Struct, frozen=True, gc=False):
-    """The first test that a node fails. Taints come last, so `by == "taint"` means that nothing else is in the way."""
-
-    by: Literal["node-name", "selector", "affinity", "namespace", "taint"]
-    parts: tuple[object, ...]
-
-    def __str__(self) -> str:
-        match self.by:
-            case "node-name":
-                return f"its template has nodeName {self.parts[0]}"
-            case "selector":
-                return f"its nodeSelector wants {self.parts[0]}={self.parts[1] or repr('')}"
-            case "affinity" if not self.parts:
-                return "its required node affinity has no terms, so it matches no node"
-            case "affinity":
-                return f"its node affinity wants {', or '.join(map(str, self.parts))}"
-            case "namespace":
-                return f"its namespace's node selector wants {self.parts[0]}"
-        return f"it does not tolerate {', '.join(map(str, self.parts))}"
+def _as_judged(placement: Placement) -> Placement:
+    """A pod with nodeName is never shown to a scheduler, so only a NoExecute taint keeps it off."""
+    if placement.node_name:
+        return replace(placement, tolerations=(*placement.tolerations, _EVERY_NO_SCHEDULE))
+    return placement
 
 
-def _field_matches(name: str, requirement: Requirement) -> bool:
-    if requirement.operator not in ("In", "NotIn") or len(requirement.values) != 1:
-        return False
-    value = name if requirement.key == "metadata.name" else ""
-    return (value == requirement.values[0]) == (requirement.operator == "In")
+@lru_cache(maxsize=8192)
+def _judges_ever(placement: Placement) -> tuple[Judge, ...]:
+    taints = taint_toleration.prepare_lasting(_as_judged(placement))
+    return tuple(filter(None, [node_name.prepare(placement), node_affinity.prepare(placement), taints]))
 
 
-def _unmet(term: Term, name: str, labels: Mapping[str, str]) -> Requirement | Term | None:
-    for requirement in term.expressions:
-        if not satisfies(labels, requirement):
-            return requirement
-    for requirement in term.fields:
-        if not _field_matches(name, requirement):
-            return requirement
-    return None if term.expressions or term.fields else term
+@lru_cache(maxsize=1024)
+def _judges_now(placement: Placement) -> tuple[Judge, ...]:
+    taints = taint_toleration.prepare_current(_as_judged(placement))
+    return tuple(filter(None, [node_name.prepare(placement), node_affinity.prepare(placement), taints]))
 
 
-def label_refusal(placement: Placement, node: Node) -> Refusal | None:
-    """By selector and required affinity alone."""
-    labels = node.labels
-    for pair in placement.selector:
-        if labels.get(pair[0]) != pair[1]:
-            return Refusal("selector", pair)
-    if placement.affinity is None:
-        return None
-    misses = []
-    for term in placement.affinity:
-        miss = _unmet(term, node.name, labels)
-        if miss is None:
-            return None
-        misses.append(miss)
-    return Refusal("affinity", tuple(misses))
+_judge_of_labels = lru_cache(maxsize=8192)(node_affinity.prepare)
 
 
-def refusal(
-    placement: Placement, node: Node, taints: tuple[Taint, ...], namespace_filter: tuple[Requirement, ...] = ()
-) -> Refusal | None:
-    """`taints` are those of the node's that count for the question asked."""
-    if placement.node_name and placement.node_name != node.name:
-        return Refusal("node-name", (placement.node_name,))
-    if refused := label_refusal(placement, node):
-        return refused
-    for requirement in namespace_filter:
-        if not satisfies(node.labels, requirement):
-            return Refusal("namespace", (requirement,))
-    if taints and (blocking := untolerated(placement, taints)):
-        return Refusal("taint", blocking)
+def refusal_ever(placement: Placement, host: Host) -> Refusal | None:
+    """The first reason why the pod can never run on the node.
+
+    Taints are judged last, so a refusal by a taint means that nothing else is in the way.
+    """
+    for judge in _judges_ever(placement):
+        if (refusal := judge(host)) is not None:
+            return refusal
     return None
 
 
-@lru_cache(maxsize=4096)
-def as_daemon(template: Placement) -> Placement:
-    """A DaemonSet's template as its controller judges it."""
-    return replace(template, tolerations=template.tolerations + daemon_tolerations(template.host_network))
+def accepts(placement: Placement, host: Host) -> bool:
+    """Whether the pod could ever run on the node."""
+    return refusal_ever(placement, host) is None
 
 
-def label_keys(placement: Placement) -> set[str]:
-    """The node labels that this placement looks at."""
-    in_affinity = {requirement.key for term in placement.affinity or () for requirement in term.expressions}
-    return in_affinity | {key for key, _ in placement.selector}
+def refusals_now(placement: Placement, host: Host) -> list[Refusal]:
+    """Every reason why the scheduler would not put the pod on the node at this moment."""
+    return [refusal for judge in _judges_now(placement) if (refusal := judge(host)) is not None]
+
+
+def labels_match(placement: Placement, host: Host) -> bool:
+    """Whether the pod's selector and affinity pick the node, whatever else may keep the pod off it."""
+    judge = _judge_of_labels(placement)
+    return judge is None or judge(host) is None

@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterator
 from msgspec import Struct
 
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import DaemonSet, Owner, Pod, Taint
-from streamer.scheduling.fit import Refusal, as_daemon
+from streamer.model.objects import DaemonSet, Owner, Pod
+from streamer.scheduling.daemonsets import as_daemon
+from streamer.scheduling.filters.taint_toleration import Untolerated
+from streamer.scheduling.judge import Refusal
 from streamer.scheduling.taints import eviction_delay
 
 
@@ -43,7 +45,7 @@ def _refusals(state: ClusterState, daemonset: DaemonSet, only: Collection[str] |
 
 
 def _may_stay(why: Refusal) -> bool:
-    return why.by == "taint" and all(isinstance(taint, Taint) and taint.effect == "NoSchedule" for taint in why.parts)
+    return isinstance(why, Untolerated) and all(taint.effect == "NoSchedule" for taint in why.taints)
 
 
 def run_daemonset(

@@ -13,9 +13,9 @@ from streamer.model.objects import DaemonSet, Pod
 from streamer.model.snapshot import Key
 from streamer.model.text import some
 from streamer.model.violations import Finding, Subject, Violation
-from streamer.policy.nodes import accepts
 from streamer.rules.daemons import eligible
 from streamer.rules.remedies import note
+from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import admitted, clashes
 
 

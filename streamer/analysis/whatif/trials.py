@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Deployment, Kind, Owner, Placement, Pod, StatefulSet
 from streamer.model.snapshot import Key, Manifests
-from streamer.policy.nodes import NodeFacts, accepts
+from streamer.policy.nodes import NodeFacts
+from streamer.scheduling.fit import accepts, refusals_now
 from streamer.scheduling.imposed import admitted, clashes
-from streamer.scheduling.taints import CORDON, untolerated
 
 _LONG_AGO = 1
 _FEW = 10  # sorting the candidates pays when they are less than one node in so many
@@ -99,8 +99,7 @@ def _takes_now(placement: Placement, node: NodeFacts) -> bool:
     """A node that is down, draining or still starting is no refuge."""
     if placement.node_name or node.steady:
         return accepts(placement, node)
-    taints = (*node.node.taints, *[CORDON] * node.node.cordoned)
-    return node.node.ready and not untolerated(placement, taints) and accepts(placement, node)
+    return node.node.ready and not refusals_now(placement, node)
 
 
 class Landings:

@@ -26,10 +26,11 @@ from streamer.model.snapshot import Key
 from streamer.model.times import millis
 from streamer.model.violations import Cause
 from streamer.policy.declared import Policy
-from streamer.policy.nodes import NodeFacts, accepts, lasting_taints
+from streamer.policy.nodes import NodeFacts, lasting_taints
 from streamer.rules.api import A, Arrival, Cluster, Daemon, Q, Replica
-from streamer.scheduling.fit import label_refusal, refusal
+from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import Imposed
+from streamer.scheduling.judge import Host
 
 _WORKLOAD_KINDS: dict[str, Kind] = {kind: kind for kind in ("DaemonSet", "Deployment", "StatefulSet")}
 
@@ -200,7 +201,7 @@ class View:
             return None
         for former in reversed(self._history.memory.former_nodes):
             node = former.node
-            if not label_refusal(placement, node) and not refusal(placement, node, lasting_taints(node, self.settings)):
+            if accepts(placement, Host(node=node, name=node.name, lasting=lasting_taints(node, self.settings))):
                 return former
         return None
 

@@ -6,7 +6,7 @@ from streamer.model.objects import Pod, path
 from streamer.model.text import count, some
 from streamer.model.times import iso
 from streamer.query.story.what_happened import Past
-from streamer.scheduling.fit import refusal
+from streamer.scheduling.fit import refusals_now
 from streamer.scheduling.taints import HARD, untolerated
 
 
@@ -14,7 +14,7 @@ def why_there(past: Past, pod: Pod) -> list[str]:
     state = past.engine.state
     if not pod.node:
         nodes = [state.nodes[pod.pinned]] if pod.pinned in state.nodes else list(state.nodes.values())
-        reasons = Counter(refusal(pod.placement, node.node, node.node.taints) for node in nodes)
+        reasons = Counter(next(iter(refusals_now(pod.placement, node)), None) for node in nodes)
         lines = [
             f"{count(number, 'node')}: {why or 'its selector, affinity and tolerations allow it'}"
             for why, number in reasons.most_common()

@@ -17,7 +17,8 @@ from streamer.model.violations import Cause
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.common import dedication, labels_match, names_guard, pod_family, pod_title, tolerates_every_key
+from streamer.rules.common import dedication, names_guard, pod_family, pod_title, tolerates_every_key
+from streamer.scheduling.fit import labels_match
 
 PLATFORM_NAMESPACES = ("kube-*", "openshift", "openshift-*")
 

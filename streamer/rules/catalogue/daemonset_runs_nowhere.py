@@ -16,16 +16,17 @@ from streamer.model.objects import Placement
 from streamer.model.text import count
 from streamer.model.times import STUCK, millis
 from streamer.model.violations import Cause
-from streamer.policy.nodes import NodeFacts, accepts
-from streamer.rules import common, daemons, remedies, stranded
+from streamer.policy.nodes import NodeFacts
+from streamer.rules import daemons, remedies, stranded
 from streamer.rules.api import Check, Cluster, Daemon, Finding, Scope
+from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.taints import untolerated
 
 _LOST = "It was seen to lose its last node."
 
 
 def _passed_over(placement: Placement, node: NodeFacts) -> bool:
-    return not common.labels_match(placement, node)
+    return not labels_match(placement, node)
 
 
 def _clearly_blocked(daemon: Daemon, node: NodeFacts) -> bool:
@@ -63,7 +64,7 @@ def _just_lost_its_last_node(cluster: Cluster, daemon: Daemon) -> bool:
 
 
 def _picks_out_nodes(cluster: Cluster, daemon: Daemon) -> bool:
-    return cluster.any_node(common.labels_match, daemon.placement) and cluster.any_node(_passed_over, daemon.placement)
+    return cluster.any_node(labels_match, daemon.placement) and cluster.any_node(_passed_over, daemon.placement)
 
 
 class RunsNowhere(Check[Daemon]):

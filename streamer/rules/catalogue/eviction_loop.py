@@ -15,10 +15,11 @@ from streamer.model.objects import Deployment, Owner, Placement, Pod, StatefulSe
 from streamer.model.text import some
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import matches
-from streamer.policy.nodes import NodeFacts, accepts
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
-from streamer.scheduling.fit import label_keys
+from streamer.scheduling.filters.node_affinity import label_keys
+from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import admitted
 from streamer.scheduling.taints import covers, eviction_delay
 

@@ -16,10 +16,9 @@ from streamer.model.objects import Placement, Pod, Term
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import DeclaredPool, matches
-from streamer.policy.nodes import accepts
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
-from streamer.scheduling.fit import label_refusal
+from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.taints import tolerates_guard
 
 
@@ -81,7 +80,7 @@ class PodOutsidePool(Check[Pod]):
             )
             look = remedies.kubectl("-n", pod.namespace, "describe", f"daemonset/{workload.name}")
             remedy = remedies.steps(look, remedies.note(advice))
-        elif workload and label_refusal(workload.placement, cluster.node_of(pod).node) is None:
+        elif workload and labels_match(workload.placement, cluster.node_of(pod)):
             remedy = remedies.patch(workload, wanted)
         elif workload:
             remedy = remedies.delete(pod)

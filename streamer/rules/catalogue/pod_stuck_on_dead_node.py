@@ -11,9 +11,10 @@ Remedy: once the node is known to be off, delete the pod by force. Then limit or
 from streamer.model.objects import Placement, Pod, Taint
 from streamer.model.times import STUCK
 from streamer.model.violations import Cause
-from streamer.policy.nodes import NodeFacts, accepts
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.scheduling.fit import accepts
 from streamer.scheduling.taints import DEAD, eviction_delay
 
 

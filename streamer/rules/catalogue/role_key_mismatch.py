@@ -12,6 +12,7 @@ taint, remove that taint instead.
 
 from msgspec.structs import replace
 
+from streamer.model.labels import selects
 from streamer.model.objects import Placement, Pod, Requirement, Taint, Term
 from streamer.model.violations import Cause
 from streamer.policy import roles
@@ -19,7 +20,7 @@ from streamer.policy.nodes import NodeFacts
 from streamer.rules import common, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
 from streamer.rules.daemons import misspells_role
-from streamer.scheduling.fit import label_refusal, refusal
+from streamer.scheduling.fit import labels_match, refusal_ever
 from streamer.scheduling.taints import untolerated
 
 
@@ -56,11 +57,11 @@ def _daemonset_remedy(cluster: Cluster, pair: Pair) -> str:
         steps.append(remedies.untaint(master, alien))
         blocking = tuple(taint for taint in blocking if taint not in alien)
     wanted = remedies.tolerating(wanted, blocking)
-    if label_refusal(wanted, master.node):
+    if not labels_match(wanted, master):
         wanted = _accepting_every_spelling(cluster, wanted)
     if wanted != pair.daemon.obj.placement:
         steps.append(remedies.patch(pair.daemon.obj, wanted))
-    if refusal(Placement(), master.node, (), pair.daemon.namespace_filter):
+    if not selects(pair.daemon.namespace_filter, master.node.labels):
         steps.append(remedies.note(f"Respell the node selector annotation of namespace {pair.daemon.obj.namespace}."))
     return remedies.steps(*steps)
 
@@ -100,13 +101,13 @@ class PodMismatch(Check[Pod]):
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
         master = next(master for master in cluster.masters() if common.master_accepts_respelled(pod.placement, master))
         wishes = [f"tolerate {taint}" for taint in untolerated(pod.placement, master.lasting)]
-        if label_refusal(pod.placement, master.node):
+        if not labels_match(pod.placement, master):
             wishes += [f"select {key}={master.node.labels[key]}" for key in roles.role_labels(master.node)[:1]]
         return Finding(
             "warning",
             f"{common.pod_family(pod)} spell the role of the masters differently",
             f"{common.pod_title(pod)} fits no node. It would fit master {master.name}, but "
-            f"{refusal(pod.placement, master.node, master.lasting)}. It names "
+            f"{refusal_ever(pod.placement, master)}. It names "
             f"{', '.join(roles.named_role_keys(pod.placement))}, while {_spelling(master)}.",
             remedies.steps(remedies.note(f"First change its manifest to {' and '.join(wishes)}"), remedies.delete(pod)),
         )

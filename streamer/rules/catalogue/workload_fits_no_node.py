@@ -9,14 +9,12 @@ Severity: warning, after a minute.
 Remedy: put the label back, or change the workload to fit.
 """
 
-from msgspec.structs import replace
-
 from streamer.model.objects import Deployment, StatefulSet
 from streamer.model.text import count, some
 from streamer.model.violations import Cause
-from streamer.policy.nodes import accepts
 from streamer.rules import common, remedies, stranded
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import clashes
 
 
@@ -34,9 +32,7 @@ def _lost_by_its_host(cluster: Cluster, workload: Deployment | StatefulSet) -> s
     found = stranded.why_stranded(cluster, workload.placement)
     for host in () if found.near_miss else filter(None, map(cluster.node, cluster.hosts(workload))):
         lacked = {key: value for key, value in workload.placement.selector if key not in host.node.labels}
-        if lacked and accepts(
-            workload.placement, replace(host, node=replace(host.node, labels=host.node.labels | lacked))
-        ):
+        if lacked and accepts(workload.placement, host.with_labels(host.node.labels | lacked)):
             near_miss = f" {host.name}, where it runs, may have lost the label."
             return found._replace(near_miss=near_miss, relabel=remedies.label(host, lacked))
     return found

@@ -5,7 +5,7 @@ import pytest
 from streamer.engine.scan import state_of
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Snapshot
-from streamer.policy.nodes import accepts
+from streamer.scheduling.fit import accepts
 from tests import builders as b
 from tests.timeline import trimmed
 

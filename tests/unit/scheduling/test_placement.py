@@ -4,7 +4,8 @@ import pytest
 
 from streamer.model.labels import parse_pairs, parse_selector
 from streamer.model.objects import Node, Placement, Requirement, Taint, Term, Toleration
-from streamer.scheduling.fit import label_refusal
+from streamer.scheduling.fit import accepts
+from streamer.scheduling.judge import Host
 from streamer.scheduling.taints import covers, eviction_delay
 
 
@@ -42,7 +43,10 @@ def test_toleration(toleration, value, covered):
     ],
 )
 def test_affinity(affinity, fits):
-    assert (label_refusal(Placement(affinity=affinity), Node(name="n", labels={"size": "8"})) is None) is fits
+    assert (
+        accepts(Placement(affinity=affinity), Host(node=Node(name="n", labels={"size": "8"}), name="n", lasting=()))
+        is fits
+    )
 
 
 def test_admissions_selector_syntax():

@@ -1,0 +1,23 @@
+"""A template with `nodeName` can run on that node alone."""
+
+from streamer.model.objects import Placement
+from streamer.scheduling.judge import Host, Judge, Refusal
+
+
+class OtherNode(Refusal, frozen=True):
+    by = "node-name"
+    wanted: str
+
+    def __str__(self) -> str:
+        return f"its template has nodeName {self.wanted}"
+
+
+def prepare(placement: Placement) -> Judge | None:
+    if not placement.node_name:
+        return None
+    refusal = OtherNode(placement.node_name)
+
+    def judge(host: Host) -> Refusal | None:
+        return None if host.name == refusal.wanted else refusal
+
+    return judge
