@@ -11,7 +11,7 @@ from benchmarks.cluster import GUARDED, MASTERS, POLICY, SECURE, Cluster
 from benchmarks.measure import ratio, report
 from streamer.engine.core import Engine
 from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed, Tick
-from streamer.model.objects import KINDS
+from streamer.model.kinds import KINDS
 from streamer.model.settings import Settings
 from streamer.rules import all_rules
 from streamer.sources.capture import VERBS

@@ -5,7 +5,7 @@ import random
 import msgspec
 
 from streamer.model.events import KeyframeEnd, KeyframeStart, Listed, Started
-from streamer.model.objects import KINDS
+from streamer.model.kinds import KINDS
 from streamer.model.settings import Settings
 from streamer.model.times import iso
 from tests import builders as b

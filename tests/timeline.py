@@ -10,7 +10,8 @@ from streamer.formats import events
 from streamer.formats.exports import END
 from streamer.log.records import outgoing_event
 from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed, Tick, Write
-from streamer.model.objects import FIELDS, KINDS
+from streamer.model.kinds import KINDS
+from streamer.model.objects import FIELDS
 from streamer.model.settings import Settings
 from streamer.model.times import millis
 from streamer.rules import all_rules
@@ -70,7 +71,10 @@ class Timeline:
 
     def records(self, cluster="test", **settings):
         engine = Engine(cluster, all_rules(), msgspec.convert(settings, Settings))
-        return [record for event in self.events for record in engine.feed(event)]
+        records = [record for event in self.events for record in engine.feed(event)]
+        for _, error in engine.take_failures():
+            raise error
+        return records
 
     def told(self, **settings):
         """(seconds from the start, state, rule, subject's name) of each record."""

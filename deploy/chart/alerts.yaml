@@ -22,6 +22,10 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "The {{ $labels.role }} role gave up on {{ $labels.cluster }}. Its log says why."}
+      - alert: StreamerRuleSetAside
+        expr: streamer_rules_set_aside > 0
+        labels: {severity: warning}
+        annotations: {summary: "A rule has failed on {{ $labels.cluster }}, and reports nothing. Run streamer status."}
       - alert: StreamerSinkBehind
         expr: streamer_sink_lag_seconds > 300
         labels: {severity: warning}

@@ -3,17 +3,17 @@
 from collections import Counter
 
 from streamer.analysis.pools import pools_of
-from streamer.engine.judging.subjects import SHAPES, enabled_checks
+from streamer.engine.judging.subjects import enabled_checks
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import MASTERS
+from streamer.model.kinds import KINDS
 from streamer.model.labels import parse_pairs, parse_selector, selects
-from streamer.model.objects import KINDS
 from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.text import count, some
 from streamer.model.times import iso, millis
-from streamer.model.violations import FORECASTS
-from streamer.rules.api import Rules
+from streamer.rules.api import Reporter, Rules
+from streamer.rules.registry import reported_by
 
 _POOLS_SHOWN = 20
 
@@ -23,7 +23,7 @@ def _rules(rules: Rules, state: ClusterState, snapshot: Snapshot, able: bool) ->
     return {
         check.rule
         for check in enabled_checks(rules, state.settings)
-        for kind in SHAPES[check.scope][0]
+        for kind, _ in check.shapes
         if snapshot.kinds.issuperset((kind, *check.needs)) == able
     }
 
@@ -62,7 +62,7 @@ def exceptions(settings: Settings, used: Counter[Accepted], now: int) -> list[st
     for each in settings.exceptions:
         if each.until and millis(each.until) <= now:
             lines.append(f"The exception {each} ({each.reason}) ended on {each.until}.")
-        elif each not in used and each.rule not in FORECASTS:
+        elif each not in used and each.rule not in reported_by(Reporter.WHATIF):
             lines.append(f"The exception {each} ({each.reason}) matches nothing.")
     return lines
 

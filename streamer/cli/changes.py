@@ -11,7 +11,7 @@ from streamer.cli import inputs, options, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import say, styled
 from streamer.model.errors import StreamerError
-from streamer.model.objects import KINDS
+from streamer.model.kinds import KINDS
 from streamer.model.text import count
 from streamer.model.times import iso
 

@@ -1,5 +1,6 @@
 """`check`: the violations of one moment."""
 
+import traceback
 from typing import TYPE_CHECKING
 
 from streamer.cli import inputs, options, render, terminal
@@ -34,6 +35,8 @@ def check(
     )
     state = state_of(snapshot, settings)
     found = scan(name, all_rules(), state, snapshot, now)
+    for error in found.failures.values():
+        traceback.print_exception(error)
     if output is GateOutput.jsonl:
         terminal.jsonl(found.violations)
     elif output is GateOutput.text:

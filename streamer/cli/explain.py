@@ -25,10 +25,8 @@ async def _past(source: inputs.Source, target: str, audit_paths: list[Path] | No
         for recorded in clusters if as_judged else ():
             if recorded.log and (records := await records_about(recorded.log, target)):
                 with suppress(NotCovered):  # retention has taken its events
-                    past = await past_around(recorded.log, records[0], source.engine)
-                    if logs := source.audit_logs(audit_paths, [recorded]):
-                        past.name_actors(logs)
-                    return past
+                    logs = source.audit_logs(audit_paths, [recorded])
+                    return await past_around(recorded.log, records[0], source.engine, logs)
         return await source.past(
             source.only(clusters), source.audit_logs(audit_paths, clusters), target.rpartition("/")[2]
         )

@@ -158,7 +158,7 @@ class Source:
         from streamer.query.story.what_happened import Past
 
         async with recorded.open(self.period) as recording:
-            past = await Past(recording, self.engine(recording), follow).read()
+            past = await Past(recording, self.engine(recording), follow).read(audit_logs)
         if audit_logs:
             past.name_actors(audit_logs)
         return past

@@ -11,7 +11,7 @@ from streamer.cli.options import FailOn, GateOutput, Output
 from streamer.cli.terminal import field, say, styled
 from streamer.model.incidents import Case, Incident, fix_lines, incidents
 from streamer.model.text import count, some
-from streamer.model.violations import FORECASTS, RANK, Violation
+from streamer.model.violations import RANK, Violation
 
 if TYPE_CHECKING:
     from streamer.engine.state.cluster import ClusterState
@@ -123,8 +123,8 @@ def conclude(
     failing = [violation for violation in violations if RANK[violation.severity] >= least]
     if output.for_pipeline:
         from streamer.cli.pipelines import FORMATS, Verdict
-        from streamer.rules import all_rules
+        from streamer.rules import registry
 
-        summaries = {name: rule.summary for name, rule in all_rules().items()} | FORECASTS
+        summaries = {name: rule.summary for name, rule in registry().items()}
         typer.echo(FORMATS[output](Verdict(command, violations, failing, origins, caveats, summaries)))
     raise typer.Exit(bool(failing))

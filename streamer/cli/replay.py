@@ -7,7 +7,7 @@ import typer
 from streamer.cli import inputs, options, render, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import say, styled
-from streamer.model.objects import KINDS
+from streamer.model.kinds import KINDS
 from streamer.model.text import count
 from streamer.model.times import iso
 

@@ -8,7 +8,6 @@ from streamer.cli import options, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import say, styled
 from streamer.model.errors import StreamerError
-from streamer.model.violations import UNWATCHED
 
 
 def rules(
@@ -18,16 +17,12 @@ def rules(
 ) -> None:
     """The catalogue of rules."""
     from streamer.config import did_you_mean, load_config
-    from streamer.rules import all_rules
+    from streamer.rules import all_rules, registry
 
-    known, settings = all_rules(), load_config(config)
-    if rule == UNWATCHED:
-        from streamer.runtime.unwatched import RULE
-
-        known = {rule: RULE}
+    known, settings = registry(), load_config(config)
     if rule is not None and rule not in known:
         raise StreamerError(f"There is no rule {rule}{did_you_mean(rule, list(known))}. `streamer rules` lists them.")
-    for entry in [known[rule]] if rule else known.values():
+    for entry in [known[rule]] if rule else all_rules().values():
         enabled = settings.enabled(entry.name)
         if output is Output.jsonl:
             terminal.jsonl([{"rule": entry.name, "enabled": enabled, "summary": entry.summary, "manual": entry.manual}])

@@ -14,8 +14,6 @@ from streamer.model.errors import StreamerError
 from streamer.model.secrets import Secret
 from streamer.model.settings import Settings
 from streamer.model.text import some
-from streamer.model.violations import FORECASTS
-from streamer.rules import all_rules
 from streamer.sources import files, yaml_text
 
 __all__ = ["Config", "Use", "did_you_mean", "load_config", "schema"]
@@ -72,7 +70,7 @@ def _secret(_: type, value: Any) -> Secret:
 def schema() -> dict[str, Any]:
     whole = msgspec.json.schema(Config, schema_hook=lambda _: {"type": "string"})
     for section in ("Config", "ClusterSettings"):
-        whole["$defs"][section]["properties"]["rules"]["propertyNames"] = {"enum": [*all_rules(), *FORECASTS]}
+        whole["$defs"][section]["properties"]["rules"]["propertyNames"] = {"enum": list(mistakes.settable_rules())}
     return whole
 
 

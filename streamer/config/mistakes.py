@@ -9,8 +9,9 @@ from streamer.config.sections import Config
 from streamer.model.labels import parse_selector
 from streamer.model.settings import Accepted, PodMatch, PoolSettings
 from streamer.model.times import millis
-from streamer.model.violations import FORECASTS, UNWATCHED
 from streamer.rules import all_rules
+from streamer.rules.api import Reporter, Rules
+from streamer.rules.registry import reported_by
 from streamer.scheduling.taints import HARD, parse_taint
 
 Path = tuple[str | int, ...]
@@ -36,9 +37,19 @@ def _selector(key: str, text: str | None) -> Mistakes:
         yield (key,), f"{text!r} is no label selector: write it as for `kubectl get -l`, such as zone=pci"
 
 
-def _rule_pattern(key: Path, pattern: str, *more: str) -> Mistakes:
-    if not matching([*all_rules(), *more], pattern):
-        yield key, f"no rule matches {pattern}{did_you_mean(pattern, list(all_rules()))}"
+def settable_rules() -> Rules:
+    """The rules that can be switched off, and excepted."""
+    return reported_by(Reporter.ENGINE, Reporter.WHATIF)
+
+
+def _routed_rules() -> Rules:
+    """The rules that reach sinks, and so can be routed and silenced."""
+    return reported_by(Reporter.ENGINE, Reporter.STREAMER)
+
+
+def _rule_pattern(key: Path, pattern: str, known: Rules) -> Mistakes:
+    if not matching(known, pattern):
+        yield key, f"no rule matches {pattern}{did_you_mean(pattern, list(known))}"
 
 
 def _workload(pattern: str | None) -> Mistakes:
@@ -76,7 +87,7 @@ def _pool(pool: PoolSettings) -> Mistakes:
 def _exception(entry: Accepted) -> Mistakes:
     if str(entry) == "{}":
         yield (), "it would accept everything: give rule, namespace, name, workload or node"
-    yield from _rule_pattern(("rule",), entry.rule, *FORECASTS)
+    yield from _rule_pattern(("rule",), entry.rule, settable_rules())
     yield from _workload(entry.workload)
     try:
         millis(entry.until or "2000-01-01")
@@ -94,7 +105,7 @@ def _twice(key: str, entries: Any, why: str) -> Mistakes:
 
 def _judging(settings: Any) -> Mistakes:
     for name in settings.rules or ():
-        if name not in (*all_rules(), *FORECASTS):
+        if name not in settable_rules():
             yield ("rules", name), f"there is no rule {name}{did_you_mean(name, list(all_rules()))}"
     yield from _twice("pools", settings.pools, "")
     yield from _each("pools", settings.pools, _pool)
@@ -106,7 +117,11 @@ def mistakes(config: Config) -> Mistakes:
     yield from _judging(config)
     for pattern, own in config.clusters.items():
         yield from _under(("clusters", pattern), _judging(own))
-    yield from _each("silences", config.silences, lambda silence: _rule_pattern(("rule",), silence.rule, UNWATCHED))
+    yield from _each(
+        "silences", config.silences, lambda silence: _rule_pattern(("rule",), silence.rule, _routed_rules())
+    )
     for index, sink in enumerate(config.sinks):
-        yield from _under(("sinks", index), _each("rules", sink.rules, lambda rule: _rule_pattern((), rule, UNWATCHED)))
+        yield from _under(
+            ("sinks", index), _each("rules", sink.rules, lambda rule: _rule_pattern((), rule, _routed_rules()))
+        )
     yield from _twice("sinks", config.sinks, ", and each needs its own cursor")

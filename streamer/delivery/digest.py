@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamer.delivery.announcements import Announcement, follow_up, overview
-from streamer.model.incidents import FRESH_AFTER, incident_key
+from streamer.model.incidents import FRESH_AFTER
 from streamer.model.times import MINUTE, SECOND
 from streamer.model.violations import RANK, Severity, Violation
 from streamer.sinks.api import NO_LINKS, Links
@@ -22,8 +22,13 @@ _SEPARATELY = 3
 _MAX_INCIDENTS: dict[Severity, int] = {"info": 40, "warning": 60, "critical": 80}
 
 
-def _overflow(violation: Violation) -> str:
-    return f"Other {violation.severity} problems"
+# Incidents that find no room are folded into one announcement for each severity. These are its keys in the cursor.
+_OTHERS: dict[Severity, str] = {
+    "info": "Other info problems",
+    "warning": "Other warning problems",
+    "critical": "Other critical problems",
+}
+_MAX_FOLDED = 5000
 
 
 def _schedule(incident: Announcement, now: int) -> None:
@@ -34,30 +39,52 @@ def _schedule(incident: Announcement, now: int) -> None:
 
 
 class Digest(Struct):
-    """Stored with the sink's cursor, so news that has been read but not yet posted survives a restart."""
+    """What one channel has heard of each incident, and what it has yet to hear.
+
+    Each open violation is counted in exactly one announcement: that of its incident or, if there was no room for that,
+    the one for "other problems" of its severity. The digest is stored with the sink's cursor, so news that has been
+    read but not yet posted survives a restart.
+    """
 
     incidents: dict[str, Announcement] = field(default_factory=dict)
     spent_until: int = 0  # the channel's budget is whole again at this time
+    # For each severity, how many open violations of each incident are counted among the "other problems".
+    folded: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    @property
+    def has_lost_track(self) -> bool:
+        """Whether some of the "other problems" belong to incidents that it cannot name: too many, or from 7f4b589."""
+        return any(
+            key in self.incidents and self.incidents[key].still_open > sum(self.folded.get(severity, {}).values())
+            for severity, key in _OTHERS.items()
+        )
 
     def regroup(self) -> None:
-        """An earlier release may have keyed its incidents otherwise, and their resolutions must still find them."""
+        """An earlier release keyed its incidents otherwise, and their resolutions must still find them."""
         stored, self.incidents = self.incidents, {}
-        for incident in stored.values():
-            kept = self.incidents.setdefault(incident_key(incident.lead), incident)
+        for key, incident in stored.items():
+            kept = self.incidents.setdefault(key if key in _OTHERS.values() else incident.lead.incident, incident)
             if kept is not incident:
                 kept.opened, kept.resolved = kept.opened + incident.opened, kept.resolved + incident.resolved
                 kept.announced &= incident.announced
                 kept.due, kept.fixes = kept.due or incident.due, kept.fixes | incident.fixes
 
     def add(self, record: Violation, now: int) -> None:
-        key = incident_key(record)
+        key = record.incident
         if key not in self.incidents and record.state == "open":
-            if not self._make_room(_MAX_INCIDENTS[record.severity], now):
-                key, record = _overflow(record), replace(record, problem=_overflow(record), cause=None)
-            self.incidents.setdefault(key, Announcement.of(record))
+            if self._make_room(_MAX_INCIDENTS[record.severity], now) and not self.has_lost_track:
+                self.incidents[key] = self._unfold(record)
+            else:
+                key = _OTHERS[record.severity]
+                self._fold(record, 1)
+                record = replace(record, problem=f"Other {record.severity} problems", cause=None)
+                self.incidents.setdefault(key, Announcement.of(record))
+        elif key not in self.incidents and record.state == "resolved":
+            if key not in self.folded.get(record.severity, ()) and not self.has_lost_track:
+                return  # the channel never heard of its opening
+            key = _OTHERS[record.severity]
+            self._fold(record, -1)
         incident = self.incidents.get(key)
-        if incident is None and record.state == "resolved":
-            incident = self.incidents.get(_overflow(record))
         if incident is None:
             return
         if record.state == "open" and incident.announced and now - incident.last_record > FRESH_AFTER:
@@ -68,14 +95,37 @@ class Digest(Struct):
         if incident.add(record):
             _schedule(incident, now)
 
+    def _fold(self, violation: Violation, step: int) -> None:
+        counts = self.folded.setdefault(violation.severity, {})
+        number = counts.pop(violation.incident, 0) + step
+        if number > 0 and sum(map(len, self.folded.values())) < _MAX_FOLDED:
+            counts[violation.incident] = number
+
+    def _unfold(self, violation: Violation) -> Announcement:
+        """Gives an incident its own announcement, and moves there those of its violations that were folded."""
+        own = Announcement.of(violation)
+        for severity, key in _OTHERS.items():
+            number = self.folded.get(severity, {}).pop(violation.incident, 0)
+            own.opened += number
+            if number and key in self.incidents:
+                self.incidents[key].opened -= number
+                if not self.incidents[key].opened:
+                    del self.incidents[key]
+        return own
+
     def recount(self, still_open: Iterable[Violation], unmuted: Iterable[Violation], now: int) -> None:
         """A silence hides openings and resolutions alike, so after one only the open violations tell the counts.
 
         `unmuted` come newest first.
         """
         totals, ids = Counter[str](), set()
+        was_folded, lost_track, self.folded = self.folded, self.has_lost_track, {}
         for violation in still_open:
-            totals.update([key := incident_key(violation), *[_overflow(violation)] * (key not in self.incidents)])
+            totals[violation.incident] += 1
+            among_others = lost_track or violation.incident in was_folded.get(violation.severity, ())
+            if among_others and violation.incident not in self.incidents:
+                totals[_OTHERS[violation.severity]] += 1
+                self._fold(violation, 1)
             ids.add(violation.id)
         for key, incident in self.incidents.items():
             if (gone := incident.still_open - totals[key]) > 0:
@@ -83,13 +133,20 @@ class Digest(Struct):
                 incident.fixes = {id_: fix for id_, fix in incident.fixes.items() if id_ in ids}
                 _schedule(incident, now)
         for violation in unmuted:
-            known = self.incidents.get(key := incident_key(violation))
+            key = violation.incident
+            if key in self.folded.get(violation.severity, ()):
+                key = _OTHERS[violation.severity]
+            known = self.incidents.get(key)
             if known and known.still_open >= totals[key]:
                 _schedule(known, now)
+            elif known and key != violation.incident:
+                self._fold(violation, -1)  # `add` counts it again
+                self.add(violation, now)
             else:
                 self.add(violation, now)
 
     def _make_room(self, limit: int, now: int) -> bool:
+        """Forgets incidents that are over and told. Returns whether there are then fewer than `limit`."""
         over = sorted((i.last_record, key) for key, i in self.incidents.items() if i.due is None and not i.still_open)
         for last_record, key in over:
             if now - last_record > FRESH_AFTER or len(self.incidents) >= limit:

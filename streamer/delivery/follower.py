@@ -58,6 +58,7 @@ class Follower:
         self._failed, self._trail = failed, trail
         self._behind_since: float | None = None
         self._overran = False
+        self._must_recount = self._outlet.needs_recall_at_start
         self._refused_at = 0
 
     async def run(self) -> None:
@@ -147,7 +148,8 @@ class Follower:
         if event is None:
             return None
         json = events.encode(event)
-        return Item(f"{name.replace('.', '_')}-{entry.offset}-{event_id(event.time, json)}", name, event, json, told)
+        identity = f"{name.replace('.', '_')}-{entry.offset}-{event_id(event.time, json)}"
+        return Item(f"{identity}-correction" if told and told.correction else identity, name, event, json, told)
 
     async def _send_what_is_due(self) -> None:
         due = self._outlet.due(wall_clock())
@@ -192,7 +194,7 @@ class Follower:
     async def _tell_what_was_hidden(self, positions: dict[Topic, int]) -> None:
         """What a silence or an overrun kept from the sink, and is still open afterwards, is told then."""
         ended = [silence for silence in self._cursor.silences if silence not in self._outlet.silences]
-        if not (ended or self._overran) or not await self._at_the_end(positions):
+        if not (ended or self._overran or self._must_recount) or not await self._at_the_end(positions):
             return
         still_open = await self._still_open()
         # A record that is counted here and read afterwards would be counted twice, and never get its all-clear.
@@ -200,7 +202,7 @@ class Follower:
             newest_first = map(still_open.__getitem__, reversed(list(still_open)))
             untold = (each for each in newest_first if self._overran or any(one.covers(each) for one in ended))
             self._outlet.recall(still_open, untold, wall_clock())
-            self._cursor.silences, self._overran = list(self._outlet.silences), False
+            self._cursor.silences, self._overran, self._must_recount = list(self._outlet.silences), False, False
             await self._save()
 
     async def _at_the_end(self, positions: dict[Topic, int]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from streamer.delivery.cursors import Cursor
 from streamer.delivery.digest import Digest
 from streamer.log.packed import Packed
-from streamer.model.incidents import FRESH_AFTER, incident_id
+from streamer.model.incidents import FRESH_AFTER
 from streamer.model.times import SECOND, millis
 from streamer.model.violations import RANK, Violation, track_open
 from streamer.sinks.api import Item, Links, Page, Sink
@@ -28,6 +28,11 @@ class Outlet:
     @property
     def busy(self) -> bool:
         """More is due at once."""
+        return False
+
+    @property
+    def needs_recall_at_start(self) -> bool:
+        """Whether its cursor alone cannot tell it what is open."""
         return False
 
     def take(self, items: Sequence[Item], now: int) -> Sequence[Any]:
@@ -97,7 +102,7 @@ class Paging(Outlet):
 
     def _page(self, violation: Violation, recalled: bool = False) -> list[Page]:
         """One that gets worse, or wakes after a quiet spell, is sent again: somebody may have closed its alert."""
-        incident, rank, opened = incident_id(violation), RANK[violation.severity], millis(violation.opened)
+        incident, rank, opened = violation.incident, RANK[violation.severity], millis(violation.opened)
         last = self._last_opened.get(incident, opened)
         self._last_opened[incident] = max(last, opened)
         self._open.setdefault(incident, set()).add(violation.id)
@@ -114,7 +119,7 @@ class Paging(Outlet):
         for _, record in _violations(items):
             if record.state == "open":
                 pages += self._page(record)
-            elif record.state == "resolved" and (incident := incident_id(record)) in self._open:
+            elif record.state == "resolved" and (incident := record.incident) in self._open:
                 self._open[incident].discard(record.id)
                 if not self._open[incident]:
                     del self._open[incident]
@@ -147,6 +152,10 @@ class Chat(Outlet):
     def __init__(self, digest: Digest, links: Links) -> None:
         super().__init__()
         self._digest, self._links = digest, links
+
+    @property
+    def needs_recall_at_start(self) -> bool:
+        return self._digest.has_lost_track
 
     def take(self, items: Sequence[Item], now: int) -> Sequence[Message]:
         for _, record in _violations(items):

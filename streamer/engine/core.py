@@ -5,15 +5,16 @@ on whether it ran through or started from a checkpoint. Live detection, recovery
 """
 
 from collections.abc import Callable, Mapping
-from itertools import chain
 
 from msgspec.structs import replace
 
-from streamer.engine.history.attribution import Attributor, unskewed
-from streamer.engine.history.causes import History, When
+from streamer.engine.history import sight
+from streamer.engine.history.authorship import Authorship
+from streamer.engine.history.causes import History, When, whole_change
+from streamer.engine.lifecycle.attributions import Attributions
 from streamer.engine.lifecycle.ledger import Ledger
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.checkpoint import AuditMemory, Checkpoint, Memory, PolicyChange, Visibility
+from streamer.model.checkpoint import Checkpoint, Memory, PolicyChange, Visibility
 from streamer.model.differences import TEMPLATE_IN_USE
 from streamer.model.events import (
     NOT_LISTED,
@@ -27,33 +28,50 @@ from streamer.model.events import (
     Tick,
     Write,
 )
-from streamer.model.objects import FIELDS, KINDS, DaemonSet, Kind, Name, Object, Pod
+from streamer.model.kinds import KINDS, Kind
+from streamer.model.objects import FIELDS, DaemonSet, Name, Object, Pod
 from streamer.model.settings import Settings
-from streamer.model.times import SETTLE
+from streamer.model.times import LONGEST_LAG, MINUTE
 from streamer.model.violations import Cause, Violation
 from streamer.rules.api import Rules
 from streamer.scheduling.daemonsets import as_daemon
 from streamer.scheduling.fit import accepts
 
-_RECENT_GAPS = 20
-Observer = Callable[[Object | None, Object | None, dict[str, Cause], When], None]  # before, after, what changed
+# It is given the object before and after, the change's causes by aspect, and when the change was made.
+Observer = Callable[[Object | None, Object | None, dict[str, Cause], When], None]
 
 
 class Engine:
+    """Judges one cluster. Its only clock is `now`, the time of the latest record.
+
+    For each record, `feed` does three things in order. It lets time pass up to that record, which ends holds and names
+    authors, each at its own moment. It applies the record: to the `state`, which is the cluster as it is; to the
+    `history`, which is how it came to be so; and to the `authors`, which know who made each change. Last, it has the
+    ledger ask the rules about whatever changed.
+
+    The objects are in the log's keyframes, so a checkpoint holds only the rest.
+    """
+
     def __init__(self, cluster: str, rules: Rules, settings: Settings, checkpoint: Checkpoint | None = None) -> None:
-        """It uses a checkpoint up. The first record must then be the start of the keyframe that it was taken at."""
+        """With a checkpoint, the first record must be the start of the keyframe that it was taken at.
+
+        The engine takes over the checkpoint's tables and changes them, so it cannot be used a second time.
+        """
         self.state, self.history = ClusterState(settings), History()
+        self.authors = Authorship(self.history)
         self.visibility = Visibility()
         self.now = 0
-        self._ledger = Ledger(cluster, rules, self.state, self.history)
-        self._attributor = Attributor(self.history, AuditMemory(), 0)
-        self._awaited = checkpoint
-        self._unseen: dict[Kind, set[Name]] = {}
-        self._listing: dict[Kind, tuple[str, ...]] = {}  # the fields of the keyframes that are being read
-        self._new_fields: dict[Kind, set[str]] = {}  # those that no earlier one held
-        self._out: list[Violation] = []
         self.policies: list[PolicyChange] = []  # still to come into force, in order
-        self.observer: Observer | None = None
+        self.observer: Observer | None = None  # is told of each change after the first list
+        self._ledger = Ledger(cluster, rules, self.state, self.history)
+        self._attributions = Attributions(self.authors)
+        self._loading_from = checkpoint
+        self._next_expiry = 0
+        # For each kind whose keyframe is being read: the objects that it has yet to show, and the fields that it holds.
+        self._unseen: dict[Kind, set[Name]] = {}
+        self._keyframe_fields: dict[Kind, tuple[str, ...]] = {}
+        self._new_fields: dict[Kind, set[str]] = {}  # those that no earlier keyframe held, as after an upgrade
+        self._out: list[Violation] = []  # the records that the current call will return
 
     @classmethod
     def as_recorded(
@@ -67,15 +85,22 @@ class Engine:
 
     @property
     def loading(self) -> bool:
-        return self._awaited is not None
+        """Whether it is still reading the keyframe of its checkpoint, and so judges nothing yet."""
+        return self._loading_from is not None
 
     def open_violations(self) -> list[Violation]:
         return self._ledger.open()
 
+    def take_failures(self) -> list[tuple[str, Exception]]:
+        """The rules that have raised since the last call, with their errors."""
+        failures, self._ledger.failures = self._ledger.failures, []
+        return failures
+
     def feed(self, record: Event) -> list[Violation]:
+        """Takes the next record of the events log. Returns the violation records that it leads to."""
         out = self._out = []
-        if self._awaited is not None:
-            self._load(record, self._awaited)
+        if self._loading_from is not None:
+            self._load(record, self._loading_from)
             return out
         if not self.now:
             self.history.memory.began = record.time
@@ -83,31 +108,25 @@ class Engine:
             self._change_policy(record.time)
         if type(record) is Started:
             # Before the clock moves: no hold may end on what was true when the last watcher died.
-            self._see(dict.fromkeys(KINDS, NOT_LISTED))
+            self._set_blind(dict.fromkeys(KINDS, NOT_LISTED))
             self.visibility.context = self.state.context = record.context
         self._advance(record.time)
         match record:
             case Change():
-                self._apply(record.object, record.verb == "delete", record.inferred)
+                self._apply(record.object, record.verb == "delete", record.inferred, record.resource_version)
             case Listed():
                 for obj in record.objects:
                     self._apply(obj, gone=False, listed=True)
             case Tick():
-                self.visibility.skew = record.skew
-                self._ledger.view.set_skew(record.skew)
-                self._see(record.blind)
-                self._doubt({kind: time for kind, time in record.complete.items() if kind in record.blind})
-                self._attributor.expire(self.now)
+                self._tick(record)
             case KeyframeStart():
                 self._begin_keyframe(record)
             case KeyframeEnd():
                 self._end_keyframe(record)
             case Gap():
-                self._doubt(dict.fromkeys(record.kinds, record.since))
-                self.visibility.gap_count += 1
-                self.visibility.gaps = [*self.visibility.gaps[1 - _RECENT_GAPS :], record]
+                sight.add_gap(self.visibility, record)
             case Write():
-                self._attributor.add(unskewed(record, self.visibility.skew))
+                self.take_evidence(record)
         if self.state.inference.unsettled:
             self._settle()
         out += self._ledger.review(self.now)
@@ -115,35 +134,51 @@ class Engine:
             self.history.sweep(self.now, self._ledger.in_question)
         return out
 
+    def take_evidence(self, record: Event) -> None:
+        """Takes only what a record says about authors. A reader does this with the records just after its period."""
+        if type(record) is Write:
+            self.authors.add_write(replace(record, skew=self.visibility.skew))
+        elif type(record) is Tick:
+            for sighting in record.sightings:
+                # The watcher may have held it back, while the log's completeness moved on.
+                after = min(self._made_after(sighting.kind), sighting.time - LONGEST_LAG)
+                self.authors.add_sighting(sighting, max(after, self.history.memory.began), self.now)
+
     def advance(self, time: int) -> list[Violation]:
-        """Let time pass with no record."""
+        """Lets time pass with no record. Returns the violation records that this leads to."""
         out = self._out = []
         self._change_policy(time)
         self._advance(time)
         return out
 
     def memory(self) -> Memory:
+        """All that the log has shown and that the objects cannot tell."""
         carried = self.state.inference.carried_by_all
         return replace(self.history.memory, master_taints=self.state.master_taints, carried_by_all=carried)
 
     def checkpoint(self) -> Checkpoint:
-        """Good only right after the end of a full keyframe, and to be stored before the next record."""
-        holds = self._ledger.holds()
-        in_use = chain(self.history.causes(), (hold.cause for hold in holds if hold.cause))
+        """Call this only right after the end of a full keyframe, and store it before the next record is fed."""
         return Checkpoint(
             time=self.now,
             visibility=self.visibility,
             history=self.memory(),
-            audit=self._attributor.memory(in_use),
-            holds=holds,
+            audit=replace(self.authors.memory(self._held_causes()), waiting=self._attributions.waiting),
+            holds=self._ledger.holds(),
             open=self._ledger.open(),
             settings=self.state.settings,
-            reconfigured=sorted(self._ledger.inherited),
+            reconfigured=self._ledger.inherited(),
+            incidents=self._ledger.recent_incidents(),
         )
 
-    def adopt(self, truth: Mapping[str, Violation]) -> list[Violation]:
-        """Reconcile with what the violations log says is open. Returns those that these rules no longer uphold."""
-        self._attributor.forget(self._ledger.adopt(truth))
+    def _held_causes(self) -> list[Cause]:
+        return [hold.cause for hold in self._ledger.holds() if hold.cause]
+
+    def adopt(self, announced: Mapping[str, Violation]) -> list[Violation]:
+        """After a restart, goes on from what the violations log says is open, by id.
+
+        Returns the resolutions of those that these rules no longer uphold.
+        """
+        self._attributions.adopt(announced, self._ledger.adopt(announced, self.now))
         return self._ledger.review(self.now)
 
     def _change_policy(self, time: int) -> None:
@@ -161,73 +196,102 @@ class Engine:
         self._follow_pools({})
 
     def _follow_pools(self, causes: dict[str, Cause]) -> None:
+        """Tells the history of each node whose standing in a pool has changed, through the change with these causes."""
         for before, after in self.state.transitions:
             self.history.node_moved(before, after, causes, self.now)
         self.state.transitions.clear()
 
     def _advance(self, time: int) -> None:
-        """End every hold, and take every attribution decision, that is due by then, each at its own moment."""
-        holds, decisions = self._ledger.schedule, self._attributor.schedule
-        while (holds and holds[0][0] <= time) or (decisions and decisions[0][0] <= time):
-            if holds and (not decisions or holds[0][0] <= decisions[0][0]):
-                due = holds[0][0]
-                if opened := self._ledger.end_hold():
-                    signed = self._attributor.sign(opened)
-                    if signed is not opened:
-                        self._ledger.amend(signed)
-                    self._out.append(signed)
-                self._out += self._ledger.review(due)
+        """Ends every hold, and looks for every author, that is due by then. Each happens at its own moment."""
+        matchings = self.authors.schedule
+        while True:
+            due = self._ledger.next_due()
+            if matchings and matchings[0][0] <= time and (due is None or matchings[0][0] < due):
+                self._name_authors(matchings[0][0])
+            elif due is not None and due <= time:
+                self._end_hold(due)
             else:
-                for attributed in self._attributor.decide():
-                    self._ledger.amend(attributed)
-                    self._out.append(attributed)
+                break
         if time > self.now:
             self.now = time
+            if time >= self._next_expiry:
+                self._expire()
 
-    def _see(self, blind: dict[Kind, str]) -> None:
+    def _end_hold(self, due: int) -> None:
+        if opened := self._ledger.take_due():
+            signed = self._attributions.opened(opened, due)
+            if signed is not opened:
+                self._ledger.amend(signed)
+            self._out.append(signed)
+        self._out += self._ledger.review(due)
+
+    def _name_authors(self, due: int) -> None:
+        obj, news = self.authors.decide()
+        if news:
+            for attributed in self._attributions.revise(obj, news, due):
+                self._ledger.amend(attributed)
+                self._out.append(attributed)
+
+    def _expire(self) -> None:
+        """Forgets what is too old to matter. It goes by whole minutes, so that a restart forgets just the same."""
+        minute = self.now - self.now % MINUTE
+        self._next_expiry = minute + MINUTE
+        self.authors.expire(minute, self._held_causes)
+        self._attributions.expire(minute)
+        self._ledger.expire(minute)
+
+    def _tick(self, tick: Tick) -> None:
         visibility = self.visibility
-        for kind in blind.keys() - visibility.blind.keys():
-            if kind in visibility.listed:
-                visibility.last_seen[kind] = self.now
-        for kind in visibility.blind.keys() - blind.keys():
-            if kind in visibility.last_seen:
-                visibility.regained[kind] = self.now
-        visibility.blind = blind
-        self._ledger.see(visibility.listed, self._unknown(), self.now)
+        self.take_evidence(tick)
+        visibility.skew, visibility.unread = tick.skew, tick.unread
+        visibility.complete |= tick.complete
+        self._ledger.view.set_skew(tick.skew)
+        for kind in visibility.listed & tick.unread.keys():
+            self._forget_kind(kind)
+        self._set_blind(tick.blind)
+        sight.backdate_blindness(visibility, {kind: time for kind, time in tick.complete.items() if kind in tick.blind})
 
-    def _doubt(self, since: dict[Kind, int]) -> None:
-        """A watch can hang for a while before it is known to be blind."""
-        for kind in since.keys() & self.visibility.last_seen.keys() & self.visibility.blind.keys():
-            self.visibility.last_seen[kind] = min(self.visibility.last_seen[kind], since[kind])
+    def _forget_kind(self, kind: Kind) -> None:
+        """An optional kind is no longer read. Its objects become unknown, which is not the same as deleted."""
+        self.visibility.listed.remove(kind)
+        for name in list(self.state.objects[kind]):
+            self.state.put(kind, name, None)
 
-    def _unknown(self) -> set[Kind]:
-        unlisted = set(KINDS) - self.visibility.listed
-        if any(self.visibility.blind.get(kind) == NOT_LISTED for kind in unlisted):
-            return set(KINDS)
-        return unlisted | self.visibility.blind.keys()
+    def _set_blind(self, blind: dict[Kind, str]) -> None:
+        sight.set_blind(self.visibility, blind, self.now)
+        self._ledger.see(self.visibility.listed, sight.unknown_kinds(self.visibility), self.now)
 
-    def _apply(self, obj: Object, gone: bool, listed: bool) -> None:
+    def _made_after(self, kind: Kind) -> int:
+        return sight.made_after(self.visibility, kind, self.now, self.history.memory.began)
+
+    def _apply(self, obj: Object, gone: bool, listed: bool, version: str = "") -> None:
+        """Takes one object of a record. A name that comes back with another uid is a deletion and a creation."""
         kind, name = obj.kind, (obj.namespace, obj.name)
         if self._unseen and kind in self._unseen:
             self._unseen[kind].discard(name)
         old = self.state.objects[kind].get(name)
         if old is not None and (gone or old.uid != obj.uid):
-            self._change(kind, name, old, None, listed)
+            self._change(kind, name, old, None, listed, "")
             old = None
         if not gone and old != obj:
-            self._change(kind, name, old, obj, listed)
+            self._change(kind, name, old, obj, listed, version)
 
-    def _change(self, kind: Kind, name: Name, old: Object | None, new: Object | None, listed: bool) -> None:
-        state, visibility = self.state, self.visibility
+    def _change(
+        self, kind: Kind, name: Name, old: Object | None, new: Object | None, listed: bool, version: str
+    ) -> None:
+        state = self.state
         state.put(kind, name, new)
+        if kind not in self.visibility.listed:  # the first list shows how things are, and is no change
+            if state.transitions:
+                self._follow_pools({})
+            return
         if listed and old and new and (added := self._new_fields.get(kind)):
-            old = replace(old, **{field: getattr(new, field) for field in added})  # only the watcher has changed
-        causes, when = {}, None
-        if kind in visibility.listed:
-            # What a resumed watch delivers first was done while it was away.
-            late = listed or kind in visibility.blind or self.now < visibility.regained.get(kind, -SETTLE) + SETTLE
-            when = When(self.now, visibility.last_seen.get(kind, self.now) if late else None, listed)
-            causes = self.history.record(old, new, when, state.nodes.get(new.node) if type(new) is Pod else None)
+            # These differ only because the watcher has begun to keep them.
+            old = replace(old, **{field: getattr(new, field) for field in added})
+        when = sight.when_made(self.visibility, kind, self.now, listed)
+        causes = self.history.record(old, new, when, state.nodes.get(new.node) if type(new) is Pod else None)
+        if causes and (whole := whole_change(causes.values())):
+            self.authors.add_change(whole, self._made_after(kind), version, listed)
             if (
                 type(old) is DaemonSet
                 and "template" in causes
@@ -236,7 +300,7 @@ class Engine:
                 self.history.note_aspect(old, TEMPLATE_IN_USE, causes["template"])
         if state.transitions:
             self._follow_pools(causes)
-        if self.observer and when:
+        if self.observer:
             self.observer(old, new, causes, when)
 
     def _begin_keyframe(self, record: KeyframeStart) -> None:
@@ -244,20 +308,20 @@ class Engine:
             self._unseen[kind] = set(self.state.objects[kind])
             kept = record.fields.get(kind, FIELDS[kind])
             self._new_fields[kind] = set(kept).intersection(FIELDS[kind]) - set(self.visibility.fields.get(kind, kept))
-            self._listing[kind] = kept
+            self._keyframe_fields[kind] = kept
 
     def _end_keyframe(self, record: KeyframeEnd) -> None:
         # Without its start, as when reading began in the middle, a keyframe proves nothing.
         whole = [kind for kind in record.kinds if kind in self._unseen]
         for kind in whole:
-            self.visibility.fields[kind], self._new_fields[kind] = self._listing.pop(kind), set()
+            self.visibility.fields[kind], self._new_fields[kind] = self._keyframe_fields.pop(kind), set()
             for name in sorted(self._unseen.pop(kind)):
-                self._change(kind, name, self.state.objects[kind][name], None, listed=True)
+                self._change(kind, name, self.state.objects[kind][name], None, listed=True, version="")
         if record.full:
             self._unseen.clear()
         self.visibility.listed.update(whole)
         self.state.inference.unsettle_all()
-        self._see(self.visibility.blind)
+        self._set_blind(self.visibility.blind)
 
     def _load(self, record: Event, checkpoint: Checkpoint) -> None:
         """Take the objects from the keyframe, and then everything else from the checkpoint."""
@@ -267,25 +331,24 @@ class Engine:
             for obj in record.objects:
                 self._apply(obj, gone=False, listed=True)
         elif isinstance(record, KeyframeEnd) and record.full:
-            saved, self._awaited = checkpoint, None
-            self.now, self.visibility, self.state.master_taints = (
-                saved.time,
-                saved.visibility,
-                saved.history.master_taints,
-            )
-            self.state.context = saved.visibility.context
-            self.state.refresh_policy()
-            self.state.inference.carried_by_all = saved.history.carried_by_all
-            self.state.inference.unsettle_all()
-            self.state.settle(whole=True)
-            self.history.memory, self._ledger.inherited = saved.history, set(saved.reconfigured)
-            saved.history.began = saved.history.began or saved.time
-            self.state.transitions.clear()
-            for name, node in sorted(self.state.nodes.items()):
-                if name not in saved.history.exposures:  # as when it was taken under other settings
-                    self.history.node_moved(None, node, {}, self.now)
-            self._attributor = Attributor(self.history, saved.audit, self.now)
-            self._ledger.view.set_skew(self.visibility.skew)
-            self._ledger.see(self.visibility.listed, self._unknown(), None)
-            self._ledger.restore(saved.holds, saved.open)
-            self._out += self._ledger.review(self.now)
+            self._loading_from = None
+            self._restore(checkpoint)
+
+    def _restore(self, saved: Checkpoint) -> None:
+        self.now, self.visibility = saved.time, saved.visibility
+        self._next_expiry = saved.time - saved.time % MINUTE + MINUTE
+        self.state.context = saved.visibility.context
+        self.state.recall_guards(saved.history.master_taints, saved.history.carried_by_all)
+        self.state.settle(whole=True)
+        self.state.transitions.clear()
+        self.history.memory = saved.history
+        saved.history.began = saved.history.began or saved.time  # the first release did not store it
+        for name, node in sorted(self.state.nodes.items()):
+            if name not in saved.history.exposures:  # as when the checkpoint was taken under other settings
+                self.history.node_moved(None, node, {}, self.now)
+        self.authors.restore(saved.audit, self.now)
+        self._attributions.restore(saved.audit.waiting, self.now)
+        self._ledger.view.set_skew(self.visibility.skew)
+        self._ledger.see(self.visibility.listed, sight.unknown_kinds(self.visibility), None)
+        self._ledger.restore(saved)
+        self._out += self._ledger.review(self.now)

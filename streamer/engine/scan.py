@@ -1,13 +1,12 @@
 """Every rule against one moment: no holds, no history, no log."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from streamer.engine.history.causes import History
 from streamer.engine.judging.subjects import Subjects
 from streamer.engine.judging.view import View
-from streamer.engine.lifecycle.records import make_violation
+from streamer.engine.lifecycle.records import make_violation, set_aside_notice
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import Target
 from streamer.model.objects import Pod, Workload
@@ -15,14 +14,15 @@ from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.times import GRACE
 from streamer.model.violations import Violation
-from streamer.rules.api import Check, Daemon, Pair, Rules
+from streamer.rules.api import Daemon, Pair, Rules
 
 
 class Scan(NamedTuple):
     violations: list[Violation]
     too_young: int  # findings left out of a live check, because the cluster may yet mend them
     excepted: Counter[Accepted]  # how many findings each exception has taken away
-    deliberate: set[str]  # ids of the violations that may be
+    deliberate: set[str]  # ids of the violations that may be meant, for which `check` offers an exception
+    failures: dict[str, Exception]  # by the rule that raised each; a violation says so too
 
 
 def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
@@ -33,21 +33,9 @@ def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
         state.put(kind, (namespace, name), obj)
     state.context = snapshot.context or ""
     if snapshot.memory:
-        state.master_taints |= snapshot.memory.master_taints
-        state.refresh_policy()
-        state.inference.carried_by_all = {pool: set(had) for pool, had in snapshot.memory.carried_by_all.items()}
+        state.recall_guards(snapshot.memory.master_taints, snapshot.memory.carried_by_all)
     state.settle(state.all_nodes_known)
     return state
-
-
-def findings(subjects: Subjects, view: View) -> Iterator[tuple[Target, Check[Any], Any]]:
-    seen = set()
-    for target in subjects.take_stale():
-        checks, subject = subjects.find(target)
-        for check in checks:
-            if check.holds(view, subject) and (target, check.rule) not in seen:
-                seen.add((target, check.rule))
-                yield target, check, subject
 
 
 def _began(state: ClusterState, target: Target, wait: int, subject: Any) -> int:
@@ -64,27 +52,38 @@ def _began(state: ClusterState, target: Target, wait: int, subject: Any) -> int:
 
 
 def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, time: int) -> Scan:
-    subjects, view = Subjects(state, rules), View(state, History(snapshot.memory))
+    """Judges the state of a snapshot. `time` is when the violations open, and by which exceptions end."""
+    failures: dict[str, Exception] = {}
+    subjects, view = Subjects(state, rules, failures.__setitem__), View(state, History(snapshot.memory))
     subjects.use(snapshot.kinds)
     view.now = snapshot.present()
-    violations, too_young, excepted, deliberate = [], 0, Counter[Accepted](), set()
-    for target, check, subject in findings(subjects, view):
-        if not check.may_open(view, subject):
-            continue
-        if accepting := [each for each, end in subjects.exceptions(check.rule, target) if end is None or time < end]:
-            excepted.update({each: each is accepting[0] for each in accepting})
-        elif (
-            snapshot.taken is not None
-            and snapshot.taken < _began(state, target, check.wait(view, subject), subject) + GRACE
-        ):
-            too_young += 1
-        elif named := subjects.identity(target):
-            finding = check.describe(view, subject)
-            violations.append(
-                make_violation(cluster, state, check.rule, named, target[3], finding, since=time, time=time)
-            )
-            deliberate.update([violations[-1].id] * check.may_be_deliberate)
+    violations, too_young, excepted, deliberate = list[Violation](), 0, Counter[Accepted](), set[str]()
+    judged = set[tuple[Target, str]]()
+    for target in subjects.take_stale():
+        checks, subject = subjects.find(target)
+        for check in checks:
+            try:
+                if not check.holds(view, subject) or not check.may_open(view, subject):
+                    continue
+                if (target, check.rule) in judged:
+                    continue
+                judged.add((target, check.rule))
+                accepting = [each for each, end in subjects.exceptions(check.rule, target) if end is None or time < end]
+                began = _began(state, target, check.wait(view, subject), subject)
+                if accepting:  # the finding is counted once, but none of these exceptions is idle
+                    excepted.update(dict.fromkeys(accepting, 0) | {accepting[0]: 1})
+                elif snapshot.taken is not None and snapshot.taken < began + GRACE:
+                    too_young += 1
+                elif named := subjects.identity(target):
+                    finding = check.describe(view, subject)
+                    found = make_violation(cluster, state, check.rule, named, target[3], finding, since=time, time=time)
+                    violations.append(found)
+                    if check.may_be_deliberate:
+                        deliberate.add(found.id)
+            except Exception as error:
+                failures.setdefault(check.rule, error)
+    violations += [set_aside_notice(cluster, state, rule, error, time) for rule, error in failures.items()]
     # What the log had open has its cause and its id, and may have outlasted what a single moment shows.
     violations = list({(v.rule, v.victim): v for v in (*violations, *snapshot.open)}.values())
     violations.sort(key=lambda violation: (violation.rule, violation.victim))
-    return Scan(violations, too_young, excepted, deliberate)
+    return Scan(violations, too_young, excepted, deliberate, failures)

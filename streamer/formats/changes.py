@@ -22,3 +22,4 @@ class ChangeRecord(Stored, frozen=True, kw_only=True):
     candidates: tuple[str, ...] = ()
     source_ip: str | None = None
     user_agent: str | None = None
+    correction: bool = False  # a SIEM has had this change before, with another author or with none

@@ -11,7 +11,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from streamer.formats.codec import Format, Stored, Undecodable, convert, to_json
-from streamer.formats.events import FIRST_FIELDS, Gap, Write
+from streamer.formats.events import FIRST_FIELDS, Gap, Verb, Write
 from streamer.formats.objects import Kind, Node, Taint
 from streamer.formats.policies import Settings
 from streamer.formats.violations import Cause, Severity, Subject, Violation
@@ -24,6 +24,8 @@ class Visibility(Stored, frozen=True):
     blind: dict[Kind, str] = {}
     last_seen: dict[Kind, int] = {}
     regained: dict[Kind, int] = {}
+    complete: dict[Kind, int] = {}
+    unread: dict[Kind, str] = {}
     skew: int = 0
     gap_count: int = 0
     gaps: list[Gap] = []
@@ -83,6 +85,8 @@ class Finding(Stored, frozen=True):
     problem: str
     message: str
     remedy: str
+    group: tuple[str, ...] = ()
+    case: str = ""
 
 
 class Hold(Stored, frozen=True):
@@ -94,6 +98,19 @@ class Hold(Stored, frozen=True):
     cause: Cause | None
     witnessed: Finding | None = None
     from_the_start: bool = False
+
+
+class Version(Stored, frozen=True, kw_only=True, omit_defaults=True):
+    after: int
+    seen: int
+    due: int
+    verb: Verb
+    part: Literal["object", "status", "either"]
+    resource_version: str = ""
+    cause: str = ""
+    late: bool = False
+    listed: bool = False
+    possible: tuple[str, ...] = ()
 
 
 class Authors(Stored, frozen=True):
@@ -108,6 +125,12 @@ class AuditMemory(Stored, frozen=True):
     writes: list[Write] = []
     named: dict[str, Authors] = {}
     waiting: dict[str, list[Violation]] = {}
+    versions: dict[str, list[Version]] = {}
+
+
+class RecentIncident(Stored, frozen=True):
+    id: str
+    last: int
 
 
 class Checkpoint(Stored, frozen=True, kw_only=True):
@@ -122,6 +145,7 @@ class Checkpoint(Stored, frozen=True, kw_only=True):
     open: list[Violation]
     settings: Settings | None = None
     reconfigured: list[str] = []
+    incidents: dict[str, RecentIncident] = {}
 
 
 Section = Literal["open", "holds", "changes", "creations", "bindings", "exposures", "waiting"]

@@ -47,6 +47,7 @@ class Announcement(Stored, frozen=True):
 class Digest(Stored, frozen=True):
     incidents: dict[str, Announcement] = {}
     spent_until: int = 0
+    folded: dict[str, dict[str, int]] = {}
 
 
 class Cursor(Stored, frozen=True, kw_only=True, tag="cursor"):

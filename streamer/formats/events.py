@@ -11,6 +11,8 @@ from streamer.model import events as working
 Time = Annotated[int, Meta(ge=0, lt=2**47)]
 Verb = Literal["create", "update", "delete"]
 
+Part = Literal["object", "status", "either"]
+
 # What the first release kept. Its keyframes do not say so themselves.
 _COMMON = ("name", "namespace", "uid", "created")
 _WORKLOAD = (*_COMMON, "placement", "terminating", "managed_by")
@@ -74,6 +76,17 @@ class KeyframeEnd(_Record, frozen=True, kw_only=True, tag="keyframe-end"):
     full: bool = False
 
 
+class Sighting(Stored, frozen=True, array_like=True):
+    """A version of an object that changed nothing about placement. `part` says which write can have made it."""
+
+    time: Time
+    kind: Kind
+    namespace: str
+    name: str
+    resource_version: str
+    part: Part
+
+
 class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     """Time passed. Says where each watch stands, which kinds cannot be watched and why, and the server's clock skew.
 
@@ -86,6 +99,8 @@ class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     complete: dict[Kind, Time] = {}
     audit_wait: int = 0
     audit: dict[str, int] = {}
+    unread: dict[Kind, str] = {}
+    sightings: tuple[Sighting, ...] = ()
 
 
 class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
@@ -111,6 +126,9 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     source_ip: str | None = None
     user_agent: str | None = None
     to_status: bool = False
+    version: str = ""
+    base_version: str = ""
+    skew: int = 0
 
 
 Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write

@@ -3,7 +3,9 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import force_setattr
 
+from streamer.formats import old_sentences
 from streamer.formats.codec import Format, Stored, convert
 from streamer.formats.events import Verb
 from streamer.model import violations as working
@@ -17,6 +19,15 @@ class Subject(Stored, frozen=True):
     namespace: str | None
     name: str
     uid: str = ""
+
+
+class Difference(Stored, frozen=True, omit_defaults=True):
+    """One thing that a write changed. There is no `old` for what it added, and no `new` for what it removed."""
+
+    what: str
+    key: str = ""
+    old: str | None = None
+    new: str | None = None
 
 
 class Cause(Stored, frozen=True, kw_only=True):
@@ -33,6 +44,12 @@ class Cause(Stored, frozen=True, kw_only=True):
     sequence: int = 0
     source_ip: str | None = None
     user_agent: str | None = None
+    differences: tuple[Difference, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.differences:
+            facts = old_sentences.differences_in(self.summary)
+            force_setattr(self, "differences", tuple(Difference(*each) for each in facts))
 
 
 class Violation(Stored, frozen=True, kw_only=True):
@@ -40,6 +57,7 @@ class Violation(Stored, frozen=True, kw_only=True):
 
     schema: Literal[1] = 1
     id: str
+    incident: str = ""
     state: Literal["open", "attributed", "resolved"] = "open"
     rule: str
     severity: Severity
@@ -56,6 +74,19 @@ class Violation(Stored, frozen=True, kw_only=True):
     reason: Literal["fixed", "deleted", "reconfigured"] | None = None
     runbook_url: str | None = None
     namespace_labels: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+    case: str = ""
+    revision: int = 0
+
+    def __post_init__(self) -> None:
+        if self.incident:
+            return
+        cause = self.cause
+        change = (cause.object.kind, cause.object.name, cause.verb, cause.summary) if cause else None
+        case, group = old_sentences.case_in(self.rule, self.message)
+        force_setattr(self, "incident", old_sentences.incident_of(self.cluster, self.problem, change))
+        force_setattr(self, "case", case)
+        force_setattr(self, "group", group)
 
 
 _FORMAT = Format(Violation, "a violation record")

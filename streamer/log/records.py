@@ -37,7 +37,5 @@ def outgoing_event(event: Event) -> Iterator[Outgoing]:
 
 
 def outgoing_violation(violation: Violation, topic: Topic = "violations") -> Outgoing:
-    identity = f"{violation.id}-{violation.state}"
-    return Outgoing(
-        topic, violation.id, violations.encode(violation), f"violation.{violation.state}", identity, violation.time
-    )
+    value, type_ = violations.encode(violation), f"violation.{violation.state}"
+    return Outgoing(topic, violation.id, value, type_, violation.record_id, violation.time)

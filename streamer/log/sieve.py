@@ -5,7 +5,7 @@ from collections.abc import Collection
 import msgspec
 
 from streamer.log.protocol import Entry
-from streamer.model.objects import KINDS, Kind
+from streamer.model.kinds import KINDS, Kind
 
 
 class Sieve:

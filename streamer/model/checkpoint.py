@@ -3,8 +3,9 @@
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
-from streamer.model.events import Gap, Write
-from streamer.model.objects import Kind, Node, Taint
+from streamer.model.events import Gap, Part, Verb, Write
+from streamer.model.kinds import Kind
+from streamer.model.objects import Node, Taint
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, Finding, Subject, Violation
 
@@ -16,10 +17,12 @@ ANY_GUARD = Taint("", "")  # what a master lacks: any one of the guard keys will
 class Visibility(Struct):
     """How far each kind can be trusted."""
 
-    listed: set[Kind] = field(default_factory=set)
-    blind: dict[Kind, str] = field(default_factory=dict)
-    last_seen: dict[Kind, int] = field(default_factory=dict)  # before the latest blind period
-    regained: dict[Kind, int] = field(default_factory=dict)
+    listed: set[Kind] = field(default_factory=set)  # those of which a whole list has been seen
+    blind: dict[Kind, str] = field(default_factory=dict)  # those that cannot be watched now, and why
+    last_seen: dict[Kind, int] = field(default_factory=dict)  # when the latest blind period began
+    regained: dict[Kind, int] = field(default_factory=dict)  # when it ended
+    complete: dict[Kind, int] = field(default_factory=dict)  # every change made before this is in the log
+    unread: dict[Kind, str] = field(default_factory=dict)  # the optional kinds that are not read, and why
     skew: int = 0
     gap_count: int = 0
     gaps: list[Gap] = field(default_factory=list)  # the latest few
@@ -97,7 +100,24 @@ class Hold(Struct, gc=False):
     from_the_start: bool = False
 
 
+class Version(Struct, gc=False, kw_only=True):
+    """One version of an object that the watcher saw. Exactly one write made it, between `after` and `seen`."""
+
+    after: int
+    seen: int
+    due: int  # when its author is first looked for
+    verb: Verb
+    part: Part
+    resource_version: str = ""
+    cause: str = ""  # the key of its change; empty if it changed nothing about placement
+    late: bool = False  # it was made while the watcher was away
+    listed: bool = False  # a list found it, so any number of writes may have led there
+    possible: tuple[str, ...] = ()  # the writes that were not ruled out, when that was last worked out
+
+
 class Authors(Struct, frozen=True, gc=False):
+    """Who made a change: one `actor`, or the `candidates` that could not be ruled out, or neither."""
+
     actor: str | None
     impersonated: str | None
     candidates: tuple[str, ...]
@@ -112,6 +132,14 @@ class AuditMemory(Struct):
     writes: list[Write] = field(default_factory=list)
     named: dict[str, Authors] = field(default_factory=dict)  # by Cause.key
     waiting: dict[str, list[Violation]] = field(default_factory=dict)  # by the cause's object
+    versions: dict[str, list[Version]] = field(default_factory=dict)  # by object, oldest first
+
+
+class RecentIncident(Struct, gc=False):
+    """The incident that a repeat of one action would join."""
+
+    id: str
+    last: int  # when one of its violations last opened or resolved
 
 
 class Checkpoint(Struct, kw_only=True):
@@ -125,6 +153,7 @@ class Checkpoint(Struct, kw_only=True):
     open: list[Violation]
     settings: Settings | None = None  # the first release did not record them
     reconfigured: list[str] = field(default_factory=list)  # open violations that new settings are yet to judge
+    incidents: dict[str, RecentIncident] = field(default_factory=dict)  # by action
 
 
 class PolicyChange(Struct, frozen=True, kw_only=True):

@@ -1,146 +1,241 @@
-"""Says in words what changed between two versions of an object, one aspect at a time.
+"""What one write changed in an object, as typed facts; and the sentences that are made from them."""
 
-Aspects: `created` and `deleted`; for a node `taint KEY:EFFECT`, `label KEY`, `cordon`, `ready` and `kubelet`; for a
-workload `template`; for a pod `bound` and `ended`; for a namespace `selector` and `label KEY`; for the Scheduler
-`mastersSchedulable` and `defaultNodeSelector`. The history adds three for each pool of a node, named by `pool_aspect`:
-`role` (it joined), `dedicated` and `schedulable` (it turned so). A workload with a finalizer is `deleted` twice.
-"""
+from collections.abc import Iterable
+from itertools import groupby
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from streamer.model.labels import format_pairs
-from streamer.model.objects import Namespace, Node, Object, Placement, Pod, Scheduler, Workload
+from streamer.model.objects import Namespace, Node, Object, Placement, Pod, Scheduler, Taint, Workload
 
-TEMPLATE_IN_USE = "template-in-use"  # also from the history: an edit of a DaemonSet that some node accepted until then
+# The history adds this aspect when a DaemonSet is edited while some node still accepted it.
+TEMPLATE_IN_USE = "template-in-use"
+_ASPECT_OF = {"appeared": "created", "marked-for-deletion": "deleted"}
+
+
+class Difference(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One thing that a write changed. `old` is None for what it added, and `new` is None for what it removed.
+
+    | `what`                                      | Of                  | `key`        | `old` and `new`          |
+    |---------------------------------------------|---------------------|--------------|--------------------------|
+    | `created`, `deleted`                        | any object          |              | a pod's nodeName         |
+    | `appeared` (found by a list), `ended`       | a pod               |              |                          |
+    | `bound`                                     | a pod               |              | its node                 |
+    | `taint`                                     | a node              | `KEY:EFFECT` | the taint's value        |
+    | `label`                                     | a node or namespace | the label    | its value                |
+    | `cordon`, `ready`                           | a node              |              | `true` or `false`        |
+    | `kubelet`                                   | a node              |              | its version              |
+    | `returned` (made again, with other labels)  | a node              |              | the labels lost or added |
+    | `template`                                  | a workload          | the field    | its text                 |
+    | `marked-for-deletion`                       | a workload          |              |                          |
+    | `selector`                                  | a namespace         |              | its annotation           |
+    | `mastersSchedulable`, `defaultNodeSelector` | the Scheduler       |              | the setting              |
+    """
+
+    what: str
+    key: str = ""
+    old: str | None = None
+    new: str | None = None
+
+    @property
+    def aspect(self) -> str:
+        """The name under which the history keeps the latest such change, such as `cordon` or `label zone`."""
+        if self.what in ("taint", "label"):
+            return f"{self.what} {self.key}"
+        return _ASPECT_OF.get(self.what, self.what)
+
+    def taint_with(self, value: str) -> Taint:
+        key, _, effect = self.key.rpartition(":")
+        return Taint(key, effect, value)
+
+
+class Setting(NamedTuple):
+    """One thing about an object that bears on placement, as it is at some moment."""
+
+    what: str
+    key: str
+    text: str
 
 
 def pool_aspect(aspect: str, pool: str) -> str:
+    """The history also notes when a node joined a pool (`role`), and when it became `dedicated` or `schedulable`."""
     return f"{aspect}:{pool}" if pool else aspect
 
 
-def title(obj: Object) -> str:
-    return f"{obj.kind} {obj.namespace}/{obj.name}" if obj.namespace else f"{obj.kind} {obj.name}"
+def _flag(value: bool) -> str:
+    return "true" if value else "false"
 
 
-def _labels(old: dict[str, str], new: dict[str, str], of: str) -> dict[str, str]:
-    return {
-        f"label {key}": f"label {key}={new[key]} set on {of}" if key in new else f"label {key} removed from {of}"
-        for key in sorted({key for key, _ in old.items() ^ new.items()})
-    }
+def _between(what: str, old: dict[str, str], new: dict[str, str], keys: Iterable[str]) -> list[Difference]:
+    return [Difference(what, key, old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)]
 
 
-def _also(changed: dict[str, str], aspect: str, summary: str) -> None:
-    changed[aspect] = f"{changed[aspect]}; {summary}" if aspect in changed else summary
+def _labels(old: dict[str, str], new: dict[str, str]) -> list[Difference]:
+    if old == new:
+        return []
+    return _between("label", old, new, sorted(old.keys() | new.keys()))
 
 
-def _node(old: Node, new: Node) -> dict[str, str]:
-    changed = {}
-    for taint in old.taints:
-        if taint not in new.taints:
-            changed[taint.aspect] = f"taint {taint} removed from {new.name}"
-    for taint in new.taints:
-        if taint not in old.taints:
-            _also(changed, taint.aspect, f"taint {taint} added to {new.name}")
-    changed |= _labels(old.labels, new.labels, new.name)
+def _node(old: Node, new: Node) -> list[Difference]:
+    before, after = ({f"{t.key}:{t.effect}": t.value for t in node.taints} for node in (old, new))
+    found = _between("taint", before, after, before | after) + _labels(old.labels, new.labels)
     if old.cordoned != new.cordoned:
-        changed["cordon"] = f"{new.name} {'cordoned' if new.cordoned else 'uncordoned'}"
+        found.append(Difference("cordon", new=_flag(new.cordoned)))
     if old.ready != new.ready:
-        changed["ready"] = f"{new.name} {'became' if new.ready else 'stopped being'} Ready"
+        found.append(Difference("ready", new=_flag(new.ready)))
     if old.kubelet != new.kubelet:
-        changed["kubelet"] = f"kubelet of {new.name} changed to {new.kubelet}"
-    return changed
+        found.append(Difference("kubelet", old=old.kubelet, new=new.kubelet))
+    return found
 
 
-def written_to(summary: str) -> set[str]:
-    """Which writes can have made the change that this tells of: those to the `object`, or to a node's `status`."""
-    parts = summary.split("; ")
-    if any(part.startswith("kubelet of ") or part.endswith((" became Ready", " being Ready")) for part in parts):
-        return {"status"}
-    return {"object", "status"} if all(part.startswith("label ") for part in parts) else {"object"}
-
-
-def placement_lines(placement: Placement) -> dict[str, str]:
+def _template_fields(placement: Placement) -> dict[str, str]:
+    """The fields that are set, by their names in a manifest."""
     affinity = "" if placement.affinity is None else " or ".join(map(str, placement.affinity)) or "no node"
-    return {
+    tolerations = (f"{t}" if t.seconds is None else f"{t} for {t.seconds} s" for t in placement.tolerations)
+    fields = {
         "nodeSelector": format_pairs(placement.selector),
         "node affinity": affinity,
-        "tolerations": ", ".join(
-            f"{t}" if t.seconds is None else f"{t} for {t.seconds} s" for t in placement.tolerations
-        ),
+        "tolerations": ", ".join(tolerations),
         "hostNetwork": "true" if placement.host_network else "",
         "priorityClassName": placement.priority_class,
         "nodeName": placement.node_name,
     }
+    return {name: text for name, text in fields.items() if text}
 
 
-def _template(old: Workload, new: Workload) -> str:
-    before, after = placement_lines(old.placement), placement_lines(new.placement)
-    return "; ".join(
-        f"{name} set to {text}" if text else f"{name} removed" for name, text in after.items() if text != before[name]
-    )
+def _workload(old: Workload, new: Workload) -> list[Difference]:
+    before, after = _template_fields(old.placement), _template_fields(new.placement)
+    found = _between("template", before, after, after | before)
+    if new.terminating and not old.terminating:
+        found.append(Difference("marked-for-deletion"))
+    return found
 
 
-def _selector(text: str | None) -> str:
-    return "removed" if text is None else f'set to "{text}"'
+def _pod(old: Pod, new: Pod) -> list[Difference]:
+    found = []
+    if new.node != old.node:
+        found.append(Difference("bound", new=new.node))
+    if new.finished and not old.finished:
+        found.append(Difference("ended"))
+    return found
 
 
-def describe(old: Object | None, new: Object | None, listed: bool = False) -> dict[str, str]:
-    """Each aspect that changed, with a summary of the change. `listed`: it was found afterwards, by a list."""
-    if new is None:
-        return {"deleted": f"{title(old)} deleted"} if old else {}
-    if old is None and listed and isinstance(new, Pod):
-        return {"created": f"{title(new)} appeared while pods were not watched"}
-    if old is None:
-        preset = f" with nodeName {new.node}" if isinstance(new, Pod) and new.node else ""
-        return {"created": f"{title(new)} created{preset}"}
-    changed = {}
+def _namespace(old: Namespace, new: Namespace) -> list[Difference]:
+    found = [] if old.labels is None or new.labels is None else _labels(old.labels, new.labels)
+    annotations = [(old.openshift_selector, new.openshift_selector), (old.upstream_selector, new.upstream_selector)]
+    return found + [Difference("selector", old=before, new=after) for before, after in annotations if before != after]
+
+
+def _scheduler(old: Scheduler, new: Scheduler) -> list[Difference]:
+    found = []
+    if old.masters_schedulable != new.masters_schedulable:
+        found.append(Difference("mastersSchedulable", new=_flag(new.masters_schedulable)))
+    if old.default_selector != new.default_selector:
+        found.append(Difference("defaultNodeSelector", "", old.default_selector or None, new.default_selector or None))
+    return found
+
+
+def differences_between(old: Object | None, new: Object | None, listed: bool = False) -> list[Difference]:
+    """What changed from one version of an object to the next. `listed` says that a list found it afterwards."""
     match old, new:
+        case None, Pod():
+            return [Difference("appeared") if listed else Difference("created", new=new.node or None)]
+        case None, _:
+            return [Difference("created")]
+        case _, None:
+            return [Difference("deleted")]
         case Node(), Node():
             return _node(old, new)
         case Workload(), Workload():
-            if old.placement != new.placement:
-                changed["template"] = f"template of {title(new)} changed: {_template(old, new)}"
-            if new.terminating and not old.terminating:
-                changed["deleted"] = f"{title(new)} marked for deletion"
+            return _workload(old, new)
         case Pod(), Pod():
-            if new.node != old.node:
-                changed["bound"] = f"{title(new)} bound to {new.node}"
-            if new.finished and not old.finished:
-                changed["ended"] = f"{title(new)} ended"
+            return _pod(old, new)
         case Namespace(), Namespace():
-            if old.labels is not None and new.labels is not None:
-                changed |= _labels(old.labels, new.labels, f"namespace {new.name}")
-            for before, after in (
-                (old.openshift_selector, new.openshift_selector),
-                (old.upstream_selector, new.upstream_selector),
-            ):
-                if before != after:
-                    _also(changed, "selector", f"node selector of namespace {new.name} {_selector(after)}")
+            return _namespace(old, new)
         case Scheduler(), Scheduler():
-            if old.masters_schedulable != new.masters_schedulable:
-                changed["mastersSchedulable"] = f"mastersSchedulable set to {str(new.masters_schedulable).lower()}"
-            if old.default_selector != new.default_selector:
-                changed["defaultNodeSelector"] = f"defaultNodeSelector {_selector(new.default_selector or None)}"
-    return changed
+            return _scheduler(old, new)
+    return []
 
 
-def state_lines(obj: Object | None) -> list[str]:
+def settings_of(obj: Object | None) -> list[Setting]:
+    """Everything about an object that bears on placement, for showing how it was before and after a change."""
+    found = []
     match obj:
         case Node():
-            return [
-                *(f"taint {t}" for t in obj.taints),
-                *(f"label {k}={v}" for k, v in sorted(obj.labels.items())),
-                *["cordoned"] * obj.cordoned,
-            ]
+            found += [Setting("taint", taint.key, f"taint {taint}") for taint in obj.taints]
+            found += _label_settings(obj.labels)
+            if obj.cordoned:
+                found.append(Setting("cordon", "", "cordoned"))
         case Workload() | Pod():
-            return [f"{name}: {text}" for name, text in placement_lines(obj.placement).items() if text]
+            fields = _template_fields(obj.placement)
+            found += [Setting("template", name, f"{name}: {text}") for name, text in fields.items()]
         case Scheduler():
-            return [
-                f"mastersSchedulable: {str(obj.masters_schedulable).lower()}",
-                f'defaultNodeSelector: "{obj.default_selector}"',
-            ]
+            found.append(Setting("mastersSchedulable", "", f"mastersSchedulable: {_flag(obj.masters_schedulable)}"))
+            found.append(Setting("defaultNodeSelector", "", f'defaultNodeSelector: "{obj.default_selector}"'))
         case Namespace():
-            return [
-                f'node selector: "{text}"'
-                for text in (obj.upstream_selector, obj.openshift_selector)
-                if text is not None
-            ] + [f"label {k}={v}" for k, v in sorted((obj.labels or {}).items())]
-    return []
+            selectors = (obj.upstream_selector, obj.openshift_selector)
+            found += [Setting("selector", "", f'node selector: "{text}"') for text in selectors if text is not None]
+            found += _label_settings(obj.labels or {})
+    return found
+
+
+def _label_settings(labels: dict[str, str]) -> list[Setting]:
+    return [Setting("label", key, f"label {key}={value}") for key, value in sorted(labels.items())]
+
+
+def title(kind: str, namespace: str | None, name: str) -> str:
+    return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
+
+
+def _set_to(value: str | None, quote: str = "") -> str:
+    return "removed" if value is None else f"set to {quote}{value}{quote}"
+
+
+def _sentence(kind: str, namespace: str | None, name: str, difference: Difference) -> str:
+    key, old, new, whole = difference.key, difference.old, difference.new, title(kind, namespace, name)
+    match difference.what:
+        case "created":
+            return f"{whole} created with nodeName {new}" if new else f"{whole} created"
+        case "appeared":
+            return f"{whole} appeared while pods were not watched"
+        case "deleted" | "ended":
+            return f"{whole} {difference.what}"
+        case "marked-for-deletion":
+            return f"{whole} marked for deletion"
+        case "bound":
+            return f"{whole} bound to {new}"
+        case "returned":
+            return f"{whole} came back without the label {old}" if old else f"{whole} came back with the label {new}"
+        case "taint":
+            steps = [(old, "removed from"), (new, "added to")]
+            told = [f"taint {difference.taint_with(value)} {verb} {name}" for value, verb in steps if value is not None]
+            return "; ".join(told)
+        case "label":
+            holder = f"namespace {name}" if kind == "Namespace" else name
+            return f"label {key} removed from {holder}" if new is None else f"label {key}={new} set on {holder}"
+        case "cordon":
+            return f"{name} cordoned" if new == "true" else f"{name} uncordoned"
+        case "ready":
+            return f"{name} became Ready" if new == "true" else f"{name} stopped being Ready"
+        case "kubelet":
+            return f"kubelet of {name} changed to {new}"
+        case "selector":
+            return f"node selector of namespace {name} " + _set_to(new, quote='"')
+        case "mastersSchedulable":
+            return f"mastersSchedulable {_set_to(new)}"
+        case "defaultNodeSelector":
+            return "defaultNodeSelector " + _set_to(new, quote='"')
+    return f"{key or difference.what} of {whole} {_set_to(new)}"
+
+
+def summarize(kind: str, namespace: str | None, name: str, differences: Iterable[Difference]) -> str:
+    """The differences in words. Nothing reads these back, so they may be reworded."""
+    sentences = []
+    for what, run in groupby(differences, key=lambda difference: difference.what):
+        if what == "template":
+            fields = "; ".join(f"{difference.key} {_set_to(difference.new)}" for difference in run)
+            sentences.append(f"template of {title(kind, namespace, name)} changed: {fields}")
+        else:
+            sentences += [_sentence(kind, namespace, name, difference) for difference in run]
+    return "; ".join(sentences)

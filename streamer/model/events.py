@@ -4,10 +4,13 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from streamer.model.objects import Kind, Object
+from streamer.model.kinds import Kind
+from streamer.model.objects import Object
 
 Time = int
 Verb = Literal["create", "update", "delete"]
+# Which write can have made a version: one to the object itself, one to a node's status, or either of those.
+Part = Literal["object", "status", "either"]
 NOT_LISTED = "the watcher is starting"  # a reason for blindness; nothing opens while a first list is awaited
 
 
@@ -61,6 +64,17 @@ class KeyframeEnd(_Record, frozen=True, kw_only=True, tag="keyframe-end"):
     full: bool = False
 
 
+class Sighting(Struct, frozen=True, gc=False):
+    """A version of an object that changed nothing about placement. It shows what a bystander's write did."""
+
+    time: Time
+    kind: Kind
+    namespace: str
+    name: str
+    resource_version: str
+    part: Part
+
+
 class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     """Time passed. Says where each watch stands, which kinds cannot be watched and why, and the server's clock skew.
 
@@ -74,6 +88,8 @@ class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     complete: dict[Kind, Time] = {}
     audit_wait: int = 0  # for the slowest source of audit events
     audit: dict[str, int] = {}  # what has become of them since the watcher started
+    unread: dict[Kind, str] = {}  # the optional kinds that are not read, and why; that is no blindness
+    sightings: tuple[Sighting, ...] = ()
 
 
 class Gap(_Record, frozen=True, kw_only=True, tag="gap"):
@@ -101,6 +117,9 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     source_ip: str | None = None
     user_agent: str | None = None
     to_status: bool = False  # of a node: it can change labels and readiness, but no taint
+    version: str = ""  # the resourceVersion of the response, where the audit log has bodies
+    base_version: str = ""  # the resourceVersion that a PUT started from
+    skew: int = 0  # how far the server's clock was ahead of the log's; the engine sets this
 
 
 Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write

@@ -1,40 +1,18 @@
-"""An incident: the violations that one action led to. Chat, the terminal, `explain` and the pages group by it."""
+"""An incident: the violations that one action led to. The detector has written its id on each of them."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from hashlib import sha256
 
-from streamer.model.text import shorten
-from streamer.model.times import MINUTE, millis
+from streamer.model.times import MINUTE
 from streamer.model.violations import RANK, Cause, Violation
 
 FRESH_AFTER = 30 * MINUTE  # the same action after this much quiet is a new incident, not a flap
 
 
-def one_of_many(cause: Cause) -> bool:
-    """Pods and nodes come by the hundred, and the coming of each is no action of its own."""
-    return cause.object.kind == "Pod" or (cause.object.kind, cause.verb) == ("Node", "create")
-
-
-def incident_key(violation: Violation) -> str:
-    """By what was done, and not when or to which node: a flap is one incident, and so is one command on a pool."""
-    cause = violation.cause
-    if cause is None or one_of_many(cause):
-        return shorten(violation.problem, 200)
-    if cause.object.kind != "Node":
-        return shorten(cause.summary, 200)
-    words = cause.summary.replace(";", " ;").split(" ")
-    return shorten(" ".join("*" if word == cause.object.name else word for word in words), 200)
-
-
-def incident_id(violation: Violation) -> str:
-    return sha256(f"{violation.cluster} {incident_key(violation)}".encode()).hexdigest()[:16]
-
-
 def weight(violation: Violation) -> tuple[int, bool]:
-    """The heaviest speaks for its incident."""
+    """Orders the violations of an incident. The heaviest speaks for it: the worst, and a node before its pods."""
     return RANK[violation.severity], violation.subject.kind == "Node"
 
 
@@ -91,18 +69,12 @@ def fix_lines(cases: list[Case]) -> list[str]:
 
 
 def incidents(cases: Iterable[Case]) -> list[Incident]:
-    """Open ones first, and then the worst."""
-    found: list[Incident] = []
-    current: dict[tuple[str, str], tuple[Incident, int]] = {}  # each with the time of its last record
+    """Gathers cases by their incident. Open incidents come first, and then the worst."""
+    found: dict[str, Incident] = {}
     for case in sorted(cases, key=lambda case: case.opened.opened):
-        key, opened = (case.opened.cluster, incident_key(case.opened)), millis(case.opened.opened)
-        incident, last = current.get(key, (None, 0))
-        if incident is None or opened - last > FRESH_AFTER:
-            found.append(incident := Incident([]))
-        incident.cases.append(case)
-        current[key] = incident, max(last, millis(case.resolved.time) if case.resolved else 2**62)
+        found.setdefault(case.opened.incident, Incident([])).cases.append(case)
     return sorted(
-        found,
+        found.values(),
         key=lambda each: (
             not each.still_open,
             *(-part for part in weight(each.lead)),

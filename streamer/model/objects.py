@@ -1,15 +1,15 @@
 """Cluster objects, trimmed to what bears on placement. Nothing else leaves the cluster."""
 
 from functools import lru_cache
-from typing import ClassVar, Literal, get_args
+from typing import ClassVar, get_args
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-Kind = Literal["Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+from streamer.model.kinds import Kind
+
 Name = tuple[str, str]  # namespace ("" outside any), name
-OS, ARCH = "kubernetes.io/os", "kubernetes.io/arch"
+OS, ARCH, ZONE = "kubernetes.io/os", "kubernetes.io/arch", "topology.kubernetes.io/zone"
 
 
 class Value(Struct, frozen=True, gc=False, omit_defaults=True):

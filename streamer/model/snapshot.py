@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamer.model.checkpoint import Memory
-from streamer.model.objects import Kind, Node, Object, Placement
+from streamer.model.kinds import Kind
+from streamer.model.objects import Node, Object, Placement
 from streamer.model.violations import Violation
 
 Key = tuple[str, str, str]  # kind, namespace, name

@@ -15,6 +15,8 @@ GRACE = 60 * SECOND
 STUCK = 15 * MINUTE
 # A cloud's audit events come minutes late. Beyond this they name nobody.
 PATIENCE = 30 * MINUTE
+# Where a source does not say how far it is complete, its watch is taken to have lagged by this much at most.
+LONGEST_LAG = MINUTE
 # For this long after a sink has refused a record for good, its cluster does not count as delivered.
 REFUSAL_COUNTS = HOUR
 

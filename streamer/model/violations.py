@@ -1,11 +1,13 @@
 """The violation record: what is wrong, which change caused it, who made that change, and the fix."""
 
 from collections.abc import Iterable, MutableMapping
+from hashlib import sha256
 from typing import Any, Literal, TypeVar
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from streamer.model.differences import Difference, summarize
 from streamer.model.events import Verb
 from streamer.model.objects import path
 
@@ -15,11 +17,7 @@ Reason = Literal["fixed", "deleted", "reconfigured"]
 Moment = str  # RFC 3339 of a fixed width, which sorts as its time does
 _T = TypeVar("_T")
 UNWATCHED = "cluster-unwatched"
-# Rules that only `whatif` has.
-FORECASTS = {
-    "daemonset-loses-nodes": "A DaemonSet would no longer be eligible for a node where it has a pod.",
-    "pod-lost": "An evicted pod has no controller to make it again.",
-}
+SET_ASIDE = "rule-set-aside"
 
 
 class Subject(Struct, frozen=True, gc=False):
@@ -46,6 +44,12 @@ class Cause(Struct, frozen=True, gc=False, kw_only=True):
     sequence: int = 0  # among the changes to its object in that millisecond, as when a backlog arrives at once
     source_ip: str | None = None
     user_agent: str | None = None
+    differences: tuple[Difference, ...] = ()  # the facts that `summary` is made from
+
+    def about(self, differences: Iterable[Difference]) -> "Cause":
+        """The same write, told by these differences."""
+        obj, told = self.object, tuple(dict.fromkeys(differences))
+        return replace(self, differences=told, summary=summarize(obj.kind, obj.namespace, obj.name, told))
 
     @property
     def key(self) -> str:
@@ -71,6 +75,7 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
     """Written when it opens, and again with the same `id` when it is attributed or resolved."""
 
     id: str
+    incident: str  # shared by the violations that one action led to
     state: Literal["open", "attributed", "resolved"] = "open"
     rule: str
     severity: Severity
@@ -87,6 +92,16 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
     reason: Reason | None = None
     runbook_url: str | None = None
     namespace_labels: tuple[str, ...] = ()  # `key=value`, as they were when it opened
+    group: tuple[str, ...] = ()  # as in `Finding`
+    case: str = ""  # as in `Finding`
+    revision: int = 0  # how many `attributed` records it has had, this one included
+
+    @property
+    def record_id(self) -> str:
+        """Tells this record from every other, also from an earlier attribution that it corrects."""
+        if self.state == "attributed" and self.revision > 1:
+            return f"{self.id}-attributed-{self.revision}"
+        return f"{self.id}-{self.state}"
 
     @property
     def victim(self) -> str:
@@ -95,12 +110,21 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
 
 
 class Finding(Struct, frozen=True):
-    """A rule's words for a violation."""
+    """What a rule says of a violation. The three texts are for people alone: no code reads them."""
 
     severity: Severity
     problem: str  # shared by alike findings, so it does not name the victim
     message: str
     remedy: str
+    # What alike findings share, such as their workload. Where no change is to blame, those of one rule and one group
+    # are one incident.
+    group: tuple[str, ...] = ()
+    case: str = ""  # which case of its rule this is, for a rule that must know that later
+
+
+def stable_id(*identity: object) -> str:
+    """The id of a violation or an incident. The same facts give the same id, in any process."""
+    return sha256("\0".join(map(str, identity)).encode()).hexdigest()[:16]
 
 
 def latest(*causes: Cause | None) -> Cause | None:
@@ -116,7 +140,7 @@ def track_open(still_open: MutableMapping[str, Violation], records: Iterable[Vio
         elif record.state == "open":
             still_open[record.id] = record
         elif record.id in still_open:
-            still_open[record.id] = msgspec.structs.replace(still_open[record.id], cause=record.cause)
+            still_open[record.id] = replace(still_open[record.id], cause=record.cause, revision=record.revision)
 
 
 class Sharing:
@@ -133,6 +157,8 @@ class Sharing:
 
     def violation(self, violation: Violation) -> Violation:
         alike = (
+            "incident",
+            "group",
             "rule",
             "severity",
             "cluster",
@@ -145,7 +171,7 @@ class Sharing:
             "namespace_labels",
         )
         subject = violation.subject
-        return msgspec.structs.replace(
+        return replace(
             violation,
             subject=Subject(self.one(subject.kind), self.one(subject.namespace), subject.name, subject.uid),
             **{name: self.one(getattr(violation, name)) for name in alike},

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 from msgspec import Struct
 
 from streamer.model.checkpoint import Exposure, FormerNode
+from streamer.model.kinds import Kind
 from streamer.model.objects import (
     DaemonSet,
     Deployment,
-    Kind,
     Namespace,
     Object,
     Placement,
@@ -23,7 +23,7 @@ from streamer.model.objects import (
 )
 from streamer.model.settings import RequiredDaemonSet, Settings
 from streamer.model.times import GRACE, SETTLE
-from streamer.model.violations import Cause, Finding
+from streamer.model.violations import Cause, Finding, Violation
 from streamer.policy.declared import Policy
 from streamer.policy.nodes import NodeFacts
 from streamer.scheduling.daemonsets import Daemon
@@ -41,6 +41,12 @@ class Pair(Struct, frozen=True, gc=False):
     refusal: Refusal | None  # None: eligible, transient taints aside
     has_pod: bool | None  # a live one, bound there; None when the namespace's pods are unknown
     required: RequiredDaemonSet | None = None  # the entry of the policy that wants it there
+
+
+class TrialPod(Pod, frozen=True, kw_only=True):
+    """A pod that does not exist. `whatif` makes it, to learn what the rules would say of a workload's new pods."""
+
+    workload: tuple[str, str, str]  # kind, namespace and name
 
 
 class Arrival(NamedTuple):
@@ -152,6 +158,17 @@ class Scope(Enum):
     ABSENT_DAEMONSET = "one that the policy requires, and that does not exist: RequiredDaemonSet"
 
 
+# For each scope: the kinds of its subjects, and whether a node goes with them.
+_SHAPES: dict[Scope, tuple[tuple[Kind, ...], bool]] = {
+    Scope.NODE: (("Node",), True),
+    Scope.BOUND_POD: (("Pod",), True),
+    Scope.POD_WITHOUT_IMAGE: (("Pod",), True),
+    Scope.PENDING_POD: (("Pod",), False),
+    Scope.WORKLOAD: (("Deployment", "StatefulSet"), False),
+    Scope.DAEMONSET_ON_NODE: (("DaemonSet",), True),
+    Scope.DAEMONSET: (("DaemonSet",), False),
+    Scope.ABSENT_DAEMONSET: (("DaemonSet",), False),
+}
 S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Daemon, Pair, RequiredDaemonSet)
 
 
@@ -166,6 +183,12 @@ class Check(ABC, Generic[S]):
 
     def __init__(self, rule: str) -> None:
         self.rule = rule
+
+    @property
+    def shapes(self) -> list[tuple[Kind, bool]]:
+        """Each kind of subject that it reports, and whether a node goes with it."""
+        kinds, on_node = _SHAPES[self.scope]
+        return [(kind, on_node) for kind in kinds]
 
     def wanted(self, settings: Settings, /) -> bool:
         """False spares the engine a check that these settings give nothing to do."""
@@ -193,11 +216,11 @@ class Check(ABC, Generic[S]):
         """False keeps a finding from opening, but does not resolve an open one."""
         return True
 
-    def lingers(self, cluster: Cluster, subject: S, message: str, /) -> bool:
-        """True keeps a violation open, given its message, although `holds` has turned false."""
+    def lingers(self, cluster: Cluster, subject: S, opened: Violation, /) -> bool:
+        """True keeps a violation open although `holds` has turned false. Go by its `case` and its `group`."""
         return False
 
-    def outdated(self, cluster: Cluster, subject: S, message: str, /) -> bool:
+    def outdated(self, cluster: Cluster, subject: S, opened: Violation, /) -> bool:
         """True ends a violation although `holds` is still true, so that one about another fault can open."""
         return False
 
@@ -206,6 +229,7 @@ class Check(ABC, Generic[S]):
         return False
 
     def excused(self, cluster: Cluster, subject: S, /) -> bool:
+        """True drops a witnessed finding during its hold, because it has turned out to be no fault."""
         return False
 
 
@@ -216,10 +240,19 @@ class OnMasters:
         return node.master
 
 
+class Reporter(Enum):
+    """Who reports a rule."""
+
+    ENGINE = "the engine, which asks its checks"
+    WHATIF = "whatif alone"
+    STREAMER = "Streamer, about itself; such a rule cannot be switched off"
+
+
 class Rule(NamedTuple):
     name: str
     manual: str
-    checks: tuple[Check[Any], ...]
+    checks: tuple[Check[Any], ...] = ()
+    reporter: Reporter = Reporter.ENGINE
 
     @property
     def summary(self) -> str:

@@ -13,8 +13,8 @@ from streamer.policy.inferred import FARGATE, short_name
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import MASTER, ROLE_KEYS, WORKER, role_labels
 from streamer.rules.api import Cluster, Daemon
-from streamer.rules.common import last_exposure
 from streamer.rules.daemons import repelled_by_role
+from streamer.rules.questions import last_exposure
 from streamer.scheduling.fit import labels_match
 
 OR_ELSE = " 2>/dev/null || "
@@ -222,3 +222,16 @@ def keep_daemonsets(cluster: Cluster, before: NodeFacts, after: NodeFacts) -> li
         for daemon in sorted(cluster.daemons(), key=lambda daemon: daemon.title)
         if repelled_by_role(daemon, after) and not repelled_by_role(daemon, before)
     ]
+
+
+def guards_to_restore(cluster: Cluster, node: NodeFacts) -> list[Taint]:
+    """With the value that it had, or that its peers have: a toleration may ask for that value."""
+    found = []
+    for standing in node.other_pools:
+        for guard in standing.missing:
+            exposures = reversed(cluster.exposures(node.name, standing.pool))
+            lost = [taint for exposure in exposures if exposure.guard == guard for taint in exposure.lost]
+            peers = [] if lost or guard.value else cluster.pool(standing.pool)
+            theirs = (taint for peer in peers for taint in peer.node.taints if taint.aspect == guard.aspect)
+            found.append(lost[0] if lost else next(theirs, guard))
+    return list(dict.fromkeys(found))

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
+from streamer.model.differences import Difference
 from streamer.model.labels import format_pairs
 from streamer.model.objects import ARCH, OS, Object, Placement, Pod, Taint
 from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
 from streamer.policy.inferred import ROLE
 from streamer.policy.nodes import NodeFacts
-from streamer.rules import common, remedies
+from streamer.rules import remedies
 from streamer.rules.api import Cluster
+from streamer.rules.blame import imposed_change, label_aspects, own_change, taint_aspects
 from streamer.scheduling.filters.node_affinity import label_keys
 from streamer.scheduling.fit import accepts, labels_match, refusal_ever
 from streamer.scheduling.judge import Refusal
@@ -46,8 +46,8 @@ def cause_for(cluster: Cluster, obj: Object, placement: Placement) -> Cause | No
     found = why_stranded(cluster, placement)
     if isinstance(obj, Pod) and found.cause and (found.near_miss or obj.owner):
         workload = cluster.workload_of(obj)
-        return latest(found.cause, cluster.change(workload, "template"), common.imposed_change(cluster, obj.namespace))
-    return latest(found.cause, common.own_change(cluster, obj))
+        return latest(found.cause, cluster.change(workload, "template"), imposed_change(cluster, obj.namespace))
+    return latest(found.cause, own_change(cluster, obj))
 
 
 def _survey(cluster: Cluster, placement: Placement) -> Stranded:
@@ -58,7 +58,7 @@ def _survey(cluster: Cluster, placement: Placement) -> Stranded:
     ranked = sorted(refusing.items(), key=lambda item: (item[0].by != "taint", -len(item[1]), str(item[0])))
     reasons = "; ".join(f"on {_where(nodes)}, {why}" for why, nodes in ranked[:_REASONS_SHOWN])
     tainted = [node for why, nodes in ranked if why.by == "taint" for node in nodes]
-    added = (cluster.change(n.node, *common.taint_aspects(untolerated(placement, n.lasting))) for n in tainted)
+    added = (cluster.change(n.node, *taint_aspects(untolerated(placement, n.lasting))) for n in tainted)
     found = Stranded(
         reasons or "the cluster shows no node",
         min(tainted, key=lambda node: node.master, default=None),
@@ -89,11 +89,11 @@ def _lost_node(cluster: Cluster, placement: Placement, found: Stranded) -> Stran
     if not changed or labels_match(placement, now):
         return None
     lost = format_pairs(tuple((key, had[key]) for key in changed if key in had))
-    cause = cluster.change(now.node, *common.label_aspects(changed))
+    cause = cluster.change(now.node, *label_aspects(changed))
     told = f"has lost the label {lost}" if lost else f"has gained the label {changed[0]}"
     if cause and cause.verb == "create":
         told = f"came back {f'without the label {lost}' if lost else f'with the label {changed[0]}'}"
-        cause = replace(cause, summary=f"Node {name} {told}")
+        cause = cause.about([Difference("returned", old=lost) if lost else Difference("returned", new=changed[0])])
     edits = [f"{key}={had[key]}" if key in had else f"{key}-" for key in changed]
     return found._replace(
         cause=latest(found.cause, cause),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from statistics import median_low
 
+from streamer.clock import wall_clock
 from streamer.log import stored
 from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import ClusterLog, LogUnavailable
@@ -90,8 +91,11 @@ async def examine_matches(cluster: ClusterLog) -> list[Diagnosis]:
     async for batch in stored.events(cluster, saved.keyframe if saved else 0, sieve=sieve):
         for event in batch:
             edits += tracker.feed(event)
-            writes += [event] if type(event) is Write else []
-            tick = event if type(event) is Tick else tick
+            if type(event) is Write:
+                writes.append(event)
+            elif type(event) is Tick:
+                tick = event
+    tracker.engine.authors.conclude(wall_clock())
     arrived = tick.audit.get(EVENTS, 0) + tick.audit.get(DAMAGED, 0)
     due = [edit for edit in edits if millis(edit.cause.time) + tick.audit_wait + SETTLE < tick.time]
     if named := sum(bool(edit.cause.author) for edit in edits):

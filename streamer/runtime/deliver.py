@@ -1,6 +1,7 @@
 """The deliver role: a follower for each sink, and the alarm for a cluster that is not watched or not judged."""
 
 import asyncio
+import random
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -8,11 +9,14 @@ from typing import Any
 
 import structlog
 
+from streamer.clock import wall_clock
 from streamer.config import Config
 from streamer.delivery.cursors import Cursor, retirements
 from streamer.delivery.follower import Follower
 from streamer.log import stored
-from streamer.log.protocol import TOPICS, ClusterLog, Writer
+from streamer.log.protocol import TOPICS, ClusterLog, LogUnavailable, Writer
+from streamer.model.backoff import Backoff
+from streamer.model.errors import StreamerError
 from streamer.query.changes.siem_trail import Trail
 from streamer.runtime import metrics
 from streamer.runtime.supervisor import Progress
@@ -64,19 +68,39 @@ class DeliverJob:
                 await writer.commit(retired)
             try:
                 for sink in self._sinks:
-                    cursor = Cursor.resume(name := sink.settings.name, known.get(name))
-                    failed = partial(_count_failure, cluster.name, name)
-                    trail = Trail(cluster) if sink.settings.wants_events else None
-                    self._followers[name] = Follower(
-                        cluster, writer, sink, cursor, self._config.silences, failed, trail
-                    )
+                    name = sink.settings.name
+                    self._followers[name] = self._follower(cluster, writer, sink, Cursor.resume(name, known.get(name)))
                 self._alarm = UnwatchedAlarm(cluster, writer, self._config.unwatched_seconds)
                 log.info("delivering", cluster=cluster.name, sinks=len(self._sinks))
                 progress.ready()
                 await forever(
                     self._alarm.run(progress),
                     _expire(writer),
-                    *(follower.run() for follower in self._followers.values()),
+                    *(self._keep_following(cluster, writer, sink) for sink in self._sinks),
                 )
             finally:
                 self._followers, self._alarm, self._idle_since = {}, None, time.monotonic()
+
+    def _follower(self, cluster: ClusterLog, writer: Writer, sink: Sink[Any], cursor: Cursor) -> Follower:
+        failed = partial(_count_failure, cluster.name, sink.settings.name)
+        trail = Trail(cluster) if sink.settings.wants_events else None
+        return Follower(cluster, writer, sink, cursor, self._config.silences, failed, trail)
+
+    async def _keep_following(self, cluster: ClusterLog, writer: Writer, sink: Sink[Any]) -> None:
+        """A bug in one sink starts that sink again from its stored cursor, and leaves the others alone."""
+        name, backoff = sink.settings.name, Backoff(1, 60, random.random)
+        while True:
+            try:
+                await self._followers[name].run()
+            except (LogUnavailable, StreamerError):
+                raise  # the log has failed, which concerns every sink
+            except Exception as error:
+                log.exception("a sink was stopped by a bug; it will be tried again", cluster=cluster.name, sink=name)
+                _count_failure(cluster.name, name, "retry")
+                known = (await stored.read_deliveries(cluster, rejections=False)).cursors
+                cursor = Cursor.resume(name, known.get(name))
+                cursor.state, cursor.problem = "retrying", f"it was stopped by {type(error).__name__}, which is a bug"
+                cursor.time = wall_clock()
+                await writer.commit([cursor.outgoing()])
+                self._followers[name] = self._follower(cluster, writer, sink, cursor)
+                await asyncio.sleep(backoff.next())

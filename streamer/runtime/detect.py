@@ -29,7 +29,7 @@ from streamer.model.checkpoint import PolicyChange
 from streamer.model.events import Event, Gap, KeyframeEnd, KeyframeStart
 from streamer.model.settings import Settings
 from streamer.model.times import millis
-from streamer.model.violations import Violation, track_open
+from streamer.model.violations import SET_ASIDE, Violation, track_open
 from streamer.rules.api import Rules
 from streamer.runtime import metrics
 from streamer.runtime.supervisor import Progress
@@ -45,6 +45,7 @@ class DetectJob:
         self.rules, self.settings, self.judged_until = rules, settings, wall_clock()
         metrics.DETECT_LAG.labels(name).set_function(lambda: max(wall_clock() - self.judged_until, 0) / 1000)
         metrics.GAPS.labels(name, "detect")
+        metrics.RULES_ASIDE.labels(name)
         for rule in rules:
             metrics.OPEN.labels(name, rule)
 
@@ -82,6 +83,8 @@ class Detector:
 
         After a crash, the next detector replays up to the stored position in silence and speaks from there on.
         """
+        for rule, error in self._engine.take_failures():
+            log.error("a rule has failed, and is set aside", cluster=self._cluster.name, rule=rule, exc_info=error)
         outgoing = (outgoing_violation(record) if type(record) is Violation else record for record in records)
         offsets = await self._writer.commit(cast(Iterable[Outgoing], outgoing), position)
         for record, offset in zip(records, offsets, strict=True):
@@ -152,6 +155,7 @@ class Detector:
         counts = Counter(violation.rule for violation in self._engine.open_violations())
         for rule in self._job.rules:
             metrics.OPEN.labels(cluster.name, rule).set(counts[rule])
+        metrics.RULES_ASIDE.labels(cluster.name).set(counts[SET_ASIDE])
         return position
 
     async def _violations_are_lost(self, saved: Saved | None) -> bool:
@@ -194,8 +198,7 @@ class Detector:
         log.warning(f"{reason}; starting from the next keyframe", cluster=self._cluster.name)
         since = saved.head.time if saved else 0
         if saved:
-            self._engine.state.master_taints = saved.head.history.master_taints
-            self._engine.state.inference.carried_by_all = saved.head.history.carried_by_all
+            self._engine.state.recall_guards(saved.head.history.master_taints, saved.head.history.carried_by_all)
         self._engine.feed(Gap(time=since, since=since, kinds=(), reason=reason))
         metrics.GAPS.labels(self._cluster.name, "detect").inc()
 
@@ -216,5 +219,10 @@ class Detector:
 
     def _count(self, records: list[Violation]) -> None:
         for record in records:
-            if record.state != "attributed":
-                metrics.OPEN.labels(self._cluster.name, record.rule).inc(1 if record.state == "open" else -1)
+            if record.state == "attributed":
+                continue
+            step = 1 if record.state == "open" else -1
+            if record.rule == SET_ASIDE:
+                metrics.RULES_ASIDE.labels(self._cluster.name).inc(step)
+            else:
+                metrics.OPEN.labels(self._cluster.name, record.rule).inc(step)

@@ -12,7 +12,6 @@ from streamer.analysis import checked
 from streamer.clock import wall_clock
 from streamer.config import Config
 from streamer.delivery import retry
-from streamer.engine.lifecycle.records import violation_id
 from streamer.engine.scan import scan, state_of
 from streamer.log import is_kafka, open_log
 from streamer.log.checkpoints import find_checkpoint
@@ -20,7 +19,7 @@ from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import StreamerError
 from streamer.model.text import count
 from streamer.model.times import SECOND, duration, iso
-from streamer.model.violations import Subject, Violation
+from streamer.model.violations import Subject, Violation, stable_id
 from streamer.query.live.status import Status, read_status
 from streamer.rules import all_rules
 from streamer.runtime.audit_diagnosis import examine_audit, examine_matches
@@ -105,7 +104,8 @@ async def _sink(sink: Sink[Any], cluster: str, send: bool) -> Diagnosis:
         return Diagnosis(check, "note", "Its configuration is valid. Add --send-test to try it.")
     now, text = wall_clock(), "This is a test from `streamer doctor`. Nothing is wrong."
     test = Violation(
-        id=violation_id("test", now),
+        id=stable_id("test", now),
+        incident=stable_id("test incident", now),
         rule="streamer-test",
         severity="info",
         cluster=cluster,

@@ -11,12 +11,13 @@ RELISTS = Counter("streamer_watch_relists", "Lists of a kind, the first included
 GAPS = Counter("streamer_gaps", "Periods in which changes may have been missed", ["cluster", "role"])
 DETECT_LAG = Gauge("streamer_detect_lag_seconds", "Age of the last record that the detector has read", ["cluster"])
 OPEN = Gauge("streamer_open_violations", "Violations that are open", ["cluster", "rule"])
+RULES_ASIDE = Gauge("streamer_rules_set_aside", "Rules that have failed, and are not asked", ["cluster"])
 SINK_LAG = Gauge("streamer_sink_lag_seconds", "How long a sink has been behind", ["cluster", "sink"])
 SINK_FAILURES = Counter("streamer_sink_failures", "Sends that did not wholly succeed", ["cluster", "sink", "verdict"])
 UNWATCHED = Gauge("streamer_cluster_unwatched", "1 while cluster-unwatched is open", ["cluster"])
 STOPPED = Gauge("streamer_cluster_stopped", "1 while a role has given up on a cluster", ["cluster", "role"])
 
-_OF_ROLE = {"watch": (EVENT_AGE, BLIND), "detect": (DETECT_LAG, OPEN), "deliver": (SINK_LAG, UNWATCHED)}
+_OF_ROLE = {"watch": (EVENT_AGE, BLIND), "detect": (DETECT_LAG, OPEN, RULES_ASIDE), "deliver": (SINK_LAG, UNWATCHED)}
 
 
 def hide(role: str, cluster: str, *more: Gauge) -> None:

@@ -7,42 +7,25 @@ import structlog
 from msgspec.structs import replace
 
 from streamer.clock import wall_clock
-from streamer.engine.lifecycle.records import violation_id
+from streamer.engine.lifecycle.incidents import IncidentTracker
 from streamer.log import stored
 from streamer.log.protocol import ClusterLog, Entry, Overrun, Writer
 from streamer.log.records import TICK_KEY, outgoing_violation
 from streamer.log.verdicts import open_notices
 from streamer.model.events import Tick
 from streamer.model.times import duration, iso
-from streamer.model.violations import UNWATCHED, Subject, Violation
-from streamer.rules.api import Rule
+from streamer.model.violations import UNWATCHED, Subject, Violation, stable_id
 from streamer.runtime import metrics
 from streamer.runtime.supervisor import Progress
 
 log = structlog.get_logger()
-RULE = Rule(
-    UNWATCHED,
-    """No watcher sees all of the cluster, or no detector judges what it sees.
-
-`deliver` raises this when, for `unwatched_seconds`, the watcher has been dead or unable to read some kind, or a record
-that it wrote has gone unjudged. Rules are silent meanwhile. It can be routed and silenced like any rule, but not
-switched off.
-
-Severity: critical.
-
-Remedy: run `streamer doctor` with the watcher's flags, and read the log of the role that the message names.""",
-    (),
-)
 _OWN_PAUSE = 5  # seconds; after a pause of our own, the others have not had their chance yet
-
-
-def _problem(cluster: str, role: str) -> str:
-    return f"Cluster {cluster} is not being {'watched' if role == 'watcher' else 'judged'}"
 
 
 def _notice(cluster: str, role: str, what: str, span: int, now: int) -> Violation:
     return Violation(
-        id=violation_id(cluster, UNWATCHED, role, now),
+        id=stable_id(cluster, UNWATCHED, role, now),
+        incident="",  # the tracker gives it one
         rule=UNWATCHED,
         severity="critical",
         cluster=cluster,
@@ -51,20 +34,23 @@ def _notice(cluster: str, role: str, what: str, span: int, now: int) -> Violatio
         opened=iso(now),
         subject=Subject("Cluster", None, cluster),
         node=None,
-        problem=_problem(cluster, role),
+        problem=f"Cluster {cluster} is not being {'watched' if role == 'watcher' else 'judged'}",
         message=f"{what} Until that is mended, silence does not mean that all is well.",
         remedy=(
             f"streamer doctor --cluster {cluster}\n# Run it with the flags of the watcher, and read the log of "
             f"the {role}."
         ),
         cause=None,
+        group=(role,),
+        case=role,
     )
 
 
 class UnwatchedAlarm:
     def __init__(self, cluster: ClusterLog, writer: Writer, patience: float) -> None:
         self._cluster, self._writer, self._patience = cluster, writer, patience
-        self._raised: dict[str, Violation] = {}  # by problem
+        self._raised: dict[str, Violation] = {}  # by the role that has failed
+        self._incidents = IncidentTracker()
         self._proven: set[str] = set()  # the roles that have shown a sign of life since the start
         self._tick: Tick | None = None
         self._ticked = self._sighted = self._asked = time.monotonic()
@@ -76,7 +62,8 @@ class UnwatchedAlarm:
 
     async def run(self, progress: Progress) -> None:
         cluster = self._cluster
-        self._raised = {notice.problem: notice for notice in await open_notices(cluster)}
+        self._raised = {notice.case: notice for notice in await open_notices(cluster) if notice.rule == UNWATCHED}
+        self._incidents.recount(self._raised.values())
         async with cluster.reader({"events": (await cluster.bounds("events"))[1]}) as reader:
             while True:
                 progress.made()
@@ -123,14 +110,16 @@ class UnwatchedAlarm:
             await self._raise("detector", what, span)
 
     async def _raise(self, role: str, what: str, span: int) -> None:
-        if (problem := _problem(self._cluster.name, role)) not in self._raised:
-            notice = self._raised[problem] = _notice(self._cluster.name, role, what, span, wall_clock())
+        if role not in self._raised:
+            notice = self._incidents.opened(_notice(self._cluster.name, role, what, span, wall_clock()))
+            self._raised[role] = notice
             log.error(notice.message, rule=UNWATCHED)
             await self._writer.commit([outgoing_violation(notice, "notices")])
 
     async def _clear(self, role: str) -> None:
         self._proven.add(role)
-        if notice := self._raised.pop(_problem(self._cluster.name, role), None):
+        if notice := self._raised.pop(role, None):
             log.info(f"the {role} is back", cluster=self._cluster.name)
             resolved = replace(notice, state="resolved", time=iso(wall_clock()), reason="fixed")
+            self._incidents.resolved(resolved)
             await self._writer.commit([outgoing_violation(resolved, "notices")])

@@ -14,7 +14,7 @@ from streamer.log.protocol import WRITES, ClusterLog, Fenced, Outgoing, Writer
 from streamer.log.records import outgoing_event
 from streamer.model.errors import StreamerError
 from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed
-from streamer.model.objects import KINDS, Kind
+from streamer.model.kinds import KINDS, Kind
 from streamer.runtime import metrics
 from streamer.runtime.audit import audit_sources
 from streamer.runtime.standby import stand_by

@@ -31,9 +31,7 @@ class Item(NamedTuple):
 
     @classmethod
     def of(cls, violation: Violation, json: bytes | None = None) -> "Item":
-        return cls(
-            f"{violation.id}-{violation.state}", violation.cluster, violation, json or violations.encode(violation)
-        )
+        return cls(violation.record_id, violation.cluster, violation, json or violations.encode(violation))
 
 
 class Page(NamedTuple):

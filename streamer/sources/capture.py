@@ -9,12 +9,13 @@ from itertools import chain
 import msgspec
 
 from streamer.model.errors import StreamerError
-from streamer.model.events import Change, Event, Gap, KeyframeEnd, KeyframeStart, Listed, Tick, Verb
-from streamer.model.objects import KINDS, Kind, Object
+from streamer.model.events import Change, Event, Gap, KeyframeEnd, KeyframeStart, Listed, Part, Sighting, Tick, Verb
+from streamer.model.kinds import KINDS, RESOURCES, Kind, kind_of
+from streamer.model.objects import Object, Pod
 from streamer.model.times import SETTLE, millis
 from streamer.sources import files
-from streamer.sources.resources import kind_of
 from streamer.sources.trim import RawObject, WatchEvent
+from streamer.sources.versions import Versions
 
 HOW_TO_CAPTURE = "Make one with: kubectl get nodes --watch --output-watch-events -o json > capture.json"
 VERBS: dict[str, Verb] = {"ADDED": "create", "MODIFIED": "update", "DELETED": "delete"}
@@ -30,6 +31,8 @@ class _Seen(msgspec.Struct, gc=False):
     type: str
     kind: Kind | None
     object: Object | None
+    version: str = ""
+    part: Part | None = None  # set if it changed nothing about placement: which write made it
 
 
 class _Other(msgspec.Struct, rename="camel"):
@@ -41,20 +44,22 @@ _ours: msgspec.json.Decoder[WatchEvent[RawObject]] = msgspec.json.Decoder(WatchE
 _other = msgspec.json.Decoder(WatchEvent[_Other], strict=False)
 
 
-def _decode(text: bytes) -> tuple[datetime | None, str, Object | None]:
+def _decode(text: bytes) -> tuple[datetime | None, str, Object | None, str]:
+    """The event's time and type, its object if that is of a kind of ours, and the object's resourceVersion."""
     try:
         event = _ours.decode(text)
     except msgspec.ValidationError:
         other = _other.decode(text)
         if not other.object.kind or kind_of(other.object.kind, other.object.api_version):
             raise
-        return other.time, other.type, None
+        return other.time, other.type, None, ""
     obj, version = event.object.trim(), event.object.api_version
     if event.type not in VERBS and event.type != "BOOKMARK":
         raise ValueError(f"{event.type[:40]!r} is no type of watch event")
     if not obj.name and event.type in VERBS:
         raise ValueError("the object has no name")
-    return event.time, event.type, obj if version == "v1" or kind_of(obj.kind, version) else None
+    ours = version == "v1" or kind_of(obj.kind, version)
+    return event.time, event.type, obj if ours else None, event.object.metadata.resource_version or ""
 
 
 def _texts(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
@@ -77,6 +82,8 @@ class Capture:
         self._stream, self._name, self._warn = stream, name, warn
         self.timed = True
         self._now = 0
+        self._versions = Versions()
+        self._latest: dict[tuple[Kind, str, str], Object] = {}  # of the kinds whose changes get an author
         self._seen = self._events()
         self._first = next(self._seen)
 
@@ -85,7 +92,7 @@ class Capture:
         try:
             for number, text in texts:
                 try:
-                    moment, type_, obj = _decode(text)
+                    moment, type_, obj, version = _decode(text)
                 except (ValueError, RecursionError) as error:
                     if not read:
                         raise StreamerError(self._no_capture(f"line {number}: {error}")) from None
@@ -99,13 +106,29 @@ class Capture:
                 time = millis(moment) if moment else self._now if self.timed else self._estimate(text)
                 if time > self._now:
                     self._now = time
-                yield _Seen(self._now, type_, obj.kind if obj else None, obj if type_ != "BOOKMARK" else None)
+                if obj is None or type_ == "BOOKMARK":
+                    yield _Seen(self._now, type_, obj.kind if obj else None, None)
+                elif type(obj) is Pod:
+                    yield _Seen(self._now, type_, obj.kind, obj, version)
+                else:
+                    yield _Seen(self._now, type_, obj.kind, obj, version, self._part_if_unchanged(type_, obj, text))
         except files.DAMAGED as error:
             if not read or not (isinstance(error, EOFError) or "truncated" in str(error)):
                 raise StreamerError(f"{self._name} is damaged after {read:,} events: {error}.") from None
             self._warn(f"{self._name} is cut off after {read:,} events; replayed up to there")
         if not read:
             raise StreamerError(self._no_capture("it is empty"))
+
+    def _part_if_unchanged(self, type_: str, obj: Object, text: bytes) -> Part | None:
+        """For a version that changed nothing about placement, which write made it."""
+        name = (obj.namespace, obj.name)
+        known = self._latest.pop((obj.kind, *name), None)
+        if type_ == "DELETED" or not RESOURCES[obj.kind].audited:
+            self._versions.deleted(obj.kind, name)
+            return None
+        self._latest[obj.kind, *name] = obj
+        part = self._versions.watched(obj.kind, name, text)
+        return part if known == obj and type_ == "MODIFIED" and self.timed else None
 
     def _no_capture(self, why: str) -> str:
         return (
@@ -141,9 +164,12 @@ class Capture:
                 known.add(kind)
                 yield KeyframeStart(time=time, kinds=(kind,))
                 yield KeyframeEnd(time=time, kinds=(kind,))
-            if obj is not None:
+            if obj is not None and seen.part:
+                sighting = Sighting(time, obj.kind, obj.namespace, obj.name, seen.version, seen.part)
+                yield Tick(time=time, sightings=(sighting,))
+            elif obj is not None:
                 inferred = not self.timed or (time < relisted and type_ == "ADDED")
-                yield Change(time=time, verb=VERBS[type_], object=obj, inferred=inferred)
+                yield Change(time=time, verb=VERBS[type_], object=obj, resource_version=seen.version, inferred=inferred)
             else:
                 yield Tick(time=time)
         if broken:  # all that came before the end was seen, so its holds may end

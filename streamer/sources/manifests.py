@@ -9,7 +9,7 @@ from typing import IO, Any
 import msgspec
 
 from streamer.model.errors import StreamerError
-from streamer.model.objects import KINDS
+from streamer.model.kinds import KINDS
 from streamer.model.snapshot import Manifests, Origin
 from streamer.sources import files
 from streamer.sources.dumps import DAMAGE, why_damaged

@@ -10,13 +10,14 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cache, lru_cache
 from sys import intern
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from streamer.model import objects as model
-from streamer.model.objects import Kind, Owner, Placement, Requirement, Taint, Term, Toleration
+from streamer.model.kinds import Kind
+from streamer.model.objects import Owner, Placement, Requirement, Taint, Term, Toleration
 from streamer.model.text import shorten
 from streamer.model.times import millis
 
@@ -422,15 +423,7 @@ class RawScheduler(_Resource, frozen=True, tag="Scheduler"):
 
 
 RawObject = RawPod | RawNode | RawNamespace | RawDaemonSet | RawDeployment | RawStatefulSet | RawScheduler
-RAW: dict[Kind, type[RawObject]] = {
-    "Pod": RawPod,
-    "Node": RawNode,
-    "Namespace": RawNamespace,
-    "DaemonSet": RawDaemonSet,
-    "Deployment": RawDeployment,
-    "StatefulSet": RawStatefulSet,
-    "Scheduler": RawScheduler,
-}
+RAW: dict[Kind, type[RawObject]] = {raw.__struct_config__.tag: raw for raw in get_args(RawObject)}
 DECODERS: dict[Kind, msgspec.json.Decoder[RawObject]] = {
     kind: msgspec.json.Decoder(raw, strict=False) for kind, raw in RAW.items()
 }

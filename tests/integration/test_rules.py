@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from streamer.model.violations import FORECASTS
+from streamer.rules.api import Reporter
+from streamer.rules.registry import reported_by
 from tests import builders as b
 from tests.lab.control_plane import SCHEDULER
 from tests.lab.processes import jsonl, wait_for
@@ -180,7 +181,7 @@ def test_whatif_predicts_what_check_then_finds(plane, write, flags, change):
     settled(plane)
 
     def keys(records, state="open"):
-        found = (r for r in records if r.get("state") == state and r["rule"] not in FORECASTS)
+        found = (r for r in records if r.get("state") == state and r["rule"] not in reported_by(Reporter.WHATIF))
         return {(r["rule"], r["subject"]["name"], r["node"], r["severity"]) for r in found}
 
     before, pods_before = keys(check(plane, write)), daemon_pods(plane)

@@ -11,7 +11,7 @@ import time
 import urllib.request
 from datetime import UTC, datetime
 
-from streamer.sources.resources import RESOURCES
+from streamer.model.kinds import RESOURCES
 from tests import builders as b
 from tests.lab.control_plane import ControlPlane, token_of
 from tests.lab.processes import wait_for

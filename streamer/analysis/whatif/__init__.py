@@ -15,7 +15,7 @@ from streamer.model.objects import workload_name
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Manifests, Snapshot
 from streamer.model.times import HOUR
-from streamer.model.violations import Violation
+from streamer.model.violations import SET_ASIDE, Violation
 from streamer.rules.api import Rules
 
 
@@ -39,10 +39,7 @@ class Forecast(Struct):
 def _state_after(before: ClusterState, changed: Snapshot) -> ClusterState:
     after = state_of(changed, before.settings)
     # Otherwise taking the guard off the last master would look like a cluster that never had one.
-    after.master_taints |= before.master_taints
-    after.refresh_policy()
-    after.inference.carried_by_all = before.inference.carried_by_all
-    after.inference.unsettle_all()
+    after.recall_guards(before.master_taints, before.inference.carried_by_all)
     after.settle(after.all_nodes_known)
     return after
 
@@ -131,6 +128,7 @@ def forecast(
     for name in settling.was.pods:
         before.put("Pod", name, None)
     opened = later.opened_since(earlier)
+    opened += [each for each in later.violations if each.rule == SET_ASIDE]  # a gate must not pass on a failed rule
     opened += [make_violation(cluster, settling.after, *harm, since=time, time=time) for harm in settling.harms]
     opened = list({each.id: each for each in reversed(opened) if _counts(each, settling.after, time)}.values())
     opened.sort(key=lambda violation: (violation.rule, violation.victim))

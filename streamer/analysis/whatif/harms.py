@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from streamer.analysis.whatif.controllers import CoverageChange
 from streamer.analysis.whatif.trials import Trial
-from streamer.engine.lifecycle.records import violation_id
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import DaemonSet, Pod
 from streamer.model.snapshot import Key
 from streamer.model.text import some
-from streamer.model.violations import Finding, Subject, Violation
+from streamer.model.violations import Finding, Subject, Violation, stable_id
 from streamer.rules.daemons import eligible
+from streamer.rules.questions import group_of
 from streamer.rules.remedies import note
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import admitted, clashes
@@ -29,13 +29,11 @@ class Harm(NamedTuple):
 def about_workload(violation: Violation, workload: Key) -> Violation:
     """A trial pod's violation, told of the workload that would make such a pod."""
     kind, namespace, name = workload
-    title, pod = f"{kind} {namespace}/{name}", f"Pod {namespace}/{violation.subject.name}"
-    message = violation.message.replace(pod, title if kind == "Pod" else f"A new pod of {title}", 1)
+    title = f"{kind} {namespace}/{name}"
     return replace(
         violation,
-        id=violation_id(violation.cluster, violation.rule, title, violation.node),
+        id=stable_id(violation.cluster, violation.rule, title, violation.node),
         subject=Subject(kind, namespace, name),
-        message=message.replace(" runs on ", " could land on ", 1),
         remedy=note(f"Change the placement of {title}, or the nodes, before this is applied."),
     )
 
@@ -59,6 +57,7 @@ def nodes_lost(before: ClusterState, daemonset: DaemonSet, change: CoverageChang
                 f"{title} would lose nodes",
                 f"{title} has a pod on {node}, and would no longer be eligible for it, because {why}.",
                 note("Keep it eligible or, if this is meant, add an exception for daemonset-loses-nodes."),
+                group=group_of(daemonset),
             )
             subject = Subject("DaemonSet", daemonset.namespace, daemonset.name, daemonset.uid)
             yield Harm("daemonset-loses-nodes", subject, node, finding)
@@ -72,7 +71,7 @@ def unplaced(state: ClusterState, trial: Trial) -> Iterator[Harm]:
         if kind not in ("Deployment", "StatefulSet"):  # the rule itself speaks of those
             message = f"The nodeSelector of {title} conflicts with {imposed}, so admission would refuse it."
             advice = note("Take that key out of its nodeSelector, or move it to another namespace.")
-            finding = Finding("warning", f"Admission refuses the pods of {title}", message, advice)
+            finding = Finding("warning", f"Admission refuses the pods of {title}", message, advice, trial.workload)
             yield Harm("default-selector-conflict", subject, "", finding)
         return
     placement = admitted(trial.placement, imposed)
@@ -83,6 +82,7 @@ def unplaced(state: ClusterState, trial: Trial) -> Iterator[Harm]:
             f"Pods of {title} would have nowhere to go",
             f"Each node that accepts {title} would be drained, or takes no pods just now: {some(closed)}.",
             note("Change fewer of them at a time, or first add a node that accepts it."),
+            group=trial.workload,
         )
         yield Harm("pod-fits-no-node", subject, "", finding)
 
@@ -96,7 +96,11 @@ def runs_nowhere(before: ClusterState, after: ClusterState, daemonset: DaemonSet
         reasons = some({str(new.refusal(node)) for node in after.nodes.values()}, 3)
         advice = note("Correct its selector, affinity or tolerations. If its pool is at zero, add an exception.")
         finding = Finding(
-            "warning", f"{new.title} runs nowhere", f"{new.title} would be eligible for no node: {reasons}.", advice
+            "warning",
+            f"{new.title} runs nowhere",
+            f"{new.title} would be eligible for no node: {reasons}.",
+            advice,
+            group_of(daemonset),
         )
         yield Harm(
             "daemonset-runs-nowhere",

@@ -7,13 +7,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import Deployment, Kind, Owner, Placement, Pod, StatefulSet
+from streamer.model.kinds import Kind
+from streamer.model.objects import Deployment, Owner, Placement, Pod, StatefulSet
 from streamer.model.snapshot import Key, Manifests
 from streamer.policy.nodes import NodeFacts
+from streamer.rules.api import TrialPod
 from streamer.scheduling.fit import accepts, refusals_now
 from streamer.scheduling.imposed import admitted, clashes
 
 _LONG_AGO = 1
+_NOT_BOUND = ""
 _FEW = 10  # sorting the candidates pays when they are less than one node in so many
 _MAKES = {
     "Deployment": "ReplicaSet",
@@ -141,8 +144,11 @@ class Landings:
     def put(self, trial: Trial) -> None:
         _, namespace, name = trial.workload
         placement, nodes = admitted(trial.placement, self._state.imposed(namespace)), self.nodes_for(trial)
-        for node in () if nodes is None else nodes or [""]:
-            pod = Pod(
+        if nodes is None:
+            return
+        for node in nodes or [_NOT_BOUND]:
+            pod = TrialPod(
+                workload=trial.workload,
                 name=f"{name}-(new {len(self.pods)})",
                 namespace=namespace,
                 created=_LONG_AGO,

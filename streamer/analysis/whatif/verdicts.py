@@ -24,6 +24,7 @@ def workload_of(subject: Subject, state: ClusterState) -> Key:
 
 class Verdicts:
     def __init__(self, violations: list[Violation], state: ClusterState, trial_pods: Mapping[Name, Key]) -> None:
+        self.violations = violations
         self._real: dict[tuple[str, str], tuple[Violation, Key]] = {}
         self._foreseen: dict[_Possibility, Violation] = {}  # of trial pods
         self._possible: set[_Possibility] = set()  # those, and what real pods show

@@ -1,15 +1,12 @@
 """What the log has shown that the objects cannot tell: which change made what, and when a node stood unguarded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, takewhile
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from streamer.model import differences as changes
 from streamer.model.checkpoint import ANY_GUARD, MASTERS, Binding, Creation, Exposure, FormerNode, Memory, Target
-from streamer.model.differences import pool_aspect
+from streamer.model.differences import Difference, differences_between, pool_aspect
 from streamer.model.events import Verb
 from streamer.model.objects import Node, Object, Pod, Scheduler, Taint, path
 from streamer.model.times import SECOND, SETTLE, iso, millis
@@ -47,34 +44,71 @@ def _shared(guards: tuple[Taint, ...]) -> tuple[Taint, ...]:
     return guards
 
 
+def causes_of(old: Object | None, new: Object | None, when: When, sequence: int = 0) -> dict[str, Cause]:
+    """One cause for each aspect that a write changed. They share a key, and each tells only of its own aspect."""
+    obj = new or old
+    assert obj
+    by_aspect: dict[str, list[Difference]] = {}
+    for difference in differences_between(old, new, when.listed):
+        by_aspect.setdefault(difference.aspect, []).append(difference)
+    if not by_aspect:
+        return {}
+    verb: Verb = "delete" if "deleted" in by_aspect else "update" if old else "create"
+    write = Cause(
+        time=iso(when.time),
+        summary="",
+        object=Subject(obj.kind, obj.namespace or None, obj.name, obj.uid),
+        verb=verb,
+        earliest=None if when.earliest is None else iso(when.earliest),
+        sequence=sequence,
+    )
+    return {aspect: write.about(differences) for aspect, differences in by_aspect.items()}
+
+
+def whole_change(causes: Iterable[Cause]) -> Cause | None:
+    """Joins the causes of one write into one that tells of all their aspects."""
+    causes = list(causes)
+    if len(causes) < 2:
+        return causes[0] if causes else None
+    return causes[0].about(difference for cause in causes for difference in cause.differences)
+
+
 class History:
+    """Remembers what a rule needs in order to name a cause, and what no object shows any more.
+
+    That is the latest change to each aspect of each object, how each recent pod came to its node, and the periods in
+    which a node lacked a guard (its *exposures*). All of it is in `memory`, which a checkpoint stores as it is, and all
+    of it is bounded by the size of the cluster or by a limit above. The `Engine` tells it of each change; rules read it
+    through the `View`. It never looks at the state.
+    """
+
     def __init__(self, memory: Memory | None = None) -> None:
         self.memory = memory or Memory()
         self.crowded = False  # it is time to `sweep`
 
     def change(self, obj: Object, *aspects: str) -> Cause | None:
+        """The latest change to any of these aspects of the object, or its creation."""
         if known := self.memory.changes.get(key := _path(obj)):
             return latest(*(known.get(aspect) for aspect in ("created", *aspects)))
-        return self._created(key, obj.uid) if type(obj) is Pod else None
+        return self.creation_of_pod(key, obj.uid) if type(obj) is Pod else None
 
-    def _created(self, pod: str, uid: str = "") -> Cause | None:
+    def creation_of_pod(self, pod: str, uid: str = "") -> Cause | None:
+        """`pod` is its path. Pods are too many for each to keep a `Cause`, so this one is made on request."""
         binding = self.memory.bindings.get(pod)
         if (creation := binding.creation if binding else self.memory.creations.get(pod)) is None:
             return None
         _, namespace, name = pod.split("/", 2)
-        created = Pod(name=name, namespace=namespace, node=creation.preset)
-        return Cause(
-            time=iso(creation.time),
-            summary=changes.describe(None, created, creation.listed)["created"],
-            object=Subject("Pod", namespace, name, uid),
-            verb="create",
-            earliest=None if creation.earliest is None else iso(creation.earliest),
-        )
+        created = Pod(name=name, namespace=namespace, uid=uid, node=creation.preset)
+        return causes_of(None, created, When(creation.time, creation.earliest, creation.listed))["created"]
+
+    def creations_of_pods(self) -> Iterator[Cause]:
+        return filter(None, map(self.creation_of_pod, chain(self.memory.creations, self.memory.bindings)))
 
     def exposures(self, node: str, pool: str) -> list[Exposure]:
         return [exposure for exposure in self.memory.exposures.get(node, ()) if exposure.pool == pool]
 
     def arrival(self, pod: Pod, node: NodeFacts, pool: str) -> Arrival:
+        """How a pod came to be in a pool: by landing there, or because its node joined the pool or was reserved."""
         binding, known = self.memory.bindings.get(_path(pod)), self.memory.changes.get(f"Node/{node.name}", {})
         cordoned = binding is not None and binding.cordoned
         reserved, joined = known.get(pool_aspect("dedicated", pool)), known.get(pool_aspect("role", pool))
@@ -89,27 +123,26 @@ class History:
         return Arrival(cause, preset=binding.preset, while_cordoned=cordoned, lacked=binding.lacked)
 
     def _exposure_at(self, node: str, pool: str, time: int) -> Exposure | None:
-        """The one that let a pod in. Its events may have come a little before or after the pod's."""
+        """The exposure that let in a pod at that time. A node's events may come a little before or after a pod's."""
         nearest, least = None, SETTLE + 1
         for exposure in self.memory.exposures.get(node, ()):
             if exposure.pool == pool and (distance := _distance(exposure, time)) < least:
                 nearest, least = exposure, distance
         return nearest
 
-    def causes(self, of: str | None = None) -> Iterator[Cause]:
-        """Every change to one object, or to any, that a violation could yet name."""
-        for known in self.memory.changes.values() if of is None else [self.memory.changes.get(of, {})]:
+    def causes(self) -> Iterator[Cause]:
+        """Every change that a violation could yet name, apart from the creations of pods."""
+        for known in self.memory.changes.values():
             yield from known.values()
-        pods = [of] if of else chain(self.memory.creations, self.memory.bindings)
-        yield from filter(None, map(self._created, pods))
-        deleted, every = self.memory.deleted, self.memory.exposures
-        yield from deleted.values() if of is None else filter(None, [deleted.get(of)])
-        if of is None or of.startswith(("Node/", "Scheduler/")):
-            for exposures in [every.get(of[5:], [])] if of and of.startswith("Node/") else every.values():
-                yield from (e.cause for e in exposures if e.cause and of in (None, str(e.cause.object)))
+        yield from self.memory.deleted.values()
+        for exposures in self.memory.exposures.values():
+            yield from (exposure.cause for exposure in exposures if exposure.cause)
 
     def record(self, old: Object | None, new: Object | None, when: When, node: NodeFacts | None) -> dict[str, Cause]:
-        """Remember a change, and return it by aspect. `node` is a pod's."""
+        """Remembers a change, and returns its causes by aspect. For a pod, `node` is the one that it is bound to.
+
+        Of an ordinary pod only the creation and the binding are kept, and no causes are returned.
+        """
         obj, memory = new or old, self.memory
         assert obj
         key = path(obj.kind, obj.namespace, obj.name)
@@ -125,7 +158,7 @@ class History:
                     self._bind(key, obj, node, old is None and not when.listed, when)
             if not obj.apiserver:  # that one can make its node a master
                 return {}
-        causes = self._causes_of(key, obj, old, new, when)
+        causes = self._causes_of(key, old, new, when)
         if "deleted" in causes:
             self._note_deletion(key, causes["deleted"])
         if new is None:
@@ -152,30 +185,24 @@ class History:
 
     def _note_deletion(self, key: str, cause: Cause) -> None:
         deleted = self.memory.deleted
-        marked = deleted.pop(
-            key, None
-        )  # where a finalizer held it up, the first of the two is the one that was asked for
+        # A finalizer makes it two changes: the mark, and the end. The first is the one that somebody asked for.
+        marked = deleted.pop(key, None)
         deleted[key] = marked if marked and cause.object.uid and marked.object == cause.object else cause
         if len(deleted) > _DELETIONS:
             del deleted[next(iter(deleted))]
 
-    def _causes_of(self, key: str, obj: Object, old: Object | None, new: Object | None, when: When) -> dict[str, Cause]:
-        summaries, memory = changes.describe(old, new, when.listed), self.memory
-        if not summaries:
-            return {}
-        if memory.moment != when.time:
-            memory.moment, memory.at_moment = when.time, {}
-        sequence = memory.at_moment.get(key, 0)
-        memory.at_moment[key] = sequence + 1
-        verb: Verb = "delete" if "deleted" in summaries else "update" if old else "create"
-        subject = Subject(obj.kind, obj.namespace or None, obj.name, obj.uid)
-        time, earliest = iso(when.time), None if when.earliest is None else iso(when.earliest)
-        return {
-            aspect: Cause(time=time, summary=summary, object=subject, verb=verb, earliest=earliest, sequence=sequence)
-            for aspect, summary in summaries.items()
-        }
+    def _causes_of(self, key: str, old: Object | None, new: Object | None, when: When) -> dict[str, Cause]:
+        """Numbers the changes to one object within one millisecond, so that each has a key of its own."""
+        memory = self.memory
+        sequence = memory.at_moment.get(key, 0) if memory.moment == when.time else 0
+        if causes := causes_of(old, new, when, sequence):
+            if memory.moment != when.time:
+                memory.moment, memory.at_moment = when.time, {}
+            memory.at_moment[key] = sequence + 1
+        return causes
 
     def _bind(self, key: str, pod: Pod, node: NodeFacts | None, preset: bool, when: When) -> None:
+        """Notes a pod's landing, and whether its node was cordoned or lacked a guard at that moment."""
         memory, cordoned, lacked = self.memory, False, _NONE
         if node and node.node.cordoned and when.earliest is None:
             since = memory.changes.get(_path(node.node), {}).get("cordon")
@@ -200,6 +227,7 @@ class History:
         memory.bindings_kept, self.crowded = len(memory.bindings), False
 
     def _remember(self, key: str, causes: dict[str, Cause]) -> None:
+        """Past the limit, the oldest changes of single taints and labels are forgotten."""
         known = self.memory.changes.setdefault(key, {})
         known.update(causes)
         if len(known) > _ASPECTS:
@@ -215,14 +243,14 @@ class History:
         exposures = [exposure for exposure in memory.exposures.pop(node.name, ()) if exposure.pool in pools]
         for standing in new.pools if new else ():
             edited = old is not None and old.node is not node.node
-            exposures += self._stand(
+            exposures += self._follow_standing(
                 node, old.standing(standing.pool) if old else None, standing, edited, causes, time, exposures
             )
         if exposures:
             over = [exposure for exposure in exposures if exposure.end is not None][: -_EXPOSURES + 1]
             memory.exposures[node.name] = [e for e in exposures if not any(e is ended for ended in over)]
 
-    def _stand(
+    def _follow_standing(
         self,
         node: NodeFacts,
         before: Standing | None,
@@ -232,7 +260,11 @@ class History:
         time: int,
         exposures: list[Exposure],
     ) -> list[Exposure]:
-        """Ends the exposures that are over, and returns those that begin."""
+        """Follows a node in one pool: notes its joining, ends the exposures that are over, and returns the new ones.
+
+        `edited` says that the node itself has changed, and not only what the policy makes of it. Only then can it have
+        been seen to lose a guard.
+        """
         turn = _decisive(causes, (), now.pool)
         if turn and before is None:
             self._remember(_path(node.node), {pool_aspect("role", now.pool): turn})
@@ -252,12 +284,14 @@ class History:
             if guard != ANY_GUARD and not lost:  # the guard may have become one long after the node came to lack it
                 cause = self.change(node.node, guard.aspect, pool_aspect("role", now.pool))
             begun.append(Exposure(time, cause, lost if cause else (), pool=now.pool, guard=guard))
-            for binding in self._just_bound(node.name, time) if lost or causes.get("created") else ():
-                binding.lacked += (guard,)
+            if lost or "created" in causes:  # the events of the pods that got in may have overtaken the node's
+                for binding in self._just_bound(node.name, time):
+                    binding.lacked += (guard,)
         return begun
 
 
 def _distance(exposure: Exposure, time: int) -> int:
+    """How long before or after the exposure that time is. It is 0 for a time within it."""
     return max(exposure.start - time, 0 if exposure.end is None else time - exposure.end, 0)
 
 
@@ -269,4 +303,4 @@ def _decisive(causes: dict[str, Cause], lost: tuple[Taint, ...], pool: str) -> C
         for aspect, cause in causes.items()
         if pool != MASTERS or aspect in _ROLE_ASPECTS or not aspect.startswith("label")
     ]
-    return replace(telling[0], summary="; ".join(cause.summary for cause in telling)) if telling else None
+    return whole_change(telling)

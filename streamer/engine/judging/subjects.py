@@ -1,28 +1,19 @@
 """What each check is asked about, and which of those a change may have affected."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from streamer.engine.state.cluster import Changed, ClusterState
 from streamer.engine.state.reads import Fact
 from streamer.model.checkpoint import Target
-from streamer.model.objects import Kind, workload_name
+from streamer.model.kinds import Kind
+from streamer.model.objects import workload_name
 from streamer.model.settings import Accepted, Settings
 from streamer.model.violations import Subject, Violation
+from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Check, Pair, Rules, Scope
 
 Checks = tuple[Check[Any], ...]
-# The kinds of subject, and whether a node goes with them.
-SHAPES: dict[Scope, tuple[tuple[Kind, ...], bool]] = {
-    Scope.NODE: (("Node",), True),
-    Scope.BOUND_POD: (("Pod",), True),
-    Scope.POD_WITHOUT_IMAGE: (("Pod",), True),
-    Scope.PENDING_POD: (("Pod",), False),
-    Scope.WORKLOAD: (("Deployment", "StatefulSet"), False),
-    Scope.DAEMONSET_ON_NODE: (("DaemonSet",), True),
-    Scope.DAEMONSET: (("DaemonSet",), False),
-    Scope.ABSENT_DAEMONSET: (("DaemonSet",), False),
-}
 _NOTHING: tuple[Checks, Any] = ((), None)
 
 
@@ -53,29 +44,49 @@ _NONE = _OnNode()
 
 
 class Subjects:
-    def __init__(self, state: ClusterState, rules: Rules) -> None:
-        self._state, self._enabled = state, enabled_checks(rules, state.settings)
-        self._by_shape = {
-            (check.rule, kind, SHAPES[check.scope][1]): check
-            for check in self._enabled
-            for kind in SHAPES[check.scope][0]
-        }
+    """Turns a target into the checks that apply to it and the subject that they are given.
+
+    It also turns the state's note of what has changed into the targets that must be judged again. `failed` is told of a
+    rule that raises while its checks are being chosen.
+    """
+
+    def __init__(self, state: ClusterState, rules: Rules, failed: Callable[[str, Exception], None]) -> None:
+        self._state, self._rules, self._failed = state, rules, failed
+        self.aside: set[str] = set()  # the rules that have raised, and are not asked
+        self._known: Collection[Kind] = ()
         self._on_node: dict[str, _OnNode] = {}
-        self._shared: dict[_OnNode, _OnNode] = {}
-        self.use(())
+        self._shared: dict[_OnNode, _OnNode] = {}  # most nodes have the same checks, and share one tuple
+        self.reconfigure()
+
+    def reconfigure(self) -> None:
+        """Takes up the checks that the state's settings enable."""
+        self._enabled = enabled_checks(self._rules, self._state.settings)
+        self._by_shape = {(check.rule, *shape): check for check in self._enabled for shape in check.shapes}
+        self.use(self._known)
 
     def use(self, known: Collection[Kind]) -> None:
-        """From now on, ask the checks that need no other kinds than these."""
-        able = [check for check in self._enabled if all(kind in known for kind in check.needs)]
+        """From now on, asks only the checks that need no other kinds than these."""
+        self._known = known = frozenset(known)
+        able = [check for check in self._enabled if known.issuperset(check.needs) and check.rule not in self.aside]
         self._active = {scope: tuple(check for check in able if check.scope is scope) for scope in Scope}
         self._pending, self._workloads = self._active[Scope.PENDING_POD], self._active[Scope.WORKLOAD]
         self._state.changed.everything = True
 
+    def set_aside(self, rule: str) -> None:
+        self.aside.add(rule)
+        self.use(self._known)
+
+    def take_back(self) -> None:
+        """Asks the rules that were set aside again."""
+        self.aside.clear()
+        self.use(self._known)
+
     def check(self, rule: str, target: Target) -> Check[Any] | None:
+        """The check of that rule that is about such a target, or None if the rule is switched off."""
         return self._by_shape.get((rule, target[0], bool(target[3])))
 
     def find(self, target: Target) -> tuple[Checks, Any]:
-        """The checks to ask, and what they are given: None if there is no such subject."""
+        """The checks to ask about a target, and the subject that they are given. That is None if it does not exist."""
         state = self._state
         kind, namespace, name, node_name = target
         if kind == "Pod":
@@ -118,6 +129,7 @@ class Subjects:
         return _NOTHING
 
     def identity(self, target: Target) -> Subject | None:
+        """The object that has the target's name now, with its uid."""
         kind, namespace, name, node = target
         obj = self._state.objects[kind].get((namespace, name))
         if kind == "DaemonSet" and not node and (obj is None or obj.terminating):
@@ -125,13 +137,14 @@ class Subjects:
         return Subject(kind, namespace or None, name, obj.uid) if obj else None
 
     def gone(self, subject: Subject, target: Target) -> bool:
+        """Whether a violation's subject, or its node, has been deleted."""
         if target[3] and target[3] not in self._state.nodes:
             return True
         never_was = target[0] == "DaemonSet" and not target[3] and not subject.uid
         return subject != self.identity(target) and not never_was
 
     def exceptions(self, rule: str, target: Target) -> list[tuple[Accepted, int | None]]:
-        """Those that match, each with its end."""
+        """The policy's exceptions that match the finding, each with the time at which it ends."""
         state, (kind, namespace, name, node) = self._state, target
         if not state.settings.exceptions:
             return []
@@ -172,6 +185,7 @@ class Subjects:
         return self._around(changed, stale)
 
     def _around(self, changed: Changed, stale: set[Target]) -> Iterator[Target]:
+        """The `stale` targets, and each whose subject, node or namespace is among what has `changed`."""
         state = self._state
         nodes = changed.nodes | state.nodes.keys() if changed.everything else changed.nodes
         before = {name: self._choose_checks(name) for name in nodes}
@@ -203,10 +217,17 @@ class Subjects:
                     yield "Pod", namespace, name, pod.node
 
     def _choose_checks(self, name: str) -> _OnNode:
-        """Returns those that applied until now."""
+        """Decides afresh which checks apply to a node. Returns the checks that applied until now."""
         before, node = self._on_node.pop(name, _NONE), self._state.nodes.get(name)
         if node is not None:
             scopes = (Scope.NODE, Scope.BOUND_POD, Scope.DAEMONSET_ON_NODE)
-            on = _OnNode(*[tuple([c for c in self._active[scope] if c.applies_to(node)]) for scope in scopes])
+            on = _OnNode(*[tuple([c for c in self._active[scope] if self._applies(c, node)]) for scope in scopes])
             self._on_node[name] = self._shared.setdefault(on, on)
         return before
+
+    def _applies(self, check: Check[Any], node: NodeFacts) -> bool:
+        try:
+            return check.applies_to(node)
+        except Exception as error:
+            self._failed(check.rule, error)
+            return False

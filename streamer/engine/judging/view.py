@@ -7,10 +7,10 @@ from streamer.engine.history.causes import History
 from streamer.engine.state.cluster import ClusterState
 from streamer.engine.state.reads import Fact
 from streamer.model.checkpoint import MASTERS, Exposure, FormerNode, Target
+from streamer.model.kinds import Kind
 from streamer.model.objects import (
     DaemonSet,
     Deployment,
-    Kind,
     Namespace,
     Object,
     Placement,

@@ -1,7 +1,21 @@
-"""The life of a finding: held, then open, then resolved."""
+"""The life of a finding: held, then open, then resolved.
+
+A *target* is what a rule is asked about: a subject and, for most rules, a node. For one rule and one target:
+
+1. When the rule first holds, the finding is *held*. Nothing is written yet. The hold lasts 2 s, because an effect can
+   arrive before its cause; or 60 s, where the cluster may mend the fault itself. A node that has just joined gets 60 s.
+2. If the rule stops holding meanwhile, the hold is dropped and leaves no record. The exception is a *witnessed*
+   finding, such as a master that was seen to lose its guard, which opens however brief it was.
+3. When the hold ends, the violation *opens*. Its words, its severity and its incident are fixed then.
+4. It *resolves* as soon as the rule stops holding, unless the rule says that it lingers.
+
+While a kind that a verdict has read cannot be watched, its finding neither opens nor resolves, and its hold begins
+again when that kind is back. A rule that raises is *set aside*: its holds are dropped, and its open violations stay as
+they are.
+"""
 
 import heapq
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,198 +23,336 @@ from msgspec.structs import replace
 from streamer.engine.history.causes import History
 from streamer.engine.judging.subjects import Checks, Subjects, target_of
 from streamer.engine.judging.view import View
-from streamer.engine.lifecycle.records import make_violation
+from streamer.engine.lifecycle.alarms import Alarms
+from streamer.engine.lifecycle.incidents import IncidentTracker
+from streamer.engine.lifecycle.records import make_violation, set_aside_notice
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.checkpoint import Hold, Target
-from streamer.model.objects import KINDS, Kind
+from streamer.model.checkpoint import Checkpoint, Hold, RecentIncident, Target
+from streamer.model.kinds import KINDS, OPTIONAL_KINDS, Kind
 from streamer.model.times import GRACE, SETTLE, iso
-from streamer.model.violations import Reason, Violation
+from streamer.model.violations import SET_ASIDE, Reason, Violation
 from streamer.rules.api import Check, Rules
 
 _FROM_THE_START = "It was already so when the log begins, so no cause is known."
 _UNEXPLAINED = "Its cause is older than the log, or is no change to placement."
+# A rule that is tried again must last this long before its notice resolves, since it may fail only when a hold ends.
+_PROBATION = 2 * GRACE
 
 
 class Ledger:
+    """Holds every finding that is held or open: at most one for each rule and target.
+
+    After each `review`, those are exactly the findings that asking every rule afresh would give, apart from the
+    exceptions in this module's docstring. Only the `Engine` calls it, and passes in the time.
+    """
+
     def __init__(self, cluster: str, rules: Rules, state: ClusterState, history: History) -> None:
         self._cluster, self._rules, self._state, self._history = cluster, rules, state, history
-        self.view, self._subjects = View(state, history, self._ask_again), Subjects(state, rules)
-        self._listed: set[Kind] = set()
-        self._unknown = set(KINDS)
-        self._cases: dict[
-            Target, tuple[Hold | Violation, ...]
-        ] = {}  # one for each rule; a dict would be 4 times the size
-        self.inherited: set[str] = set()  # ids that other settings opened, and that these are yet to judge
-        self._alarms: set[tuple[int, Target]] = set()
-        self._first_look = False
-        self.schedule: list[tuple[int, Target, str]] = []  # ends of holds and, with no rule, times to ask again
+        self._alarms, self._incidents = Alarms(), IncidentTracker()
+        self.view = View(state, history, self._alarms.set)
+        self._subjects = Subjects(state, rules, self._fail)
+        self._listed: set[Kind] = set()  # the kinds of which a whole list has been seen
+        self._unknown = set(KINDS)  # the kinds that are not listed, or cannot be watched now
+        # A tuple with one entry for each rule. A dictionary would be four times the size.
+        self._findings: dict[Target, tuple[Hold | Violation, ...]] = {}
+        self._hold_ends: list[tuple[int, Target, str]] = []  # a heap, in which dropped holds wait to be skipped
+        self._inherited: set[str] = set()  # ids that other settings opened, and that these are yet to judge
+        self._first_look = False  # the next review is the first since a kind was listed
+        self._notices: dict[str, Violation] = {}  # by the rule that each says is set aside
+        self._on_probation: dict[str, int] = {}  # rules that are being tried again, and until when
+        self._failed: dict[str, Exception] = {}  # the rules that have raised since the last review ended
+        self.failures: list[tuple[str, Exception]] = []  # for the caller to log, and to clear
 
     def holds(self) -> list[Hold]:
-        return [entry for case in self._cases.values() for entry in case if isinstance(entry, Hold)]
+        return [entry for entries in self._findings.values() for entry in entries if isinstance(entry, Hold)]
 
     def open(self) -> list[Violation]:
-        return [entry for case in self._cases.values() for entry in case if isinstance(entry, Violation)]
+        found = [entry for entries in self._findings.values() for entry in entries if isinstance(entry, Violation)]
+        return found + list(self._notices.values())
+
+    def inherited(self) -> list[str]:
+        return sorted(self._inherited)
+
+    def recent_incidents(self) -> dict[str, RecentIncident]:
+        return self._incidents.recent
 
     def in_question(self, target: Target) -> bool:
-        return target in self._cases
+        """Whether some rule has a finding about the target, held or open."""
+        return target in self._findings
 
-    def restore(self, holds: Iterable[Hold], violations: Iterable[Violation]) -> None:
-        for hold in holds:
+    # Starting again
+
+    def restore(self, saved: Checkpoint) -> None:
+        """Takes up the findings of a checkpoint. The next review judges each of them again."""
+        for hold in saved.holds:
             self._hold(hold)
             self._state.reads.stale.add(hold.target)
-        for violation in violations:
+        for violation in saved.open:
+            self._reopen(violation)
+        self._inherited = set(saved.reconfigured)
+        self._incidents = IncidentTracker(saved.incidents)
+        self._incidents.recount(self.open())
+
+    def _reopen(self, violation: Violation) -> None:
+        if violation.rule == SET_ASIDE:
+            self._notices[violation.subject.name] = violation
+            self._subjects.set_aside(violation.subject.name)
+        else:
             self._put(target := target_of(violation), violation)
             self._state.reads.stale.add(target)
 
-    def adopt(self, truth: Mapping[str, Violation]) -> set[str]:
-        """Make `truth` the open violations. Those that these rules would not have open are due to be reconfigured.
+    def adopt(self, announced: Mapping[str, Violation], now: int) -> set[str]:
+        """Makes the open violations those that the violations log has announced, by id.
 
-        Returns the ids that were open here, and were never announced.
+        The two differ after an upgrade, or after events were lost. A violation that was announced, and that these rules
+        would not have opened, resolves as `reconfigured` unless they uphold it. One that was opened here and never
+        announced is dropped, and so is held afresh. Returns the ids of those.
         """
-        mine, agreed = {violation.id: violation for violation in self.open()}, set()
-        unannounced = {id_ for id_ in mine if id_ not in truth}
+        mine, upheld = {violation.id: violation for violation in self.open()}, set()
+        unannounced = {id_ for id_ in mine if id_ not in announced}
         for violation in map(mine.pop, unannounced):
-            self._drop(target := target_of(violation), violation.rule)
-            self._state.reads.stale.add(target)
-            agreed.add((target, violation.rule))
-        for violation in truth.values():
-            if violation != mine.get(violation.id):
-                self.restore((), [violation])
-                check = self._subjects.check(violation.rule, target := target_of(violation))
-                foreign = violation.id not in mine and (target, violation.rule) not in agreed
-                if foreign and check and self._listed.issuperset(check.needs):
-                    self.inherited.add(violation.id)
+            if violation.rule == SET_ASIDE:
+                del self._notices[violation.subject.name]
+            else:
+                self._drop(target := target_of(violation), violation.rule)
+                self._state.reads.stale.add(target)
+                upheld.add((target, violation.rule))
+        for violation in announced.values():
+            own = mine.get(violation.id)
+            if violation == own:
+                continue
+            self._reopen(violation)
+            self._incidents.rename(own or violation, violation.incident)
+            check = self._subjects.check(violation.rule, target := target_of(violation))
+            foreign = own is None and (target, violation.rule) not in upheld
+            if foreign and check and self._listed.issuperset(check.needs):
+                self._inherited.add(violation.id)
+        self._incidents.recount(self.open())
+        self._try_every_rule_again(now)
         return unannounced
 
+    def _try_every_rule_again(self, now: int) -> None:
+        if self._subjects.aside:
+            self._on_probation = dict.fromkeys(self._notices, now + _PROBATION)
+            self._subjects.take_back()
+            self._state.reads.stale.update(self._findings)
+
     def reconfigure(self) -> None:
-        """After the state has taken other settings."""
-        self._subjects = Subjects(self._state, self._rules)
-        self._subjects.use(self._listed)
-        self.inherited.update(violation.id for violation in self.open())
-        self._state.reads.stale.update(self._cases)
+        """Judges everything again, after the state has taken other settings."""
+        self._subjects.reconfigure()
+        self._inherit_what_is_open()
 
-    def _ask_again(self, time: int, target: Target) -> None:
-        if (time, target) not in self._alarms:
-            self._alarms.add((time, target))
-            heapq.heappush(self.schedule, (time, target, ""))
+    def _inherit_what_is_open(self) -> None:
+        self._inherited.update(violation.id for violation in self.open() if violation.rule != SET_ASIDE)
+        self._state.reads.stale.update(self._findings)
 
-    def _excepted(self, rule: str, target: Target, now: int) -> bool:
-        ends = [end for _, end in self._subjects.exceptions(rule, target) if end is None or now < end]
-        if ends and None not in ends:
-            self._ask_again(max(filter(None, ends)), target)
-        return bool(ends)
+    # What the engine tells it
 
     def amend(self, attributed: Violation) -> None:
+        """Gives an open violation the author that has since been found for its cause."""
         current = self._entry(target := target_of(attributed), attributed.rule)
         if isinstance(current, Violation) and current.id == attributed.id:
-            self._put(target, replace(current, cause=attributed.cause))
+            self._put(target, replace(current, cause=attributed.cause, revision=attributed.revision))
 
     def see(self, listed: set[Kind], unknown: set[Kind], now: int | None) -> None:
-        """Which kinds were ever listed, and which cannot be trusted now. Holds that read a regained one restart."""
+        """Notes which kinds are listed, and which cannot be trusted now. `now` is None while a checkpoint loads."""
         if listed != self._listed:
+            if not listed >= self._listed:  # an optional kind may no longer be read, which mends nothing
+                self._inherit_what_is_open()
             self._listed, self._first_look = set(listed), now is not None
             self._subjects.use(listed)
         regained, self._unknown = self._unknown - unknown, unknown
         if regained and now is not None:
             self.view.now = now
-            self._state.reads.stale.update(self._cases)
+            self._state.reads.stale.update(self._findings)
             for hold in self.holds():
-                check = self._subjects.check(hold.rule, hold.target)
-                checks, subject = self._subjects.find(hold.target)
-                if check and (hold.due <= now or regained & self._kinds_read(check, hold.target)):
-                    hold.due = now + (check.wait(self.view, subject) if check in checks else SETTLE)
-                    self._hold(hold)
+                try:
+                    self._restart_if_it_read(regained, hold, now)
+                except Exception as error:
+                    self._fail(hold.rule, error)
+
+    def _restart_if_it_read(self, regained: set[Kind], hold: Hold, now: int) -> None:
+        check = self._subjects.check(hold.rule, hold.target)
+        checks, subject = self._subjects.find(hold.target)
+        if check and (hold.due <= now or regained & self._kinds_read(check, hold.target)):
+            hold.due = now + (check.wait(self.view, subject) if check in checks else SETTLE)
+            self._hold(hold)
+
+    def expire(self, now: int) -> None:
+        self._incidents.expire(now)
+
+    # Asking the rules
 
     def review(self, now: int) -> list[Violation]:
-        """Ask the rules about whatever has changed. Returns the violations that this resolves."""
-        resolved: list[Violation] = []
+        """Asks the rules about whatever has changed. Returns what that resolves, and any notice of a failed rule."""
+        records: list[Violation] = []
         if not self._listed:
-            return resolved
-        view, cases, reads, find = self.view, self._cases, self._state.reads, self._subjects.find
-        view.now = now
+            return records
+        view, findings, reads, find = self.view, self._findings, self._state.reads, self._subjects.find
+        view.now, alarms = now, self._alarms.due
         for target in self._subjects.take_stale():
+            # The verdict notes afresh what it reads, and when it must be asked again.
             if reads.by_target and target in reads.by_target:
                 reads.forget(target)
+            if alarms and target in alarms:
+                del alarms[target]
             view.reader, holding = target, []
             checks, subject = find(target)
             for check in checks:
-                if check.holds(view, subject) and not self._excepted(check.rule, target, now):
-                    holding.append(check.rule)
-            if holding or (cases and target in cases):
-                for rule in {*holding, *(entry.rule for entry in cases.get(target, ()))}:
+                try:
+                    if check.holds(view, subject) and not self._excepted(check.rule, target, now):
+                        holding.append(check.rule)
+                except Exception as error:
+                    self._fail(check.rule, error)
+            if holding or (findings and target in findings):
+                for rule in {*holding, *(entry.rule for entry in findings.get(target, ()))}:
                     view.reader = target
-                    resolved += self._step(target, rule, checks, subject, rule in holding, now)
+                    try:
+                        self._step(target, rule, checks, subject, rule in holding, records)
+                    except Exception as error:
+                        self._fail(rule, error)
         view.reader, self._first_look = None, False
-        if len(resolved) > 1:
-            resolved.sort(key=lambda violation: (target_of(violation), violation.rule))
-        return resolved
+        if len(records) > 1:
+            records.sort(key=lambda violation: (target_of(violation), violation.rule))
+        if self._failed or self._on_probation:
+            records += self._update_notices(now)
+        return records
 
-    def _step(self, target: Target, rule: str, asked: Checks, subject: Any, holding: bool, now: int) -> list[Violation]:
-        view, check = self.view, self._subjects.check(rule, target)
+    def _step(
+        self, target: Target, rule: str, asked: Checks, subject: Any, holding: bool, resolved: list[Violation]
+    ) -> None:
+        """Moves one rule's finding about one target on. `asked` are the checks that apply to the target now."""
+        if rule in self._subjects.aside:
+            return
+        view, now = self.view, self.view.now
+        check = self._subjects.check(rule, target)  # None if the rule is switched off
         entry, current = self._entry(target, rule), self._subjects.identity(target)
-        resolved = []
+        same_subject = entry is not None and entry.subject == current  # a name can come back as another object
         if isinstance(entry, Violation):
             if check and (self._blind(check, target) or self._subjects.undecided(target)):
-                return []
-            reconfigured = check is None or entry.id in self.inherited
-            self.inherited.discard(entry.id)
-            if check and entry.subject == current and self._stays(check, asked, subject, entry, holding, now):
-                return []
-            gone = self._subjects.gone(entry.subject, target)
-            reason: Reason = "deleted" if gone else "reconfigured" if reconfigured else "fixed"
-            resolved.append(replace(entry, state="resolved", time=iso(now), reason=reason))
+                return
+            reconfigured = check is None or entry.id in self._inherited
+            self._inherited.discard(entry.id)
+            if check and same_subject and self._stays_open(check, asked, subject, entry, holding):
+                return
+            reason: Reason = "reconfigured" if reconfigured else "fixed"
+            if self._subjects.gone(entry.subject, target):
+                reason = "deleted"
+            resolved.append(self._resolve(entry, reason, now))
             self._drop(target, rule)
         elif entry is not None:
-            same = entry.subject == current
-            if (
-                check
-                and entry.witnessed
-                and not (
-                    same and (check not in asked or check.excused(view, subject) or self._excepted(rule, target, now))
-                )
-            ):
-                return []
-            if check and same and holding and check.may_open(view, subject):
-                return []
+            if check and entry.witnessed and not (same_subject and self._excused(check, asked, subject, target)):
+                return
+            if check and same_subject and holding and check.may_open(view, subject):
+                return
             self._drop(target, rule)
         if check and current and holding and check.may_open(view, subject):
-            view.reader = None
+            view.reader = None  # what is read only for the words and the cause cannot change the verdict
             witnessed = check.describe(view, subject) if check.witnessed(view, subject) else None
             due, cause = now + check.wait(view, subject), check.cause(view, subject)
             self._hold(Hold(rule, target, current, now, due, cause, witnessed, self._first_look))
-        return resolved
 
-    def _stays(
-        self, check: Check[Any], asked: Checks, subject: Any, violation: Violation, holding: bool, now: int
-    ) -> bool:
+    def _resolve(self, violation: Violation, reason: Reason, now: int) -> Violation:
+        record = replace(violation, state="resolved", time=iso(now), reason=reason)
+        self._incidents.resolved(record)
+        return record
+
+    def _stays_open(self, check: Check[Any], asked: Checks, subject: Any, violation: Violation, holding: bool) -> bool:
         if holding:
-            return not check.outdated(self.view, subject, violation.message)
-        lingers = check in asked and check.lingers(self.view, subject, violation.message)
-        return lingers and not self._excepted(check.rule, target_of(violation), now)
+            return not check.outdated(self.view, subject, violation)
+        lingers = check in asked and check.lingers(self.view, subject, violation)
+        return lingers and not self._excepted(check.rule, target_of(violation), self.view.now)
+
+    def _excused(self, check: Check[Any], asked: Checks, subject: Any, target: Target) -> bool:
+        """Whether a witnessed finding has turned out to be no fault after all."""
+        if check not in asked or check.excused(self.view, subject):
+            return True
+        return self._excepted(check.rule, target, self.view.now)
+
+    def _excepted(self, rule: str, target: Target, now: int) -> bool:
+        """Whether an exception of the policy covers the finding. If each that does will end, an alarm is set."""
+        ends = [end for _, end in self._subjects.exceptions(rule, target) if end is None or now < end]
+        if ends and None not in ends:
+            self._alarms.set(max(filter(None, ends)), target)
+        return bool(ends)
 
     def _kinds_read(self, check: Check[Any], target: Target) -> set[Kind]:
-        """More than it needs: the others may be absent from a source, but must not be out of date."""
+        """The kinds that the verdict depends on: those that its check needs, and any other that it has looked at."""
         view, (checks, subject) = self.view, self._subjects.find(target)
-        view.kinds = {*check.needs, target[0], "Namespace" if target[0] == "DaemonSet" else target[0]}
+        view.kinds = {*check.needs, target[0]}
+        if target[0] == "DaemonSet":
+            view.kinds.add("Namespace")  # whose selector is part of a `Daemon`
         if check in checks:
             check.holds(view, subject)
         return set(view.kinds)
 
     def _blind(self, check: Check[Any], target: Target) -> bool:
-        if not self._unknown:
-            return False
-        doubtful = {kind for kind in self._unknown if kind in self._listed or kind in check.needs}
+        """Whether the verdict rests on a kind that is out of date, or on a required one that was never listed."""
+        doubtful = {
+            kind
+            for kind in self._unknown
+            if kind in self._listed or (kind in check.needs and kind not in OPTIONAL_KINDS)
+        }
         return bool(doubtful and doubtful & self._kinds_read(check, target))
 
-    def end_hold(self) -> Violation | None:
-        """Take the next hold off the schedule, and open its violation if nothing else holds it."""
-        now, target, rule = heapq.heappop(self.schedule)
-        self.view.now = now
-        if not rule:
-            self._alarms.remove((now, target))
-            self._state.reads.stale.add(target)
-        hold, check = self._entry(target, rule), self._subjects.check(rule, target)
-        if not isinstance(hold, Hold) or hold.due != now or check is None or self._blind(check, target):
+    # A rule that raises
+
+    def _fail(self, rule: str, error: Exception) -> None:
+        if rule not in self._subjects.aside:
+            self._subjects.set_aside(rule)
+            self._failed[rule] = error
+
+    def _update_notices(self, now: int) -> list[Violation]:
+        """Opens a notice for each rule that has just failed, and resolves that of one that has passed its probation."""
+        records = []
+        for rule, error in sorted(self._failed.items()):
+            self.failures.append((rule, error))
+            self._on_probation.pop(rule, None)
+            for hold in self.holds():
+                if hold.rule == rule:
+                    self._drop(hold.target, rule)
+            if rule not in self._notices:
+                notice = set_aside_notice(self._cluster, self._state, rule, error, now)
+                self._notices[rule] = self._incidents.opened(notice)
+                records.append(self._notices[rule])
+        self._failed.clear()
+        for rule in sorted(rule for rule, until in self._on_probation.items() if until <= now):
+            del self._on_probation[rule]
+            records.append(self._resolve(self._notices.pop(rule), "fixed", now))
+        return records
+
+    # The passing of time
+
+    def next_due(self) -> int | None:
+        """When the next hold ends or the next alarm rings."""
+        holds, alarms = self._hold_ends, self._alarms.queue
+        if holds and alarms:
+            return min(holds[0][0], alarms[0][0])
+        if holds or alarms:
+            return (holds or alarms)[0][0]
+        return None
+
+    def take_due(self) -> Violation | None:
+        """Does the one thing that is due next. Returns the violation that opens by it, if any. Review afterwards."""
+        holds, alarms = self._hold_ends, self._alarms.queue
+        if alarms and (not holds or alarms[0] <= holds[0][:2]):
+            if rung := self._alarms.ring():
+                self._state.reads.stale.add(rung)
+            return None
+        now, target, rule = heapq.heappop(holds)
+        hold = self._entry(target, rule)
+        if not isinstance(hold, Hold) or hold.due != now:
+            return None
+        try:
+            return self._end_hold(hold)
+        except Exception as error:
+            self._fail(rule, error)
+            return None
+
+    def _end_hold(self, hold: Hold) -> Violation | None:
+        now, target = hold.due, hold.target
+        self.view.now, check = now, self._subjects.check(hold.rule, target)
+        if check is None or self._blind(check, target):
             return None
         if not hold.witnessed and (later := self._node_grace(target[3])) > now:
             hold.due = later
@@ -209,7 +361,8 @@ class Ledger:
         (checks, subject), finding, cause = self._subjects.find(target), hold.witnessed, hold.cause
         if check in checks and hold.subject == self._subjects.identity(target):
             finding = check.describe(self.view, subject)
-            cause = check.cause(self.view, subject) if check.cause_may_follow else cause
+            if check.cause_may_follow:
+                cause = check.cause(self.view, subject)
         assert finding
         if cause is None:
             why = _FROM_THE_START if hold.from_the_start else _UNEXPLAINED
@@ -217,7 +370,7 @@ class Ledger:
         violation = make_violation(
             self._cluster,
             self._state,
-            rule,
+            hold.rule,
             hold.subject,
             target[3],
             finding,
@@ -226,28 +379,33 @@ class Ledger:
             cause=cause,
             id_time=hold.since,
         )
+        violation = self._incidents.opened(violation)
         self._put(target, violation)
         self._state.reads.stale.add(target)  # a witnessed finding may be over already
         return violation
 
     def _node_grace(self, name: str) -> int:
-        """A node that has just joined, and a master whose policy has just changed, get time to be set up."""
-        node, policy_changed = self._state.nodes.get(name), self._history.memory.policy_changed
+        """Until when findings on a node wait: one that has just joined, or a master whose policy has just changed."""
+        node = self._state.nodes.get(name)
         if node is None:
             return 0
-        return GRACE + max(node.node.created - self.view.skew, policy_changed or 0 if node.master else 0)
+        changed = node.node.created - self.view.skew
+        if node.master:
+            changed = max(changed, self._history.memory.policy_changed or 0)
+        return changed + GRACE
 
     def _hold(self, hold: Hold) -> None:
         self._put(hold.target, hold)
-        heapq.heappush(self.schedule, (hold.due, hold.target, hold.rule))
+        heapq.heappush(self._hold_ends, (hold.due, hold.target, hold.rule))
 
     def _entry(self, target: Target, rule: str) -> Hold | Violation | None:
-        return next((entry for entry in self._cases.get(target, ()) if entry.rule == rule), None)
+        return next((entry for entry in self._findings.get(target, ()) if entry.rule == rule), None)
 
     def _put(self, target: Target, entry: Hold | Violation) -> None:
-        self._cases[target] = (*(other for other in self._cases.get(target, ()) if other.rule != entry.rule), entry)
+        others = (other for other in self._findings.get(target, ()) if other.rule != entry.rule)
+        self._findings[target] = (*others, entry)
 
     def _drop(self, target: Target, rule: str) -> None:
-        self._cases[target] = tuple(entry for entry in self._cases[target] if entry.rule != rule)
-        if not self._cases[target]:
-            del self._cases[target]
+        self._findings[target] = tuple(entry for entry in self._findings[target] if entry.rule != rule)
+        if not self._findings[target]:
+            del self._findings[target]

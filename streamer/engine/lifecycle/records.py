@@ -2,15 +2,15 @@
 
 import shlex
 from functools import lru_cache
-from hashlib import sha256
 
+from streamer.engine.lifecycle.incidents import action_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import NAMESPACE_NAME
 from streamer.model.settings import RuleSettings
 from streamer.model.text import shorten
 from streamer.model.times import iso
-from streamer.model.violations import Cause, Finding, Subject, Violation
-from streamer.rules.remedies import OR_ELSE
+from streamer.model.violations import SET_ASIDE, Cause, Finding, Subject, Violation, stable_id
+from streamer.rules.remedies import OR_ELSE, note
 
 _DEFAULTS = RuleSettings()
 
@@ -19,6 +19,11 @@ _DEFAULTS = RuleSettings()
 def _shared(text: str) -> str:
     """An equal one that is already in memory: a storm repeats these 100,000 times."""
     return text
+
+
+@lru_cache(maxsize=4096)
+def _shared_group(group: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(shorten(each, 400) for each in group[:20])
 
 
 @lru_cache(maxsize=1024)
@@ -37,10 +42,6 @@ def _in_context(remedy: str, context: str) -> str:
     )
 
 
-def violation_id(*identity: object) -> str:
-    return sha256("\0".join(map(str, identity)).encode()).hexdigest()[:16]
-
-
 def make_violation(
     cluster: str,
     state: ClusterState,
@@ -54,13 +55,15 @@ def make_violation(
     cause: Cause | None = None,
     id_time: int | None = None,
 ) -> Violation:
+    """Its `incident` suits a single moment. In a log, the `IncidentTracker` gives it one that knows of time."""
     own = state.settings.rules.get(rule, _DEFAULTS)
     remedy = _in_context(
         finding.remedy, state.context if state.settings.kubectl_context is None else state.settings.kubectl_context
     )
     namespace = state.namespace(subject.namespace or "")
     return Violation(
-        id=violation_id(cluster, rule, subject, subject.uid, node, id_time),
+        id=stable_id(cluster, rule, subject, subject.uid, node, id_time),
+        incident=_shared(stable_id(cluster, action_of(rule, finding.group, cause))),
         rule=rule,
         severity=own.severity or finding.severity,
         cluster=cluster,
@@ -75,4 +78,20 @@ def make_violation(
         cause=cause,
         runbook_url=own.runbook_url,
         namespace_labels=_pairs(tuple(namespace.labels.items())) if namespace and namespace.labels else (),
+        group=_shared_group(finding.group),
+        case=finding.case,
     )
+
+
+def set_aside_notice(cluster: str, state: ClusterState, rule: str, error: Exception, time: int) -> Violation:
+    """The violation that says that a rule has raised, and is no longer asked."""
+    finding = Finding(
+        "warning",
+        "A rule has failed, and is set aside",
+        f"The rule {rule} failed with {type(error).__name__}, which is a bug in Streamer. It reports and resolves "
+        "nothing until the detector starts again, so its silence does not mean that all is well.",
+        note("Report the traceback that Streamer has logged, and upgrade to a release that mends it."),
+        group=(rule,),
+    )
+    subject = Subject("Rule", None, rule)
+    return make_violation(cluster, state, SET_ASIDE, subject, "", finding, since=time, time=time, id_time=time)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, assert_never, cast
 
 from streamer.engine.state.inferred_guards import Inference
 from streamer.engine.state.node_search import NodeSearch
@@ -10,7 +10,8 @@ from streamer.engine.state.pods import PodIndex, discard
 from streamer.engine.state.reads import Fact, Reads
 from streamer.engine.state.replicas import Replicas
 from streamer.model.checkpoint import MASTERS
-from streamer.model.objects import KINDS, Kind, Name, Namespace, Node, Object, Pod, Scheduler, Taint, Workload
+from streamer.model.kinds import KINDS, Kind
+from streamer.model.objects import Name, Namespace, Node, Object, Pod, Scheduler, Taint, Workload
 from streamer.model.settings import Settings
 from streamer.policy import nodes as node_rules
 from streamer.policy.declared import Policy
@@ -25,6 +26,8 @@ Transition = tuple[NodeFacts | None, NodeFacts | None]  # a node in some pool, b
 
 @dataclass
 class Changed:
+    """What has changed since the rules were last asked. `Subjects.take_stale` turns it into targets, and empties it."""
+
     everything: bool = False
     pods: list[Pod] = field(default_factory=list)  # as they were and as they are
     nodes: set[str] = field(default_factory=set)
@@ -33,6 +36,15 @@ class Changed:
 
 
 class ClusterState:
+    """Holds the latest version of each object, and what follows from them: each node's pools and guards, each
+    DaemonSet as its controller sees it, and indexes of the pods.
+
+    All of that is right again by the time that `put` returns, except the guards of inferred pools, which wait for
+    `settle`. Each change is noted in `changed` and `reads`, so that the verdicts that rest on it are asked for again.
+    It knows nothing of time or of causes. Two facts about guards outlast the objects that showed them: see
+    `recall_guards`.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self.settings, self.policy = settings, Policy(settings)
         self.inference = Inference()
@@ -57,7 +69,7 @@ class ClusterState:
 
     @property
     def replicas(self) -> Replicas:
-        """Kept from the first question on. A healthy cluster may never ask one."""
+        """The pods of each workload. The index is built when a rule first asks, which may be never."""
         if self._replicas is None:
             self._replicas = Replicas(self.reads)
             for pod in self.objects["Pod"].values():
@@ -78,7 +90,17 @@ class ClusterState:
         return sorted(taint for taint in self.master_taints if taint.key in self.guard_keys)
 
     def knows(self, kind: Kind, namespace: str) -> bool:
+        """Whether the objects of that kind were read in that namespace. A dump may hold only some."""
         return kind not in self.known_in or namespace in self.known_in[kind]
+
+    def recall_guards(self, master_taints: set[Taint], carried_by_all: dict[str, set[Taint]]) -> None:
+        """Takes over from an earlier state the guards ever seen on masters, and the taints that whole pools once
+        had.
+        """
+        self.master_taints |= master_taints
+        self.refresh_policy()
+        self.inference.carried_by_all = {pool: set(taints) for pool, taints in carried_by_all.items()}
+        self.inference.unsettle_all()
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings, self.policy = settings, Policy(settings)
@@ -88,7 +110,10 @@ class ClusterState:
         self.refresh_policy()
 
     def settle(self, whole: bool) -> None:
-        """After a batch of changes, and before the rules are asked. `whole`: every node has been listed."""
+        """Works out the guards of the inferred pools. Call it after changes, and before the rules are asked.
+
+        `whole` says that every node has been listed, so that "all of a pool's nodes" means something.
+        """
         for pool in self.inference.settle(whole):
             for name in sorted(self.pools.get(pool, ())):
                 self._refresh_node(name)
@@ -108,8 +133,10 @@ class ClusterState:
             self._namespace_changed(name[1])
         elif kind == "Scheduler":
             self._scheduler_changed()
-        else:
+        elif kind in ("DaemonSet", "Deployment", "StatefulSet"):
             self._workload_changed(kind, name, old, cast("Workload | None", new))
+        else:
+            assert_never(kind)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:
@@ -175,6 +202,7 @@ class ClusterState:
             self.reads.changed(Fact.ANY_NODE, question)
 
     def refresh_policy(self) -> None:
+        """Works out the facts about the whole cluster that decide whether a master is dedicated."""
         masters = self.pools.get(MASTERS, ())
         policy = MasterPolicy(
             self.scheduler.masters_schedulable if self.scheduler else None,

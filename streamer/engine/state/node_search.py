@@ -12,7 +12,11 @@ _SPARE = 4096  # answers that nobody depends on are kept too, up to this many: t
 
 
 class NodeSearch:
-    """A yes rests on one node, its witness. A no rests on the question, which is put to each node that changes."""
+    """Keeps the answers to the questions that rules have asked of all the nodes.
+
+    A yes is remembered with one node that passes, its witness, and is worked out again only when that node changes. A
+    no is checked against each node that changes.
+    """
 
     def __init__(self, nodes: Mapping[str, NodeFacts], in_use: Container[Any]) -> None:
         self._nodes, self._in_use = nodes, in_use
@@ -52,7 +56,7 @@ class NodeSearch:
         return min(limits, key=len, default=self._nodes.keys())
 
     def node_changed(self, name: str, old: NodeFacts | None, new: NodeFacts | None) -> Iterator[Question]:
-        """Those whose answer has changed."""
+        """Brings the answers up to date with one node. Yields each question whose answer may have changed."""
         before, after = (facts.node.labels.items() if facts else {}.items() for facts in (old, new))
         if before != after:
             for pair in before - after:
@@ -61,19 +65,34 @@ class NodeSearch:
                     del self._labelled[pair]
             for pair in after - before:
                 self._labelled.setdefault(pair, set()).add(name)
-        for question in self._witnessed.pop(name, ()):
+        # Those that rested on this node were a yes, and those that are unmet were a no.
+        asked = [(question, True) for question in self._witnessed.pop(name, ())]
+        if new is not None:
+            asked += [(question, False) for question in self._unmet]
+        for question, before_change in asked:
+            try:
+                if self._answer_again(question, before_change, name, new) != before_change:
+                    yield question
+            except Exception:
+                # The test is a rule's code. It is left unanswered, so it raises again within the rule that asks it.
+                self._unmet.discard(question)
+                yield question
+
+    def _answer_again(self, question: Question, before: bool, name: str, new: NodeFacts | None) -> bool:
+        """An answer that nobody depends on is forgotten, unless this node alone settles it."""
+        test, about = question
+        if before:
             del self._witness[question]
-            if new and question[0](question[1], new):
-                self._rest_on(name, question)
-            elif question in self._in_use and not self._answer(question):
-                yield question
-        for question in list(self._unmet) if new else ():
-            if question not in self._in_use:
-                self._unmet.remove(question)
-            elif new and question[0](question[1], new):
-                self._unmet.remove(question)
-                self._rest_on(name, question)
-                yield question
+        elif question not in self._in_use:
+            self._unmet.remove(question)
+            return before
+        if new is not None and test(about, new):
+            self._unmet.discard(question)
+            self._rest_on(name, question)
+            return True
+        if before and question in self._in_use:
+            return self._answer(question)
+        return before
 
     def _rest_on(self, name: str, question: Question) -> None:
         self._witness[question] = name

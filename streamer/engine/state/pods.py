@@ -54,6 +54,8 @@ class PodIndex:
                 discard(self._on_node, node, pod)
             if pod.apiserver and not pod.finished:
                 self.apiservers[node] = self.apiservers.get(node, 0) + (1 if add else -1)
+                if not self.apiservers[node]:
+                    del self.apiservers[node]
         if owner is not None and owner.kind == "DaemonSet":
             where = node or pod.pinned
             by_owner = self._of_daemons.setdefault(where, {})

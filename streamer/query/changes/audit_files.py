@@ -1,12 +1,14 @@
 """Names actors from audit log files, allowing for the skew between their clock and the recording's."""
 
-from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import median_low
 
-from streamer.engine.history.attribution import authors, unskewed, whole_changes
+from msgspec.structs import replace
+
+from streamer.engine.core import Engine
 from streamer.engine.history.causes import When
+from streamer.engine.history.matching import NOBODY
 from streamer.model.checkpoint import Authors
 from streamer.model.events import Write
 from streamer.model.objects import Object, Pod, path
@@ -45,10 +47,12 @@ def _skew(leads: list[int]) -> int:
     return 0 if -SECOND <= top <= 0 else top + _MARGIN
 
 
-def _signed(
-    causes: list[Cause], landmarks: Landmarks, writes: Iterable[Write], skew: int
-) -> tuple[dict[str, Cause], int]:
-    """Keeps only the writes that could matter, so memory follows the causes and not the log."""
+def _relevant(
+    causes: list[Cause], landmarks: Landmarks, writes: Iterable[Write]
+) -> tuple[dict[str, set[Write]], list[int]]:
+    """The writes that could matter, by object, and the lead of each landmark. Memory follows the causes, not the
+    log.
+    """
     spans: dict[str, tuple[int, int]] = {}
     for cause in causes:
         first, last = spans.get(str(cause.object), (2**62, 0))
@@ -61,44 +65,45 @@ def _signed(
             leads[key] = min(leads.get(key, lead), lead, key=abs)
         if obj in spans and spans[obj][0] - MAX_SKEW <= write.received <= spans[obj][1] + MAX_SKEW:
             relevant.setdefault(obj, set()).add(write)
-    measured = _skew(list(leads.values())) if leads else skew
-    named = _named(causes, relevant, measured)
+    return relevant, list(leads.values())
+
+
+def _named(
+    engine: Engine, causes: list[Cause], landmarks: Landmarks, writes: Iterable[Write]
+) -> tuple[dict[str, Authors], int]:
+    """The authors by cause, and the skew that was allowed for."""
+    relevant, leads = _relevant(causes, landmarks, writes)
+
+    def given(skew: int) -> dict[str, Authors]:
+        more = {obj: [replace(write, skew=skew) for write in found] for obj, found in relevant.items()}
+        return engine.authors.reconsider(causes, more)
+
+    def found_in(named: dict[str, Authors]) -> int:
+        return sum(authors != NOBODY for authors in named.values())
+
+    recorded = engine.visibility.skew
+    measured = _skew(leads) if leads else recorded
+    named = given(measured)
     # A name can come back, as a StatefulSet's pod does, so one or two landmarks may be of other objects.
-    if len(leads) < 3 and abs(measured - skew) > MINUTE and len(plain := _named(causes, relevant, skew)) >= len(named):
-        return plain, skew
+    if len(leads) < 3 and abs(measured - recorded) > MINUTE and found_in(plain := given(recorded)) >= found_in(named):
+        return plain, recorded
     return named, measured
-
-
-def _named(causes: list[Cause], writes: dict[str, set[Write]], skew: int) -> dict[str, Cause]:
-    in_order = {obj: sorted((unskewed(w, skew) for w in found), key=_received) for obj, found in writes.items()}
-    named = {}
-    for cause in causes:
-        known, earliest = in_order.get(str(cause.object), []), millis(cause.earliest or cause.time)
-        first, last = (bisect(known, time, key=_received) for time in (earliest - 2 * MINUTE, millis(cause.time)))
-        if found := authors(cause, known[first:last]):
-            named[cause.key] = _with_stored(found, cause).sign(cause)
-    return named
-
-
-def _with_stored(found: Authors, cause: Cause) -> Authors:
-    """The files may be those of one API server in three, so they rule out nobody whom the log has."""
-    new, stored = ({*filter(None, [each.actor]), *each.candidates} for each in (found, cause))
-    return found if stored <= new else Authors(None, None, tuple(sorted(stored | new)[:10]))
-
-
-def _received(write: Write) -> int:
-    return write.received
 
 
 class AuditLogs:
     def __init__(self, paths: Sequence[Path], warn: Callable[[str], None]) -> None:
         self._paths, self._warn = paths, warn
 
-    def sign(self, causes: Iterable[Cause], landmarks: Landmarks, skew: int, span: tuple[int, int]) -> dict[str, Cause]:
-        """By key, those whose author is found. `skew` is what the recording says, and `span` what it covers."""
-        whole, warn = list(whole_changes(causes)), self._warn
-        reader = AuditReader({cause.object.name for cause in whole} | {obj.rpartition("/")[2] for obj, _ in landmarks})
-        named, skew = _signed(whole, landmarks, read_writes(reader, self._paths), skew)
+    def authors(
+        self, engine: Engine, causes: Iterable[Cause], landmarks: Landmarks, span: tuple[int, int]
+    ) -> dict[str, Authors]:
+        """The authors of these changes by their keys, from the files and the log together.
+
+        The engine has read the recording, with `authors.keeps_everything` set. `span` is what the recording covers.
+        """
+        wanted, warn = list(causes), self._warn
+        reader = AuditReader({cause.object.name for cause in wanted} | {obj.rpartition("/")[2] for obj, _ in landmarks})
+        named, skew = _named(engine, wanted, landmarks, read_writes(reader, self._paths))
         if damaged := reader.tally[DAMAGED]:
             warn(f"skipped {count(damaged, 'damaged line')} of the audit log")
         if skew:

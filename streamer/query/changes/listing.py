@@ -9,19 +9,19 @@ from msgspec.structs import asdict, replace
 
 from streamer.clock import wall_clock
 from streamer.engine.core import Engine
-from streamer.engine.history.attribution import unskewed
-from streamer.engine.history.causes import When
+from streamer.engine.history.authorship import KEPT_FOR
+from streamer.engine.history.causes import When, causes_of, whole_change
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.violations import Subject as StoredSubject
-from streamer.model.differences import describe
-from streamer.model.events import Change, Event, Gap, Listed, Write
-from streamer.model.objects import KINDS, Kind, Object, path
+from streamer.model.events import Change, Event, Gap, Listed, Sighting, Tick, Write
+from streamer.model.kinds import KINDS, Kind
+from streamer.model.objects import Object, path
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Key
-from streamer.model.times import PATIENCE, iso, millis
-from streamer.model.violations import Cause, Subject
+from streamer.model.times import iso, millis
+from streamer.model.violations import Cause
 from streamer.query.changes.audit_files import AuditLogs, Landmarks
-from streamer.query.changes.edits import Authorship, Edit, edit_of
+from streamer.query.changes.edits import Edit, RecentEdits
 from streamer.query.recording.replay import Recording
 
 BUT_PODS: tuple[Kind, ...] = tuple(kind for kind in KINDS if kind != "Pod")
@@ -32,61 +32,54 @@ class Tracker:
 
     def __init__(self, kinds: tuple[Kind, ...], only: Key | None = None) -> None:
         self._kinds, self._only = kinds, only
-        self._engine = Engine("", {}, Settings())
-        self._engine.observer = self._changed
-        self._authorship, self._edits = Authorship(), list[Edit]()
+        self.engine = Engine("", {}, Settings())
+        self.engine.observer = self._changed
+        self.recent, self._edits = RecentEdits(self.engine.authors), list[Edit]()
         self.landmarks = Landmarks()
 
-    @property
-    def skew(self) -> int:
-        return self._engine.visibility.skew
-
     def knows(self, key: Key) -> bool:
-        return any(key[1:] in objects for kind, objects in self._engine.state.objects.items() if kind == key[0])
+        return any(key[1:] in objects for kind, objects in self.engine.state.objects.items() if kind == key[0])
 
-    def _wanted(self, obj: Object | Write) -> bool:
+    def _wanted(self, obj: Object | Write | Sighting) -> bool:
         return obj.kind in self._kinds and self._only in (None, (obj.kind, obj.namespace, obj.name))
 
     def feed(self, event: Event) -> list[Edit]:
-        """Each gets its author when a write that fits it is fed."""
+        """Returns the edits that the event shows. Each is given its author later, once the evidence is in."""
         edits = self._edits = []
         if type(event) is Write:
             if self._wanted(event):
-                self._authorship.add(unskewed(event, self.skew))
+                self.engine.feed(event)
+        elif type(event) is Tick and event.sightings:
+            self.engine.feed(replace(event, sightings=tuple(filter(self._wanted, event.sightings))))
         elif type(event) is Listed:
-            self._engine.feed(replace(event, objects=list(filter(self._wanted, event.objects))))
+            self.engine.feed(replace(event, objects=list(filter(self._wanted, event.objects))))
         elif type(event) is not Change or self._wanted(event.object):
-            self._engine.feed(event)
+            self.engine.feed(event)
         return edits
 
     def _changed(self, old: Object | None, new: Object | None, causes: dict[str, Cause], when: When) -> None:
-        obj = new or old
-        assert obj
         self.landmarks.note(old, new, when)
-        told = causes.values() or [  # the history keeps little about pods
-            Cause(
-                time=iso(when.time),
-                summary=summary,
-                object=Subject(obj.kind, obj.namespace or None, obj.name, obj.uid),
-                verb="delete" if new is None else "update" if old else "create",
-                earliest=None if when.earliest is None else iso(when.earliest),
-            )
-            for summary in describe(old, new, when.listed).values()
-        ]
-        if edit := edit_of(told, old, new):
-            self._edits.append(edit)
-            self._authorship.add(edit)
+        # The history keeps no causes for an ordinary pod.
+        if cause := whole_change((causes or causes_of(old, new, when)).values()):
+            self._edits.append(edit := Edit(cause, old, new))
+            self.recent.add(edit)
 
 
-def record_of(cluster: str, what: Edit | Gap) -> ChangeRecord:
+def record_of(cluster: str, what: Edit | Gap, correction: bool = False) -> ChangeRecord:
     if isinstance(what, Gap):
         summary = f"changes to {', '.join(what.kinds) or 'any kind'} may be missing: {what.reason}"
         return ChangeRecord(
             time=iso(what.time), earliest=iso(what.since), cluster=cluster, verb="gap", object=None, summary=summary
         )
-    told = {key: value for key, value in asdict(what.cause).items() if key not in ("object", "sequence")}
-    old, new = (tuple(line[2:] for line in what.diff if line[0] == sign) for sign in "-+")
-    return ChangeRecord(cluster=cluster, object=StoredSubject(**asdict(what.cause.object)), old=old, new=new, **told)
+    told = {key: value for key, value in asdict(what.cause).items() if key not in ("object", "sequence", "differences")}
+    return ChangeRecord(
+        cluster=cluster,
+        object=StoredSubject(**asdict(what.cause.object)),
+        old=tuple(setting.text for setting in what.removed),
+        new=tuple(setting.text for setting in what.added),
+        correction=correction,
+        **told,
+    )
 
 
 @dataclass(frozen=True)
@@ -125,6 +118,7 @@ class Changes:
         self._recording, self._question, self._audit_logs = recording, question, audit_logs
         # The clock of an audit log is set by the pods and nodes that came meanwhile.
         self._tracker = Tracker(KINDS) if audit_logs else Tracker(question.kinds, question.target)
+        self._tracker.engine.authors.keeps_everything = audit_logs is not None
         self._waiting: deque[Edit | Gap] = deque()
         self.target_seen = question.target is None
 
@@ -135,14 +129,13 @@ class Changes:
         async for batch in recording.events():
             for event in batch:
                 self._take(event)
-            if batch and not self._audit_logs and (ripe := list(self._ripe(batch[-1].time - PATIENCE))):
+            if batch and not self._audit_logs and (ripe := list(self._ripe(batch[-1].time - KEPT_FOR))):
                 yield ripe
         for event in recording.afterwards:
-            if type(event) is Write or (type(event) is Gap and event.since <= (recording.period.until or 0)):
+            self._tracker.engine.take_evidence(event)
+            if type(event) is Gap and event.since <= (recording.period.until or 0):
                 self._take(event)
-        for what in self._waiting:
-            if isinstance(what, Edit):
-                what.doubt_until_waited_for(max(recording.covered.end, wall_clock()))
+        self._tracker.engine.authors.conclude(max(recording.covered.end, wall_clock()))
         if (gap := recording.covered.ongoing_gap()) and gap.since <= (recording.period.until or gap.since):
             self._take(gap)
         if self._audit_logs:
@@ -151,7 +144,9 @@ class Changes:
         yield list(self._ripe(2**62))
 
     def _take(self, event: Event) -> None:
-        found: list[Edit | Gap] = [*self._tracker.feed(event), *([event] if type(event) is Gap else ())]
+        found: list[Edit | Gap] = list(self._tracker.feed(event))
+        if type(event) is Gap:
+            found.append(event)
         for what in filter(self._question.is_about, found):
             self.target_seen |= isinstance(what, Edit)
             if _time(what) >= (self._recording.period.since or 0):
@@ -165,9 +160,10 @@ class Changes:
     def _name_actors(self, logs: AuditLogs) -> None:
         edits, tracker = [what for what in self._waiting if isinstance(what, Edit)], self._tracker
         span = self._recording.covered.within(self._recording.period)
-        named = logs.sign((edit.cause for edit in edits), tracker.landmarks, tracker.skew, span)
+        named = logs.authors(tracker.engine, (edit.cause for edit in edits), tracker.landmarks, span)
         for edit in edits:
-            edit.cause = named.get(edit.cause.key, edit.cause)
+            if edit.cause.key in named:
+                edit.cause = named[edit.cause.key].sign(edit.cause)
 
     async def records(self) -> AsyncGenerator[ChangeRecord, None]:
         async for batch in self.batches():

@@ -2,6 +2,7 @@
 
 from collections import deque
 from contextlib import aclosing
+from typing import NamedTuple
 
 from streamer.clock import wall_clock
 from streamer.formats.changes import ChangeRecord
@@ -12,7 +13,7 @@ from streamer.log.sieve import Sieve
 from streamer.model.differences import title
 from streamer.model.events import Change, Event, Gap, Tick, Write
 from streamer.model.objects import Pod
-from streamer.model.times import MINUTE, SETTLE, iso
+from streamer.model.times import MINUTE, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject
 from streamer.query.changes.edits import Edit
 from streamer.query.changes.listing import BUT_PODS, Tracker, record_of
@@ -21,21 +22,31 @@ _MAX_HELD = 50_000
 
 
 def _untracked(change: Change) -> Edit:
-    """Of a pod, whose earlier version is not kept, or of a change that has no words."""
+    """Words for the change of a pod, whose earlier version is not kept, or for one that has no differences."""
     obj = change.object
     where = f" on {obj.node}" if isinstance(obj, Pod) and obj.node else ""
     subject = Subject(obj.kind, obj.namespace or None, obj.name, obj.uid)
-    summary = f"{title(obj)} {change.verb}d{where}"
+    summary = f"{title(obj.kind, obj.namespace, obj.name)} {change.verb}d{where}"
     return Edit(Cause(time=iso(change.time), summary=summary, object=subject, verb=change.verb), None, None)
 
 
+class _Held(NamedTuple):
+    entry: Entry
+    event: Change | Gap | None  # None for a record that no SIEM is sent, which only moves the cursor
+    what: Edit | Gap | None
+    correction: bool = False
+
+
 class Trail:
-    """Implements `delivery.follower.Trail`."""
+    """Implements `delivery.follower.Trail`. A change whose author is found or corrected later is sent again."""
 
     def __init__(self, cluster: ClusterLog) -> None:
         self._cluster, self._tracker, self._sieve = cluster, Tracker(BUT_PODS), Sieve()
         self._sieve.narrow(BUT_PODS)
-        self._held: deque[tuple[Entry, Change | Gap | None, Edit | Gap | None]] = deque()
+        self._held: deque[_Held] = deque()
+        self._unsent: set[str] = set()  # the keys of the edits that are held
+        self._revised: list[Edit] = []  # edits whose author has changed since the last record
+        self._tracker.recent.revised = self._revised.append
         self._now = self._wait = 0
 
     async def resume(self, offset: int) -> None:
@@ -48,6 +59,7 @@ class Trail:
         async for batch in stored.events(cluster, saved.keyframe if saved else 0, offset, self._sieve):
             for event in batch:
                 self._feed(event)
+            self._revised.clear()
 
     def _feed(self, event: Event) -> list[Edit]:
         self._now = event.time
@@ -63,19 +75,37 @@ class Trail:
             skipped = entry.key == b"listed" and not self._sieve.wants(entry)
             event = None if skipped else stored.event_of(entry, self._cluster.name, self._now)
             edits = self._feed(event) if event else []
+            self._hold_corrections(entry)
             if isinstance(event, Change):
-                self._held.append((entry, event, edits[-1] if edits else _untracked(event)))
+                edit = edits[-1] if edits else _untracked(event)
+                self._held.append(_Held(entry, event, edit))
+                if edits:
+                    self._unsent.add(edit.cause.key)
             else:
                 gap = event if isinstance(event, Gap) else None
-                self._held.append((entry._replace(value=b""), gap, gap))
-        # A dead watcher's last changes go out all the same.
-        now = self._now if entries else max(self._now, wall_clock() - MINUTE)
+                self._held.append(_Held(entry._replace(value=b""), gap, gap))
+        now = self._now
+        if not entries and self._held:  # a dead watcher's last changes go out all the same
+            now = max(now, wall_clock() - MINUTE)
+            self._tracker.engine.authors.decide_until(now)
         found = []
         while self._held:
-            entry, event, what = self._held[0]
-            waits = isinstance(event, Change) and self._wait and now < event.time + self._wait + SETTLE
+            entry, event, what, correction = self._held[0]
+            waits = isinstance(event, Change) and self._wait and now < event.time + self._wait + 2 * SETTLE
             if waits and len(self._held) < _MAX_HELD:
                 break
             self._held.popleft()
-            found.append((entry, event, record_of(self._cluster.name, what) if what else None))
+            if isinstance(what, Edit) and self._unsent:
+                self._unsent.discard(what.cause.key)
+            found.append((entry, event, record_of(self._cluster.name, what, correction) if what else None))
         return found
+
+    def _hold_corrections(self, entry: Entry) -> None:
+        """They take the offset just before this entry, so that the cursor cannot pass it before it has been sent."""
+        for edit in self._revised:
+            cause, obj = edit.cause, edit.new or edit.old
+            if obj and cause.key not in self._unsent:
+                change = Change(time=millis(cause.time), verb=cause.verb, object=obj)
+                self._held.append(_Held(entry._replace(offset=entry.offset - 1, value=b""), change, edit, True))
+                self._unsent.add(cause.key)
+        self._revised.clear()

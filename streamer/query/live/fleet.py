@@ -69,12 +69,9 @@ class _Live:
 
     async def past(self, case: Case) -> Past | None:
         try:
-            past = await past_around(self._cluster(), case.opened, self._fleet.judge)
+            return await past_around(self._cluster(), case.opened, self._fleet.judge, self._fleet.audit_logs)
         except NotCovered:
             return None
-        if self._fleet.audit_logs:
-            past.name_actors(self._fleet.audit_logs)
-        return past
 
 
 class Fleet:
@@ -85,7 +82,7 @@ class Fleet:
 
     async def load(self, recorded: Recorded) -> None:
         async with recorded.open(Period()) as recording:
-            past = await Past(recording, self.judge(recording)).read()
+            past = await Past(recording, self.judge(recording)).read(self.audit_logs)
         if self.audit_logs:
             past.name_actors(self.audit_logs)
         cases = sorted(past.cases.values(), key=lambda case: case.opened.opened)

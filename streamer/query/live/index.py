@@ -11,8 +11,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamer.formats import violations
-from streamer.model.incidents import FRESH_AFTER, Case, Incident, incident_key, weight
-from streamer.model.times import iso, millis
+from streamer.model.incidents import Case, Incident, weight
+from streamer.model.times import iso
 from streamer.model.violations import Violation
 from streamer.query.live.filters import Filters
 
@@ -20,17 +20,16 @@ _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -20000;
 CREATE TABLE violations (
-    id TEXT UNIQUE, incident INT, open INT, weight INT, cluster, severity, rule, namespace, node, actor, text,
+    id TEXT UNIQUE, incident TEXT, open INT, weight INT, cluster, severity, rule, namespace, node, actor, text,
     since, opened, ended, reason, record BLOB
 );
 CREATE INDEX newest ON violations (opened, id);
 CREATE INDEX newest_by_state ON violations (open, opened, id);
 CREATE INDEX newest_by_cluster ON violations (cluster, opened, id);
 CREATE INDEX worst ON violations (incident, open, weight);
-CREATE TABLE incidents (id INTEGER PRIMARY KEY, cluster, key, open INT, weight INT, last);
-CREATE INDEX by_key ON incidents (cluster, key);
+CREATE TABLE incidents (id TEXT PRIMARY KEY, cluster, open INT, weight INT, last);
 CREATE INDEX worst_incidents ON incidents (cluster, open, weight, last);
-CREATE TABLE counts (incident INT, rule, open INT, number INT, PRIMARY KEY (incident, rule, open)) WITHOUT ROWID;
+CREATE TABLE counts (incident TEXT, rule, open INT, number INT, PRIMARY KEY (incident, rule, open)) WITHOUT ROWID;
 """
 _WORST_FIRST = "ORDER BY open DESC, weight DESC"
 
@@ -87,15 +86,9 @@ class Index:
                     self._count(incident, record, False, 1)
                     self._sum_up(incident, record.time)
 
-    def _insert(self, violation: Violation) -> tuple[int, bool, bytes]:
-        db, cluster, key, text = self._db, violation.cluster, incident_key(violation), violations.encode(violation)
-        found = db.execute(
-            "SELECT id, open, last FROM incidents WHERE cluster = ? AND key = ? ORDER BY id DESC", (cluster, key)
-        ).fetchone()
-        if found and (found[1] or millis(violation.opened) - millis(found[2]) <= FRESH_AFTER):
-            incident = found[0]
-        else:
-            incident = db.execute("INSERT INTO incidents VALUES (NULL, ?, ?, 0, 0, '')", (cluster, key)).lastrowid
+    def _insert(self, violation: Violation) -> tuple[str, bool, bytes]:
+        db, cluster, incident, text = self._db, violation.cluster, violation.incident, violations.encode(violation)
+        db.execute("INSERT OR IGNORE INTO incidents VALUES (?, ?, 0, 0, '')", (incident, cluster))
         rank, of_node = weight(violation)
         words = (violation.id, violation.rule, violation.problem, violation.message, violation.victim)
         row = (
@@ -109,14 +102,14 @@ class Index:
         self._sum_up(incident, violation.opened)
         return incident, True, text
 
-    def _count(self, incident: int, violation: Violation, is_open: bool, step: int) -> None:
+    def _count(self, incident: str, violation: Violation, is_open: bool, step: int) -> None:
         self._db.execute(
             "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET number = number + excluded.number",
             (incident, violation.rule, is_open, step),
         )
         self._open.setdefault(violation.cluster, Counter())[violation.severity] += step * is_open
 
-    def _sum_up(self, incident: int, time: str) -> None:
+    def _sum_up(self, incident: str, time: str) -> None:
         self._db.execute(
             f"UPDATE incidents SET last = max(last, ?2), (open, weight) = (SELECT open, weight FROM violations "
             f"WHERE incident = ?1 {_WORST_FIRST} LIMIT 1) WHERE id = ?1",
@@ -172,7 +165,7 @@ class Index:
             filters = Filters()
         return [self._incident(id_, filters, cases) for (id_,) in ids[:limit]], len(ids) > limit
 
-    def _incident(self, id_: int, filters: Filters, limit: int) -> Incident:
+    def _incident(self, id_: str, filters: Filters, limit: int) -> Incident:
         where, values = _where(replace(filters, cluster=""))
         chosen = f"FROM violations INDEXED BY worst WHERE incident = ? AND {where}"
         rows = self._db.execute(f"SELECT record, ended, reason {chosen} {_WORST_FIRST} LIMIT ?", (id_, *values, limit))

@@ -12,7 +12,7 @@ from streamer.log.checkpoints import Saved
 from streamer.log.protocol import ClusterLog, Topic, scan
 from streamer.log.records import TICK_KEY
 from streamer.model.events import Gap, Tick
-from streamer.model.objects import Kind
+from streamer.model.kinds import Kind
 from streamer.model.times import REFUSAL_COUNTS, iso, millis
 
 ALERT_TOPICS: tuple[Topic, ...] = ("violations", "notices")

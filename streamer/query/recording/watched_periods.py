@@ -7,7 +7,7 @@ from typing import NamedTuple
 from streamer.model.checkpoint import Checkpoint
 from streamer.model.errors import NotCovered
 from streamer.model.events import Change, Event, Gap, KeyframeEnd, Listed, Started, Tick
-from streamer.model.objects import KINDS, Kind
+from streamer.model.kinds import KINDS, Kind
 from streamer.model.times import MINUTE, SECOND, iso
 
 

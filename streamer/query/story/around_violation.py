@@ -11,9 +11,10 @@ from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import ClusterLog
 from streamer.log.sieve import Sieve
 from streamer.model.events import Gap
-from streamer.model.incidents import FRESH_AFTER, Case, incident_key
+from streamer.model.incidents import FRESH_AFTER, Case
 from streamer.model.times import MINUTE, iso, millis
 from streamer.model.violations import Cause, Violation
+from streamer.query.changes.audit_files import AuditLogs
 from streamer.query.changes.edits import Edit
 from streamer.query.changes.listing import Changes, Question
 from streamer.query.recording.open_source import recording_of
@@ -22,14 +23,16 @@ from streamer.query.recording.watched_periods import Period
 from streamer.query.story.what_happened import Past
 
 
-async def past_around(cluster: ClusterLog, violation: Violation, engine: Callable[[Recording], Engine]) -> Past:
+async def past_around(
+    cluster: ClusterLog, violation: Violation, engine: Callable[[Recording], Engine], audit_logs: AuditLogs | None
+) -> Past:
     """The events are judged for half an hour past its opening. What followed comes from the detector's records."""
     cause = violation.cause
     start = millis(min(cause.time, violation.since) if cause else violation.since)
     # A cause can be weeks older than its violation, and it tells its own story.
     period = Period(max(start, millis(violation.since) - FRESH_AFTER), millis(violation.opened) + FRESH_AFTER)
     async with recording_of(cluster, period) as recording:
-        past = await Past(recording, engine(recording), violation.subject.name).read()
+        past = await Past(recording, engine(recording), violation.subject.name).read(audit_logs)
     past.cases.setdefault(violation.id, Case(violation))
     await _add_later_records(past, cluster, violation)
     same = (case for case in past.cases.values() if cause and case.opened.cause and case.opened.cause.key == cause.key)
@@ -43,6 +46,8 @@ async def past_around(cluster: ClusterLog, violation: Violation, engine: Callabl
     if past.recording.afterwards:
         past.recording.covered.add_later(await _recent_gaps(cluster))
         past.known_until = wall_clock()
+    if audit_logs:
+        past.name_actors(audit_logs)
     return past
 
 
@@ -64,13 +69,15 @@ def _end_exposures(past: Past, cause: Cause) -> None:
 
 
 async def _add_later_records(past: Past, cluster: ClusterLog, violation: Violation) -> None:
-    key, end = incident_key(violation), iso(past.end)
+    end = iso(past.end)
     cause = violation.cause.key if violation.cause else None
     async for batch in stored.violations(cluster, "violations"):
         for record in batch:
             if (case := past.cases.get(record.id)) is None:
-                if record.time > end and record.cause and record.cause.key == cause and incident_key(record) == key:
+                if record.time > end and record.cause and record.cause.key == cause:
                     past.cases[record.id] = Case(record)
+            elif record.state == "open":  # another release may have grouped it otherwise, and its id was announced
+                case.opened = replace(case.opened, incident=record.incident)
             elif record.state == "resolved":
                 case.resolved = record
             elif record.state == "attributed":

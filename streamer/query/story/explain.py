@@ -3,12 +3,13 @@
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from streamer.model.differences import state_lines
+from streamer.model.differences import settings_of
 from streamer.model.incidents import Case, fix_lines
 from streamer.model.objects import Pod, path
 from streamer.model.text import count, some
 from streamer.model.times import duration, iso, millis
 from streamer.model.violations import RANK, Cause, Severity, Violation
+from streamer.policy.inferred import ROLE
 from streamer.query.changes.edits import Edit
 from streamer.query.story.targets import parse_target, unknown_target
 from streamer.query.story.what_happened import Past
@@ -55,7 +56,9 @@ def _clock(moment: str, beside: str) -> str:
 def _change(past: Past, story: Story, cause: Cause, edit: Edit | None, told: list[Edit]) -> None:
     author = _author(cause, past.audited)
     if edit and edit.old:
-        earlier = [other for other in past.edits_of[str(cause.object)] if other.cause.order < cause.order]
+        # An object's creation is no change that could be undone, whatever it was born with.
+        edits = past.edits_of[str(cause.object)]
+        earlier = [other for other in edits if other.cause.order < cause.order and other.old is not None]
         # A taint's return can shut a DaemonSet out, but whoever put it back is not where the story begins.
         if undone := next((other for other in reversed(earlier) if edit.undoes(other)), None):
             older = (other for other in earlier if other.cause.order < undone.cause.order)
@@ -63,11 +66,11 @@ def _change(past: Past, story: Story, cause: Cause, edit: Edit | None, told: lis
                 story.add("Earlier", [_line(undone.cause)])
                 told.append(undone)
                 author = f"{author.rstrip('.')}. This change only undid the earlier one."
-        shown = (
-            line
-            for line in state_lines(edit.old)
-            if not line.startswith("label") or "node-role" in line or f"- {line}" in edit.diff
-        )
+        shown = [
+            setting.text
+            for setting in settings_of(edit.old)
+            if setting.what != "label" or setting.key.startswith(ROLE) or setting in edit.removed
+        ]
         story.add("Before", [f"{cause.object} had {', '.join(shown) or 'no placement constraints'}"])
     story.add("Change", [_line(replace(cause, actor=None, candidates=())), *(edit.diff if edit else [])], _LINES + 2)
     story.add("Author", [author])
@@ -174,7 +177,7 @@ def explain(past: Past, target: str) -> Story:
         story.headline, story.severity = f"{main.opened.rule}: {main.opened.message}", main.opened.severity
         _tell(past, story, main, mine, told)
     else:
-        story.add("Now", state_lines(obj), 12)
+        story.add("Now", [setting.text for setting in settings_of(obj)], 12)
     untold = [edit for edit in past.edits_of.get(story.target, ()) if not any(edit is other for other in told)]
     recent = [_line(edit.cause) for edit in reversed(untold) if past.recording.period.holds(edit.cause.time)]
     story.add("Other changes" if main else "Changes", recent, 2 * _LINES)

@@ -3,19 +3,17 @@
 from difflib import get_close_matches
 
 from streamer.model.errors import StreamerError
-from streamer.model.objects import KINDS, path
+from streamer.model.kinds import kind_named
+from streamer.model.objects import path
 from streamer.model.times import iso
 from streamer.query.story.what_happened import Past
-
-_SHORT = {"no": "Node", "po": "Pod", "ns": "Namespace", "ds": "DaemonSet", "deploy": "Deployment", "sts": "StatefulSet"}
 
 
 def parse_target(target: str) -> tuple[str, str, str]:
     """Kind, namespace and name; or no kind, for a violation id."""
     kind, _, rest = target.partition("/")
     namespace, _, name = rest.rpartition("/")
-    spellings = {form: known for known in KINDS for form in (known.lower(), f"{known.lower()}s")} | _SHORT
-    return (spellings.get(kind.lower(), kind), namespace, name) if rest else ("", "", target)
+    return (kind_named(kind) or kind, namespace, name) if rest else ("", "", target)
 
 
 def unknown_target(past: Past, target: str) -> StreamerError:

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from streamer.clock import wall_clock
 from streamer.engine.core import Engine
-from streamer.engine.history.attribution import unskewed
-from streamer.engine.history.causes import BINDINGS, When
+from streamer.engine.history.causes import BINDINGS, When, whole_change
 from streamer.model.checkpoint import Exposure
 from streamer.model.events import Event, KeyframeEnd, Write
 from streamer.model.incidents import Case, Incident, incidents
@@ -19,7 +18,7 @@ from streamer.model.times import millis
 from streamer.model.violations import Cause, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.query.changes.audit_files import AuditLogs, Landmarks
-from streamer.query.changes.edits import Authorship, Edit, edit_of
+from streamer.query.changes.edits import Edit, RecentEdits
 from streamer.query.recording.replay import Recording, replay
 from streamer.scheduling.taints import is_transient
 
@@ -35,6 +34,8 @@ class Landing:
 
 
 class Past:
+    """Replays a recording, and keeps what `explain`, `report` and the pages need to tell of it. Call `read` first."""
+
     def __init__(self, recording: Recording, engine: Engine, follow: str = "") -> None:
         """`follow` is the name of a pod whose story is wanted even if it breaks no rule."""
         self.recording, self.engine, self._follow = recording, engine, follow
@@ -48,14 +49,17 @@ class Past:
         self.audited = False
         self._recent_landings: dict[tuple[str, str], Landing] = {}
         self._at_fault: set[str] = {str(case.opened.subject) for case in self.cases.values()}
-        self._authorship = Authorship()
+        self._recent_edits = RecentEdits(engine.authors)
 
-    async def read(self) -> "Past":
+    async def read(self, audit_logs: AuditLogs | None = None) -> "Past":
+        """With `audit_logs`, it keeps all the evidence about authors, so that `name_actors` can add theirs."""
+        self.engine.authors.keeps_everything = audit_logs is not None
         self.engine.observer = self._changed
         async for records in replay(self.recording, self.engine, self._after):
             self.records += records
         for event in self.recording.afterwards:
-            self._note_write(event)
+            self.audited |= type(event) is Write
+            self.engine.take_evidence(event)
         self._note_exposures()
         self.start, self.end = self.recording.covered.within(self.recording.period)
         self.cases = {
@@ -64,28 +68,27 @@ class Past:
             if not case.resolved or millis(case.resolved.time) >= self.start
         }
         self.known_until = self.end  # the detector's records can tell of later
-        for edit in self.edits:
-            edit.doubt_until_waited_for(max(self.end, wall_clock()))
-        self.sign({edit.cause.key: edit.cause for edit in self.edits if edit.cause.author}, records=False)
+        self.engine.authors.conclude(max(self.end, wall_clock()))
+        for case in self.cases.values():
+            if case.opened.cause:
+                case.opened = replace(case.opened, cause=self.engine.authors.sign(case.opened.cause))
         return self
 
     def name_actors(self, logs: AuditLogs) -> None:
-        self.sign(logs.sign(self.causes(), self._landmarks, self.engine.visibility.skew, (self.start, self.end)), True)
-        self.audited = True
-
-    def sign(self, known: dict[str, Cause], records: bool) -> None:
-        """Give the causes of these keys their authors."""
+        """Gives every cause the author that the files and the log show together."""
+        named = logs.authors(self.engine, self.causes(), self._landmarks, (self.start, self.end))
 
         def signed(violation: Violation) -> Violation:
             cause = violation.cause
-            found = cause and known.get(cause.key)
-            return replace(violation, cause=replace(found, summary=cause.summary)) if cause and found else violation
+            return replace(violation, cause=named[cause.key].sign(cause)) if cause and cause.key in named else violation
 
-        self.records = list(map(signed, self.records)) if records else self.records
+        self.records = list(map(signed, self.records))
         for case in self.cases.values():
             case.opened = signed(case.opened)
         for edit in self.edits:
-            edit.cause = replace(known.get(edit.cause.key, edit.cause), summary=edit.cause.summary)
+            if edit.cause.key in named:
+                edit.cause = named[edit.cause.key].sign(edit.cause)
+        self.audited = True
 
     @cached_property
     def incidents(self) -> list[Incident]:
@@ -125,11 +128,9 @@ class Past:
             if lands:
                 landing = Landing(when, obj, self.engine.state.nodes.get(obj.node), old is None and not when.listed)
                 self._note_landing(key, landing)
-        elif edit := edit_of(
-            (c for aspect, c in causes.items() if not _routine(aspect, self.engine.state.settings)), old, new
-        ):
-            self.edits.append(edit)
-            self._authorship.add(edit)
+        elif cause := whole_change(each for each in causes.values() if not _routine(each, self.engine.state.settings)):
+            self.edits.append(edit := Edit(cause, old, new))
+            self._recent_edits.add(edit)
         if isinstance(obj, Node) or obj.kind == "Scheduler":
             self._note_exposures(obj.name if isinstance(obj, Node) else None)
 
@@ -146,12 +147,6 @@ class Past:
             known = self.exposures.setdefault(node, [])
             known += [exposure for exposure in every[node] if not any(exposure is other for other in known[-40:])]
 
-    def _note_write(self, event: Event | None) -> None:
-        if type(event) is Write:
-            self.audited = True
-            if event.kind != "Pod":
-                self._authorship.add(unskewed(event, self.engine.visibility.skew))
-
     def _after(self, event: Event | None, records: list[Violation]) -> None:
         for record in records:
             if record.state == "open":
@@ -165,9 +160,12 @@ class Past:
                 case.opened = replace(case.opened, cause=record.cause)
         if type(event) is KeyframeEnd:
             self._note_exposures()
-        self._note_write(event)
+        self.audited |= type(event) is Write
 
 
-def _routine(aspect: str, settings: Settings) -> bool:
-    what, _, key = aspect.partition(" ")
-    return what == "taint" and is_transient(key.rpartition(":")[0], settings.transient_taints)
+def _routine(cause: Cause, settings: Settings) -> bool:
+    """Whether it is only the coming or going of a transient taint, which would bury the story."""
+    return all(
+        each.what == "taint" and is_transient(each.taint_with("").key, settings.transient_taints)
+        for each in cause.differences
+    )

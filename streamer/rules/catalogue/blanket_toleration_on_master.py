@@ -17,7 +17,8 @@ from streamer.model.violations import Cause
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.common import dedication, names_guard, pod_family, pod_title, tolerates_every_key
+from streamer.rules.questions import group_of, names_guard, tolerates_every_key
+from streamer.rules.wording import dedication, pod_family, pod_title
 from streamer.scheduling.fit import labels_match
 
 PLATFORM_NAMESPACES = ("kube-*", "openshift", "openshift-*")
@@ -57,4 +58,5 @@ class Blanket(OnMasters, Check[Pod]):
             f"{pod_title(pod)} is on master {master.name} only because it has a toleration without a key; its selector "
             f"and affinity would accept other nodes. {dedication(master)}",
             remedies.steps("" if debug else remedies.note(advice), remedies.delete(pod)),
+            group=group_of(pod),
         )

@@ -18,7 +18,7 @@ from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import CONTROL_PLANE, MASTER, RKE_CONTROL_PLANE, ROLE_KEYS, role_labels
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.common import label_aspects
+from streamer.rules.blame import label_aspects
 
 
 class Unlabelled(OnMasters, Check[NodeFacts]):
@@ -51,4 +51,5 @@ class Unlabelled(OnMasters, Check[NodeFacts]):
             "Masters have no role label" if bare else f"Masters lack the label {CONTROL_PLANE}",
             f"Master {master.name} (kubelet {node.kubelet}) {what}, so pods that select masters by that label miss it.",
             remedies.steps(*remedies.keep_daemonsets(cluster, master, after), remedies.label(master, labels)),
+            group=("no role label",) if bare else (),
         )

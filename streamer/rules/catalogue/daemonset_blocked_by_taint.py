@@ -12,15 +12,16 @@ Remedy: tolerate the taint. If it is a pool's guard, first decide whether the Da
 """
 
 from streamer.model.objects import OS
-from streamer.model.violations import Cause, Severity
+from streamer.model.violations import Cause, Severity, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Daemon, Finding, Pair, Scope
-from streamer.rules.common import shut_out_by
+from streamer.rules.blame import shut_out_by
 from streamer.rules.daemons import NODE_CRITICAL, eligible, may_be_awaited, near_misses
+from streamer.rules.questions import group_of
 from streamer.scheduling.taints import untolerated
 
-_STILL_THERE = "It still has a pod there, which will not be replaced."
+_POD_STILL_THERE = "pod-still-there"  # the case that stays open when that pod goes
 
 
 def _os(node: NodeFacts) -> str | None:
@@ -55,8 +56,8 @@ class Blocked(Check[Pair]):
         sign = pair.daemon.placement.priority_class == NODE_CRITICAL or pair.has_pod
         return bool(sign or near_misses(pair.daemon, pair.node)) and not _other_os(cluster, pair)
 
-    def lingers(self, cluster: Cluster, pair: Pair, message: str) -> bool:
-        return _STILL_THERE in message and _blocked(pair) and not _other_os(cluster, pair)
+    def lingers(self, cluster: Cluster, pair: Pair, opened: Violation) -> bool:
+        return opened.case == _POD_STILL_THERE and _blocked(pair) and not _other_os(cluster, pair)
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
         return shut_out_by(cluster, pair)
@@ -69,7 +70,7 @@ class Blocked(Check[Pair]):
         if daemon.placement.priority_class == NODE_CRITICAL:
             signs.append(f"It is {NODE_CRITICAL}.")
         if pair.has_pod:
-            signs.append(_STILL_THERE)
+            signs.append("It still has a pod there, which will not be replaced.")
         if may_be_awaited(daemon, pair.node):
             severity = "critical"
             signs.append("It uses the host network and the node is not Ready: the node may be waiting for it.")
@@ -78,4 +79,6 @@ class Blocked(Check[Pair]):
             f"The taint {', '.join(map(str, blocking))} keeps {daemon.title} off nodes",
             f"{daemon.title} is kept off {pair.node.name} only because {pair.refusal}. {' '.join(signs)}",
             remedies.let_in(daemon.obj, pair.node, blocking),
+            group=(*group_of(daemon.obj), *map(str, blocking)),
+            case=_POD_STILL_THERE if pair.has_pod else "",
         )

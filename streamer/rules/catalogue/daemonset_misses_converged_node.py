@@ -13,8 +13,10 @@ from streamer.model.violations import Cause, latest
 from streamer.policy.roles import WORKER
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
-from streamer.rules.common import dedication, label_aspects, shut_out_by
+from streamer.rules.blame import label_aspects, shut_out_by
 from streamer.rules.daemons import repelled_by_role
+from streamer.rules.questions import group_of
+from streamer.rules.wording import dedication
 
 
 class Repelled(OnMasters, Check[Pair]):
@@ -40,4 +42,5 @@ class Repelled(OnMasters, Check[Pair]):
             f"{daemon.title} skips converged node {pair.node.name} because {pair.refusal}. {dedication(pair.node)} The "
             f"DaemonSet is eligible for {eligible:,} of {count(len(nodes), 'node')}{looks}.",
             remedies.admit_to_converged(daemon, pair.node),
+            group=group_of(daemon.obj),
         )

@@ -12,7 +12,9 @@ Remedy: the message quotes the scheduler's reason; the command shows the events 
 from streamer.model.violations import Cause
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
-from streamer.rules.common import fails_imposed, own_change, why_no_pod
+from streamer.rules.blame import own_change
+from streamer.rules.questions import fails_imposed, group_of
+from streamer.rules.wording import why_no_pod
 
 
 class Missing(Check[Pair]):
@@ -36,4 +38,5 @@ class Missing(Check[Pair]):
             f"{pair.daemon.title} lacks pods on nodes that it is eligible for",
             f"{pair.daemon.title} is eligible for {pair.node.name} but has no pod there. {why}",
             remedies.see_events(pair.daemon.obj.namespace, about),
+            group=group_of(pair.daemon.obj),
         )

@@ -15,14 +15,15 @@ from streamer.model.labels import parse_selector, selects
 from streamer.model.objects import Placement
 from streamer.model.text import count
 from streamer.model.times import STUCK, millis
-from streamer.model.violations import Cause
+from streamer.model.violations import Cause, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import daemons, remedies, stranded
 from streamer.rules.api import Check, Cluster, Daemon, Finding, Scope
+from streamer.rules.questions import group_of
 from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.taints import untolerated
 
-_LOST = "It was seen to lose its last node."
+_LOST_ITS_LAST_NODE = "lost-its-last-node"  # the case that stays open once the loss is no longer recent
 
 
 def _passed_over(placement: Placement, node: NodeFacts) -> bool:
@@ -81,8 +82,8 @@ class RunsNowhere(Check[Daemon]):
             and not _reported_elsewhere(cluster, daemon)
         )
 
-    def lingers(self, cluster: Cluster, daemon: Daemon, message: str) -> bool:
-        return _LOST in message and not cluster.any_node(daemons.eligible, daemon)
+    def lingers(self, cluster: Cluster, daemon: Daemon, opened: Violation) -> bool:
+        return opened.case == _LOST_ITS_LAST_NODE and not cluster.any_node(daemons.eligible, daemon)
 
     def cause(self, cluster: Cluster, daemon: Daemon) -> Cause | None:
         return stranded.cause_for(cluster, daemon.obj, daemon.placement)
@@ -98,10 +99,13 @@ class RunsNowhere(Check[Daemon]):
             )
         elif found.tainted and not found.relabel:
             remedy = remedies.let_in(daemon.obj, found.tainted, untolerated(daemon.placement, found.tainted.lasting))
+        loss = " It was seen to lose its last node." if lost else ""
         return Finding(
             "warning",
             f"{daemon.title} runs nowhere",
             f"{daemon.title} is eligible for none of {count(len(cluster.nodes()), 'node')}, so it wants no pods "
-            f"and looks healthy: {reasons}.{f' {_LOST}' * lost}{found.near_miss}",
+            f"and looks healthy: {reasons}.{loss}{found.near_miss}",
             remedy,
+            group=group_of(daemon.obj),
+            case=_LOST_ITS_LAST_NODE if lost else "",
         )

@@ -19,7 +19,9 @@ from streamer.model.text import count
 from streamer.model.violations import Cause
 from streamer.rules import remedies, stranded
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
-from streamer.rules.common import fails_imposed, own_change, pod_family, pod_title, stranded_by_selector, workload_title
+from streamer.rules.blame import own_change
+from streamer.rules.questions import fails_imposed, group_of, stranded_by_selector
+from streamer.rules.wording import pod_family, pod_title, workload_title
 from streamer.scheduling.imposed import OPENSHIFT_ANNOTATION, Imposed, clashes, without
 
 
@@ -66,6 +68,7 @@ class Stranded(Check[Pod]):
             f"{pod_title(pod)} carries {imposed}. None of {count(len(cluster.nodes()), 'node')} has that"
             f"{own and ' as well as '}{own}; without it, the pod would match one.{found.near_miss}",
             remedies.steps(found.relabel, remedies.note(otherwise)) if found.relabel else exempt,
+            group=group_of(pod),
         )
 
 
@@ -95,6 +98,7 @@ class Refused(Check[Deployment | StatefulSet]):
                 remedies.patch(workload, replace(workload.placement, selector=kept)),
                 remedies.note(f"Its pods then run on {format_pairs(imposed.selector)}. If not wanted, move it out."),
             ),
+            group=group_of(workload),
         )
 
 
@@ -118,4 +122,5 @@ class PinnedOutside(Check[Pair]):
             f"The imposed selector {format_pairs(imposed.selector)} strands pods of {daemon.title}",
             f"{daemon.title} wants a pod on {pair.node.name}, but that node lacks {imposed}. The pod cannot start.",
             remedies.steps(_exempt(imposed), *map(remedies.delete, stuck)),
+            group=group_of(daemon.obj),
         )

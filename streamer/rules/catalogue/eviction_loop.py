@@ -16,8 +16,11 @@ from streamer.model.text import some
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import matches
 from streamer.policy.nodes import NodeFacts
-from streamer.rules import common, remedies
+from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.blame import label_aspects, own_change
+from streamer.rules.questions import group_of
+from streamer.rules.wording import workload_title
 from streamer.scheduling.filters.node_affinity import label_keys
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import admitted
@@ -54,15 +57,15 @@ class EvictionLoop(Check[Deployment | StatefulSet]):
 
     def cause(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Cause | None:
         placement = _placement(cluster, workload)
-        labels = common.label_aspects(label_keys(placement))
+        labels = label_aspects(label_keys(placement))
         changes = (
             cluster.change(node.node, *labels, *(taint.aspect for taint in node.lasting if taint.effect == "NoExecute"))
             for node in cluster.survey(_evicting, placement)
         )
-        return latest(common.own_change(cluster, workload), *changes)
+        return latest(own_change(cluster, workload), *changes)
 
     def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
-        title, placement = common.workload_title(workload), _placement(cluster, workload)
+        title, placement = workload_title(workload), _placement(cluster, workload)
         nodes = cluster.survey(_evicting, placement)
         taints = sorted({t for node in nodes for t in node.lasting if eviction_delay(placement, [t]) is not None})
         limited = [
@@ -82,4 +85,5 @@ class EvictionLoop(Check[Deployment | StatefulSet]):
             f"{title} tolerates {', '.join(map(str, taints))} for {eviction_delay(placement, taints)} s only. The "
             f"scheduler may still put its pods on {some((node.name for node in nodes), 3)}, to be evicted again.",
             remedies.steps(remedies.edit_tolerations(workload, edits), remedies.note(advice)),
+            group=group_of(workload),
         )

@@ -19,7 +19,8 @@ from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import ETCD, ROLE_KEYS
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Daemon, Finding, OnMasters, Scope
-from streamer.rules.common import taint_aspects, tolerates_every_key
+from streamer.rules.blame import taint_aspects
+from streamer.rules.questions import tolerates_every_key
 
 
 def _foreign(master: NodeFacts) -> tuple[Taint, ...]:
@@ -67,4 +68,5 @@ class Foreign(OnMasters, Check[NodeFacts]):
             f"Masters have the foreign taint {taints}",
             f"Master {master.name} has the foreign taint {taints}. {harm}.",
             remedies.steps(remedies.guard_first(cluster, master), remedies.untaint(master, foreign)),
+            group=tuple(map(str, foreign)),
         )

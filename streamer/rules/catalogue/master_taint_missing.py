@@ -14,7 +14,8 @@ from streamer.model.violations import Cause
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.common import dedication, last_exposure
+from streamer.rules.questions import last_exposure
+from streamer.rules.wording import dedication
 
 
 class Unguarded(OnMasters, Check[NodeFacts]):

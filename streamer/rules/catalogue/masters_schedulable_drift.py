@@ -16,7 +16,7 @@ from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import WORKER
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.common import label_aspects, taint_aspects
+from streamer.rules.blame import label_aspects, taint_aspects
 
 
 class Drift(OnMasters, Check[NodeFacts]):

@@ -11,15 +11,16 @@ Remedy: find out why the agent did not lift the taint. For a cordon, uncordon th
 
 from streamer.model.objects import Taint
 from streamer.model.times import HOUR, MINUTE, STUCK, millis
-from streamer.model.violations import Cause
+from streamer.model.violations import Cause, Violation
 from streamer.policy.nodes import NodeFacts
-from streamer.rules import common, remedies
+from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.blame import taint_aspects
 from streamer.scheduling.taints import CORDON, start_up_taints
 
 _FORGOTTEN = 24 * HOUR
 _AGENT_STARTS = 5 * MINUTE  # it cannot do its work on a node that is not Ready
-_CORDONED = "has been cordoned"
+_CORDON, _START_UP = "cordon", "start-up"  # the cases; the group of the second is the taints that are stuck
 
 
 def _stuck(cluster: Cluster, facts: NodeFacts) -> list[Taint]:
@@ -52,16 +53,21 @@ class Stuck(Check[NodeFacts]):
         stamp = node.tainted_since.get(CORDON.aspect, 0)
         return node.cordoned and cluster.passed(cluster.since(node, "cordon", stamp) + _FORGOTTEN)
 
-    def lingers(self, cluster: Cluster, facts: NodeFacts, message: str) -> bool:
-        """A reboot mends neither."""
-        still = [str(taint) for taint in start_up_taints(facts.node.taints)] + [_CORDONED] * facts.node.cordoned
-        return any(each in message for each in still)
+    def lingers(self, cluster: Cluster, facts: NodeFacts, opened: Violation) -> bool:
+        """A reboot lifts neither a cordon nor a start-up taint, so the violation outlasts a spell of not being
+        Ready.
+        """
+        if opened.case == _CORDON:
+            return facts.node.cordoned
+        return any(str(taint) in opened.group for taint in start_up_taints(facts.node.taints))
 
-    def outdated(self, cluster: Cluster, facts: NodeFacts, message: str) -> bool:
-        return bool(_stuck(cluster, facts)) if _CORDONED in message else not self.lingers(cluster, facts, message)
+    def outdated(self, cluster: Cluster, facts: NodeFacts, opened: Violation) -> bool:
+        if opened.case == _CORDON:
+            return bool(_stuck(cluster, facts))  # the worse case takes its place
+        return not self.lingers(cluster, facts, opened)
 
     def cause(self, cluster: Cluster, facts: NodeFacts) -> Cause | None:
-        return cluster.change(facts.node, *common.taint_aspects(_stuck(cluster, facts)) or ["cordon"])
+        return cluster.change(facts.node, *taint_aspects(_stuck(cluster, facts)) or ["cordon"])
 
     def describe(self, cluster: Cluster, facts: NodeFacts) -> Finding:
         name, stuck = facts.name, _stuck(cluster, facts)
@@ -69,11 +75,13 @@ class Stuck(Check[NodeFacts]):
             return Finding(
                 "info",
                 "Nodes have been cordoned for more than a day",
-                f"{name} is Ready, but {_CORDONED} for more than 24 hours, so it takes no pods.",
+                f"{name} is Ready, but has been cordoned for more than 24 hours, so it takes no pods.",
                 remedies.steps(
                     remedies.note("If the work on it is done, uncordon it. If it is retired, remove it."),
                     remedies.kubectl("uncordon", name),
                 ),
+                group=(_CORDON,),
+                case=_CORDON,
             )
         taints, everywhere = (
             ", ".join(map(str, stuck)),
@@ -86,9 +94,11 @@ class Stuck(Check[NodeFacts]):
             "critical" if everywhere else "warning",
             f"The start-up taint {taints} was never lifted from nodes",
             f"{name} is Ready, but has had the start-up taint {taints} for more than 15 minutes, so it takes no pods."
-            + " Every node has such a taint." * everywhere,
+            + (" Every node has such a taint." if everywhere else ""),
             remedies.steps(
                 remedies.kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={name}"),
                 remedies.note(advice),
             ),
+            group=tuple(map(str, stuck)),
+            case=_START_UP,
         )

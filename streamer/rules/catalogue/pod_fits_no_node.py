@@ -14,8 +14,10 @@ from streamer.model.text import count
 from streamer.model.times import STUCK
 from streamer.model.violations import Cause
 from streamer.policy.roles import asks_for_master
-from streamer.rules import common, stranded
+from streamer.rules import stranded
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.questions import fits_nowhere, group_of, stranded_by_selector, stranded_by_spelling
+from streamer.rules.wording import pod_family, pod_title
 
 
 def _hopeless(cluster: Cluster, pod: Pod) -> bool:
@@ -29,10 +31,10 @@ class FitsNoNode(Check[Pod]):
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         return (
-            common.fits_nowhere(cluster, pod)
+            fits_nowhere(cluster, pod)
             and (_hopeless(cluster, pod) or cluster.passed(cluster.since(pod, "created", pod.created) + STUCK))
-            and not common.stranded_by_spelling(cluster, pod)
-            and not common.stranded_by_selector(cluster, pod.namespace, pod.placement)
+            and not stranded_by_spelling(cluster, pod)
+            and not stranded_by_selector(cluster, pod.namespace, pod.placement)
         )
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
@@ -44,7 +46,8 @@ class FitsNoNode(Check[Pod]):
         why = "it asks for a master, and this cluster shows none" if no_master else found.reasons
         return Finding(
             "warning",
-            f"{common.pod_family(pod)} fit no node",
-            f"{common.pod_title(pod)} fits none of {count(len(cluster.nodes()), 'node')}: {why}.{found.near_miss}",
+            f"{pod_family(pod)} fit no node",
+            f"{pod_title(pod)} fits none of {count(len(cluster.nodes()), 'node')}: {why}.{found.near_miss}",
             stranded.way_out(pod.placement, found),
+            group=group_of(pod),
         )

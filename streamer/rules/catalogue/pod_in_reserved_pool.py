@@ -15,8 +15,12 @@ from streamer.model.settings import PodMatch
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import matches
 from streamer.policy.nodes import NodeFacts, Standing
-from streamer.rules import common, remedies
+from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.blame import label_aspects, template_or_creation
+from streamer.rules.questions import pool_severity, pool_wait
+from streamer.rules.remedies import guards_to_restore
+from streamer.rules.wording import pod_title, pool_title, runs_on
 from streamer.scheduling.taints import tolerates_guard
 
 
@@ -58,7 +62,7 @@ class PodInReservedPool(Check[Pod]):
         return not pod.of_daemonset and bool(_broken(cluster, pod))
 
     def wait(self, cluster: Cluster, pod: Pod) -> int:
-        return common.pool_wait(cluster.node_of(pod))
+        return pool_wait(cluster.node_of(pod))
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         causes = []
@@ -67,15 +71,15 @@ class PodInReservedPool(Check[Pod]):
             if standing.pool in cluster.policy.pools:
                 entries = cluster.policy.allowed(standing.pool, pod.namespace)
             keys = {wish.key for entry in entries for wish in parse_selector(entry.namespace_labels or "") or ()}
-            relabelled = cluster.change(cluster.namespace(pod.namespace), *common.label_aspects(keys)) if keys else None
+            relabelled = cluster.change(cluster.namespace(pod.namespace), *label_aspects(keys)) if keys else None
             # A missing guard did not let in a pod that tolerates it.
             let_in = arrival.joined or _untolerated(cluster, pod, standing)
-            causes += [arrival.cause if let_in else common.template_or_creation(cluster, pod), relabelled]
+            causes += [arrival.cause if let_in else template_or_creation(cluster, pod), relabelled]
         return latest(*causes)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
         node, broken = cluster.node_of(pod), _broken(cluster, pod)
-        pools = " and ".join(common.pool_title(standing.pool) for standing in broken)
+        pools = " and ".join(pool_title(standing.pool) for standing in broken)
         untolerated = [guard for standing in broken for guard in _untolerated(cluster, pod, standing)]
         why = (
             f"It does not tolerate {', '.join(map(str, untolerated))}."
@@ -92,14 +96,15 @@ class PodInReservedPool(Check[Pod]):
             )
         elif pod.owner is None:
             advice = "This pod has no controller, so nothing will create it again."
-        missing = common.guards_to_restore(cluster, node)
+        missing = guards_to_restore(cluster, node)
         return Finding(
-            common.pool_severity(cluster, (standing.pool for standing in broken)),
+            pool_severity(cluster, (standing.pool for standing in broken)),
             f"Pods that do not belong there run in {pools}",
-            f"{common.pod_title(pod)} runs on {node.name}, in {pools}. {why}",
+            f"{pod_title(pod)} {runs_on(pod)} {node.name}, in {pools}. {why}",
             remedies.steps(
                 remedies.guard(cluster, node, missing) if missing else "",
                 advice and remedies.note(advice),
                 remedies.move(cluster, pod),
             ),
+            group=tuple(standing.pool for standing in broken),
         )

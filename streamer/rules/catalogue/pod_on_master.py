@@ -15,7 +15,8 @@ from streamer.model.objects import Pod
 from streamer.model.violations import Cause, Severity
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.common import dedication, names_guard, pod_title, tolerates_every_key
+from streamer.rules.questions import names_guard, tolerates_every_key
+from streamer.rules.wording import dedication, pod_title, runs_on
 from streamer.scheduling.taints import CORDON, untolerated
 
 
@@ -40,7 +41,8 @@ class PodOnMaster(OnMasters, Check[Pod]):
         severity: Severity = "info" if pod.debug else "warning" if lenient else "critical"
         if master.dedicated:
             problem = f"Ordinary pods run on dedicated master {master.name}"
-            message = f"{pod_title(pod)} runs on master {master.name}. {dedication(master)} The pod tolerates no guard."
+            message = f"{pod_title(pod)} {runs_on(pod)} master {master.name}. {dedication(master)}"
+            message += " The pod tolerates no guard."
         else:
             problem = f"Pods were bound to master {master.name} while it was cordoned"
             message = f"{pod_title(pod)} was bound to master {master.name} while it was cordoned."
@@ -59,4 +61,4 @@ class PodOnMaster(OnMasters, Check[Pod]):
             remedies.move(cluster, pod) if master.dedicated and not pod.debug else remedies.delete(pod),
             advice and remedies.note(advice),
         )
-        return Finding(severity, problem, message, remedy)
+        return Finding(severity, problem, message, remedy, group=() if master.dedicated else ("cordoned",))

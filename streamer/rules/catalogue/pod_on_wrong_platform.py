@@ -12,9 +12,11 @@ Remedy: make the workload select the platform on which it works, or build the im
 from msgspec.structs import replace
 
 from streamer.model.objects import ARCH, OS, Pod
-from streamer.model.violations import Cause, latest
-from streamer.rules import common, remedies
+from streamer.model.violations import Cause, Violation, latest
+from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.questions import group_of
+from streamer.rules.wording import pod_family, pod_title
 
 
 def _works_on(cluster: Cluster, pod: Pod) -> list[str]:
@@ -37,7 +39,7 @@ class WrongPlatform(Check[Pod]):
         here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
         return bool(works_on) and all(_differences(here, platform) for platform in works_on)
 
-    def lingers(self, cluster: Cluster, pod: Pod, message: str) -> bool:
+    def lingers(self, cluster: Cluster, pod: Pod, opened: Violation) -> bool:
         """The pod of each new node of that platform looks sound until its own pull has failed."""
         here = cluster.node_of(pod).node.platform
         return any(_differences(here, platform) for platform in _works_on(cluster, pod))
@@ -64,8 +66,9 @@ class WrongPlatform(Check[Pod]):
         here = here.strip("/")
         return Finding(
             "warning",
-            f"{common.pod_family(pod)} cannot pull their image on {here} nodes",
-            f"{common.pod_title(pod)} cannot pull its image on {pod.node}, which is {here}. The pods of its owner that "
+            f"{pod_family(pod)} cannot pull their image on {here} nodes",
+            f"{pod_title(pod)} cannot pull its image on {pod.node}, which is {here}. The pods of its owner that "
             f"have theirs are all on {', '.join(platform.strip('/') for platform in works_on)}.",
             remedies.steps(remedy, remedies.note(f"If it is needed on {here}, build its image for that instead.")),
+            group=(*group_of(pod), here),
         )

@@ -16,8 +16,11 @@ from streamer.model.objects import Placement, Pod, Term
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import DeclaredPool, matches
-from streamer.rules import common, remedies
+from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.blame import label_aspects, template_or_creation
+from streamer.rules.questions import group_of, pool_severity
+from streamer.rules.wording import pod_family, pod_title, pool_title, runs_on
 from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.taints import tolerates_guard
 
@@ -55,17 +58,17 @@ class PodOutsidePool(Check[Pod]):
             parse_selector(entry.namespace_labels or "") or () for pool in pools for entry in pool.settings.confine
         )
         marks = {wish.key for selector in labels for wish in selector}
-        node = cluster.change(cluster.node_of(pod).node, *common.label_aspects(keys))
-        namespace = cluster.change(cluster.namespace(pod.namespace), *common.label_aspects(marks))
+        node = cluster.change(cluster.node_of(pod).node, *label_aspects(keys))
+        namespace = cluster.change(cluster.namespace(pod.namespace), *label_aspects(marks))
         relabelled = latest(*(cause for cause in (node, namespace) if cause and cause.verb == "update"))
         created = cluster.change(pod)
         if relabelled and (created is None or created.order < relabelled.order):
             return relabelled
-        return common.template_or_creation(cluster, pod)
+        return template_or_creation(cluster, pod)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
         names = list(dict.fromkeys(_left(cluster, pod)))
-        pools, workload = " and ".join(map(common.pool_title, names)), cluster.workload_of(pod)
+        pools, workload = " and ".join(map(pool_title, names)), cluster.workload_of(pod)
         wanted = workload.placement if workload else pod.placement
         for name in names:
             wanted = _confined(wanted, cluster.policy.pools[name])
@@ -88,8 +91,9 @@ class PodOutsidePool(Check[Pod]):
             advice = f"First make its manifest select {selectors} and tolerate the guards of the pool."
             remedy = remedies.steps(remedies.note(advice), remedies.delete(pod))
         return Finding(
-            common.pool_severity(cluster, names),
-            f"{common.pod_family(pod)} run outside {pools}",
-            f"{common.pod_title(pod)} is confined to {pools} ({selectors}), but runs on {pod.node}.",
+            pool_severity(cluster, names),
+            f"{pod_family(pod)} run outside {pools}",
+            f"{pod_title(pod)} is confined to {pools} ({selectors}), but {runs_on(pod)} {pod.node}.",
             remedy,
+            group=(*group_of(pod), *names),
         )

@@ -8,12 +8,13 @@ Severity: warning.
 Remedy: once the node is known to be off, delete the pod by force. Then limit or drop the toleration.
 """
 
-from streamer.model.objects import Placement, Pod, Taint
+from streamer.model.objects import ZONE, Placement, Pod, Taint
 from streamer.model.times import STUCK
 from streamer.model.violations import Cause
 from streamer.policy.nodes import NodeFacts
-from streamer.rules import common, remedies
+from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.wording import pod_title
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.taints import DEAD, eviction_delay
 
@@ -54,10 +55,11 @@ class Stuck(Check[Pod]):
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
         taint = _dead_taints(cluster.node_of(pod))[0]
+        zone = cluster.node_of(pod).node.labels.get(ZONE, "")
         return Finding(
             "warning",
-            f"Pods stay on dead node {pod.node}",
-            f"{common.pod_title(pod)} is on {pod.node}, which has not been Ready for more than 15 minutes. It "
+            f"Pods stay on dead nodes in zone {zone}" if zone else "Pods stay on dead nodes",
+            f"{pod_title(pod)} is on {pod.node}, which has not been Ready for more than 15 minutes. It "
             f"tolerates {taint} without limit, so it is never moved, though another node would take it.",
             remedies.steps(
                 remedies.note(
@@ -66,4 +68,5 @@ class Stuck(Check[Pod]):
                 f"{remedies.delete(pod)} --force --grace-period=0",
                 remedies.note("Then narrow the toleration in its manifest, or its successor may land there again."),
             ),
+            group=(zone,),
         )

@@ -17,7 +17,9 @@ from streamer.policy.inferred import is_inferred
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
-from streamer.rules.common import guards_to_restore, pool_severity, pool_title, pool_wait
+from streamer.rules.questions import pool_severity, pool_wait
+from streamer.rules.remedies import guards_to_restore
+from streamer.rules.wording import pool_title
 
 
 def _exposures(cluster: Cluster, node: NodeFacts) -> list[Exposure]:
@@ -78,4 +80,5 @@ class PoolTaintMissing(Check[NodeFacts]):
             f"Nodes {'lost' if verb == 'lost' else 'lack'} the guard taint {guards}",
             f"Node {node.name} {verb} the guard taint {guards}{effect}",
             remedy,
+            group=tuple(f"{pool} {guard}" for pool, guard in broken),
         )

@@ -15,7 +15,9 @@ from streamer.model.violations import Cause
 from streamer.policy.inferred import FARGATE
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
-from streamer.rules.common import fails_imposed, own_change, shut_out_by, why_no_pod
+from streamer.rules.blame import own_change, shut_out_by
+from streamer.rules.questions import fails_imposed, group_of
+from streamer.rules.wording import why_no_pod
 from streamer.scheduling.taints import untolerated
 
 
@@ -58,6 +60,7 @@ class MissingOnNode(Check[Pair]):
             f"Required {pair.daemon.title} is missing from nodes",
             f"{pair.daemon.title} is required on {pair.node.name}, and has no pod there. {why}",
             remedy,
+            group=group_of(daemonset),
         )
 
 
@@ -85,4 +88,5 @@ class Absent(Check[RequiredDaemonSet]):
                 remedies.kubectl("-n", entry.namespace, "get", "daemonsets"),
                 remedies.note("Install it again from its chart or its manifest."),
             ),
+            group=(entry.namespace, entry.name),
         )

@@ -17,9 +17,12 @@ from streamer.model.objects import Placement, Pod, Requirement, Taint, Term
 from streamer.model.violations import Cause
 from streamer.policy import roles
 from streamer.policy.nodes import NodeFacts
-from streamer.rules import common, remedies
+from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
+from streamer.rules.blame import own_change, shut_out_by
 from streamer.rules.daemons import misspells_role
+from streamer.rules.questions import group_of, master_accepts_respelled, stranded_by_spelling
+from streamer.rules.wording import pod_family, pod_title
 from streamer.scheduling.fit import labels_match, refusal_ever
 from streamer.scheduling.taints import untolerated
 
@@ -74,7 +77,7 @@ class DaemonSetMismatch(OnMasters, Check[Pair]):
         return misspells_role(pair.daemon, pair.node)
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
-        return common.shut_out_by(cluster, pair)
+        return shut_out_by(cluster, pair)
 
     def describe(self, cluster: Cluster, pair: Pair) -> Finding:
         named = ", ".join(roles.named_role_keys(pair.daemon.placement))
@@ -84,6 +87,7 @@ class DaemonSetMismatch(OnMasters, Check[Pair]):
             f"{pair.daemon.title} is kept off master {pair.node.name} because {pair.refusal}. It names {named}, "
             f"while {_spelling(pair.node)}.",
             _daemonset_remedy(cluster, pair),
+            group=group_of(pair.daemon.obj),
         )
 
 
@@ -93,21 +97,22 @@ class PodMismatch(Check[Pod]):
     self_mending = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        return common.stranded_by_spelling(cluster, pod)
+        return stranded_by_spelling(cluster, pod)
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
-        return common.own_change(cluster, pod)
+        return own_change(cluster, pod)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        master = next(master for master in cluster.masters() if common.master_accepts_respelled(pod.placement, master))
+        master = next(master for master in cluster.masters() if master_accepts_respelled(pod.placement, master))
         wishes = [f"tolerate {taint}" for taint in untolerated(pod.placement, master.lasting)]
         if not labels_match(pod.placement, master):
             wishes += [f"select {key}={master.node.labels[key]}" for key in roles.role_labels(master.node)[:1]]
         return Finding(
             "warning",
-            f"{common.pod_family(pod)} spell the role of the masters differently",
-            f"{common.pod_title(pod)} fits no node. It would fit master {master.name}, but "
+            f"{pod_family(pod)} spell the role of the masters differently",
+            f"{pod_title(pod)} fits no node. It would fit master {master.name}, but "
             f"{refusal_ever(pod.placement, master)}. It names "
             f"{', '.join(roles.named_role_keys(pod.placement))}, while {_spelling(master)}.",
             remedies.steps(remedies.note(f"First change its manifest to {' and '.join(wishes)}"), remedies.delete(pod)),
+            group=group_of(pod),
         )

@@ -12,8 +12,10 @@ Remedy: put the label back, or change the workload to fit.
 from streamer.model.objects import Deployment, StatefulSet
 from streamer.model.text import count, some
 from streamer.model.violations import Cause
-from streamer.rules import common, remedies, stranded
+from streamer.rules import remedies, stranded
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.questions import group_of, stranded_by_selector
+from streamer.rules.wording import workload_title
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import clashes
 
@@ -23,7 +25,7 @@ def _selector_to_blame(cluster: Cluster, workload: Deployment | StatefulSet) -> 
     waiting = [replica.placement for replica in cluster.replicas(workload) if replica.platform is None]
     return imposed is not None and (
         bool(clashes(workload.placement, imposed.selector))
-        or any(common.stranded_by_selector(cluster, workload.namespace, placement) for placement in waiting)
+        or any(stranded_by_selector(cluster, workload.namespace, placement) for placement in waiting)
     )
 
 
@@ -55,7 +57,7 @@ class FitsNoNode(Check[Deployment | StatefulSet]):
         return stranded.cause_for(cluster, workload, workload.placement)
 
     def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
-        title, found = common.workload_title(workload), _lost_by_its_host(cluster, workload)
+        title, found = workload_title(workload), _lost_by_its_host(cluster, workload)
         return Finding(
             "warning",
             f"{title} will not come back from its next restart",
@@ -64,4 +66,5 @@ class FitsNoNode(Check[Deployment | StatefulSet]):
             remedies.steps(
                 stranded.way_out(workload.placement, found), remedies.note("Until then, do not restart its pods.")
             ),
+            group=group_of(workload),
         )

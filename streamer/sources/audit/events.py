@@ -13,9 +13,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from streamer.model.events import Verb, Write
+from streamer.model.kinds import BY_PLURAL, RESOURCES
 from streamer.model.times import millis
 from streamer.sources.audit import envelopes
-from streamer.sources.resources import BY_PLURAL, RESOURCES
 
 # What can become of an event.
 EVENTS, KEPT, DAMAGED, UNFINISHED, LATE = "events", "kept", "damaged", "unfinished", "late"
@@ -32,6 +32,7 @@ class _Reference(Struct, gc=False, rename="camel"):
     api_group: str = ""
     namespace: str = ""
     name: str = ""
+    resource_version: str = ""  # set for a PUT: the version that it started from
 
 
 class AuditEvent(Struct, gc=False, rename="camel"):
@@ -49,6 +50,7 @@ class AuditEvent(Struct, gc=False, rename="camel"):
     source_ips: Raw = msgspec.field(name="sourceIPs", default=_NULL)
     user_agent: Raw = _NULL
     request_object: Raw = _NULL
+    response_object: Raw = _NULL
     log_source: str = msgspec.field(name="log_source", default="kubeAPI")  # set by OpenShift's forwarder
 
 
@@ -60,6 +62,16 @@ class _Status(Struct):
     code: int = 0
 
 
+class _ResponseMetadata(Struct, rename="camel"):
+    name: str = ""
+    resource_version: str = ""
+
+
+class _Response(Struct):
+    metadata: _ResponseMetadata = msgspec.field(default_factory=_ResponseMetadata)
+
+
+_response: Any = msgspec.json.Decoder(_Response | str | None)  # AKS puts a word in place of a large body
 _event = msgspec.json.Decoder(AuditEvent)
 _documents = msgspec.json.Decoder(Raw)
 _user: Any = msgspec.json.Decoder(_User | None)
@@ -71,7 +83,7 @@ _moment = msgspec.json.Decoder(datetime)
 
 def _address(event: AuditEvent) -> str | None:
     """The last is the connection's own. A caller can put anything ahead of it."""
-    with suppress(ValueError, IndexError):
+    with suppress(ValueError, IndexError, RecursionError):
         return str(ipaddress.ip_address((_texts.decode(event.source_ips) or [])[-1].partition("%")[0]))
     return None
 
@@ -82,10 +94,26 @@ def _dry_run(event: AuditEvent) -> bool:
     return "dryRun" in parse_qs(query) or (event.verb == "delete" and bool(_DRY_RUN.search(event.request_object)))
 
 
+def _time(stamp: Raw) -> int:
+    """Raises ValueError for a time that no cluster's clock shows."""
+    moment = _moment.decode(stamp)
+    if not 2000 <= moment.year < 2200:
+        raise ValueError("the time is out of range")
+    return millis(moment)
+
+
+def _version_returned(event: AuditEvent) -> str:
+    """All that is kept of a response's body. That of a delete says nothing of which version it made."""
+    response = None if event.verb == "delete" else _response.decode(event.response_object)
+    return response.metadata.resource_version[:30] if isinstance(response, _Response) else ""
+
+
 def _write(event: AuditEvent, ref: _Reference) -> Write | None:
     kind, part = BY_PLURAL[ref.resource], (ref.resource, ref.subresource)
     binding, to_status = part == ("pods", "binding"), part == ("nodes", "status")
-    if ref.api_group != RESOURCES[kind].group or (ref.subresource and not binding and not to_status):
+    if ref.api_group != RESOURCES[kind].group or (
+        ref.subresource not in ("", "scale") and not binding and not to_status
+    ):
         return None
     status, user = _status.decode(event.response_status), _user.decode(event.user)
     if not (status and 200 <= status.code < 300 and user and user.username) or _dry_run(event):
@@ -102,11 +130,13 @@ def _write(event: AuditEvent, ref: _Reference) -> Write | None:
         verb="bind" if binding else verb,
         user=user.username[:500],
         impersonated=impersonated.username[:500] if impersonated else None,
-        received=max(millis(_moment.decode(event.request_received_timestamp)), 0),
-        completed=max(millis(_moment.decode(event.stage_timestamp)), 0),
+        received=_time(event.request_received_timestamp),
+        completed=_time(event.stage_timestamp),
         source_ip=_address(event),
         user_agent=(_text.decode(event.user_agent) or "")[:200] or None,
         to_status=to_status,
+        version="" if binding else _version_returned(event),
+        base_version=ref.resource_version[:30] if event.verb == "update" else "",
     )
 
 
@@ -163,11 +193,11 @@ class AuditReader:
                 elif (names is None or ref.name in names) and event.log_source == "kubeAPI":
                     try:
                         writes += filter(None, [_write(event, ref)])
-                    except ValueError:
+                    except (ValueError, RecursionError):
                         self.tally[DAMAGED] += 1
         for event in events[:1] + events[-1:]:
-            with suppress(ValueError):
-                self._cover(millis(_moment.decode(event.stage_timestamp)))
+            with suppress(ValueError, RecursionError):
+                self._cover(_time(event.stage_timestamp))
         for write in writes:  # a cloud's are in no order
             self._cover(write.completed)
         return writes

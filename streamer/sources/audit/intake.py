@@ -7,12 +7,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from streamer.model.events import Write
-from streamer.model.times import PATIENCE, SECOND, SETTLE
-from streamer.sources.audit.events import KEPT, LATE, AuditReader
+from streamer.model.times import HOUR, PATIENCE, SECOND
+from streamer.sources.audit.events import DAMAGED, LATE, AuditReader
 from streamer.sources.kube.recorder import Recorder
 
 Accept = Callable[[list[Write]], Awaitable[None]]
-_WATCH_LAGS = 0.5  # seconds by which an audit event can overtake its change
 
 
 class Intake:
@@ -21,7 +20,7 @@ class Intake:
         self.reader = AuditReader(tally=recorder.audit)
 
     def source(self, wait_seconds: float) -> Accept:
-        """For one whose events all come within `wait_seconds` of what they tell."""
+        """Registers a source whose events all come within `wait_seconds`. Returns the function that takes them."""
         wait = round(wait_seconds * SECOND) + SECOND
         self._recorder.audit_wait = max(self._recorder.audit_wait, wait)
         return partial(self._accept, wait)
@@ -31,22 +30,13 @@ class Intake:
 
     async def _accept(self, wait: int, writes: list[Write]) -> None:
         await self._journal.room()
+        recorder = self._recorder
         for write in writes:
-            if write.verb != "bind" and not write.to_status:
-                self._keep(write, wait)
-        if statuses := [write for write in writes if write.to_status]:
-            asyncio.get_running_loop().call_later(_WATCH_LAGS, self._keep_statuses, statuses, wait)
+            age = recorder.clock.now() + recorder.skew() - write.completed
+            if age >= PATIENCE:
+                recorder.audit[LATE] += 1
+            elif age < -HOUR:
+                recorder.audit[DAMAGED] += 1  # no clock is that far ahead
+            elif write.verb != "bind":
+                recorder.audited(replace(write, lateness=min(max(wait - age, SECOND), wait)))
         await asyncio.sleep(0)
-
-    def _keep_statuses(self, writes: list[Write], wait: int) -> None:
-        """Nearly all are heartbeats, which would swell the log. Only a node that has changed since needs them."""
-        for write in writes:
-            if self._journal.node_changed.get(write.name, 0) >= write.received - self._recorder.skew() - SETTLE:
-                self._keep(write, wait)
-
-    def _keep(self, write: Write, wait: int) -> None:
-        now = self._recorder.clock.now()
-        age = now + self._recorder.skew() - write.completed
-        self._recorder.audit[KEPT if age < PATIENCE else LATE] += 1
-        if age < PATIENCE:
-            self._journal.write(replace(write, time=now, lateness=min(max(wait - age, SECOND), wait)))

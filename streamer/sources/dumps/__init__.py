@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from streamer.model.errors import StreamerError
-from streamer.model.objects import Kind
+from streamer.model.kinds import RESOURCES, Kind
 from streamer.model.snapshot import Origin, Snapshot
 from streamer.sources import files
 from streamer.sources.dumps.archives import Opener, in_archive, in_folder
@@ -20,7 +20,7 @@ HOW_TO_DUMP = (
     "Make a dump with: kubectl get nodes,namespaces,daemonsets,deployments,statefulsets,pods -A -o json > cluster.json "
     "(on OpenShift, add schedulers.config.openshift.io to the list)"
 )
-_NAMESPACED: tuple[Kind, ...] = ("DaemonSet", "Deployment", "StatefulSet", "Pod")
+_NAMESPACED: tuple[Kind, ...] = tuple(kind for kind, resource in RESOURCES.items() if resource.namespaced)
 MAX_MEMBERS = 1_000_000
 DAMAGE = (ValueError, RecursionError, OSError, zipfile.BadZipFile, tarfile.TarError, *files.DAMAGED)
 

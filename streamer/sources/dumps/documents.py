@@ -7,9 +7,9 @@ from typing import IO, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from streamer.model.objects import Kind, Node, Object
+from streamer.model.kinds import Kind, kind_of
+from streamer.model.objects import Node, Object
 from streamer.sources.dumps.splitting import End, Header, Item, Unusable, split
-from streamer.sources.resources import kind_of
 from streamer.sources.trim import DECODERS, RawNode, RawObject, RawPod
 
 _BEFORE_1_0, _OF_BEFORE_1_0 = ("v1beta1", "v1beta2", "v1beta3"), re.compile("(Minion|Node|Pod)?(List)?")

@@ -3,8 +3,7 @@
 import re
 from typing import NamedTuple
 
-from streamer.model.objects import Kind
-from streamer.sources.resources import BY_PLURAL
+from streamer.model.kinds import BY_PLURAL, Kind
 
 
 class Hint(NamedTuple):

@@ -15,11 +15,10 @@ from msgspec import Raw, Struct
 from multidict import CIMultiDict
 
 from streamer import __version__
-from streamer.model.objects import Kind
+from streamer.model.kinds import RESOURCES, Kind
 from streamer.sources.files import MAX_LINE
 from streamer.sources.kube.credentials import Credentials
 from streamer.sources.kube.errors import ApiError
-from streamer.sources.resources import RESOURCES
 from streamer.tasks import waiting
 
 _PAGE = 500
@@ -143,10 +142,11 @@ class Connection:
 
     async def served(self, kind: Kind) -> bool:
         """Asks discovery, because without the RBAC rule a kind that is not served answers 403 too."""
+        resource = RESOURCES[kind]
+        if not resource.custom:
+            return True
         try:
-            return kind != "Scheduler" or b'"schedulers"' in await self._body(
-                RESOURCES[kind].root, {}, 10, self.patient
-            )
+            return f'"{resource.plural}"'.encode() in await self._body(resource.root, {}, 10, self.patient)
         except ApiError as error:
             if error.status == 404:
                 return False

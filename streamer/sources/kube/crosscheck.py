@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from streamer.model.objects import Kind, Name
+from streamer.model.kinds import Kind
+from streamer.model.objects import Name
 from streamer.sources.kube.api import behind
 from streamer.sources.kube.errors import ApiError
 from streamer.sources.kube.recorder import Recorder

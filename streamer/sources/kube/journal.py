@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from streamer.model.events import Change, Event, KeyframeEnd, KeyframeStart, Listed, Started, Tick
-from streamer.model.objects import FIELDS, KINDS, Kind, Name, Node, Object
+from streamer.model.kinds import KINDS, Kind
+from streamer.model.objects import FIELDS, Name, Object
 
 # Reading from the API server pauses while this many objects wait for the log, which bounds memory in an outage.
 _BACKLOG = 5000
@@ -46,7 +47,6 @@ class Journal:
         self.keyframe_time: int | None = None
         self.run = self.cluster_uid = ""
         self._begun: dict[Kind, tuple[str, ...]] = {}
-        self.node_changed: dict[str, int] = {}  # when each last did
         self._waiting: list[Event] = []
         self._written = self._committed = 0
         self._commit = asyncio.Event()
@@ -60,10 +60,6 @@ class Journal:
                 self.objects[obj.kind].pop((obj.namespace, obj.name), None)
                 if record.verb != "delete":
                     self.objects[obj.kind][obj.namespace, obj.name] = obj
-                if type(obj) is Node:
-                    self.node_changed[obj.name] = record.time
-                    if record.verb == "delete":
-                        del self.node_changed[obj.name]
                 if record.resource_version:
                     self.versions[obj.kind] = record.resource_version
             case Listed():
@@ -74,6 +70,10 @@ class Journal:
             case Tick():
                 self.versions = dict(record.versions)
                 self.complete |= record.complete
+                for kind in self.listed & record.unread.keys():
+                    self.listed.remove(kind)
+                    self.objects[kind].clear()
+                    del self.fields[kind]
                 self.last_seen |= {kind: record.time for kind in KINDS if kind not in record.blind}
             case Started():
                 self.run, self.cluster_uid = record.run, record.cluster_uid

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from streamer.clock import wall_clock
-from streamer.model.objects import KINDS, Kind, Object
+from streamer.model.kinds import KINDS, RESOURCES, Kind
+from streamer.model.objects import Object
 from streamer.model.snapshot import Snapshot
 from streamer.sources.kube.api import Connection
 from streamer.sources.kube.errors import ApiError
 from streamer.sources.kube.server import ApiServer
-from streamer.sources.resources import RESOURCES
 from streamer.sources.trim import DECODERS
 
 

@@ -7,16 +7,21 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack
 
 import structlog
+from msgspec.structs import replace
 
-from streamer.model.events import NOT_LISTED, Gap, KeyframeEnd, KeyframeStart, Listed, Started, Tick
-from streamer.model.objects import KINDS, Kind, Name, Object
+from streamer.model.events import NOT_LISTED, Gap, KeyframeEnd, KeyframeStart, Listed, Sighting, Started, Tick, Write
+from streamer.model.kinds import KINDS, Kind
+from streamer.model.objects import Name, Object
 from streamer.model.times import MINUTE, SECOND
+from streamer.sources.audit.events import KEPT
+from streamer.sources.kube.heartbeats import Heartbeats
 from streamer.sources.kube.journal import Clock, Journal
 from streamer.sources.kube.server import ApiServer
 
 log = structlog.get_logger()
 
 PART = 200  # objects in one record of a keyframe
+_SIGHTINGS = 1000  # in one tick
 _BUSY_FOR = 2 * MINUTE  # ticks come every second for this long after a change, so that holds end on time
 _BUSY_TICK, _IDLE_TICK = 950, 10 * SECOND
 
@@ -32,6 +37,8 @@ class Recorder:
         self.changed = self._ticked = 0
         self.audit, self.audit_wait = Counter[str](), 0
         self._told_complete: dict[Kind, int] = {}
+        self.unread: dict[Kind, str] = {}
+        self._heartbeats, self._sightings = Heartbeats(), list[Sighting]()
 
     def start(self) -> None:
         journal = self.journal
@@ -62,6 +69,31 @@ class Recorder:
         self.changed = self.clock.now()
         self._tick()
 
+    def sighted(self, sighting: Sighting) -> None:
+        """Notes a version that changed nothing about placement. It goes into the next tick, and is no record itself."""
+        if sighting.part == "either":
+            self.node_changed(sighting.name)  # a write to the status may have made it
+        if sighting.part != "status" or self._heartbeats.is_wanted(sighting, sighting.time):
+            self._keep(sighting)
+
+    def audited(self, write: Write) -> None:
+        """Logs an audit event, unless it is a write to the status of a node that has not changed."""
+        if not write.to_status or self._heartbeats.is_wanted(write, write.received - self.skew()):
+            self._keep(write)
+
+    def node_changed(self, name: str) -> None:
+        for heartbeat in self._heartbeats.node_changed(name, self.clock.now(), self.journal.sure_until("Node")):
+            self._keep(heartbeat)
+
+    def _keep(self, evidence: Sighting | Write) -> None:
+        if isinstance(evidence, Write):
+            self.audit[KEPT] += 1
+            self.journal.write(replace(evidence, time=self.clock.now()))
+            return
+        self._sightings.append(evidence)
+        if len(self._sightings) >= _SIGHTINGS:
+            self._tick()
+
     def skew(self) -> int:
         """How far the server's clock is ahead of the log's."""
         behind = self.clock.behind_wall()
@@ -80,8 +112,12 @@ class Recorder:
                 complete=news,
                 audit_wait=self.audit_wait,
                 audit=dict(+self.audit),
+                unread=dict(self.unread),
+                sightings=tuple(self._sightings),
             )
         )
+        self._sightings.clear()
+        self._heartbeats.expire(self._ticked, journal.sure_until("Node"))
 
     async def keep_time(self) -> None:
         while True:

@@ -8,12 +8,11 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from streamer.model.errors import StreamerError
-from streamer.model.objects import KINDS
+from streamer.model.kinds import KINDS, RESOURCES
 from streamer.sources.kube import credentials, kubeconfig
 from streamer.sources.kube.api import Connection, Skew
 from streamer.sources.kube.credentials import Credentials
 from streamer.sources.kube.errors import ApiError, without_password
-from streamer.sources.resources import RESOURCES
 
 _CREDENTIALS_LAST = 240  # seconds; well inside the 15 minutes of an EKS token
 

@@ -15,8 +15,9 @@ import msgspec
 
 from streamer.model.backoff import Backoff
 from streamer.model.errors import StreamerError
-from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed
-from streamer.model.objects import FIELDS, KINDS, Kind, Object
+from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed, Sighting
+from streamer.model.kinds import KINDS, Kind
+from streamer.model.objects import FIELDS, Node, Object, Pod
 from streamer.sources.capture import VERBS
 from streamer.sources.kube.api import Connection, Reply, behind
 from streamer.sources.kube.crosscheck import CrossCheck
@@ -24,6 +25,7 @@ from streamer.sources.kube.errors import ApiError
 from streamer.sources.kube.recorder import PART, Recorder
 from streamer.sources.kube.server import ApiServer
 from streamer.sources.trim import DECODERS, RAW, RawObject, WatchEvent
+from streamer.sources.versions import Versions
 from streamer.tasks import forever
 
 # Short, so that a hung connection is found and declared blind well inside the rules' 60 s grace.
@@ -70,6 +72,7 @@ class KindWatcher:
         self._restored: tuple[str, int] | None = None  # how that showed, and since when the log is in doubt
         self._denied_since: float | None = None
         self._watching: asyncio.Timeout | None = None
+        self._versions = Versions()
 
     async def run(self) -> None:
         backoff = Backoff(0.4, 8, random.random)
@@ -179,6 +182,7 @@ class KindWatcher:
                 await journal.room(0.2)
             for name in sorted(stale):
                 journal.write(Change(time=now(), verb="delete", object=journal.objects[kind][name], inferred=True))
+                self._versions.deleted(kind, name)
                 await journal.room(0.2)
             journal.write(KeyframeEnd(time=now(), kinds=(kind,)))
             if version:
@@ -189,7 +193,11 @@ class KindWatcher:
 
     def _trim(self, item: msgspec.Raw) -> Object | None:
         try:
-            return DECODERS[self._kind].decode(item).trim()
+            obj = DECODERS[self._kind].decode(item).trim()
+            self._versions.listed(self._kind, (obj.namespace, obj.name), item)
+            if type(obj) is Node and self._journal.objects["Node"].get(("", obj.name), obj) != obj:
+                self._recorder.node_changed(obj.name)
+            return obj
         except ValueError as error:
             self._gap(f"an object could not be read: {error}")
             return None
@@ -227,11 +235,20 @@ class KindWatcher:
         verb = VERBS.get(event.type)
         if verb:
             known = journal.objects[kind].get(name := (obj.namespace, obj.name))
+            part = None
+            if verb == "delete":
+                self._versions.deleted(kind, name)
+            elif type(obj) is not Pod:
+                part = self._versions.watched(kind, name, line)
             if (known is not None) if verb == "delete" else (known != obj):
                 self._recorder.changed = now = self._recorder.clock.now()
                 journal.write(Change(time=now, verb=verb, object=obj, resource_version=version or ""))
                 if (changed := self.crosscheck.changed) is not None:
                     changed.add(name)
+                if kind == "Node":
+                    self._recorder.node_changed(obj.name)
+            elif part:
+                self._recorder.sighted(Sighting(self._recorder.clock.now(), kind, *name, version or "", part))
         elif event.type != "BOOKMARK":
             return self._odd_event(line, ValueError("its type is unknown"))
         if version:

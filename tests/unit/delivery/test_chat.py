@@ -75,9 +75,55 @@ def test_an_hour_of_flapping_is_a_dozen_messages_and_a_later_loss_is_news_again(
 
 
 def test_a_first_start_with_many_old_faults_is_one_message():
-    old = [obj for n in range(150) for obj in (b.master(f"m{n}", []), b.pod(f"p{n}", f"m{n}"))]
-    (message,) = channel(Timeline(b.scheduler(), *old).wait(5))
+    old = [b.daemonset(f"d{n}") for n in range(150)]
+    (message,) = channel(Timeline(b.worker(), b.worker("worker-1"), *old).wait(70))
     assert "300 violations" in message.title
+
+
+def test_old_faults_of_one_rule_on_many_nodes_are_one_incident():
+    old = [obj for n in range(150) for obj in (b.master(f"m{n}", []), b.pod(f"p{n}", f"m{n}"))]
+    messages = channel(Timeline(b.scheduler(), *old).wait(5))
+    assert [dict(message.parts)["Now"] for message in messages] == ["150 of 150 violations still open."] * 2
+
+
+def crowded_digest(lost, incidents=60):
+    digest = Digest()
+    for n in range(incidents):
+        digest.add(replace(lost, id=f"other {n}", incident=f"other {n}", severity="warning"), START)
+    return digest
+
+
+def tell_all(digest):
+    for message in digest.due(START, everything=True):
+        digest.told(message, START)
+
+
+@pytest.mark.parametrize("first_to_resolve", [0, 1])
+def test_an_incident_that_found_no_room_at_first_is_not_resolved_while_any_of_it_is_open(first_to_resolve):
+    (lost,) = Timeline(M, b.worker()).wait(5).put(OPEN).wait(5).records()
+    digest, both = crowded_digest(lost), [replace(lost, id=name, severity="warning") for name in "ab"]
+    digest.add(both[0], START)
+    assert lost.incident not in digest.incidents
+    digest.add(replace(lost, id="other 0", incident="other 0", severity="warning", state="resolved"), START)
+    digest.add(replace(lost, id="other 1", incident="other 1", severity="warning", state="resolved"), START)
+    tell_all(digest)
+    digest.add(both[1], START)
+    digest.add(replace(both[first_to_resolve], state="resolved"), START)
+    assert digest.incidents[lost.incident].status() == "1 of 2 violations still open."
+    digest.add(replace(both[1 - first_to_resolve], state="resolved"), START)
+    assert digest.incidents[lost.incident].status() == "All resolved."
+    assert sum(incident.still_open for incident in digest.incidents.values()) == 58
+
+
+def test_a_digest_that_does_not_say_which_incidents_it_folded_learns_that_from_what_is_open():
+    (lost,) = Timeline(M, b.worker()).wait(5).put(OPEN).wait(5).records()
+    digest = crowded_digest(lost, 62)
+    folded, digest.folded = digest.folded, {}  # as 7f4b589 stored it
+    assert Chat(digest, NO_LINKS).needs_recall_at_start
+    digest.recount(
+        [replace(lost, id=f"other {n}", incident=f"other {n}", severity="warning") for n in range(62)], (), 0
+    )
+    assert digest.folded == folded and not digest.has_lost_track
 
 
 def test_a_stream_of_different_causes_is_rationed_and_none_is_dropped():
@@ -106,7 +152,9 @@ def test_nodes_that_join_with_the_same_fault_are_one_incident():
 def test_lesser_problems_never_crowd_out_a_critical_one():
     (lost,), digest = Timeline(M, b.worker()).wait(5).put(OPEN).wait(5).records(), Digest()
     for n in range(200):
-        digest.add(replace(lost, id=str(n), severity="warning", problem=f"lesser {n}", cause=None), START)
+        digest.add(
+            replace(lost, id=str(n), incident=str(n), severity="warning", problem=f"lesser {n}", cause=None), START
+        )
     for message in digest.due(START, everything=True):
         digest.told(message, START)
     digest.add(lost, START)

@@ -169,7 +169,7 @@ def test_a_late_audit_event_attributes_the_cause_and_later_victims_open_with_the
 
 
 def test_two_users_who_fit_are_candidates_and_a_later_write_is_not():
-    timeline = cluster().put(OPEN).audit("a", "master-0").audit("b", "master-0", ago=1).wait(0.3).audit("c", "master-0")
+    timeline = cluster().put(OPEN).audit("a", "master-0").audit("b", "master-0", ago=1).wait(0.6).audit("c", "master-0")
     cause = timeline.wait(10).records()[-1].cause
     assert (cause.actor, cause.candidates) == (None, ("a", "b"))
 

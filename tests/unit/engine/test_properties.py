@@ -1,22 +1,22 @@
 """Seeded random histories: incremental equals from scratch, and no restart changes any output."""
 
 import asyncio
-import copy
 from zlib import crc32
 
 import pytest
 
 from streamer.engine.core import Engine
-from streamer.engine.judging.subjects import SHAPES, Subjects, enabled_checks, target_of
+from streamer.engine.judging.subjects import Subjects, enabled_checks, target_of
 from streamer.engine.judging.view import View
-from streamer.engine.scan import findings, state_of
+from streamer.engine.scan import state_of
 from streamer.formats import checkpoints as stored_checkpoints
 from streamer.formats import events as stored_events
 from streamer.log import open_log, stored
 from streamer.log.settings import LogSettings
 from streamer.model.checkpoint import MASTERS
 from streamer.model.events import KeyframeEnd, KeyframeStart
-from streamer.model.objects import KINDS, Placement
+from streamer.model.kinds import KINDS
+from streamer.model.objects import Placement
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Snapshot
 from streamer.rules import all_rules
@@ -35,24 +35,27 @@ def fresh_judgement(engine, rules):
         for obj in engine.state.objects[kind].values():
             snapshot.add(obj)
     fresh = state_of(snapshot, engine.state.settings)
-    fresh.master_taints = set(engine.state.master_taints)
-    fresh.refresh_policy()
-    fresh.inference.carried_by_all = copy.deepcopy(engine.state.inference.carried_by_all)
-    fresh.inference.unsettle_all()
+    fresh.recall_guards(engine.state.master_taints, engine.state.inference.carried_by_all)
     fresh.settle(whole=True)
-    subjects, view = Subjects(fresh, rules), View(fresh, engine.history)
+    subjects, view = (
+        Subjects(fresh, rules, lambda rule, error: pytest.fail(f"{rule}: {error!r}")),
+        View(fresh, engine.history),
+    )
     subjects.use(snapshot.kinds)
     view.now = engine.now
     holding = {
         (target, check.rule): check.may_open(view, subject)
-        for target, check, subject in findings(subjects, view)
-        if all(end and end <= engine.now for _, end in subjects.exceptions(check.rule, target))
+        for target in subjects.take_stale()
+        for checks, subject in [subjects.find(target)]
+        for check in checks
+        if check.holds(view, subject)
+        and all(end and end <= engine.now for _, end in subjects.exceptions(check.rule, target))
     }
     lingering = {
         (target_of(violation), violation.rule)
         for violation in engine.open_violations()
         for checks, subject in [subjects.find(target_of(violation))]
-        if any(check.rule == violation.rule and check.lingers(view, subject, violation.message) for check in checks)
+        if any(check.rule == violation.rule and check.lingers(view, subject, violation) for check in checks)
     }
     return subjects, dict.fromkeys(lingering, False) | holding
 
@@ -64,6 +67,7 @@ def assert_incremental_equals_fresh(rules, seeds, steps=100):
         engine = Engine("test", rules, settings_for(seed))
         for event in random_timeline(seed, steps, upsets=False).events:
             engine.feed(event)
+            assert engine.take_failures() == []
             subjects, holding = fresh_judgement(engine, rules)
             held = {(hold.target, hold.rule) for hold in engine._ledger.holds() if not hold.witnessed}
             witnessed = {(hold.target, hold.rule) for hold in engine._ledger.holds() if hold.witnessed}
@@ -77,7 +81,7 @@ def assert_incremental_equals_fresh(rules, seeds, steps=100):
 
 def test_every_rule_agrees_with_a_fresh_judgement_after_each_event():
     checks = enabled_checks(all_rules(), POLICY)
-    wanted = {(check.rule, kind) for check in checks for kind in SHAPES[check.scope][0]}
+    wanted = {(check.rule, kind) for check in checks for kind, _ in check.shapes}
     assert assert_incremental_equals_fresh(all_rules(), range(40)) == wanted
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed, Started, Tick
-from streamer.model.objects import KINDS
+from streamer.model.kinds import KINDS
 from streamer.model.times import iso
 from tests import builders as b
 from tests.lab.processes import jsonl, refusal, streamer

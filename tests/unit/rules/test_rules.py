@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from streamer.engine.scan import scan, state_of
-from streamer.model.objects import KINDS
+from streamer.model.kinds import KINDS
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Snapshot
 from streamer.rules import all_rules
@@ -33,9 +33,10 @@ def check(*objects, **settings):
     snapshot = Snapshot(kinds=set(KINDS))
     for raw in (namespace(), *objects):
         snapshot.add(trimmed(raw))
-    return scan(
-        "test", all_rules(), state_of(snapshot, msgspec.convert(settings, Settings)), snapshot, START
-    ).violations
+    found = scan("test", all_rules(), state_of(snapshot, msgspec.convert(settings, Settings)), snapshot, START)
+    for error in found.failures.values():
+        raise error
+    return found.violations
 
 
 CASES = {rule: {} for rule in all_rules()}

@@ -71,7 +71,7 @@ def test_which_write_is_the_author(write):
     status, kubelet = {"ref": {"subresource": "status"}}, "system:node:worker-0"
     labelled, tainted = b.worker(labels={"a": "b"}), b.worker(taints=["a:NoSchedule"])
     assert author(labelled, ("discovery", status)) == "discovery"
-    assert author(labelled, (kubelet, status), ("admin", {})) == "admin"
+    assert author(labelled, (kubelet, status), ("admin", {})) is None
     assert author(labelled, ("discovery", status), ("admin", {})) is None
     assert author(tainted, ("discovery", status)) is None
     assert author(b.worker(ready=False), ("node-controller", status), ("admin", {})) == "node-controller"

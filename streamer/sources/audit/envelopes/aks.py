@@ -1,7 +1,12 @@
 """AKS, by way of Azure Monitor: a record of a storage blob, and a batch of them from Event Hubs."""
 
+from contextlib import suppress
+from datetime import datetime
+
 import msgspec
 from msgspec import Raw, Struct
+
+from streamer.sources.audit.envelopes.cut_off import mended
 
 
 class _Properties(Struct):
@@ -11,6 +16,7 @@ class _Properties(Struct):
 class _Record(Struct):
     properties: _Properties
     category: str = "kube-audit"
+    time: str = ""
 
 
 class _Batch(Struct):
@@ -19,7 +25,12 @@ class _Batch(Struct):
 
 def _event(text: bytes | Raw) -> list[bytes]:
     record = msgspec.json.decode(text, type=_Record)
-    return [record.properties.log.encode()] if record.category.startswith("kube-audit") else []
+    if not record.category.startswith("kube-audit"):
+        return []
+    logged = None
+    with suppress(ValueError):
+        logged = datetime.fromisoformat(record.time)
+    return [mended(record.properties.log.encode(), logged)]
 
 
 def _records(text: bytes | Raw) -> list[Raw]:

@@ -1,10 +1,12 @@
 """EKS, by way of CloudWatch Logs: `filter-log-events`, a subscription's payload, and a Firehose record."""
 
 import zlib
+from datetime import UTC, datetime
 
 import msgspec
 from msgspec import Raw, Struct, field
 
+from streamer.sources.audit.envelopes.cut_off import mended
 from streamer.sources.files import MAX_LINE
 
 GZIP_IN_BASE64 = b"H4sI"
@@ -12,6 +14,11 @@ GZIP_IN_BASE64 = b"H4sI"
 
 class _Entry(Struct):
     message: str
+    timestamp: int = 0  # in milliseconds
+
+    def event(self) -> bytes:
+        logged = datetime.fromtimestamp(self.timestamp / 1000, UTC) if 0 < self.timestamp < 2**43 else None
+        return mended(self.message.encode(), logged)
 
 
 class _Page(Struct):
@@ -30,7 +37,7 @@ _documents = msgspec.json.Decoder(Raw)
 def _messages(text: bytes | Raw) -> list[bytes]:
     """The control plane's other streams, and CloudWatch's probes, are plain text."""
     page = msgspec.json.decode(text, type=_Page)
-    return [entry.message.encode() for entry in page.events + page.log_events if entry.message.startswith('{"')]
+    return [entry.event() for entry in page.events + page.log_events if entry.message.startswith('{"')]
 
 
 def payload(data: bytes) -> list[Raw]:

@@ -6,8 +6,12 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Raw, Struct, field
 
+from streamer.model.times import millis
+
 # An entry has one time, and the watch can tell of a change shortly before its request is logged.
 _REQUEST_LASTS = timedelta(milliseconds=200)
+_CREATION_SHOWS_WITHIN = 2000  # milliseconds; a creationTimestamp is in whole seconds
+_DRY_RUN = "command.gke.io/dryRun"
 _RESOURCE = re.compile(
     r"(?P<apiGroup>[^/]+)/[^/]+/(?:namespaces/(?P<namespace>[^/]+)/(?=[^/]+/))?"
     r"(?P<resource>[^/]+)(?:/(?P<name>[^/]+))?(?:/(?P<subresource>.+))?"
@@ -39,6 +43,7 @@ class _Payload(_Part, frozen=True):
     request_metadata: _Request = _Request()
     status: _Status | None = None
     request: Raw = Raw(b"null")
+    response: Raw = Raw(b"null")
 
 
 class _Operation(_Part, frozen=True):
@@ -50,6 +55,16 @@ class _Entry(_Part, frozen=True):
     timestamp: datetime
     proto_payload: _Payload = _Payload()
     operation: _Operation = _Operation()
+    labels: dict[str, Raw] | None = None
+
+
+class _Created(_Part, frozen=True):
+    creation_timestamp: datetime | None = None
+    generation: int = 1
+
+
+class _Response(_Part, frozen=True):
+    metadata: _Created = _Created()
 
 
 class _Message(Struct):
@@ -58,6 +73,17 @@ class _Message(Struct):
 
 class _Push(Struct):
     message: _Message = field(default_factory=_Message)
+
+
+def _may_have_created(entry: _Entry) -> bool:
+    """Whether a patch may have been a server-side apply that created its object. GKE does not tell 201 from 200."""
+    try:
+        metadata = (msgspec.json.decode(entry.proto_payload.response, type=_Response | None) or _Response()).metadata
+    except ValueError:
+        return False
+    if metadata.creation_timestamp is None or metadata.generation != 1:
+        return False
+    return 0 <= millis(entry.timestamp) - millis(metadata.creation_timestamp) < _CREATION_SHOWS_WITHIN
 
 
 def _event(text: bytes | Raw) -> list[bytes]:
@@ -69,15 +95,20 @@ def _event(text: bytes | Raw) -> list[bytes]:
     event = {
         "stage": "ResponseStarted" if entry.operation.first and not entry.operation.last else "ResponseComplete",
         "verb": payload.method_name.rpartition(".")[2],
+        "requestURI": "?dryRun=All" if _DRY_RUN in (entry.labels or ()) else "",
         "objectRef": found.groupdict("") | ({"apiGroup": ""} if found["apiGroup"] == "core" else {}),
         "user": {"username": payload.authentication_info.principal_email},
         "sourceIPs": [caller.caller_ip] if caller.caller_ip else [],
         "userAgent": caller.caller_supplied_user_agent,
         "responseStatus": {"code": 500 if payload.status and payload.status.code else 200},
         "requestObject": payload.request,
+        "responseObject": payload.response,
         "requestReceivedTimestamp": entry.timestamp - _REQUEST_LASTS,
         "stageTimestamp": entry.timestamp,
     }
+    if event["verb"] == "patch" and not found["subresource"] and _may_have_created(entry):
+        # It counts as both. The resourceVersion in its response then shows which version it made.
+        return [msgspec.json.encode(event), msgspec.json.encode(event | {"verb": "create"})]
     return [msgspec.json.encode(event)]
 
 

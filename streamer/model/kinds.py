@@ -1,0 +1,62 @@
+"""The one table of the kinds that Streamer reads. The watcher, dumps, audit events and the chart all follow it."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod"]
+
+
+class Resource(NamedTuple):
+    """Where a kind lives in the API, and what Streamer does without it."""
+
+    group: str
+    plural: str
+    short: str = ""  # kubectl's short name
+    namespaced: bool = False
+    custom: bool = False  # only some clusters serve it, so discovery is asked first
+    audited: bool = True  # its changes get an author. Of a pod, only the creation does.
+    adds: str = ""  # set for an optional kind: what reading it would add. Being without one raises no alarm.
+
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.group}/v1" if self.group else "/api/v1"
+
+    @property
+    def path(self) -> str:
+        return f"{self.root}/{self.plural}"
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+RESOURCES: dict[Kind, Resource] = {
+    "Scheduler": Resource("config.openshift.io", "schedulers", custom=True),
+    "Node": Resource("", "nodes", "no"),
+    "Namespace": Resource("", "namespaces", "ns"),
+    "DaemonSet": Resource("apps", "daemonsets", "ds", namespaced=True),
+    "Deployment": Resource("apps", "deployments", "deploy", namespaced=True),
+    "StatefulSet": Resource("apps", "statefulsets", "sts", namespaced=True),
+    "Pod": Resource("", "pods", "po", namespaced=True, audited=False),
+}
+KINDS: tuple[Kind, ...] = tuple(RESOURCES)
+OPTIONAL_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if RESOURCES[kind].adds)
+REQUIRED_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if kind not in OPTIONAL_KINDS)
+BY_PLURAL: dict[str, Kind] = {resource.plural: kind for kind, resource in RESOURCES.items()}
+
+
+def kind_of(kind: str, api_version: str) -> Kind | None:
+    """Returns None for a kind that is not ours. Other API groups have a Node or a Scheduler of their own."""
+    group = api_version.rpartition("/")[0]
+    for ours, resource in RESOURCES.items():
+        if kind == ours and (
+            not api_version or group == resource.group or (group, resource.group) == ("extensions", "apps")
+        ):
+            return ours
+    return None
+
+
+def kind_named(word: str) -> Kind | None:
+    """The kind that a user means by `Deployment`, `deployments` or `deploy`."""
+    for kind, resource in RESOURCES.items():
+        if word and word.lower() in (kind.lower(), resource.plural, resource.short):
+            return kind
+    return None

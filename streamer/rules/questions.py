@@ -1,0 +1,80 @@
+"""Questions that several rules ask."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from streamer.model.checkpoint import MASTERS, Exposure
+from streamer.model.objects import Object, Placement, Pod
+from streamer.model.times import GRACE, SETTLE
+from streamer.model.violations import RANK, Severity
+from streamer.policy import roles
+from streamer.policy.inferred import is_inferred
+from streamer.policy.nodes import NodeFacts
+from streamer.rules.api import Cluster, Pair
+from streamer.scheduling.fit import accepts, labels_match
+from streamer.scheduling.imposed import Imposed, without
+from streamer.scheduling.taints import tolerated_keys
+
+
+def names_guard(cluster: Cluster, pod: Pod) -> bool:
+    return not cluster.guard_keys.isdisjoint(tolerated_keys(pod.placement))
+
+
+@lru_cache(maxsize=4096)
+def tolerates_every_key(placement: Placement) -> bool:
+    return any(not t.key and t.operator == "Exists" and t.effect in ("", "NoSchedule") for t in placement.tolerations)
+
+
+def last_exposure(cluster: Cluster, master: NodeFacts) -> Exposure | None:
+    return next(reversed(cluster.exposures(master.name, MASTERS)), None)
+
+
+def pool_severity(cluster: Cluster, pools: Iterable[str]) -> Severity:
+    declared = cluster.policy.pools
+    severities: list[Severity] = [declared[pool].settings.severity if pool in declared else "warning" for pool in pools]
+    return max(severities, key=RANK.__getitem__)
+
+
+def pool_wait(node: NodeFacts) -> int:
+    """An inferred pool is a guess, and people roll taints over one by hand."""
+    return GRACE if is_inferred(node.other_pools[0].pool) else SETTLE
+
+
+def fits_nowhere(cluster: Cluster, pod: Pod) -> bool:
+    return cluster.all_nodes_known and not cluster.any_node(accepts, pod.placement)
+
+
+def master_accepts_respelled(placement: Placement, node: NodeFacts) -> bool:
+    return node.master and accepts(roles.unify_placement(placement), roles.unify_host(node))
+
+
+def stranded_by_spelling(cluster: Cluster, pod: Pod) -> bool:
+    return (
+        bool(roles.named_role_keys(pod.placement))
+        and fits_nowhere(cluster, pod)
+        and cluster.any_node(master_accepts_respelled, pod.placement)
+    )
+
+
+def stranded_by_selector(cluster: Cluster, namespace: str, placement: Placement) -> Imposed | None:
+    imposed = cluster.imposed(namespace)
+    stranded = (
+        imposed is not None
+        and cluster.all_nodes_known
+        and set(imposed.selector) <= set(placement.selector)
+        and not cluster.any_node(labels_match, placement)
+        and cluster.any_node(labels_match, without(placement, imposed.selector))
+    )
+    return imposed if stranded else None
+
+
+def fails_imposed(pair: Pair) -> bool:
+    return pair.daemon.imposed is not None and not pair.daemon.imposed.admits(pair.node.node.labels)
+
+
+def group_of(obj: Object) -> tuple[str, ...]:
+    """The `group` of the findings about one workload, or about the pods of one owner."""
+    if not isinstance(obj, Pod):
+        return obj.kind, obj.namespace, obj.name
+    kind, name = obj.owner.workload if obj.owner else ("Pod", "")
+    return kind, obj.namespace, name

@@ -1,0 +1,104 @@
+"""The one list of every rule that Streamer can report."""
+
+import inspect
+import pkgutil
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
+from streamer.model.violations import SET_ASIDE, UNWATCHED
+from streamer.rules import catalogue
+from streamer.rules.api import Check, Reporter, Rule, Rules
+
+_WITHOUT_CHECKS = [
+    Rule(
+        "daemonset-loses-nodes",
+        """A DaemonSet would no longer be eligible for a node where it has a pod.
+
+Only `whatif` reports this.
+
+Severity: warning.
+
+Remedy: keep the DaemonSet eligible or, if the change is meant, add an exception.""",
+        reporter=Reporter.WHATIF,
+    ),
+    Rule(
+        "pod-lost",
+        """An evicted pod has no controller to make it again.
+
+Only `whatif` reports this.
+
+Severity: warning.
+
+Remedy: keep the pod's manifest, and create it again afterwards.""",
+        reporter=Reporter.WHATIF,
+    ),
+    Rule(
+        UNWATCHED,
+        """No watcher sees all of the cluster, or no detector judges what it sees.
+
+`deliver` raises this when, for `unwatched_seconds`, the watcher has been dead or unable to read some kind, or a record
+that it wrote has gone unjudged. Rules are silent meanwhile. It can be routed and silenced like any rule, but not
+switched off.
+
+Severity: critical.
+
+Remedy: run `streamer doctor` with the watcher's flags, and read the log of the role that the message names.""",
+        reporter=Reporter.STREAMER,
+    ),
+    Rule(
+        SET_ASIDE,
+        """A rule has failed, and is no longer asked.
+
+This is a bug in Streamer. The other rules go on, and the open violations of the failed one stay open. Each start of the
+detector tries the rule again, and this resolves once it has run for two minutes. It can be routed and silenced like any
+rule, but not switched off.
+
+Severity: warning.
+
+Remedy: report the traceback from the detector's log, and upgrade to a release that mends it.""",
+        reporter=Reporter.STREAMER,
+    ),
+]
+
+
+class Collision(ValueError):
+    """Two rules share a name, or two checks of one rule could report the same violation."""
+
+
+def rule_of(module: ModuleType) -> Rule:
+    name = module.__name__.rpartition(".")[2].replace("_", "-")
+    classes = [cls for _, cls in inspect.getmembers(module, inspect.isclass) if cls.__module__ == module.__name__]
+    return Rule(name, inspect.getdoc(module) or "", tuple(cls(name) for cls in classes if issubclass(cls, Check)))
+
+
+def register(rules: Iterable[Rule]) -> Rules:
+    """The rules by name. A violation is one rule, subject and node, so no two checks of a rule may share all three."""
+    registered: dict[str, Rule] = {}
+    for rule in rules:
+        if rule.name in registered:
+            raise Collision(f"Two rules are named {rule.name}.")
+        shapes = [shape for check in rule.checks for shape in check.shapes]
+        if twice := [kind for kind, on_node in shapes if shapes.count((kind, on_node)) > 1]:
+            raise Collision(f"Two checks of {rule.name} are about the same {twice[0]}. Make them one.")
+        registered[rule.name] = rule
+    return registered
+
+
+@cache
+def registry() -> Rules:
+    """Every rule, also those that only `whatif` reports and those that are about Streamer itself."""
+    names = sorted(found.name for found in pkgutil.iter_modules(catalogue.__path__))
+    modules = (import_module(f"{catalogue.__name__}.{name}") for name in names)
+    return register([*map(rule_of, modules), *_WITHOUT_CHECKS])
+
+
+def reported_by(*reporters: Reporter) -> Rules:
+    return {name: rule for name, rule in registry().items() if rule.reporter in reporters}
+
+
+@cache
+def all_rules() -> Rules:
+    """The rules that the engine asks."""
+    return reported_by(Reporter.ENGINE)

@@ -1,0 +1,50 @@
+"""The phrases that several rules share. They are for people alone, and may be reworded."""
+
+from streamer.model.objects import Pod, Workload
+from streamer.policy.inferred import short_name
+from streamer.policy.nodes import NodeFacts
+from streamer.rules.api import Cluster, Pair, TrialPod
+
+
+def workload_title(workload: Workload) -> str:
+    return f"{workload.kind} {workload.namespace}/{workload.name}"
+
+
+def pod_title(pod: Pod) -> str:
+    if not isinstance(pod, TrialPod):
+        return f"Pod {pod.namespace}/{pod.name}"
+    kind, namespace, name = pod.workload
+    return f"Pod {namespace}/{name}" if kind == "Pod" else f"A new pod of {kind} {namespace}/{name}"
+
+
+def runs_on(pod: Pod) -> str:
+    return "could land on" if isinstance(pod, TrialPod) else "runs on"
+
+
+def pod_family(pod: Pod) -> str:
+    """A name that the pods of one owner share."""
+    kind, name = pod.owner.workload if pod.owner else ("", "")
+    return f"Pods of {kind} {pod.namespace}/{name}" if kind else f"Pods in {pod.namespace}"
+
+
+def dedication(master: NodeFacts) -> str:
+    return f"{master.name} counts as {'dedicated' if master.dedicated else 'schedulable'} because {master.why}."
+
+
+def pool_title(pool: str) -> str:
+    return f"pool {short_name(pool)}"
+
+
+def why_no_pod(cluster: Cluster, pair: Pair) -> tuple[str, str]:
+    """On a node that the DaemonSet is eligible for: the reason, and the object whose events say more."""
+    pods = cluster.daemon_pods(pair.daemon.obj, pair.node.name)
+    pod = min(pods, key=lambda pod: (pod.finished, pod.name), default=None)
+    if pod is None:
+        return (
+            "No pod was created for it: admission or a quota may be refusing it.",
+            f"daemonset/{pair.daemon.obj.name}",
+        )
+    if pod.finished:
+        return f"Its pod {pod.name} has ended and was not replaced.", f"pod/{pod.name}"
+    said = f'The scheduler says: "{pod.unschedulable}"' if pod.unschedulable else "No scheduler gave a reason."
+    return f"Its pod {pod.name} is Pending. {said}", f"pod/{pod.name}"
