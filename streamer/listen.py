@@ -10,7 +10,7 @@ from streamer.model.errors import StreamerError
 
 
 def address(listen: str) -> tuple[str | None, int]:
-    """With no host, every address of the machine, in IPv4 and IPv6."""
+    """Splits HOST:PORT. No host means every address of the machine, in IPv4 and IPv6."""
     host, colon, port = listen.rpartition(":")
     if not colon or not port.isdecimal() or int(port) > 65535:
         raise StreamerError(f"{listen!r} is no address to listen on. Write it as 127.0.0.1:9090 or :9090.")

@@ -10,7 +10,7 @@ from streamer.model.kinds import KINDS
 from streamer.model.labels import parse_pairs, parse_selector, selects
 from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
-from streamer.model.text import count, some
+from streamer.model.text import count, first, some
 from streamer.model.times import iso, millis
 from streamer.rules.api import Reporter, Rules
 from streamer.rules.registry import reported_by
@@ -19,7 +19,7 @@ _POOLS_SHOWN = 20
 
 
 def _rules(rules: Rules, state: ClusterState, snapshot: Snapshot, able: bool) -> set[str]:
-    """Those with a check that could, or could not, be made."""
+    """The names of the rules that have a check which the snapshot's kinds allow or, if not `able`, do not allow."""
     return {
         check.rule
         for check in enabled_checks(rules, state.settings)
@@ -32,7 +32,8 @@ def checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
     read = [count(len(state.objects[kind]), kind) for kind in KINDS if kind in snapshot.kinds and kind != "Scheduler"]
     flavour = "on OpenShift" if state.scheduler else "and no OpenShift Scheduler"
     lines = [f"{', '.join(read)} {flavour}, against {count(len(_rules(rules, state, snapshot, True)), 'rule')}."]
-    lines += [f"As it was at {iso(snapshot.present())}."] if snapshot.memory else []
+    if snapshot.memory:
+        lines.append(f"As it was at {iso(snapshot.present())}.")
     standings: dict[tuple[bool, str], list[str]] = {}
     for master in state.pool(MASTERS):
         standings.setdefault((master.dedicated, master.why), []).append(master.name)
@@ -41,8 +42,7 @@ def checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
     if not standings and "Node" in snapshot.kinds:
         lines.append("No node is a master, as in a hosted cluster.")
     pools = [pool for pool in pools_of(state) if pool.nodes and (pool.declared or pool.guards)]
-    lines += [f"{pool}." for pool in pools[:_POOLS_SHOWN]]
-    return lines + [f"… and {count(len(pools) - _POOLS_SHOWN, 'more pool')}."] * (len(pools) > _POOLS_SHOWN)
+    return lines + first([f"{pool}." for pool in pools], _POOLS_SHOWN, "more pools.")
 
 
 def empty_pools(state: ClusterState) -> list[str]:
@@ -58,7 +58,7 @@ def empty_pools(state: ClusterState) -> list[str]:
 
 
 def exceptions(settings: Settings, used: Counter[Accepted], now: int) -> list[str]:
-    lines = [f"{count(used.total(), 'finding')} excepted."] * bool(used.total())
+    lines = [f"{count(used.total(), 'finding')} excepted."] if used.total() else []
     for each in settings.exceptions:
         if each.until and millis(each.until) <= now:
             lines.append(f"The exception {each} ({each.reason}) ended on {each.until}.")

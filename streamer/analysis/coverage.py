@@ -67,7 +67,7 @@ class Hole(Struct):
 
 
 def holes(row: Coverage, groups: list[Pool], only: str = "") -> list[Hole]:
-    """Those where it is required come first. `only` is a node."""
+    """Groups the nodes that a DaemonSet is kept off, with the required ones first. `only` limits it to one node."""
     group_of = {node: group.name for group in reversed(groups) for node in group.nodes}
     required, found = set(row.required_but_excluded), dict[tuple[str, str, bool], Hole]()
     for node, why in row.excluded.items():

@@ -4,6 +4,8 @@ import glob
 import json
 import re
 
+from msgspec.structs import astuple
+
 from streamer.engine.judging.subjects import target_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import workload_name
@@ -21,8 +23,8 @@ def entry(**keys: str) -> str:
 
 
 def exception_for(violation: Violation, state: ClusterState, reason: str = "say why") -> str:
-    """As narrow as will outlast a restart of the pod."""
-    kind, namespace, name, node = target_of(violation)
+    """Writes the narrowest exception for a violation that will still match after its pod is made again."""
+    kind, namespace, name, node = astuple(target_of(violation))
     workload = workload_name(state.objects[kind].get((namespace, name)))
     # A CronJob names each of its Jobs after the minute.
     pattern = re.sub(r"^(Job/.*-)[0-9]{8}$", r"\1*", glob.escape(workload))

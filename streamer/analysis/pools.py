@@ -42,7 +42,7 @@ def pools_of(state: ClusterState) -> list[Pool]:
 
 
 def masters_of(state: ClusterState) -> list[Pool]:
-    """As one pool, or none in a hosted cluster."""
+    """Returns the masters as one pool. The list is empty in a hosted cluster, which shows none."""
     masters = state.pool(MASTERS)
     guards = sorted({str(guard) for master in masters for guard in master.guards})
     unguarded = [master.name for master in masters if master.dedicated and not master.guards]

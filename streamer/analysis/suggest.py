@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from streamer.analysis.policy_text import entry, exception_for, scalar
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import parse_selector, selects
-from streamer.model.objects import Placement, Taint, workload_name
+from streamer.model.objects import OS, Placement, Taint, workload_name
 from streamer.model.text import clean, count, name_from, some
 from streamer.model.violations import Violation
 from streamer.policy.inferred import FARGATE, selects_pool, short_name
@@ -66,19 +66,22 @@ def _pools(state: ClusterState) -> list[_Pool]:
     carriers: dict[Taint, list[NodeFacts]] = {}
     for node in state.nodes.values():
         known = {taint for standing in node.pools if standing.pool in pools for taint in standing.guards}
-        for taint in () if node.master else set(node.lasting) - known - {FARGATE}:
+        if node.master:
+            continue
+        for taint in set(node.lasting) - known - {FARGATE}:
             carriers.setdefault(taint, []).append(node)
     for taint, nodes in sorted(carriers.items()):
         users = state.inference.tolerating(taint.key)
         if label := _label_for(taint, nodes, sizes, users):
             doubt = _UNTOLERATED if not users else _PARTLY_TAINTED if sizes[label] > len(nodes) else ""
             pool = pools.setdefault(label, _Pool(label, _selected(state, label), [], doubt))
-            pool.guards += [taint] * (pool.doubt == doubt)
+            if pool.doubt == doubt:
+                pool.guards.append(taint)
     return list(pools.values())
 
 
 def _tenants(state: ClusterState, pool: _Pool) -> Iterator[str]:
-    """By namespace: whoever runs there, or would be let in."""
+    """Writes a pool's `allow` list, with one entry for each namespace that runs there or would be let in."""
     welcome: dict[str, set[str]] = {}
     intruders: dict[str, set[str]] = {}
     for node in pool.nodes:
@@ -86,8 +89,9 @@ def _tenants(state: ClusterState, pool: _Pool) -> Iterator[str]:
         for pod in state.pods.on(node.name):
             if pod.ordinary:
                 group = welcome if all(tolerates_guard(pod.placement, guard) for guard in missing) else intruders
-                meant = all(tolerates_guard(pod.placement, guard) for guard in pool.guards)
-                name = (workload_name(pod) or f"Pod/{pod.name}") + " (does not tolerate the guard)" * (not meant)
+                name = workload_name(pod) or f"Pod/{pod.name}"
+                if not all(tolerates_guard(pod.placement, guard) for guard in pool.guards):
+                    name += " (does not tolerate the guard)"
                 group.setdefault(pod.namespace, set()).add(name)
     guarded = [replace(node, lasting=tuple(pool.guards)) for node in pool.nodes[:20]]
     for workload in (*state.objects["Deployment"].values(), *state.objects["StatefulSet"].values()):
@@ -135,7 +139,7 @@ def _required_lines(state: ClusterState) -> Iterator[str]:
     for (namespace, name), daemon in sorted(state.daemons.items()):
         eligible = {node.name for node in state.nodes.values() if daemon.refusal(node) is None}
         skipped = [node for node in state.nodes.values() if node.name not in eligible]
-        clauses = [_LINUX] * ((tuple(_LINUX.split("=")) in daemon.placement.selector) and bool(eligible))
+        clauses = [_LINUX] if eligible and (OS, "linux") in daemon.placement.selector else []
         if any(FARGATE in node.lasting for node in state.nodes.values()):
             clauses.append(f"{FARGATE.key}!={FARGATE.value}")
         if not any(state.nodes[node].master for node in eligible):

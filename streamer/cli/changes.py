@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 
 def _line(record: "ChangeRecord", several: bool) -> None:
-    when = f"{record.time.replace('T', ' ')[:-1]} UTC  " + f"{record.cluster}  " * several
+    when = f"{record.time.replace('T', ' ')[:-1]} UTC  "
+    if several:
+        when += f"{record.cluster}  "
     if record.verb == "gap":
         return say(f"  since {record.earliest}, {record.summary}", when + styled("GAP", "warning"))
     author = f"by {record.actor}" if record.actor else ""

@@ -42,7 +42,7 @@ def check(
     elif output is GateOutput.text:
         _tell(found, state, snapshot, everything, infos=everything or fail_on is FailOn.info)
     young = f"{count(found.too_young, 'finding')} less than a minute old, which the cluster may yet mend."
-    gaps = [f"{young} Check again shortly."] * bool(found.too_young)
+    gaps = [f"{young} Check again shortly."] if found.too_young else []
     caveats = render.footer(state, snapshot, output, gaps, checked.exceptions(settings, found.excepted, now))
     render.conclude("check", found.violations, fail_on, output, snapshot.origins, caveats)
 
@@ -56,7 +56,8 @@ def _tell(found: "Scan", state: "ClusterState", snapshot: "Snapshot", everything
         render.problems(
             render.grouped(shown), everything=everything, accept={v.id: exception_for(v, state) for v in deliberate}
         )
-        say(f"{render.tally(found.violations)}.{' --all shows the infos.' * (shown != found.violations)}")
+        hint = "" if shown == found.violations else " --all shows the infos."
+        say(f"{render.tally(found.violations)}.{hint}")
     elif snapshot.unread:
         say("Nothing is wrong in the part that could be read.")
     else:

@@ -35,7 +35,8 @@ def coverage(
         field(
             "pools", [", ".join(f"{name} {share.eligible:,} of {share.nodes:,}" for name, share in row.pools.items())]
         )
-        field("hole", [f"It is required on {some(row.required_but_excluded, 4)}."] * bool(row.required_but_excluded))
+        if row.required_but_excluded:
+            field("hole", [f"It is required on {some(row.required_but_excluded, 4)}."])
         field("no", render.folded(row.excluded))
         field("note", filter(None, [row.caveat]))
     if not state.objects["DaemonSet"] and output is Output.text:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def _writing(out: Path, source: str) -> Iterator[IO[bytes]]:
-    """Beside the file, then over it: a failure leaves what was there."""
+    """Writes to a draft beside the file and then renames it, so that a failure leaves what was there."""
     if str(out) == "-":
         yield sys.stdout.buffer
         return

@@ -171,7 +171,7 @@ def warn_of_limits(recording: "Recording", named: bool = False) -> None:
 
 @contextmanager
 def unless_uncovered(recorded: "Recorded", clusters: list["Recorded"], skipped: list[str]) -> Iterator[None]:
-    """Of several clusters, one that was not watched in the period is named, and hides none of the others."""
+    """Skips a cluster that was not watched in the period, with a warning, unless it was the last one left."""
     try:
         yield
     except NotCovered as error:

@@ -68,7 +68,7 @@ def _xml(text: str) -> str:
 
 
 def junit(verdict: Verdict) -> str:
-    """One case for each violation. With none, one that passes: some pipelines take an empty report for a fault."""
+    """Writes a test case for each violation, or one that passes: some pipelines take an empty report for a fault."""
     counts = {"tests": str(len(verdict.violations) or 1), "failures": str(len(verdict.failing))}
     suites = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(suites, "testsuite", counts, name=f"streamer {verdict.command}")

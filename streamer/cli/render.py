@@ -10,7 +10,7 @@ from streamer.cli import terminal
 from streamer.cli.options import FailOn, GateOutput, Output
 from streamer.cli.terminal import field, say, styled
 from streamer.model.incidents import Case, Incident, fix_lines, incidents
-from streamer.model.text import count, some
+from streamer.model.text import count, first, some
 from streamer.model.violations import RANK, Violation
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _SHOWN = 5
 
 
 def records(batch: Iterable[Violation], output: Output) -> None:
-    """Each record as it happens."""
+    """Prints each violation record as it happens."""
     if output is Output.jsonl:
         return terminal.jsonl(batch)
     for record in batch:
@@ -51,7 +51,7 @@ def problems(
     everything: bool = False,
     accept: Mapping[str, str] | None = None,
 ) -> None:
-    """One entry per incident, worst first. `accept` has, by id, the exceptions to offer."""
+    """Prints one entry for each incident, worst first. `accept` has the exceptions to offer, by violation id."""
     for incident in found:
         lead, size = incident.lead, incident.size
         others = [case for case in incident.cases if case.opened is not lead][: None if everything else _SHOWN]
@@ -59,12 +59,11 @@ def problems(
         say(f"  ({told})", f"{styled(lead.severity.upper(), lead.severity)}  {styled(lead.problem)}")
         field("what", [lead.message])
         causes = [str(cause) for cause in incident.causes]
-        field("cause", causes[:3] + [f"… and {len(causes) - 3:,} more changes"] * (len(causes) > 3))
-        rest = size - len(others) - 1
-        field(
-            "also",
-            [case.opened.victim for case in others] + [f"… and {rest:,} more (-o jsonl lists them)"] * (rest > 0),
-        )
+        field("cause", first(causes, 3, "more changes"))
+        victims = [case.opened.victim for case in others]
+        if (rest := size - len(others) - 1) > 0:
+            victims.append(f"… and {rest:,} more (-o jsonl lists them)")
+        field("also", victims)
         if fixes:
             field("fix", fix_lines([Case(lead), *others]), wrap=False)
         field("see", filter(None, [lead.runbook_url]), wrap=False)

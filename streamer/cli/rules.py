@@ -29,4 +29,4 @@ def rules(
         elif rule:
             typer.echo(f"{styled(entry.name)}\n\n{entry.manual}")
         else:
-            say(entry.summary + " (off)" * (not enabled), styled(f"{entry.name:<33}"))
+            say(entry.summary if enabled else f"{entry.summary} (off)", styled(f"{entry.name:<33}"))

@@ -48,7 +48,7 @@ async def console(source: inputs.Source, clusters: Sequence[str], address: str, 
         await stack.enter_async_context(server)
         if _BESIDE in os.environ:
             os.nice(10)  # only now, or on a busy machine it would take minutes to start
-        structlog.get_logger().info("serving", console=f"http{'s' * bool(config.web.tls)}://{address}")
+        structlog.get_logger().info("serving", console=f"{'https' if config.web.tls else 'http'}://{address}")
         await forever(_until_orphaned(), *([fleet.follow(log, clusters, config.log.retention)] if live else []))
 
 
@@ -69,15 +69,11 @@ def serve(
 
 
 async def beside(log: str, address: str, config: Path | None, cluster: str | None, output: Output) -> None:
-    """In a process of its own, at a lower priority, so that no reader can delay detection."""
+    """Runs the console in a process of its own, at a lower priority, so that no reader can delay detection."""
     import structlog
 
-    flags = [
-        f"--web={address}",
-        f"--output={output}",
-        *[f"--config={config}"] * bool(config),
-        *[f"--cluster={cluster}"] * bool(cluster),
-    ]
+    given = {"web": address, "output": output, "config": config, "cluster": cluster}
+    flags = [f"--{name}={value}" for name, value in given.items() if value]
     environment, first = os.environ | {_BESIDE: str(os.getpid())}, True
     while True:
         child = await asyncio.create_subprocess_exec(

@@ -11,28 +11,30 @@ from streamer.cli.options import DEFAULT_LOG, Output
 from streamer.cli.terminal import field, say, styled
 from streamer.clock import wall_clock
 from streamer.model.errors import StreamerError
-from streamer.model.text import count
+from streamer.model.text import count, some
 from streamer.model.times import duration, iso, millis
-from streamer.model.violations import Violation
+from streamer.model.violations import SET_ASIDE, Violation
 
 if TYPE_CHECKING:
-    from streamer.query.live.status import Status
+    from streamer.query.live.status import Stage, Status
 
 _INCIDENTS_SHOWN = 50
 
 
+def _word(stage: "Stage") -> str:
+    if stage.well is None:
+        return stage.detail
+    return stage.name if stage.well else styled(f"NOT {stage.name.upper()}", "critical")
+
+
 def _line(found: "Status", still_open: Collection[Violation], patience: float, width: int) -> None:
     stages = found.stages(patience)
-    words = [
-        stage.name
-        if stage.well
-        else stage.detail
-        if stage.well is None
-        else styled(f"NOT {stage.name.upper()}", "critical")
-        for stage in stages
-    ]
+    words = [_word(stage) for stage in stages]
     facts = [f"{render.tally(still_open)} open" if still_open else "nothing open"]
-    facts += [count(found.gap_count, "gap")] * bool(found.gap_count)
+    if found.gap_count:
+        facts.append(count(found.gap_count, "gap"))
+    if aside := [violation.subject.name for violation in still_open if violation.rule == SET_ASIDE]:
+        facts.append(f"set aside after an error, and not checked: {some(aside)}")
     facts += [f"{sink.name} rejected {len(sink.rejected):,}" for sink in found.sinks if sink.rejected]
     facts += [stage.detail for stage in stages if stage.well is False]
     say("; ".join(facts), f"{styled(found.cluster.ljust(width))}  {', '.join(words)}  ")
@@ -59,7 +61,8 @@ def _detail(found: "Status", still_open: Collection[Violation]) -> None:
         index.add(still_open)
         shown, more = index.incidents(found.cluster, Filters(), _INCIDENTS_SHOWN, cases=6)
     render.problems(shown)
-    field("", ["… and more incidents (-o jsonl lists every violation)"] * more, width=0)
+    if more:
+        field("", ["… and more incidents (-o jsonl lists every violation)"], width=0)
 
 
 def _published(found: "Status", still_open: Collection[Violation], patience: float) -> None:

@@ -52,13 +52,16 @@ def jsonl(records: Iterable[Any]) -> None:
 
 
 def jsonl_with(fields: dict[str, Any], key: str, members: Iterable[Violation]) -> None:
-    """One line, with a list under `key` that is never in memory whole."""
+    """Prints one line of JSON, with a list under `key` that is never in memory whole."""
     from streamer.formats import violations
     from streamer.formats.codec import to_json
 
     out = sys.stdout.buffer
     out.write(_escape_controls(to_json(fields | {key: []}))[:-2])
-    out.writelines(b"," * bool(n) + _escape_controls(violations.encode(each)) for n, each in enumerate(members))
+    for number, member in enumerate(members):
+        if number:
+            out.write(b",")
+        out.write(_escape_controls(violations.encode(member)))
     out.write(b"]}\n")
     out.flush()
 
@@ -78,7 +81,7 @@ warn_once = lru_cache(maxsize=256)(warn)
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """Silent for a quick read; then a status line on a terminal, or a line every few seconds elsewhere."""
+    """Gives a function that reports a step. After a second it shows a status line, or prints one every few seconds."""
     due, status = time.monotonic() + 1, None
 
     def step(what: str) -> None:

@@ -8,7 +8,7 @@ from streamer.cli import inputs, options, render, terminal
 from streamer.cli.options import FailOn, GateOutput
 from streamer.cli.terminal import field, say, styled
 from streamer.model.errors import StreamerError
-from streamer.model.text import count, some
+from streamer.model.text import count, first, some
 
 if TYPE_CHECKING:
     from streamer.analysis.whatif import Eviction, Forecast
@@ -79,21 +79,23 @@ def whatif(
     proposal = Proposal(
         node or (), selector, taint or (), label or (), schedulable, default_node_selector, manifests, drain
     )
-    name, snapshot, settings, now = inputs.present(paths, at, config, kubeconfig, context, cluster, *["Pod"] * drain)
+    needed = ["Pod"] if drain else []
+    name, snapshot, settings, now = inputs.present(paths, at, config, kubeconfig, context, cluster, *needed)
     result = forecast(name, all_rules(), snapshot, proposal, settings, now)
     if output is GateOutput.jsonl:
         terminal.jsonl([*result.opened, *result.resolved, *result.coverage, *result.evictions])
     elif output is GateOutput.text:
         _tell(result, everything)
     skipped = some((f"{number:,} {kind}" for kind, number in manifests.skipped.items()), 20)
-    limits = [_NOT_MODELLED] * bool(drain or result.evictions)
-    limits += [f"Skipped, as having no bearing on placement: {skipped}."] * bool(skipped)
+    limits = [_NOT_MODELLED] if drain or result.evictions else []
+    if skipped:
+        limits.append(f"Skipped, as having no bearing on placement: {skipped}.")
     caveats = render.footer(result.before, snapshot, output, limits)
     render.conclude("whatif", result.opened, fail_on, output, manifests.origins, caveats)
 
 
 def _fate(eviction: "Eviction") -> str:
-    delay = f" after {eviction.after_seconds} s" * bool(eviction.after_seconds)
+    delay = f" after {eviction.after_seconds} s" if eviction.after_seconds else ""
     returns = "is made again there" if eviction.workload.startswith("DaemonSet/") else "fits elsewhere"
     fate = returns if eviction.returns else "has nowhere to go" if eviction.workload else "is lost"
     return f"{eviction.namespace}/{eviction.name} leaves {eviction.node}{delay}, and {fate}"
@@ -110,8 +112,7 @@ def _tell(result: "Forecast", everything: bool) -> None:
         field("loses", render.folded(change.lost))
     if result.evictions:
         say(heading=styled(f"It would evict {count(len(result.evictions), 'pod')}."))
-        shown = sorted(result.evictions, key=lambda each: each.returns)[: None if everything else _EVICTIONS_SHOWN]
-        more = len(result.evictions) - len(shown)
-        field("", [*map(_fate, shown), *[f"… and {more:,} more (--all lists them)"] * bool(more)], width=0)
+        fates = [_fate(each) for each in sorted(result.evictions, key=lambda each: each.returns)]
+        field("", first(fates, None if everything else _EVICTIONS_SHOWN, "more (--all lists them)"), width=0)
     if result.coverage or result.evictions:
         say()

@@ -51,7 +51,7 @@ def _resolve(reference: re.Match[str]) -> str:
 
 
 def _expand(value: Any) -> Any:
-    """After parsing, so that a secret cannot change the document's structure. A key left empty counts as absent."""
+    """Fills in `${…}` after parsing, so that a secret cannot change the structure. An empty key counts as absent."""
     if isinstance(value, dict):
         if value.get("tls", {}) is None:  # except this one, which would then mean plain text
             value["tls"] = {}

@@ -66,6 +66,6 @@ class Config(Settings, frozen=True, kw_only=True):
 
 
 class WithoutPolicy(Config, frozen=True, kw_only=True):
-    """Of a file with no judging key, which therefore leaves a log's own policy in force."""
+    """The configuration of a file that has no judging key, and so leaves a log's own policy in force."""
 
     states_policy = False

@@ -20,7 +20,9 @@ _PAGES_KEPT = 20_000  # so that the cursor fits one record
 
 
 class Outlet:
-    """The SIEM's: everything, at once, and no silence applies."""
+    """Decides what a sink is sent. This base class suits a SIEM, which gets everything at once, whatever is
+    silenced.
+    """
 
     def __init__(self) -> None:
         self.silences: Sequence[Silence] = ()  # those in force
@@ -58,7 +60,7 @@ def _violations(items: Sequence[Item]) -> Iterable[tuple[Item, Violation]]:
 
 
 class Firing(Outlet):
-    """For a pager whose alerts lapse unless they are sent again."""
+    """Serves a pager whose alerts lapse unless they are sent again."""
 
     def __init__(self, every: int) -> None:
         super().__init__()
@@ -89,7 +91,7 @@ class Firing(Outlet):
 
 
 class Paging(Outlet):
-    """For a pager that keeps an alert until it is resolved: one for each incident."""
+    """Serves a pager that keeps an alert until it is resolved. Each incident is one alert."""
 
     def __init__(self, paged: dict[str, int]) -> None:
         super().__init__()
@@ -101,7 +103,9 @@ class Paging(Outlet):
         self._untold: list[Page] = []
 
     def _page(self, violation: Violation, recalled: bool = False) -> list[Page]:
-        """One that gets worse, or wakes after a quiet spell, is sent again: somebody may have closed its alert."""
+        """Pages for an incident that is new, has got worse, or wakes after a quiet spell in which somebody may have
+        closed it.
+        """
         incident, rank, opened = violation.incident, RANK[violation.severity], millis(violation.opened)
         last = self._last_opened.get(incident, opened)
         self._last_opened[incident] = max(last, opened)
@@ -134,7 +138,8 @@ class Paging(Outlet):
         for incident in over:
             del self._empty_since[incident]
             self._last_opened.pop(incident, None)
-            pages += [Page(incident, None)] * (self._asked.pop(incident, None) is not None)
+            if self._asked.pop(incident, None) is not None:
+                pages.append(Page(incident, None))
         return pages
 
     def sent(self, what: Page, now: int) -> None:

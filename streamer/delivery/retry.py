@@ -17,7 +17,7 @@ Report = Callable[[Outcome, Sequence[Any]], Awaitable[None]]
 
 
 def _next_batch(sink: Sink[Any], pending: list[Any], limit: int) -> list[int]:
-    """Indexes into `pending`."""
+    """Chooses the records to send next, and returns their indexes in `pending`."""
     chosen: list[int] = []
     size, in_flight = 0, set()
     for index, item in enumerate(pending):

@@ -41,13 +41,13 @@ def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
 def _began(state: ClusterState, target: Target, wait: int, subject: Any) -> int:
     """The latest moment, by the objects' own timestamps, at which a grace on this finding can have begun."""
     moments = [0]
-    if node := state.nodes.get(target[3]):
+    if node := state.nodes.get(target.node):
         moments += [node.node.created, state.scheduler.policy_set if state.scheduler and node.master else 0]
     if wait >= GRACE and isinstance(subject, Pod | Workload | Daemon):
         moments.append((subject.obj if isinstance(subject, Daemon) else subject).created)
     if wait >= GRACE and isinstance(subject, Pair):
         moments += [subject.daemon.obj.created, subject.node.node.ready_since]
-        moments += [pod.created for pod in state.pods.of_daemonset(subject.daemon.obj, target[3])]
+        moments += [pod.created for pod in state.pods.of_daemonset(subject.daemon.obj, target.node)]
     return max(moments)
 
 
@@ -76,7 +76,9 @@ def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, ti
                     too_young += 1
                 elif named := subjects.identity(target):
                     finding = check.describe(view, subject)
-                    found = make_violation(cluster, state, check.rule, named, target[3], finding, since=time, time=time)
+                    found = make_violation(
+                        cluster, state, check.rule, named, target.node, finding, since=time, time=time
+                    )
                     violations.append(found)
                     if check.may_be_deliberate:
                         deliberate.add(found.id)

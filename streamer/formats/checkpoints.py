@@ -89,9 +89,16 @@ class Finding(Stored, frozen=True):
     case: str = ""
 
 
+class Target(Stored, frozen=True, array_like=True):
+    kind: Kind
+    namespace: str
+    name: str
+    node: str
+
+
 class Hold(Stored, frozen=True):
     rule: str
-    target: tuple[Kind, str, str, str]
+    target: Target
     subject: Subject
     since: int
     due: int
@@ -134,7 +141,7 @@ class RecentIncident(Stored, frozen=True):
 
 
 class Checkpoint(Stored, frozen=True, kw_only=True):
-    """Taken at the end of a full keyframe."""
+    """What the detector knew at the end of a full keyframe, apart from the objects."""
 
     schema: Literal[1] = 1
     time: int
@@ -203,7 +210,7 @@ def _packed(section: Section, members: list[Any]) -> Iterator[tuple[Section, str
 
 
 def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, str]]]:
-    """Its JSON, and the sections that are left out of that."""
+    """Returns a checkpoint's JSON and, if it is large, the compressed sections that are left out of that."""
     history, waiting = checkpoint.history, checkpoint.audit.waiting
     sections: dict[Section, Collection[Any]] = {
         "open": checkpoint.open,
@@ -227,7 +234,7 @@ def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, st
 
 
 def verify(parts: Iterable[tuple[Section, str]]) -> None:
-    """By zlib's checksum."""
+    """Raises Undecodable if a part fails zlib's checksum."""
     try:
         for _, text in parts:
             zlib.decompress(b64decode(text))

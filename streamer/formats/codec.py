@@ -15,7 +15,7 @@ to_json = msgspec.json.Encoder().encode
 
 
 class Undecodable(ValueError):
-    """Not a record of ours, or a damaged one."""
+    """The bytes are not a record of ours, or are a damaged one."""
 
 
 class Stored(msgspec.Struct, frozen=True, gc=False):

@@ -57,7 +57,7 @@ class Settings(Stored, frozen=True):
 
 
 class PolicyChange(Stored, frozen=True, kw_only=True):
-    """In force from this time of the log."""
+    """The settings that are in force from this time of the log."""
 
     schema: Literal[1] = 1
     time: int

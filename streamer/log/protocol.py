@@ -23,7 +23,7 @@ _STALL = 30
 
 
 class LogUnavailable(Exception):
-    """For now. After a failed commit the writer is spent, and whether the commit took effect is in the log."""
+    """The log cannot be reached at the moment. After a failed commit, only the log shows whether it took effect."""
 
 
 class Fenced(LogUnavailable):
@@ -97,7 +97,9 @@ class ClusterLog(Protocol):
     async def position(self, role: Role) -> int | None: ...
 
     async def identity(self, topic: Topic) -> str:
-        """To store beside an offset: it changes when the topic is deleted. Empty where that cannot be told."""
+        """Returns a mark to store beside an offset, which changes when the topic is deleted. It is empty if there is
+        none.
+        """
 
     async def wrote_to(self, role: Role) -> str:
         """The identity of the role's first topic when it last stored its position."""
@@ -110,7 +112,7 @@ class Member(Protocol):
     """One of the processes that share a role."""
 
     async def clusters(self) -> set[str]:
-        """Those that fall to it. Takes a moment, so that it can be called in a loop."""
+        """Returns the clusters that fall to this member. It takes a moment, so that it can be called in a loop."""
 
     async def confirm(self, name: str) -> None:
         """Returns once it is safe to fence the cluster's last writer."""
@@ -129,13 +131,13 @@ class Log(Protocol):
         """Whether a sound process could read and write now."""
 
     async def flaws(self, clusters: list[str]) -> list[Flaw]:
-        """For `doctor`."""
+        """Returns what is wrong with the log's set-up, for `doctor`."""
 
     async def aclose(self) -> None: ...
 
 
 class SoleMember:
-    """For a role that is not shared out: it has this cluster or, with none given, whatever the log holds."""
+    """Stands in for a group where a role is not shared out. It has the given cluster, or whatever the log holds."""
 
     def __init__(self, log: Log, only: str | None) -> None:
         self._log, self._names = log, {only} if only else set()
@@ -155,14 +157,14 @@ class SoleMember:
 
 
 def replaced(stored: str, current: str) -> bool:
-    """Of two identities of a topic."""
+    """Whether two identities of a topic show that it was deleted and created again."""
     return bool(stored and current) and stored != current
 
 
 async def scan(
     log: ClusterLog, topic: Topic, start: int = 0, end: int | None = None
 ) -> AsyncGenerator[list[Entry], None]:
-    """From `start`, or the oldest record if that is later, up to `end` or the end as it is now."""
+    """Reads a topic from `start`, or from its oldest record if that is later, up to `end` or its present end."""
     first, last = await log.bounds(topic)
     start, end = max(start, first), last if end is None else min(end, last)
     if start >= end:

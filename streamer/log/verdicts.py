@@ -23,7 +23,7 @@ def since_checkpoint(cluster: ClusterLog, saved: Saved | None) -> AsyncIterator[
 
 
 async def records_about(cluster: ClusterLog, id_: str) -> list[Violation]:
-    """Of the violation with that id, or the first whose id begins so."""
+    """Returns the records of the violation with that id, or of the first whose id begins so."""
     wanted, found = id_.encode(), list[Violation]()
     topics: tuple[Topic, ...] = ("notices", "violations")
     for topic in topics:

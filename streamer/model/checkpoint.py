@@ -9,9 +9,17 @@ from streamer.model.objects import Node, Taint
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, Finding, Subject, Violation
 
-Target = tuple[Kind, str, str, str]  # what a rule is asked about: kind, namespace, name, node
 MASTERS = ""  # their name among the pools
 ANY_GUARD = Taint("", "")  # what a master lacks: any one of the guard keys will do
+
+
+class Target(Struct, frozen=True, order=True, gc=False):
+    """What a rule is asked about: an object and, for most rules, a node."""
+
+    kind: Kind
+    namespace: str  # empty for an object outside any
+    name: str
+    node: str  # a Node's own name, a pod's node, or the node that a DaemonSet is judged against; otherwise empty
 
 
 class Visibility(Struct):
@@ -31,7 +39,7 @@ class Visibility(Struct):
 
 
 class Creation(Struct, gc=False):
-    """Of a pod. They are too many for each to have its `Cause` ready."""
+    """When and how a pod was created. Pods are too many for each to keep a whole `Cause`."""
 
     time: int
     earliest: int | None = None
@@ -143,7 +151,7 @@ class RecentIncident(Struct, gc=False):
 
 
 class Checkpoint(Struct, kw_only=True):
-    """Taken at the end of a full keyframe."""
+    """What the engine knew at the end of a full keyframe, apart from the objects."""
 
     time: int
     visibility: Visibility

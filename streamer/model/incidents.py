@@ -54,7 +54,7 @@ class Incident:
 
     @cached_property
     def causes(self) -> list[Cause]:
-        """Each change once, oldest first. Their authors may differ."""
+        """The changes behind the incident, oldest first. Their authors may differ."""
         found = {case.opened.cause.key: case.opened.cause for case in self.cases if case.opened.cause}
         return sorted(found.values(), key=lambda cause: cause.order)
 

@@ -26,7 +26,7 @@ class Taint(Value, frozen=True, order=True):
 
     @property
     def aspect(self) -> str:
-        """Its name in the history of a node's changes."""
+        """The name under which the history keeps changes to this taint."""
         return f"taint {self.key}:{self.effect}"
 
 
@@ -83,7 +83,7 @@ class Owner(Value, frozen=True, gc=True, weakref=True):
 
     @property
     def workload(self) -> tuple[str, str]:
-        """Kind and name. A Deployment's ReplicaSets add a hash to its name."""
+        """The kind and name of the workload behind this owner. A ReplicaSet stands for its Deployment."""
         return ("Deployment", self.name.rpartition("-")[0]) if self.kind == "ReplicaSet" else (self.kind, self.name)
 
 
@@ -108,7 +108,7 @@ class Node(_Object, frozen=True, kw_only=True):
 
     @property
     def platform(self) -> str:
-        """Such as `linux/amd64`."""
+        """The node's operating system and processor, such as `linux/amd64`."""
         return f"{self.labels.get(OS, '')}/{self.labels.get(ARCH, '')}"
 
 
@@ -186,7 +186,7 @@ def path(kind: str, namespace: str | None, name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def shared_placement(placement: Placement) -> Placement:
-    """An equal one that is already in memory, if there is one."""
+    """Returns an equal placement that is already in memory, if there is one."""
     return placement
 
 

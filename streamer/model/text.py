@@ -1,14 +1,14 @@
 """Wording helpers, and the one place that makes text from a cluster safe to show."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Control characters drive terminals and forge log lines; bidirectional marks reorder what a reader sees.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def clean(text: str) -> str:
-    """One line of inert text."""
+    """Makes text safe to show, as one line with no control characters."""
     return _UNSAFE.sub(" ", text)
 
 
@@ -31,6 +31,13 @@ def some(names: Iterable[str], limit: int = 5) -> str:
     return ", ".join(ordered[:limit]) + rest
 
 
+def first(lines: Sequence[str], limit: int | None, rest: str = "more") -> list[str]:
+    """The first few lines and, if any were left out, one that counts them. A limit of None keeps all."""
+    if limit is None or len(lines) <= limit:
+        return list(lines)
+    return [*lines[:limit], f"… and {len(lines) - limit:,} {rest}"]
+
+
 def name_from(text: str | None, limit: int = 100) -> str:
-    """For a cluster or a pool, from a kubeconfig context or a label."""
+    """Makes a name for a cluster or a pool out of a kubeconfig context or a label."""
     return re.sub(r"[^A-Za-z0-9]+", "-", text or "")[-limit:].strip("-") or "default"

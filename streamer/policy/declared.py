@@ -17,7 +17,7 @@ _NAMESPACES = 16384
 
 
 def matches(entry: PodMatch, pod: Pod, namespace: Namespace | None) -> bool | None:
-    """Of an entry whose `namespace` fits. None: it takes labels that are not known."""
+    """Whether an entry whose `namespace` fits matches the pod. Returns None if the namespace's labels are unknown."""
     if entry.workload is not None and not fnmatchcase(workload_name(pod), entry.workload):
         return False
     if entry.namespace_labels is None:
@@ -70,7 +70,7 @@ class Policy:
 
     def requirement(self, daemonset: tuple[str, str], node: Node) -> RequiredDaemonSet | None:
         for entry in self.required.get(daemonset, ()):
-            if selects(parse_selector(entry.nodes) or (), node.labels):
+            if not entry.nodes or selects(parse_selector(entry.nodes) or (), node.labels):
                 return entry
         return None
 
@@ -87,7 +87,7 @@ class Policy:
     def exceptions(
         self, rule: str, namespace: str, name: str, workload: str, node: str
     ) -> list[tuple[Accepted, int | None]]:
-        """Those that match, each with its end, whether or not that has passed."""
+        """Returns the exceptions that match a finding, each with its end, whether or not that has passed."""
         return [
             (each, end)
             for each, end in self._exceptions_in(rule, namespace)

@@ -84,7 +84,7 @@ class Cluster(Protocol):
     def scheduler(self) -> Scheduler | None: ...
     @property
     def guard_keys(self) -> frozenset[str]:
-        """Those of the masters."""
+        """The taint keys that count as a guard on a master."""
 
     @property
     def all_nodes_known(self) -> bool: ...
@@ -92,7 +92,7 @@ class Cluster(Protocol):
     def masters_only(self) -> bool: ...
     def node(self, name: str) -> NodeFacts | None: ...
     def node_of(self, pod: Pod) -> NodeFacts:
-        """Of the bound pod that the rule is asked about."""
+        """The node of the bound pod that the rule is asked about."""
 
     def nodes(self) -> Collection[NodeFacts]:
         """A verdict that reads these is asked again whenever any node changes: in `holds`, prefer `any_node`."""
@@ -106,16 +106,16 @@ class Cluster(Protocol):
     def pool(self, name: str) -> list[NodeFacts]: ...
     def masters(self) -> list[NodeFacts]: ...
     def guards_seen(self) -> list[Taint]:
-        """On any master, ever."""
+        """The guards that any master has had, at any time in the log."""
 
     def pods_on(self, node: str) -> Iterable[Pod]: ...
     def daemons(self) -> Iterable[Daemon]: ...
     def daemon_pods(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
-        """Bound there, or made for that node and still waiting."""
+        """The DaemonSet's pods that are bound to the node, or were made for it and still wait."""
 
     def workload_of(self, pod: Pod) -> DaemonSet | Deployment | StatefulSet | None: ...
     def replicas(self, of: Pod | Workload) -> Collection[Replica]:
-        """Each sort of live pod that a workload, or a pod's, has. In no order."""
+        """The distinct sorts of live pod that a workload has, in no order. A pod stands for its workload."""
 
     def hosts(self, of: Pod | Workload) -> list[str]:
         """The nodes that those pods are on."""
@@ -129,20 +129,22 @@ class Cluster(Protocol):
         """The latest change to any of these aspects of the object (see `model/differences.py`), or its creation."""
 
     def deletion(self, kind: Kind, namespace: str, name: str) -> Cause | None:
-        """Of a node or a workload, if that was lately."""
+        """The deletion of a node or a workload, if that was recent."""
 
     def last_node(self, placement: Placement) -> FormerNode | None:
-        """If no node accepts it now: the last that did, as it was before it was relabelled or deleted."""
+        """If no node accepts the placement now, returns the last that did, as it was before its relabelling or
+        deletion.
+        """
 
     def since(self, obj: Object, aspect: str, stamp: int) -> int:
         """When an age counts from: the change to that aspect, or else the object's own stamp, or the log's start."""
 
     def passed(self, moment: int) -> bool:
-        """By the log's time. If not, the verdict is asked for again at that moment."""
+        """Whether the log's time has reached that moment. If not, the verdict is asked for again then."""
 
     def arrival(self, pod: Pod, pool: str) -> Arrival: ...
     def exposures(self, node: str, pool: str) -> list[Exposure]:
-        """The latest few, oldest first."""
+        """The latest few periods in which the node lacked a guard of that pool, oldest first."""
 
 
 class Scope(Enum):
@@ -195,7 +197,7 @@ class Check(ABC, Generic[S]):
         return True
 
     def applies_to(self, node: NodeFacts, /) -> bool:
-        """For a scope with a node. False spares the check that node, and every pod and DaemonSet on it."""
+        """Returns False to spare the check a node, and every pod and DaemonSet on it."""
         return True
 
     @abstractmethod
@@ -234,7 +236,7 @@ class Check(ABC, Generic[S]):
 
 
 class OnMasters:
-    """For a check that is about masters only."""
+    """Limits a check to the masters."""
 
     def applies_to(self, node: NodeFacts, /) -> bool:
         return node.master

@@ -21,26 +21,26 @@ def only_tainted(daemon: Daemon, node: NodeFacts) -> bool:
 
 
 def repelled_by_role(daemon: Daemon, node: NodeFacts) -> bool:
-    """Not eligible for a converged node, but would be if that had no role-key labels."""
+    """Whether the DaemonSet is kept off a converged node only by that node's role labels."""
     if not node.converged or eligible(daemon, node):
         return False
     return daemon.refusal(roles.without_role_labels(node)) is None
 
 
 def misspells_role(daemon: Daemon, node: NodeFacts) -> bool:
-    """Not eligible for a master, but would be if both used one spelling of its role."""
+    """Whether the DaemonSet is kept off a master only because the two spell its role differently."""
     if not node.master or eligible(daemon, node) or not roles.named_role_keys(daemon.placement):
         return False
-    respelled = replace(
-        daemon,
-        placement=roles.unify_placement(daemon.placement),
-        namespace_filter=tuple(map(roles.unify_requirement, daemon.namespace_filter)),
+    respelled = Daemon.of(
+        replace(daemon.obj, placement=roles.unify_placement(daemon.obj.placement)),
+        tuple(map(roles.unify_requirement, daemon.namespace_filter)),
+        daemon.imposed,
     )
     return respelled.refusal(roles.unify_host(node)) is None
 
 
 def near_misses(daemon: Daemon, node: NodeFacts) -> list[Toleration]:
-    """Those that have the key of a taint that keeps it off, with another value or effect."""
+    """The tolerations that have the key of a taint that keeps the DaemonSet off, with another value or effect."""
     keys = {taint.key for taint in untolerated(daemon.placement, node.lasting)}
     return [toleration for toleration in daemon.obj.placement.tolerations if toleration.key in keys]
 

@@ -73,7 +73,7 @@ def _takes_ordinary_pods(exclusive: frozenset[str], node: NodeFacts) -> bool:
 
 
 def _without_harm(cluster: Cluster, command: str) -> str:
-    """For a step that closes a node to ordinary pods, or takes one of them off it."""
+    """Returns a command that closes a node or empties it, or a warning if no other node takes ordinary pods."""
     exclusive = frozenset(pool.name for pool in cluster.settings.pools if pool.allow is not None)
     if not cluster.all_nodes_known or cluster.any_node(_takes_ordinary_pods, exclusive):
         return command
@@ -86,7 +86,7 @@ def guard(cluster: Cluster, node: NodeFacts, guards: Iterable[Taint]) -> str:
 
 
 def move(cluster: Cluster, pod: Pod) -> str:
-    """Off its node, for good only if another would take it."""
+    """Returns the command that takes a pod off its node, or a warning if no other node would take it."""
     return _without_harm(cluster, delete(pod))
 
 
@@ -138,7 +138,7 @@ def _patch(workload: Workload, style: str, body: object) -> str:
 
 
 def _add_tolerations(workload: Workload, tolerations: Sequence[Toleration]) -> str:
-    """By appending: a merge patch replaces the list, and would undo the fix that was pasted before this one."""
+    """Appends tolerations. A merge patch would replace the list, and undo a fix that was pasted before."""
     path, values = "/spec/template/spec/tolerations", list(map(_toleration, tolerations))
     append = _patch(workload, "json", [{"op": "add", "path": f"{path}/-", "value": value} for value in values])
     if workload.placement.tolerations:
@@ -171,7 +171,7 @@ def _managed(workload: Workload) -> str:
 
 
 def edit_tolerations(workload: Workload, edits: Mapping[Toleration, Toleration | None]) -> str:
-    """None takes one out. The patch fails, and changes nothing, if the list is no longer as it was."""
+    """Replaces tolerations, or takes out those that map to None. The patch fails if the list has changed since."""
     operations: list[dict[str, object]] = []
     for index, toleration in reversed(list(enumerate(workload.placement.tolerations))):
         path = f"/spec/template/spec/tolerations/{index}"
@@ -185,7 +185,7 @@ def edit_tolerations(workload: Workload, edits: Mapping[Toleration, Toleration |
 
 
 def let_in(daemonset: Workload, node: NodeFacts, blocking: tuple[Taint, ...]) -> str:
-    """For a DaemonSet that is not required there. Whether it belongs behind a guard is not ours to say."""
+    """Lets a DaemonSet that is not required onto a node. If a guard is in the way, it only states the choice."""
     keys = {taint.key for taint in blocking}  # the toleration would be for any value
     pools = [each.pool for each in node.pools if any(guard.key in keys for guard in each.guards + each.missing)]
     if not pools and FARGATE not in blocking:
@@ -225,7 +225,7 @@ def keep_daemonsets(cluster: Cluster, before: NodeFacts, after: NodeFacts) -> li
 
 
 def guards_to_restore(cluster: Cluster, node: NodeFacts) -> list[Taint]:
-    """With the value that it had, or that its peers have: a toleration may ask for that value."""
+    """The guards that a node lacks, with the value that it had or that its peers have: a toleration may ask for it."""
     found = []
     for standing in node.other_pools:
         for guard in standing.missing:

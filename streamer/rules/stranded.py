@@ -1,6 +1,7 @@
 """Why no node accepts a placement: what stands in the way, the change that put it there, and the nearest miss."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from streamer.model.differences import Difference
@@ -104,8 +105,10 @@ def _lost_node(cluster: Cluster, placement: Placement, found: Stranded) -> Stran
 
 def _respelled(placement: Placement, refusing: Mapping[Refusal, list[NodeFacts]], found: Stranded) -> Stranded | None:
     spellings = {key: _OTHER_SPELLING[key] for key in sorted(label_keys(placement)) if key in _OTHER_SPELLING}
+    if not spellings:
+        return None
     near: list[tuple[NodeFacts, dict[str, str]]] = []
-    for node in (node for nodes in refusing.values() for node in nodes) if spellings else ():
+    for node in chain.from_iterable(refusing.values()):
         labels = node.node.labels
         added = {key: labels[other] for key, other in spellings.items() if key not in labels and other in labels}
         if added and accepts(placement, node.with_labels(labels | added)):

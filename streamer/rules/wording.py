@@ -36,7 +36,7 @@ def pool_title(pool: str) -> str:
 
 
 def why_no_pod(cluster: Cluster, pair: Pair) -> tuple[str, str]:
-    """On a node that the DaemonSet is eligible for: the reason, and the object whose events say more."""
+    """Says why an eligible node has no pod of the DaemonSet. Also returns the object whose events say more."""
     pods = cluster.daemon_pods(pair.daemon.obj, pair.node.name)
     pod = min(pods, key=lambda pod: (pod.finished, pod.name), default=None)
     if pod is None:

@@ -84,7 +84,7 @@ def _why_none_fits(edits: list[Edit], writes: list[Write], skew: int) -> str:
 
 
 async def examine_matches(cluster: ClusterLog) -> list[Diagnosis]:
-    """By the log since its last keyframe. Silent if no audit event has come."""
+    """Says whether the changes since the last keyframe got authors. It is silent if no audit event has come."""
     saved, sieve, tracker = await find_checkpoint(cluster), Sieve(), Tracker(BUT_PODS)
     sieve.narrow(BUT_PODS)
     edits, writes, tick = list[Edit](), list[Write](), Tick(time=0)

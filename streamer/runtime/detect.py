@@ -203,7 +203,9 @@ class Detector:
         metrics.GAPS.labels(self._cluster.name, "detect").inc()
 
     async def _replay(self, start: int, end: int, until: int | None, found: list[Violation] | None) -> int:
-        """In silence, or into `found`, up to an offset or a time. Returns the offset to go on from."""
+        """Feeds old events up to an offset or a time, and puts their records in `found`, if given. Returns the next
+        offset.
+        """
         async with aclosing(scan(self._cluster, "events", start, end)) as batches:
             async for entries in batches:
                 self._progress.made()

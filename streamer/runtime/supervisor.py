@@ -70,7 +70,7 @@ class Job(Protocol):
 
     @property
     def topics(self) -> Iterable[Topic]:
-        """Those whose deletion makes it start again."""
+        """The topics whose deletion makes the job start again."""
 
     async def run(self, cluster: ClusterLog, progress: Progress) -> None: ...
 
@@ -95,8 +95,9 @@ class Supervisor(Generic[J]):
 
     def unready(self) -> list[str]:
         troubles = [f"{self._title(name)}: {each.trouble}" for name, each in self._progress().items() if each.trouble]
-        outage = time.monotonic() - self._writable_at > OUTAGE_AFTER
-        return troubles + [f"{self._role}: the log can take no writes"] * outage
+        if time.monotonic() - self._writable_at > OUTAGE_AFTER:
+            troubles.append(f"{self._role}: the log can take no writes")
+        return troubles
 
     def stuck(self) -> list[str]:
         return [self._title(name) for name, each in self._progress().items() if each.idle() > STUCK_AFTER]

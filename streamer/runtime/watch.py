@@ -93,7 +93,7 @@ class WatchJob:
             self._show(recorder.heard, dict.fromkeys(KINDS, ""))
 
     async def _history_began(self, cluster: ClusterLog) -> int | None:
-        """For an empty log: the last moment of which anything is left, if it has not always been empty."""
+        """If the events are empty but once were not, returns the last moment of which anything is left."""
         saved = await find_checkpoint(cluster)
         if saved is None:
             return self._writing_since

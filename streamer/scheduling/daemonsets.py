@@ -36,10 +36,15 @@ class Daemon(Struct, frozen=True, gc=False):
     placement: Placement  # with the tolerations that the controller adds
     namespace_filter: tuple[Requirement, ...]
     imposed: Imposed | None
+    judges: tuple[Judge, ...]  # prepared once, since every change to a node asks every DaemonSet
 
     @classmethod
     def of(cls, obj: DaemonSet, namespace_filter: tuple[Requirement, ...], imposed: Imposed | None) -> "Daemon":
-        return cls(obj, as_daemon(obj.placement), namespace_filter, imposed)
+        placement = as_daemon(obj.placement)
+        return cls(obj, placement, namespace_filter, imposed, _judges(placement, namespace_filter, now=False))
+
+    def __repr__(self) -> str:
+        return f"Daemon({self.obj!r}, {self.namespace_filter!r}, {self.imposed!r})"
 
     @property
     def title(self) -> str:
@@ -50,7 +55,7 @@ class Daemon(Struct, frozen=True, gc=False):
 
         Taints are judged last, so a refusal by a taint means that nothing else is in the way.
         """
-        for judge in _judges(self.placement, self.namespace_filter, now):
+        for judge in _judges(self.placement, self.namespace_filter, now=True) if now else self.judges:
             if (refusal := judge(host)) is not None:
                 return refusal
         return None

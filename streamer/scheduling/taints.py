@@ -1,7 +1,6 @@
 """Taints, and the tolerations that cover them."""
 
 import re
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -57,6 +56,12 @@ def start_up_taints(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
     return tuple(t for t in taints if t.effect in HARD and any(fnmatchcase(t.key, pattern) for pattern in START_UP))
 
 
+@lru_cache(maxsize=4096)
+def dead_taints(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
+    """The taints with which Kubernetes evicts the pods of a node that is not Ready."""
+    return tuple(taint for taint in taints if taint.key in DEAD and taint.effect == "NoExecute")
+
+
 def _plain_integer(text: str) -> int | None:
     return int64(text) if re.fullmatch(r"0|-?[1-9][0-9]*", text) else None
 
@@ -100,6 +105,11 @@ def tolerates_guard(placement: Placement, guard: Taint) -> bool:
     )
 
 
+@lru_cache(maxsize=16384)
+def untolerated_guards(placement: Placement, guards: tuple[Taint, ...]) -> tuple[Taint, ...]:
+    return tuple(guard for guard in guards if not tolerates_guard(placement, guard))
+
+
 def parse_taint(text: str) -> Taint | None:
     """`KEY[=VALUE]:EFFECT`."""
     pair, _, effect = text.rpartition(":")
@@ -117,7 +127,8 @@ def daemon_tolerations(host_network: bool) -> tuple[Toleration, ...]:
     )
 
 
-def eviction_delay(placement: Placement, taints: Iterable[Taint]) -> int | None:
+@lru_cache(maxsize=4096)
+def eviction_delay(placement: Placement, taints: tuple[Taint, ...]) -> int | None:
     """Seconds until a running pod is evicted by these taints; None is never."""
     delays = []
     for taint in taints:

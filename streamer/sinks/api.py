@@ -59,9 +59,8 @@ class Links(NamedTuple):
         )
 
     def status(self, cluster: str) -> str:
-        return shlex.join(
-            ["streamer", "status", *["--log", self.log] * bool(self.log), "--cluster", cluster, "--detail"]
-        )
+        log = ["--log", self.log] if self.log else []
+        return shlex.join(["streamer", "status", *log, "--cluster", cluster, "--detail"])
 
 
 NO_LINKS = Links()

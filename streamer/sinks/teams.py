@@ -21,9 +21,8 @@ def _card(message: Message, room: int) -> bytes:
         return {"type": "TextRun", "text": inert, **style}
 
     rows = [[run(message.headline, weight="Bolder", size="Large")]]
-    rows += [
-        [run(label and f"{label}: ", weight="Bolder"), run(text)][not label :] for label, text in message.parts[:20]
-    ]
+    for label, text in message.parts[:20]:
+        rows.append([run(f"{label}: ", weight="Bolder"), run(text)] if label else [run(text)])
     rows += [[run(line, fontType="Monospace")] for line in message.fix.splitlines()[:12]]
     rows += [[run(message.footer, isSubtle=True, size="Small")]] if message.footer else []
     card = {

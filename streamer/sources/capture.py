@@ -63,7 +63,7 @@ def _decode(text: bytes) -> tuple[datetime | None, str, Object | None, str]:
 
 
 def _texts(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
-    """Each event with the number of its first line. An indented event ends at a `}` in the first column."""
+    """Yields each event with the number of its first line. An indented event ends at a `}` in the first column."""
     lines = enumerate(files.lines(stream, name), 1)
     for number, line in lines:
         if len(line) < 8 and line.strip() == b"{":
@@ -120,7 +120,7 @@ class Capture:
             raise StreamerError(self._no_capture("it is empty"))
 
     def _part_if_unchanged(self, type_: str, obj: Object, text: bytes) -> Part | None:
-        """For a version that changed nothing about placement, which write made it."""
+        """If a version changed nothing about placement, returns which write made it."""
         name = (obj.namespace, obj.name)
         known = self._latest.pop((obj.kind, *name), None)
         if type_ == "DELETED" or not RESOURCES[obj.kind].audited:

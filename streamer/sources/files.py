@@ -82,7 +82,7 @@ def as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
 
 @contextmanager
 def open_file(path: Path | str) -> Iterator[io.BufferedReader]:
-    """Decompressed, and in UTF-8 if it is text. `-` is standard input."""
+    """Opens a file for reading, decompressed, and in UTF-8 if it is text. `-` is standard input."""
     named = str(path) != "-"
     try:
         stream = open(path if named else sys.stdin.fileno(), "rb", MIB, closefd=named)  # noqa: SIM115 (closed below)
@@ -119,7 +119,7 @@ def check_size(name: str, size: int) -> None:
 
 
 def lines(stream: io.BufferedReader, name: str) -> Iterator[bytes]:
-    """With their line ends."""
+    """Yields each line with its line end, and refuses one that is past the limit."""
     for line in iter(partial(stream.readline, MAX_LINE), b""):
         if len(line) >= MAX_LINE:
             raise TooLarge(f"{name} has a line longer than the limit of {MAX_LINE // MIB} MiB.")

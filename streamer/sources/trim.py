@@ -32,7 +32,7 @@ class _Part(Struct, gc=False, frozen=True, rename="camel"):
 
 @cache
 def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
-    """Lax, because YAML dumps reach here with every scalar as a string."""
+    """Returns a lax decoder, because YAML dumps reach here with every scalar as a string."""
     return msgspec.json.Decoder(shape, strict=False)
 
 

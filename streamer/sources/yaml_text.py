@@ -28,7 +28,7 @@ class Lines:
         self._kept.append(container)
 
     def find(self, document: Any, path: Iterable[str | int]) -> int | None:
-        """Of the last step of the path that exists."""
+        """Returns the line of the last step of the path that exists."""
         line = None
         for key in path:
             if (id(document), key) not in self._of:

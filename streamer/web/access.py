@@ -38,7 +38,7 @@ class Access:
             )
 
     def _proof(self, ends: str) -> str:
-        """So that the browser need not keep the token itself."""
+        """Signs a cookie's end, so that the browser need not keep the token itself."""
         return f"{ends}.{hmac.digest(self._token.encode(), ends.encode(errors='replace'), 'sha256').hex()}"
 
     def _signed_in(self, request: web.Request) -> bool:

@@ -120,7 +120,8 @@ class Api:
 
             def place(shown: list[ChangeRecord]) -> tuple[int, int]:
                 last = millis(shown[-1].time)
-                return last, sum(each.time == shown[-1].time for each in shown) + skip * (last == since)
+                on_earlier_pages = skip if last == since else 0
+                return last, on_earlier_pages + sum(each.time == shown[-1].time for each in shown)
 
             return _page(items, limit, place)
 

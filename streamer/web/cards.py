@@ -13,8 +13,10 @@ from streamer.query.story.what_happened import Past
 
 # What one page holds, so that its size does not follow the storm's.
 CARDS = 100
+BLIND_PERIODS = 50
 _ROWS = 400
 _ROWS_BESIDE = 30  # a violation's own
+_ROWS_UNFOLDED = 12
 FIX_CHARACTERS = 150_000
 _THINNEST = 0.5  # percent
 
@@ -25,7 +27,7 @@ class Axis:
     end: int
 
     def place(self, start: int, end: int | None) -> tuple[float, float]:
-        """Left and width, in percent."""
+        """Returns a bar's left edge and its width, in percent."""
         length = max(self.end - self.start, 1)
         left, right = (100 * min(max(time - self.start, 0), length) / length for time in (start, end or self.end))
         width = max(right - left, _THINNEST)
@@ -43,6 +45,25 @@ class Row:
     violation: Violation | None = None
     outcome: str = ""
 
+    @property
+    def tone(self) -> str:
+        """The CSS classes of its bar."""
+        return _tone(self.violation, self.end) if self.violation else self.kind
+
+    @property
+    def facts(self) -> str:
+        """What the report's script filters a violation's row by, in the order that `report.js` expects."""
+        violation = self.violation
+        assert violation
+        where = (violation.subject.namespace or "", violation.node or "")
+        when = (str(self.start), str(self.end or ""))
+        author = self.cause.author if self.cause else ""
+        return "|".join([violation.cluster, violation.severity, violation.rule, *where, author, *when])
+
+
+def _tone(violation: Violation, end: int | None) -> str:
+    return f"{violation.severity} over" if end else violation.severity
+
 
 @dataclass
 class Card:
@@ -56,6 +77,24 @@ class Card:
     @property
     def anchor(self) -> str:
         return "incident-" + sha256(self.incident.cases[0].opened.id.encode()).hexdigest()[:8]
+
+    @property
+    def tone(self) -> str:
+        return self.incident.lead.severity if self.incident.still_open else "good"
+
+    @property
+    def bar_tone(self) -> str:
+        return _tone(self.incident.lead, self.span[1])
+
+    @property
+    def unfolded(self) -> bool:
+        """Whether its timeline is short enough to be shown without a click."""
+        return len(self.rows) <= _ROWS_UNFOLDED
+
+    @property
+    def fix_is_partial(self) -> bool:
+        """Whether some open violations are not on this card, and so not in its fix."""
+        return self.incident.open_count > len(self.incident.still_open)
 
     @property
     def authors(self) -> list[str]:
@@ -122,7 +161,7 @@ def cards(incidents: list[Incident], now: int, pasts: Mapping[str, Past]) -> lis
 
 
 def card_for(case: Case, past: Past | None) -> Card:
-    """Of one violation, with the others that its cause led to."""
+    """Makes the card of one violation, with the others that its cause led to."""
     own = past.cases.get(case.opened.id, case) if past else case
     incident = next((each for each in past.incidents if any(one is own for one in each.cases)), None) if past else None
     key = own.opened.cause and own.opened.cause.key

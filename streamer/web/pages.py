@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 from msgspec.structs import replace
 
-from streamer.analysis.coverage import Coverage, holes
+from streamer.analysis.coverage import Coverage, Hole, holes
 from streamer.clock import wall_clock
 from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import StreamerError
@@ -22,13 +22,14 @@ from streamer.query.live.status import Stage
 from streamer.query.recording.watched_periods import Period
 from streamer.query.story.explain import story_without_events
 from streamer.web.answers import Answers, Busy, Layout, Recent
-from streamer.web.cards import FIX_CHARACTERS, card_for, cards
+from streamer.web.cards import BLIND_PERIODS, FIX_CHARACTERS, card_for, cards
 from streamer.web.replies import html
+from streamer.web.shown import Few, exception_tag, few, last_few, sink_tag
 
 # What one page holds, so that its size follows neither the fleet's nor the storm's.
 _FLEET_INCIDENTS, _PER_CLUSTER = 400, 5
 _INCIDENTS, _CASES = 25, 12
-_DAEMONSETS, _POOLS = 150, 100
+_DAEMONSETS, _HOLES, _POOLS, _NOTES, _EXCEPTIONS, _VICTIMS = 150, 8, 100, 20, 250, 4
 _UNREADABLE = (LogUnavailable, StreamerError, Busy)
 
 
@@ -49,9 +50,26 @@ class _Row(NamedTuple):
         return max(self.counts, key=RANK.__getitem__, default=calm)  # type: ignore[arg-type]
 
     @property
+    def tally(self) -> str:
+        return ", ".join(f"{self.counts[each]:,} {each}" for each in reversed(RANK) if self.counts[each])
+
+    @property
     def order(self) -> tuple[object, ...]:
         unwell = any(stage.well is False for stage in self.stages)
         return not (unwell or self.counts["critical"]), *(-self.counts[each] for each in reversed(RANK)), self.name
+
+
+class _DaemonSet(NamedTuple):
+    coverage: Coverage
+    holes: Few[Hole]
+
+    @property
+    def nodes(self) -> int:
+        return len(self.coverage.eligible) + len(self.coverage.excluded)
+
+    @property
+    def unfolded(self) -> bool:
+        return bool(self.coverage.required_but_excluded) or len(self.holes.shown) < 3
 
 
 def _given(request: web.Request) -> dict[str, str]:
@@ -85,6 +103,7 @@ class Pages:
         return html(
             "fleet.html",
             rows=sorted(rows, key=lambda row: row.order),
+            critical=sum(1 for row in rows if row.tone == "critical"),
             trouble=self._fleet.trouble,
             filters=given,
             query=given_on and f"?{given_on}",
@@ -108,24 +127,27 @@ class Pages:
             unread = str(error) or "The console is busy."
         daemonsets = [row for row in (layout.coverage if layout else ()) if _daemonset_matches(row, filters)]
         pools = [pool for pool in (layout.pools if layout else ()) if not filters.node or filters.node in pool.nodes]
+        matching = few(daemonsets, _DAEMONSETS)
+        listed = [_DaemonSet(row, few(holes(row, pools, filters.node), _HOLES)) for row in matching.shown]
+        exceptions = [(each, exception_tag(each, now)) for each in (layout.exceptions if layout else ())]
         ends = [millis((case.resolved or case.opened).time) for each in incidents for case in each.cases]
         return html(
             "cluster.html",
             name=name,
             stages=member.stages(),
-            sinks=member.status.sinks if member.status else (),
+            sinks=[(sink, sink_tag(sink)) for sink in (member.status.sinks if member.status else ())],
             cards=cards(incidents, max([layout.time if layout else 0, *ends]), {}),
             more=more,
             layout=layout,
-            pools=pools[:_POOLS],
-            pools_left_out=len(pools[_POOLS:]),
-            daemonsets=[(row, holes(row, pools, filters.node)) for row in daemonsets[:_DAEMONSETS]],
-            daemonsets_left_out=len(daemonsets[_DAEMONSETS:]),
+            notes=few(layout.notes if layout else (), _NOTES),
+            pools=few(pools, _POOLS),
+            daemonsets=Few(listed, matching.left_out),
+            exceptions=few(exceptions, _EXCEPTIONS),
+            blind=last_few(recent.blind if recent else (), BLIND_PERIODS),
             recent=recent,
             last_day=bool(day and not filters.since),
             unread=unread,
             filters=given,
-            now=now,
         )
 
     async def violation(self, request: web.Request) -> web.Response:
@@ -135,7 +157,10 @@ class Pages:
         with suppress(*_UNREADABLE):  # whoever was paged gets the fix, whatever else fails
             (story, card), whole = await self._answers.story(case), True
         cause = next(each.opened.cause for each in card.incident.cases if each.opened.id == case.opened.id)
-        fitting = bisect(list(accumulate(map(len, story.sections.get("Fix", ())))), FIX_CHARACTERS)
+        fix, incident = story.sections.get("Fix", []), card.incident
+        victims = ", ".join(each.opened.victim for each in incident.cases[:_VICTIMS])
+        if incident.size > _VICTIMS:
+            victims += f" and {incident.size - _VICTIMS:,} more"
         stages = self._fleet.members[case.opened.cluster].stages()
         return html(
             "violation.html",
@@ -145,5 +170,8 @@ class Pages:
             card=card,
             whole=whole,
             stages=stages,
-            fix_lines=fitting,
+            fix=few(fix, bisect(list(accumulate(map(len, fix))), FIX_CHARACTERS)),
+            victims=victims,
+            tone="good" if case.resolved and not incident.open_count else case.opened.severity,
+            lasted=millis((case.resolved or case.opened).time) - millis(case.opened.since),
         )

@@ -7,7 +7,8 @@ from typing import Any
 import jinja2
 
 from streamer.model.text import clean_lines, count, shorten, some
-from streamer.model.times import duration, iso, millis
+from streamer.model.times import duration, iso
+from streamer.web.shown import stage_tag
 
 
 def _inert(value: Any) -> Any:
@@ -33,8 +34,8 @@ def _environment() -> jinja2.Environment:
         finalize=_inert,
         undefined=jinja2.StrictUndefined,
     )
-    environment.globals |= {"count": count, "some": some, "iso": iso, "millis": millis, "duration": duration}
-    environment.filters |= {"stamp": _stamp, "shorten": shorten}
+    environment.globals |= {"count": count, "some": some, "iso": iso, "duration": duration, "stage_tag": stage_tag}
+    environment.filters |= {"stamp": _stamp, "shorten": shorten, "number": "{:,}".format}
     return environment
 
 

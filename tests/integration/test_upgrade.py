@@ -13,7 +13,7 @@ from tests.lab.tools import ROOT
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("release", ["3b1fde9"])
+@pytest.mark.parametrize("release", ["3b1fde9", "7f4b589"])
 def test_open_violations_keep_their_ids_and_none_is_announced_again(
     release, plane, log_flags, prefix, start, write, tmp_path, cleanup
 ):
@@ -21,6 +21,9 @@ def test_open_violations_keep_their_ids_and_none_is_announced_again(
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=tmp_path, check=True)
     hook, chat = (cleanup.enter_context(closing(kind())) for kind in (standins.Receiver, standins.Slack))
     sinks = [{"name": "hook", "type": "webhook", "url": hook.url}, {"name": "chat", "type": "slack", "url": chat.url}]
+    pager = cleanup.enter_context(closing(standins.PagerDuty()))
+    if pages := release != "3b1fde9":
+        sinks.append({"name": "pager", "type": "pagerduty", "url": pager.url, "routing_key": standins.TOKEN})
     flags = [*log_flags[:2], "--config", write("c.yaml", {"log": {"kafka": {"prefix": prefix}}, "sinks": sinks})]
     command = ("run", "--kubeconfig", plane.kubeconfig(), *flags)
 
@@ -28,14 +31,15 @@ def test_open_violations_keep_their_ids_and_none_is_announced_again(
         return [(record["subject"]["name"], record["state"], record["id"]) for record in list(hook.accepted)]
 
     released = {"program": [sys.executable, "-P", "-m", "streamer"], "env": {"PYTHONPATH": str(tmp_path)}}
-    assert start("changes", "--help", **released).child.wait(60) == 2, "that release had no such command"
     plane.create(b.pod("before", on="master-0"))
     old = start(*command, **released).ready()
     plane.set_taints("master-1")
     wait_for(lambda: len(told()) == 2 and "master-1" in str(chat.accepted) and "before" in str(chat.accepted))
+    assert not any("incident" in record for record in hook.accepted), "that release wrote no such field"
+    wait_for(lambda: len(pager.accepted) == (2 if pages else 0))
     wait_for(lambda: not any(sink["lag"] for sink in jsonl("status", *flags)[0]["sinks"]))
     assert old.stop() == 0
-    opened, messages = told(), len(chat.accepted)
+    opened, messages, live = told(), len(chat.accepted), {event["dedup_key"] for event in pager.accepted}
 
     start(*command).ready()
     plane.create(b.pod("after", on="master-0"))
@@ -47,3 +51,10 @@ def test_open_violations_keep_their_ids_and_none_is_announced_again(
     assert told()[2][:2] == ("after", "open")
     assert set(told()[3:]) == {(name, "resolved", id_) for name, _, id_ in opened}
     assert jsonl("status", *flags)[0]["gap_count"] == 0
+    plane.call("DELETE", "/api/v1/namespaces/shop/pods/after?gracePeriodSeconds=0")
+
+    def resolved():
+        return {event["dedup_key"] for event in list(pager.accepted) if event["event_action"] == "resolve"}
+
+    wait_for(lambda: live <= resolved(), "the resolution of the alerts that were live")
+    assert len([event for event in pager.accepted if event["event_action"] == "trigger"]) == len(live)

@@ -57,7 +57,9 @@ class _Settling:
         for old, made, pods in edited(self.before, manifests):
             new = made._replace(evicted=any(pod.node in self._drained and pod.ordinary for pod in pods))
             self._trials[new] = old
-            for pod in pods if self.now.nodes_for(new) or new.workload[0] == "Pod" else ():  # or the rollout stalls
+            if not self.now.nodes_for(new) and new.workload[0] != "Pod":
+                continue  # the rollout stalls, and the old pods stay
+            for pod in pods:
                 self.after.put("Pod", (pod.namespace, pod.name), None)
 
     def evict(self) -> list[Eviction]:
@@ -80,7 +82,8 @@ class _Settling:
         for _, daemonset in sorted(after.objects["DaemonSet"].items()):
             if not daemonset.terminating:
                 change, made = run_daemonset(before, after, daemonset, nodes)
-                coverage += [change] * bool(change.gained or change.lost)
+                if change.gained or change.lost:
+                    coverage.append(change)
                 self.now.pods |= {(pod.namespace, pod.name): workload_key(pod) for pod in made}
                 self.harms += [
                     *harms.nodes_lost(before, daemonset, change),

@@ -20,10 +20,10 @@ class CoverageChange(Struct, tag_field="type", tag="coverage"):
 
 
 def evicted(before: ClusterState, after: ClusterState, drained: Collection[str]) -> Iterator[tuple[Pod, int]]:
-    """Each pod, with the seconds that it has left."""
+    """Yields each pod that the change evicts, with the seconds that it has left."""
     for name, node in sorted(after.nodes.items()):
         had = before.nodes[name].node.taints if name in before.nodes else ()
-        added = [taint for taint in node.node.taints if taint not in had]
+        added = tuple(taint for taint in node.node.taints if taint not in had)
         pods = after.pods.on(name) if added or name in drained else ()
         for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
             delay = 0 if name in drained and pod.ordinary else eviction_delay(pod.placement, added)
@@ -38,7 +38,7 @@ def still_wanted(state: ClusterState, pod: Pod) -> bool:
 
 
 def _refusals(state: ClusterState, daemonset: DaemonSet, only: Collection[str] | None) -> dict[str, Refusal | None]:
-    """Once things have settled, so by lasting taints."""
+    """Says why the DaemonSet is not eligible for each node, once things have settled."""
     daemon = state.daemons.get((daemonset.namespace, daemonset.name))
     names = sorted(state.nodes if only is None else state.nodes.keys() & only)
     return {name: daemon.refusal(state.nodes[name]) for name in names} if daemon else {}

@@ -64,7 +64,7 @@ def nodes_lost(before: ClusterState, daemonset: DaemonSet, change: CoverageChang
 
 
 def unplaced(state: ClusterState, trial: Trial) -> Iterator[Harm]:
-    """For a workload that lands nowhere, the reasons that its waiting pod would not show to a rule."""
+    """Says why a workload lands nowhere, where its waiting pod would not show the reason to a rule."""
     kind, namespace, name = trial.workload
     title, subject, imposed = f"{kind} {namespace}/{name}", Subject(kind, namespace, name), state.imposed(namespace)
     if imposed and clashes(trial.placement, imposed.selector):
@@ -88,7 +88,7 @@ def unplaced(state: ClusterState, trial: Trial) -> Iterator[Harm]:
 
 
 def runs_nowhere(before: ClusterState, after: ClusterState, daemonset: DaemonSet) -> Iterator[Harm]:
-    """Of one that is new or edited. The rule itself lets a DaemonSet wait for a pool that is at zero."""
+    """Reports a new or edited DaemonSet that no node accepts. The rule itself lets one wait for a pool at zero."""
     old, new = (state.daemons.get((daemonset.namespace, daemonset.name)) for state in (before, after))
     if new is None or (old and old.placement == new.placement) or not after.all_nodes_known:
         return

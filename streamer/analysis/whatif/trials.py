@@ -42,7 +42,7 @@ def workload_key(pod: Pod) -> Key:
 
 
 def _trial_of(workload: Key, placement: Placement) -> Trial:
-    """With the owner that a real pod would have, since the policy goes by that."""
+    """Makes a trial with the owner that a real pod would have, since the policy goes by that."""
     kind, _, name = workload
     owner = Owner(_MAKES[kind], f"{name}-{_SERIAL}") if kind in _MAKES else Owner(kind, name)
     return Trial(workload, placement, None if kind == "Pod" else owner)
@@ -61,7 +61,7 @@ def successor(state: ClusterState, pod: Pod) -> Trial:
 
 
 def _with_admitted_tolerations(new: Placement, old: Placement, pods: Iterable[Pod]) -> Placement:
-    """Those that every pod has, and its template lacks, were added by admission, which will add them again."""
+    """Adds the tolerations that every pod has and its template lacks. Admission added those, and will again."""
     lists = [placement.tolerations for placement in {pod.placement for pod in pods}]
     added = (t for t in (lists[0] if lists else ()) if t not in old.tolerations and all(t in each for each in lists))
     return replace(new, tolerations=(*new.tolerations, *added))
@@ -128,7 +128,7 @@ class Landings:
         return list(alike.values())
 
     def nodes_for(self, trial: Trial) -> list[str] | None:
-        """None if admission refuses its pods."""
+        """Returns one node of each sort that the trial could land on, or None if admission refuses its pods."""
         imposed = self._state.imposed(trial.workload[1])
         if imposed and clashes(trial.placement, imposed.selector):
             return None

@@ -53,7 +53,7 @@ def _in_order(version: Version) -> tuple[int, int]:
 
 
 def _ripe_at(request: Request) -> int:
-    """By then the write's change is in the log, and so is every other write that could be mistaken for it."""
+    """Returns when the write's change is in the log, and so is every other write that could be mistaken for it."""
     write = request.write
     due = min(max(request.completed + SETTLE, write.time), write.time + MINUTE) + write.lateness
     return max(due, write.time + 1)

@@ -45,7 +45,7 @@ def _shared(guards: tuple[Taint, ...]) -> tuple[Taint, ...]:
 
 
 def causes_of(old: Object | None, new: Object | None, when: When, sequence: int = 0) -> dict[str, Cause]:
-    """One cause for each aspect that a write changed. They share a key, and each tells only of its own aspect."""
+    """Makes one cause for each aspect that a write changed. They share a key, and each tells only of its own aspect."""
     obj = new or old
     assert obj
     by_aspect: dict[str, list[Difference]] = {}
@@ -221,7 +221,7 @@ class History:
         memory = self.memory
         for key, binding in list(memory.bindings.items())[:-BINDINGS]:
             _, namespace, name = key.split("/", 2)
-            if now - binding.time > 2 * SETTLE and not in_question(("Pod", namespace, name, binding.node)):
+            if now - binding.time > 2 * SETTLE and not in_question(Target("Pod", namespace, name, binding.node)):
                 del memory.bindings[key]
                 memory.changes.pop(key, None)
         memory.bindings_kept, self.crowded = len(memory.bindings), False
@@ -296,7 +296,7 @@ def _distance(exposure: Exposure, time: int) -> int:
 
 
 def _decisive(causes: dict[str, Cause], lost: tuple[Taint, ...], pool: str) -> Cause | None:
-    """One write can change several aspects: tell it by those that bear on a node's standing."""
+    """Tells a write by those of its aspects that bear on a node's standing in the pool."""
     guards = {taint.aspect for taint in lost}
     telling = [cause for aspect, cause in causes.items() if aspect in guards] or [
         cause

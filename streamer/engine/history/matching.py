@@ -134,7 +134,7 @@ def _strike_backwards(explained: list[int], possible: list[list[Request]]) -> No
 
 
 def match(versions: Sequence[Version], requests: Iterable[Request], settled: int = 0) -> list[list[Request]]:
-    """For each version of one object, oldest first, the writes that are not ruled out.
+    """Returns, for each version of one object, oldest first, the writes that are not ruled out.
 
     The first `settled` versions have been matched before, and keep the writes that they had then.
     """

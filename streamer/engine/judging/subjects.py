@@ -1,7 +1,9 @@
 """What each check is asked about, and which of those a change may have affected."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+
+from msgspec.structs import astuple
 
 from streamer.engine.state.cluster import Changed, ClusterState
 from streamer.engine.state.reads import Fact
@@ -29,7 +31,7 @@ def enabled_checks(rules: Rules, settings: Settings) -> list[Check[Any]]:
 
 def target_of(violation: Violation) -> Target:
     subject = violation.subject
-    return subject.kind, subject.namespace or "", subject.name, violation.node or ""  # type: ignore[return-value]
+    return Target(cast(Kind, subject.kind), subject.namespace or "", subject.name, violation.node or "")
 
 
 class _OnNode(NamedTuple):
@@ -83,14 +85,14 @@ class Subjects:
 
     def check(self, rule: str, target: Target) -> Check[Any] | None:
         """The check of that rule that is about such a target, or None if the rule is switched off."""
-        return self._by_shape.get((rule, target[0], bool(target[3])))
+        return self._by_shape.get((rule, target.kind, bool(target.node)))
 
     def find(self, target: Target) -> tuple[Checks, Any]:
         """The checks to ask about a target, and the subject that they are given. That is None if it does not exist."""
         state = self._state
-        kind, namespace, name, node_name = target
+        kind, namespace, name, node_name = target.kind, target.namespace, target.name, target.node
         if kind == "Pod":
-            pod = state.objects[kind].get((namespace, name))
+            pod = state.objects["Pod"].get((namespace, name))
             if pod is None or pod.node != node_name or pod.finished or pod.mirror:
                 return _NOTHING
             if node_name:
@@ -107,13 +109,12 @@ class Subjects:
             return _NOTHING
         if kind == "Node":
             return self._on_node[node_name].node, node
-        if (daemon := state.daemons.get((namespace, name))) is None:
+        if (daemon := state.daemons.get(key := (namespace, name))) is None:
             return _NOTHING
         has_pod: bool | None = state.pods.runs(daemon.obj, node_name)
         if not has_pod and state.known_in and not state.knows("Pod", namespace):
             has_pod = None
-        policy, key = state.policy, (namespace, name)
-        required = policy.requirement(key, node.node) if key in policy.required else None
+        required = state.policy.requirement(key, node.node) if key in state.policy.required else None
         return self._on_node[node_name].daemonsets, Pair(daemon, node, daemon.refusal(node), has_pod, required)
 
     def _daemonset(self, namespace: str, name: str) -> tuple[Checks, Any]:
@@ -130,7 +131,7 @@ class Subjects:
 
     def identity(self, target: Target) -> Subject | None:
         """The object that has the target's name now, with its uid."""
-        kind, namespace, name, node = target
+        kind, namespace, name, node = astuple(target)
         obj = self._state.objects[kind].get((namespace, name))
         if kind == "DaemonSet" and not node and (obj is None or obj.terminating):
             return Subject(kind, namespace, name)  # one that should exist
@@ -138,14 +139,14 @@ class Subjects:
 
     def gone(self, subject: Subject, target: Target) -> bool:
         """Whether a violation's subject, or its node, has been deleted."""
-        if target[3] and target[3] not in self._state.nodes:
+        if target.node and target.node not in self._state.nodes:
             return True
-        never_was = target[0] == "DaemonSet" and not target[3] and not subject.uid
+        never_was = target.kind == "DaemonSet" and not target.node and not subject.uid
         return subject != self.identity(target) and not never_was
 
     def exceptions(self, rule: str, target: Target) -> list[tuple[Accepted, int | None]]:
         """The policy's exceptions that match the finding, each with the time at which it ends."""
-        state, (kind, namespace, name, node) = self._state, target
+        state, (kind, namespace, name, node) = self._state, astuple(target)
         if not state.settings.exceptions:
             return []
         workload = (
@@ -155,7 +156,7 @@ class Subjects:
 
     def undecided(self, target: Target) -> bool:
         """On OpenShift, a DaemonSet cannot be judged without its namespace."""
-        state, (kind, namespace, name, node) = self._state, target
+        state, (kind, namespace, name, node) = self._state, astuple(target)
         if kind != "DaemonSet" or (namespace, name) in state.daemons or (node and node not in state.nodes):
             return False
         daemonset = state.objects[kind].get((namespace, name))
@@ -169,9 +170,9 @@ class Subjects:
         for pod in changed.pods:
             node = pod.node
             if not node or pod.pull_fails or self._on_node.get(node, _NONE).pods:
-                reads.stale.add(("Pod", pod.namespace, pod.name, node))
+                reads.stale.add(Target("Pod", pod.namespace, pod.name, node))
             if pod.owner is not None and pod.owner.kind == "DaemonSet" and (node := node or pod.pinned):
-                reads.stale.add(("DaemonSet", pod.namespace, pod.owner.name, node))
+                reads.stale.add(Target("DaemonSet", pod.namespace, pod.owner.name, node))
             if pods_read:
                 reads.changed(Fact.PODS_ON, node)
                 reads.changed(Fact.POD, (pod.namespace, pod.name))
@@ -193,28 +194,28 @@ class Subjects:
         for name in nodes:
             on = self._on_node.get(name, _NONE)
             if on.node or before[name].node:
-                yield "Node", "", name, name
+                yield Target("Node", "", name, name)
             every = on.pods or before[name].pods
             yield from [
-                ("Pod", pod.namespace, pod.name, name) for pod in state.pods.on(name) if every or pod.pull_fails
+                Target("Pod", pod.namespace, pod.name, name) for pod in state.pods.on(name) if every or pod.pull_fails
             ]
             yield from [
-                ("DaemonSet", namespace, daemonset, name) for namespace, daemonset in state.objects["DaemonSet"]
+                Target("DaemonSet", namespace, daemonset, name) for namespace, daemonset in state.objects["DaemonSet"]
             ]
         for kind, (namespace, name) in changed.workloads:
-            yield kind, namespace, name, ""
+            yield Target(kind, namespace, name, "")
             if kind == "DaemonSet" and not (changed.everything and (namespace, name) in state.objects[kind]):
-                yield from ((kind, namespace, name, node) for node in state.nodes.keys() | nodes)
+                yield from (Target(kind, namespace, name, node) for node in state.nodes.keys() | nodes)
         if changed.everything:
-            yield from (("Pod", *pod, "") for pod in state.pods.pending())
+            yield from (Target("Pod", *pod, "") for pod in state.pods.pending())
         if changed.everything or changed.namespaces:
-            yield from (("DaemonSet", *required, "") for required in state.policy.required)
+            yield from (Target("DaemonSet", *required, "") for required in state.policy.required)
         for namespace in state.workloads if changed.everything else changed.namespaces:
-            yield from ((kind, namespace, name, "") for kind, name in state.workloads.get(namespace, ()))
+            yield from (Target(kind, namespace, name, "") for kind, name in state.workloads.get(namespace, ()))
         if not changed.everything and any(map(state.pods.any_in, changed.namespaces)):
             for (namespace, name), pod in state.objects["Pod"].items():
                 if namespace in changed.namespaces:
-                    yield "Pod", namespace, name, pod.node
+                    yield Target("Pod", namespace, name, pod.node)
 
     def _choose_checks(self, name: str) -> _OnNode:
         """Decides afresh which checks apply to a node. Returns the checks that applied until now."""

@@ -41,7 +41,12 @@ def _workload_key(of: Pod | Workload) -> Key:
 
 
 class View:
-    """Implements `rules.api.Cluster`."""
+    """Implements `rules.api.Cluster`, whose docstrings say what each method answers.
+
+    While `reader` is set, each read is noted in the state's `Reads`, so that the verdict is asked for again when what
+    it read changes. A verdict's own subject, node and namespace need no note: `Subjects` finds those through the
+    indexes.
+    """
 
     def __init__(
         self, state: ClusterState, history: History, ask_again: Callable[[int, Target], None] = lambda *_: None
@@ -63,19 +68,19 @@ class View:
 
     def _read_node(self, name: str) -> None:
         self.kinds.add("Node")
-        if self.reader and self.reader[3] != name:
+        if self.reader and self.reader.node != name:
             self._state.reads.note(self.reader, Fact.NODE, name)
 
     def _read_namespace(self, name: str) -> None:
         self.kinds.add("Namespace")
-        if self.reader and self.reader[1] != name:
+        if self.reader and self.reader.namespace != name:
             self._state.reads.note(self.reader, Fact.NAMESPACE, name)
 
     def _read_object(self, obj: Object) -> None:
         if self.reader is None:
             return self.kinds.add(obj.kind)
         name = (obj.namespace, obj.name)
-        own = self.reader[:3] == (obj.kind, *name)
+        own = (self.reader.kind, self.reader.namespace, self.reader.name) == (obj.kind, *name)
         if obj.kind == "Node":
             self._read_node(obj.name)
         elif obj.kind == "Namespace":
@@ -157,7 +162,9 @@ class View:
         return self._state.daemons.values()
 
     def daemon_pods(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
-        self._read("Pod", Fact.PODS_ON, node, self.reader == ("DaemonSet", daemonset.namespace, daemonset.name, node))
+        self._read(
+            "Pod", Fact.PODS_ON, node, self.reader == Target("DaemonSet", daemonset.namespace, daemonset.name, node)
+        )
         return self._state.pods.of_daemonset(daemonset, node)
 
     def workload_of(self, pod: Pod) -> DaemonSet | Deployment | StatefulSet | None:

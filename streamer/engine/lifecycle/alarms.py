@@ -6,7 +6,9 @@ from streamer.model.checkpoint import Target
 
 
 class Alarms:
-    """At most one for each target: the earliest. When that rings, the verdict sets the next if it still needs one."""
+    """Keeps only the earliest alarm of each target. When that rings, the verdict sets the next if it still needs
+    one.
+    """
 
     def __init__(self) -> None:
         self.due: dict[Target, int] = {}

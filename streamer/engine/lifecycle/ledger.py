@@ -196,8 +196,8 @@ class Ledger:
                 reads.forget(target)
             if alarms and target in alarms:
                 del alarms[target]
-            view.reader, holding = target, []
             checks, subject = find(target)
+            view.reader, holding = target, []
             for check in checks:
                 try:
                     if check.holds(view, subject) and not self._excepted(check.rule, target, now):
@@ -279,8 +279,8 @@ class Ledger:
     def _kinds_read(self, check: Check[Any], target: Target) -> set[Kind]:
         """The kinds that the verdict depends on: those that its check needs, and any other that it has looked at."""
         view, (checks, subject) = self.view, self._subjects.find(target)
-        view.kinds = {*check.needs, target[0]}
-        if target[0] == "DaemonSet":
+        view.kinds = {*check.needs, target.kind}
+        if target.kind == "DaemonSet":
             view.kinds.add("Namespace")  # whose selector is part of a `Daemon`
         if check in checks:
             check.holds(view, subject)
@@ -354,7 +354,7 @@ class Ledger:
         self.view.now, check = now, self._subjects.check(hold.rule, target)
         if check is None or self._blind(check, target):
             return None
-        if not hold.witnessed and (later := self._node_grace(target[3])) > now:
+        if not hold.witnessed and (later := self._node_grace(target.node)) > now:
             hold.due = later
             self._hold(hold)
             return None
@@ -372,7 +372,7 @@ class Ledger:
             self._state,
             hold.rule,
             hold.subject,
-            target[3],
+            target.node,
             finding,
             since=hold.since,
             time=now,
@@ -385,7 +385,7 @@ class Ledger:
         return violation
 
     def _node_grace(self, name: str) -> int:
-        """Until when findings on a node wait: one that has just joined, or a master whose policy has just changed."""
+        """Returns when the grace of a new node ends, or that of a master whose policy has just changed."""
         node = self._state.nodes.get(name)
         if node is None:
             return 0

@@ -17,7 +17,7 @@ _DEFAULTS = RuleSettings()
 
 @lru_cache(maxsize=4096)
 def _shared(text: str) -> str:
-    """An equal one that is already in memory: a storm repeats these 100,000 times."""
+    """Returns an equal text that is already in memory, since a storm repeats these 100,000 times."""
     return text
 
 
@@ -32,7 +32,7 @@ def _pairs(labels: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
 
 
 def _in_context(remedy: str, context: str) -> str:
-    """So that a fix pasted at night lands on the cluster that it is for."""
+    """Adds `--context` to each command, so that a fix pasted at night lands on the cluster that it is for."""
     if not context or shlex.quote(context) != context:
         return remedy
     flag = f" --context={context}"
@@ -55,7 +55,7 @@ def make_violation(
     cause: Cause | None = None,
     id_time: int | None = None,
 ) -> Violation:
-    """Its `incident` suits a single moment. In a log, the `IncidentTracker` gives it one that knows of time."""
+    """Makes the record of a finding. In a log, the `IncidentTracker` then replaces its `incident`."""
     own = state.settings.rules.get(rule, _DEFAULTS)
     remedy = _in_context(
         finding.remedy, state.context if state.settings.kubectl_context is None else state.settings.kubectl_context

@@ -15,6 +15,8 @@ _POOLS_REMEMBERED = 2000
 
 
 class Inference:
+    """Counts, for each inferred pool, which taints its nodes carry, and which placements tolerate those."""
+
     def __init__(self) -> None:
         self.guards: dict[str, tuple[Taint, ...]] = {}
         self.carried_by_all: dict[str, set[Taint]] = {}  # at some time; without values
@@ -26,7 +28,7 @@ class Inference:
         self.unsettled: set[str] = set()
 
     def place(self, node: str, pool: str | None, lasting: tuple[Taint, ...]) -> tuple[Standing, ...]:
-        """Notes where a node is now, and returns its standing there."""
+        """Notes which inferred pool a node is in now, and with which taints. Returns its standing there."""
         now = (pool, lasting) if pool else None
         if (before := self._members.pop(node, None)) != now:
             for member, step in ((before, -1), (now, 1)):
@@ -42,6 +44,7 @@ class Inference:
         return (Standing(now[0], bool(guards), tuple(taint for taint in lasting if taint.aspect in wanted), missing),)
 
     def use(self, placement: Placement, step: int) -> None:
+        """Counts one more, or one less, user of a placement. Its first or last user can make or unmake a guard."""
         count = self._uses[placement] = self._uses.get(placement, 0) + step
         if count == 0:
             del self._uses[placement]
@@ -61,7 +64,9 @@ class Inference:
         self.unsettled.update(self._sizes)
 
     def settle(self, whole: bool) -> Iterator[str]:
-        """The pools whose guards have changed. `whole`: every node has been listed."""
+        """Works out the guards again, and yields each pool whose guards have changed. `whole` says that every node is
+        listed.
+        """
         pools, self.unsettled = sorted(self.unsettled), set()
         for pool in pools:
             self._carriers[pool] = +self._carriers[pool]
@@ -77,6 +82,7 @@ class Inference:
             self.carried_by_all = {pool: taints for pool, taints in self.carried_by_all.items() if pool in self._sizes}
 
     def _guards(self, pool: str, whole: bool) -> Iterator[Taint]:
+        """Yields the taints that there is evidence for, each with the value that most of its carriers have."""
         size, carriers = self._sizes[pool], self._carriers[pool]
         for bare in sorted({Taint(taint.key, taint.effect) for taint in carriers}):
             spellings = sorted((-count, taint) for taint, count in carriers.items() if taint.aspect == bare.aspect)

@@ -27,6 +27,7 @@ class NodeSearch:
         self._limit, self._scans = _SPARE, 0
 
     def ask(self, question: Question) -> bool:
+        """Whether any node passes the question's test."""
         if question in self._witness:
             return True
         if question in self._unmet:
@@ -36,7 +37,7 @@ class NodeSearch:
         return self._answer(question)
 
     def candidates(self, placement: Placement) -> Collection[str]:
-        """All the nodes that its labels could accept, and perhaps more. A pod that is pinned costs no scan."""
+        """Returns every node whose labels could match the placement, and perhaps more, without a scan of the nodes."""
         limits: list[Collection[str]] = [self._labelled.get(pair, ()) for pair in placement.selector]
         if placement.node_name:
             limits.append(self._nodes.keys() & {placement.node_name})
@@ -99,6 +100,7 @@ class NodeSearch:
         self._witnessed.setdefault(name, set()).add(question)
 
     def _answer(self, question: Question) -> bool:
+        """Scans the nodes for one that passes, and remembers the answer."""
         test, about = question
         likely = self.candidates(about) if isinstance(about, Placement) else ()
         # Start somewhere else each time: a change that rolls over the nodes in order would otherwise hit the witness
@@ -115,6 +117,7 @@ class NodeSearch:
         return False
 
     def _drop_spares(self) -> None:
+        """Forgets the answers that no verdict depends on."""
         self._unmet = {question for question in self._unmet if question in self._in_use}
         for question in [question for question in self._witness if question not in self._in_use]:
             self._witnessed[self._witness.pop(question)].remove(question)

@@ -6,6 +6,11 @@ from typing import Any
 from streamer.model.objects import DaemonSet, Pod
 
 
+def _is_pod_of(daemonset: DaemonSet, pod: Pod) -> bool:
+    """Tells the DaemonSet's pods from those of a namesake in another namespace, or of one that was deleted."""
+    return pod.namespace == daemonset.namespace and pod.owner is not None and pod.owner.uid in (daemonset.uid, "")
+
+
 class PodIndex:
     def __init__(self) -> None:
         self._on_node: dict[str, list[Pod]] = {}  # lists: under churn, 5,000 dictionaries double in size
@@ -18,17 +23,14 @@ class PodIndex:
         return self._on_node.get(node, ())
 
     def of_daemonset(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
-        return [
-            pod
-            for pod in self._of_daemons.get(node, {}).get(daemonset.name, ())
-            if pod.namespace == daemonset.namespace and pod.owner and pod.owner.uid in (daemonset.uid, "")
-        ]
+        return [pod for pod in self._of_daemons.get(node, {}).get(daemonset.name, ()) if _is_pod_of(daemonset, pod)]
 
     def runs(self, daemonset: DaemonSet, node: str) -> bool:
+        """Whether the DaemonSet has a live pod that is bound to the node."""
         by_owner = self._of_daemons.get(node)
         if by_owner and daemonset.name in by_owner:
-            for pod in self.of_daemonset(daemonset, node):
-                if pod.node and not pod.finished:
+            for pod in by_owner[daemonset.name]:
+                if pod.node and not pod.finished and _is_pod_of(daemonset, pod):
                     return True
         return False
 

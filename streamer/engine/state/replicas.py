@@ -16,7 +16,9 @@ class Replicas:
         self.of: dict[Key, dict[Replica, Counter[str]]] = {}  # how many of each sort are on each node
 
     def count(self, pod: Pod, node: NodeFacts | None, step: int) -> None:
-        """A pod whose node has gone is about to go too, and does not count."""
+        """Adds a pod to its workload's counts, or takes it out. A pod whose node has gone is about to go, and does not
+        count.
+        """
         if pod.owner is None or pod.finished or (pod.node and node is None):
             return
         kind, name = pod.owner.workload

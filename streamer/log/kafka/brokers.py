@@ -50,12 +50,12 @@ class Brokers:
         self.controller = -1
 
     async def client_options(self) -> dict[str, Any]:
-        """For a producer or a consumer, which would otherwise wait for a frozen broker at its start."""
+        """Returns options for a producer or a consumer, which would otherwise wait for a frozen broker at its start."""
         await self.topics([])
         return self._options | {"bootstrap_servers": client.spelled(self.answering), "metadata_max_age_ms": 5000}
 
     async def topics(self, names: Iterable[str] | None) -> dict[str, TopicState]:
-        """Those of them that exist, or all."""
+        """Describes those of the named topics that exist or, if none is named, all."""
         reply = (await self.ask_any(Metadata(None if names is None else list(names)))).to_object()
         self.nodes = {broker["node_id"]: (broker["host"], broker["port"]) for broker in reply["brokers"]}
         self.controller = reply["controller_id"]

@@ -85,7 +85,7 @@ class GroupMember(ConsumerRebalanceListener):
             raise LogUnavailable(f"group {self._group} has lost this member, or left a cluster to nobody")
 
     async def _owners(self) -> dict[str, set[str]] | None:
-        """Each member's clusters; None during a rebalance."""
+        """Returns the clusters of each member of the group, or None during a rebalance."""
         reply = await self._brokers.ask_coordinator(self._group, DescribeGroupsRequest([self._group], False))
         code, _, state, _, _, members, *_ = reply.groups[0]
         check(code)

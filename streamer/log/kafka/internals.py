@@ -49,7 +49,7 @@ def _sever(owner: Any) -> None:
 
 
 def consume(task: asyncio.Future[Any]) -> None:
-    """For a task whose outcome nobody needs."""
+    """Takes the outcome of a task that nobody waits for, so that asyncio does not complain of it."""
     if not task.cancelled():
         task.exception()
 

@@ -47,7 +47,7 @@ class _Metadata10(RequestStruct):
 
 
 class Metadata(Request[MetadataRequest_v5 | _Metadata10]):
-    """Of these topics, or of all. It never makes the broker create one."""
+    """Asks about these topics, or about all. It never makes the broker create one."""
 
     API_KEY = 3
 

@@ -33,7 +33,9 @@ class Tail:
         self._brokers.close()
 
     async def follow(self, since: int, take: Callable[[bytes], Awaitable[None]]) -> None:
-        """From that time on, for ever. No failure ends it: the watcher has more to do than this."""
+        """Reads the topic from that time on, for ever. No failure ends it, since the watcher has more to do than
+        this.
+        """
         said = ""
         try:
             while True:

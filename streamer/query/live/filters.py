@@ -53,7 +53,7 @@ class Filters(Struct, frozen=True, kw_only=True):
 
     @property
     def narrow(self) -> bool:
-        """By more than the cluster and the state."""
+        """Whether it filters by anything other than the cluster and the state."""
         return self != Filters(cluster=self.cluster, state=self.state)
 
     def has_text(self, *texts: str) -> bool:

@@ -34,11 +34,11 @@ class Member(Protocol):
     def status(self) -> Status | None: ...
     def stages(self) -> list[Stage]: ...
     async def past(self, case: Case) -> Past | None:
-        """None if its events are gone."""
+        """Replays the time around a violation. Returns None if its events are gone."""
 
 
 class _Recorded:
-    """Of an export or a capture."""
+    """The one cluster of an export or a capture."""
 
     status = None
 
@@ -90,7 +90,7 @@ class Fleet:
         self.members[recording.cluster] = _Recorded(recorded, past)
 
     async def follow(self, log: Log, only: Sequence[str], retention: int) -> None:
-        """For ever, taking up each new cluster as it appears."""
+        """Follows a live log for ever, and takes up each new cluster as it appears."""
         tasks, loading = list[asyncio.Task[None]](), asyncio.Semaphore(_LOADING_AT_ONCE)
         try:
             while True:

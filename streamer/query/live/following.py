@@ -38,7 +38,9 @@ class Follower:
 
     def stages(self, patience: float) -> list[Stage]:
         """What cannot be read is never said to be well."""
-        trouble = self._trouble or "the log does not answer" * (time.monotonic() - self._heard > _NO_ANSWER)
+        trouble = self._trouble
+        if not trouble and time.monotonic() - self._heard > _NO_ANSWER:
+            trouble = "the log does not answer"
         if trouble or self.status is None:
             return [Stage("watched", False, f"unknown, because {trouble}")]
         return self.status.stages(patience)
@@ -110,7 +112,9 @@ class Follower:
                     sink.rejected = [*sink.rejected[-999:], record]
 
     def _mark(self, offset: int, time: int) -> None:
-        """Further apart as the backlog ages, so that a dead detector costs no memory."""
+        """Notes the time of an unjudged record. Marks lie further apart as the backlog ages, which bounds their
+        number.
+        """
         marks = self._unjudged
         if not marks or time - marks[-1][1] >= max(SECOND, (time - marks[0][1]) // 20):
             marks.append((offset, time))

@@ -63,7 +63,7 @@ class Index:
         self._db.close()
 
     def add(self, records: Iterable[Violation]) -> None:
-        """One that it has seen before changes nothing."""
+        """Takes violation records. One that it has seen before changes nothing."""
         with self._db as db:
             for record in records:
                 known = db.execute(
@@ -107,7 +107,8 @@ class Index:
             "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET number = number + excluded.number",
             (incident, violation.rule, is_open, step),
         )
-        self._open.setdefault(violation.cluster, Counter())[violation.severity] += step * is_open
+        if is_open:
+            self._open.setdefault(violation.cluster, Counter())[violation.severity] += step
 
     def _sum_up(self, incident: str, time: str) -> None:
         self._db.execute(
@@ -132,7 +133,9 @@ class Index:
         return _case(*row) if row else None
 
     def page(self, filters: Filters, limit: int, after: tuple[str, str] | None) -> list[Violation]:
-        """Newest first, each as its latest record. `after` is the opening and the id of the last one so far."""
+        """Returns the latest record of each violation, newest first. `after` is the opening and the id of the last one
+        shown.
+        """
         where, values = _where(filters)
         rows = self._db.execute(
             f"SELECT record, ended, reason FROM violations WHERE {where} AND (opened, id) < (?, ?) "
@@ -142,7 +145,7 @@ class Index:
         return [(case := _case(*row)).resolved or case.opened for row in rows]
 
     def open_counts(self, cluster: str, filters: Filters) -> Counter[str]:
-        """By severity."""
+        """Counts the open violations that match, by severity."""
         if not filters.narrow:
             return +self._open.get(cluster, Counter())
         where, values = _where(replace(filters, cluster=cluster, state="open"))

@@ -71,7 +71,9 @@ class Status(Struct):
         return not _older(self.unjudged_since, patience)
 
     def stages(self, patience: float) -> list[Stage]:
-        unseen = f"blind to {', '.join(self.blind)}: {'; '.join(sorted(set(self.blind.values())))}" * bool(self.blind)
+        unseen = ""
+        if self.blind:
+            unseen = f"blind to {', '.join(self.blind)}: {'; '.join(sorted(set(self.blind.values())))}"
         if not self.watched(patience):
             unseen = f"no word from a watcher since {self.last_tick}" if self.last_tick else "no watcher has started"
         unjudged = "" if self.judged(patience) else f"no detector has read on since {self.unjudged_since}"

@@ -32,7 +32,7 @@ async def _batches(records: Iterator[Event]) -> AsyncIterator[list[Event]]:
 
 
 async def choose_clusters(log: Log, location: str, wanted: Sequence[str]) -> list[ClusterLog]:
-    """All of them, unless some are `wanted`."""
+    """Returns the clusters that are `wanted` or, if none is, all that the log holds."""
     names = await log.clusters()
     for name in wanted:
         if name not in names:
@@ -59,7 +59,7 @@ def has_history(source: str) -> bool:
 
 @asynccontextmanager
 async def recording_of(cluster: ClusterLog, period: Period) -> AsyncIterator[Recording]:
-    """From the last keyframe before the period."""
+    """Opens a cluster's log at the last keyframe before the period."""
     (first, _), sieve = await cluster.bounds("events"), Sieve()
     saved = await find_checkpoint(cluster, by=period.since or 0, oldest_keyframe=first)
     checkpoint = saved.whole() if saved else None

@@ -41,7 +41,9 @@ class Recording:
         return Engine.as_recorded(self.cluster, rules, Settings(), self.checkpoint, self.policies)
 
     async def events(self) -> AsyncIterator[list[Event]]:
-        """Up to the end of the period. At the end, it refuses a period of which the source has seen nothing."""
+        """Yields the events up to the end of the period. It then raises NotCovered if the source saw nothing of
+        that.
+        """
         until, after = self.period.until, self.afterwards
         async for batch in self.batches:
             self.covered.see(batch)

@@ -13,7 +13,7 @@ _STALE = MINUTE
 
 
 async def snapshot_at(recording: Recording, engine: Engine) -> Snapshot:
-    """At the end of the recording's period."""
+    """Replays a recording, and returns the cluster as it was at the end of its period."""
     if recording.asked.until is None:  # the start was only where to begin reading
         recording.asked = Period()
     async for _ in replay(recording, engine):

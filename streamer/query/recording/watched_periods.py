@@ -102,7 +102,9 @@ class Covered:
         self._ongoing.start = min(self._ongoing.start, time)
 
     def blind(self, start: int = 0, end: int = 2**62) -> list[BlindPeriod]:
-        """Those that overlap are one, and lost changes if any of them did. So may one that has not ended."""
+        """Returns the blind periods in a span. Overlapping ones are joined, and one that has not ended may have lost
+        changes.
+        """
         ongoing = [replace(self._ongoing, end=self._last, lost=True)] if self._ongoing else []
         merged: list[BlindPeriod] = []
         for period in sorted(self._periods + ongoing, key=lambda period: period.start):
@@ -136,7 +138,9 @@ class Covered:
 
     def caveats(self, period: Period) -> list[str]:
         early, late = (period.since or self.start) < self.start, (period.until or 0) > self.end + MINUTE
-        lines = [f"the source covers only {self}"] * (early or late)
+        lines = [f"the source covers only {self}"] if early or late else []
         lost = [blind for blind in self.blind(*self.within(period)) if blind.lost]
         lines += [f"from {iso(blind.start)} to {iso(blind.end)}, {blind.what}" for blind in lost[-3:]]
-        return lines + [f"there are {len(lost) - 3:,} earlier gaps"] * (len(lost) > 3)
+        if len(lost) > 3:
+            lines.append(f"there are {len(lost) - 3:,} earlier gaps")
+        return lines

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from streamer.model.differences import settings_of
 from streamer.model.incidents import Case, fix_lines
 from streamer.model.objects import Pod, path
-from streamer.model.text import count, some
+from streamer.model.text import count, first, some
 from streamer.model.times import duration, iso, millis
 from streamer.model.violations import RANK, Cause, Severity, Violation
 from streamer.policy.inferred import ROLE
@@ -26,8 +26,7 @@ class Story(Struct):
 
     def add(self, title: str, lines: list[str], limit: int | None = _LINES) -> None:
         if lines:
-            rest = [f"… and {len(lines) - limit:,} more"] if limit and len(lines) > limit else []
-            self.sections[title] = lines[:limit] + rest
+            self.sections[title] = first(lines, limit)
 
 
 def _author(cause: Cause, audited: bool) -> str:
@@ -49,7 +48,7 @@ def _line(cause: Cause) -> str:
 
 
 def _clock(moment: str, beside: str) -> str:
-    """With its date only if that is another."""
+    """Shows a moment as a time of day, and with its date only if that differs from the date of `beside`."""
     return moment[11:23] if moment[:10] == beside[:10] else moment
 
 
@@ -82,7 +81,7 @@ def _repair(past: Past, edit: Edit | None, cases: list[Case], day: str, told: li
     if edit and (undo := past.repair(edit)):
         cause, fix = edit.cause, undo.cause
         timed = not (cause.earliest or fix.earliest)
-        span = f", after a gap of {duration(millis(fix.time) - millis(cause.time))}" * timed
+        span = f", after a gap of {duration(millis(fix.time) - millis(cause.time))}" if timed else ""
         lines.append(f"{_clock(fix.time, day)}  {fix.summary}{fix.author and ' by '}{fix.author}{span}")
         told.append(undo)
     elif edit and edit.old and any(not case.resolved for case in cases):
@@ -130,9 +129,11 @@ def _aside(case: Case) -> str:
 
 
 def _blind(past: Past, story: Story, start: int, end: int) -> None:
-    periods = past.recording.covered.blind(start, end)
-    hides = " This gap may hide part of the story."
-    story.add("Blind", [f"{iso(each.start)} to {iso(each.end)}  {each.what}.{hides * each.lost}" for each in periods])
+    lines = []
+    for period in past.recording.covered.blind(start, end):
+        hides = " This gap may hide part of the story." if period.lost else ""
+        lines.append(f"{iso(period.start)} to {iso(period.end)}  {period.what}.{hides}")
+    story.add("Blind", lines)
 
 
 def _involved(past: Past, violation: Violation) -> list[str]:

@@ -19,7 +19,9 @@ def why_there(past: Past, pod: Pod) -> list[str]:
             f"{count(number, 'node')}: {why or 'its selector, affinity and tolerations allow it'}"
             for why, number in reasons.most_common()
         ]
-        return lines + [f"The scheduler says: {pod.unschedulable}"] * bool(pod.unschedulable)
+        if pod.unschedulable:
+            lines.append(f"The scheduler says: {pod.unschedulable}")
+        return lines
     landing = past.landings.get((path("Pod", pod.namespace, pod.name), pod.uid))
     node = (landing and landing.node) or state.nodes.get(pod.node)
     if pod.mirror:

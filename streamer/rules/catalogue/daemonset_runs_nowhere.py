@@ -54,7 +54,7 @@ def _reported_elsewhere(cluster: Cluster, daemon: Daemon) -> bool:
 
 
 def _just_lost_its_last_node(cluster: Cluster, daemon: Daemon) -> bool:
-    """Only for a while, since the nodes of that moment are not kept. The violation then lingers."""
+    """Whether it lost its last node in the past 15 minutes. After that, the violation lingers."""
     edit, last = cluster.change(daemon.obj, TEMPLATE_IN_USE), cluster.last_node(daemon.placement)
     born = cluster.change(daemon.obj)
     edited = millis(edit.time) if edit and edit.verb == "update" else 0

@@ -67,7 +67,7 @@ class EvictionLoop(Check[Deployment | StatefulSet]):
     def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
         title, placement = workload_title(workload), _placement(cluster, workload)
         nodes = cluster.survey(_evicting, placement)
-        taints = sorted({t for node in nodes for t in node.lasting if eviction_delay(placement, [t]) is not None})
+        taints = sorted({t for node in nodes for t in node.lasting if eviction_delay(placement, (t,)) is not None})
         limited = [
             t for t in placement.tolerations if t.seconds is not None and any(covers(t, each) for each in taints)
         ]
@@ -79,10 +79,11 @@ class EvictionLoop(Check[Deployment | StatefulSet]):
             else "That lets its pods stay, since they may run on no other node."
         )
         edits = {each: None if leaves else replace(each, seconds=None) for each in limited}
+        seconds = eviction_delay(placement, tuple(taints))
         return Finding(
             "warning",
             f"Pods of {title} are evicted and put back without end",
-            f"{title} tolerates {', '.join(map(str, taints))} for {eviction_delay(placement, taints)} s only. The "
+            f"{title} tolerates {', '.join(map(str, taints))} for {seconds} s only. The "
             f"scheduler may still put its pods on {some((node.name for node in nodes), 3)}, to be evicted again.",
             remedies.steps(remedies.edit_tolerations(workload, edits), remedies.note(advice)),
             group=group_of(workload),

@@ -21,15 +21,15 @@ from streamer.rules.blame import label_aspects, template_or_creation
 from streamer.rules.questions import pool_severity, pool_wait
 from streamer.rules.remedies import guards_to_restore
 from streamer.rules.wording import pod_title, pool_title, runs_on
-from streamer.scheduling.taints import tolerates_guard
+from streamer.scheduling.taints import untolerated_guards
 
 
 def _untolerated(cluster: Cluster, pod: Pod, standing: Standing) -> list[Taint]:
     declared = cluster.policy.pools.get(standing.pool)
     guards = declared.guards if declared else standing.missing + standing.guards
-    untolerated = [guard for guard in guards if not tolerates_guard(pod.placement, guard)]
+    untolerated = untolerated_guards(pod.placement, guards)
     if declared or not untolerated:
-        return untolerated
+        return list(untolerated)
     # A pod that was there before the pool was guarded is no intruder.
     lacked = {guard.aspect for guard in standing.missing + cluster.arrival(pod, standing.pool).lacked}
     return [guard for guard in untolerated if guard.aspect in lacked]

@@ -16,11 +16,11 @@ from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.wording import pod_title
 from streamer.scheduling.fit import accepts
-from streamer.scheduling.taints import DEAD, eviction_delay
+from streamer.scheduling.taints import dead_taints, eviction_delay
 
 
-def _dead_taints(node: NodeFacts) -> list[Taint]:
-    return [taint for taint in node.node.taints if taint.key in DEAD and taint.effect == "NoExecute"]
+def _dead_taints(node: NodeFacts) -> tuple[Taint, ...]:
+    return dead_taints(node.node.taints)
 
 
 def _would_take(placement: Placement, node: NodeFacts) -> bool:

@@ -23,7 +23,7 @@ from streamer.rules.wording import pool_title
 
 
 def _exposures(cluster: Cluster, node: NodeFacts) -> list[Exposure]:
-    """Those that go on or, if all are over, those that were the last to end."""
+    """Returns the node's exposures that go on or, if all are over, those that were the last to end."""
     every = [exposure for standing in node.other_pools for exposure in cluster.exposures(node.name, standing.pool)]
     last = None if any(each.end is None for each in every) else max((each.end or 0 for each in every), default=0)
     return [exposure for exposure in every if exposure.end == last]

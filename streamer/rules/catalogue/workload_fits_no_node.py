@@ -32,7 +32,9 @@ def _selector_to_blame(cluster: Cluster, workload: Deployment | StatefulSet) -> 
 def _lost_by_its_host(cluster: Cluster, workload: Deployment | StatefulSet) -> stranded.Stranded:
     """With no history, the node that it runs on shows what was lost."""
     found = stranded.why_stranded(cluster, workload.placement)
-    for host in () if found.near_miss else filter(None, map(cluster.node, cluster.hosts(workload))):
+    if found.near_miss:
+        return found
+    for host in filter(None, map(cluster.node, cluster.hosts(workload))):
         lacked = {key: value for key, value in workload.placement.selector if key not in host.node.labels}
         if lacked and accepts(workload.placement, host.with_labels(host.node.labels | lacked)):
             near_miss = f" {host.name}, where it runs, may have lost the label."

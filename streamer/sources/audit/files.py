@@ -37,7 +37,7 @@ def read_writes(reader: AuditReader, paths: Sequence[Path]) -> Iterator[Write]:
                 except (yaml_text.BadYaml, *files.DAMAGED):
                     reader.tally[DAMAGED] += 1
         if reader.tally[EVENTS] == before:
-            why = ", or its JSON is damaged or cut off" * (reader.tally[DAMAGED] > damaged)
+            why = ", or its JSON is damaged or cut off" if reader.tally[DAMAGED] > damaged else ""
             raise StreamerError(
                 f"{path} is no API server audit log: no audit event was found in it{why}. It is the file named by "
                 "--audit-log-path; docs/audit.md says how to get it from OpenShift, EKS, GKE and AKS."

@@ -16,7 +16,7 @@ _LOOK_BACK = 8 * MIB  # covers the writes made while a watcher restarts
 
 
 async def follow_file(path: Path, reader: AuditReader, accept: Accept) -> None:
-    """Across rotation and truncation. The old file is read to its end before the new one is begun."""
+    """Follows a file across rotation and truncation. The old file is read to its end before the new one is begun."""
     look_back, complained = True, False
     while True:
         try:

@@ -31,7 +31,7 @@ def _open_plain(path: Path) -> IO[bytes]:
 
 
 def in_archive(stream: io.BufferedReader, name: str) -> Iterator[tuple[str, Opener]] | None:
-    """None for a file that is no archive."""
+    """Returns the members of a tar or a zip, or None for a file that is neither."""
     head = stream.peek(512)
     if head.startswith(b"PK\x03\x04"):
         return _in_zip(stream, name)

@@ -17,7 +17,7 @@ _BEFORE_1_6 = re.compile(r"v(0\.|1\.[0-5]\.)")
 
 
 class TooOld(Unusable):
-    """From a Kubernetes in which placement worked otherwise."""
+    """The dump is from a Kubernetes in which placement worked otherwise."""
 
 
 class Entry(NamedTuple):
@@ -39,7 +39,7 @@ _header = msgspec.json.Decoder(Header | str | int | float | bool | list[Raw] | N
 
 
 def entry_of(item: Item, presumed: Kind | None = None) -> Entry | None:
-    """None for an object of another kind. `presumed` is the kind of one that does not state its own."""
+    """Decodes one item, or returns None if its kind is not ours. `presumed` is the kind of one that states none."""
     try:
         raw = (DECODERS[presumed] if presumed else _any_object).decode(item.data)
     except msgspec.ValidationError:

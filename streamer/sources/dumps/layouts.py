@@ -46,7 +46,7 @@ def is_data(name: str) -> bool:
 
 
 def hint_for(name: str) -> Hint | None:
-    """None for a file that cannot matter."""
+    """Says what a file's path shows of its content. Returns None for a file that cannot matter."""
     if not is_data(name):
         return None
     stem = _DATA.sub("", name)

@@ -41,7 +41,7 @@ class Item(NamedTuple):
 
 
 class End(NamedTuple):
-    """Of a document. The items since the last end were its own: its members if it is a list, or else itself."""
+    """Marks the end of a document. The items since the last end were its members if it is a list, or else itself."""
 
     is_list: bool
     kind: str | None = None
@@ -114,7 +114,7 @@ def _json(head: bytes, stream: IO[bytes], name: str) -> Iterator[Item | End]:
 
 
 def _list_header(text: bytes) -> Header | None:
-    """None unless this text ends where the items of the file's first list begin."""
+    """Returns the header of the file's first list, or None unless this text ends where that list's items begin."""
     try:
         return Header() if text.strip() == b"[" else msgspec.json.decode(text + b"]}", type=Header)
     except msgspec.DecodeError:
@@ -145,7 +145,8 @@ class _WithoutLogs:
             self._head, self._size = b"", self._size + len(text)
             files.check_size(self._name, self._size)
             if self._in_logs or b"==== START logs" in text or b"Cluster info dumped" in text:
-                text = b"==== START logs\n" * self._in_logs + text
+                if self._in_logs:
+                    text = b"==== START logs\n" + text
                 self._in_logs = text.rfind(b"==== START logs") > text.rfind(b"==== END logs")
                 text = _LOGS.sub(b"", text)
             if text:

@@ -117,7 +117,7 @@ def _first(documents: dict[Path, dict[str, Any]], section: str, name: str, shape
 
 
 def choose(paths: list[Path], context: str | None) -> Choice | None:
-    """None if the files are absent or empty."""
+    """Returns the context's cluster and user, or None if the files are absent or empty."""
     documents = {path: document for path in paths if path.exists() and (document := read(path))}
     if not documents:
         return None
@@ -136,7 +136,7 @@ def choose(paths: list[Path], context: str | None) -> Choice | None:
 
 
 def content(data: str, path: str, file: Path) -> bytes:
-    """Of a certificate or key, which a kubeconfig either holds or names."""
+    """Returns a certificate or a key, which a kubeconfig either holds or names."""
     try:
         return b64decode(data) if data else (file.parent / path).read_bytes() if path else b""
     except OSError as error:

@@ -68,7 +68,7 @@ async def _refresh(config: dict[str, str], choice: Choice) -> Any:
 
 
 def _write_back(choice: Choice, renewed: dict[str, str]) -> None:
-    """As kubectl does. A refresh token may be good only once, so keeping the new one to ourselves would log it out."""
+    """Saves new tokens in the kubeconfig, as kubectl does. A refresh token may be good only once."""
     file = choice.user_file.resolve()
     document, draft = kubeconfig.read(file), file.with_name(f".{file.name}.partial")
     for user in kubeconfig.entries(document, "user", choice.user_name):

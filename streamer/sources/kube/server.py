@@ -32,7 +32,7 @@ class ApiServer:
         self._credentials = None
 
     async def _load(self) -> Credentials:
-        """All over again each time: that renews tokens, token files, certificates and plugins' answers alike."""
+        """Reads the credentials afresh, which renews tokens, token files, certificates and plugins' answers alike."""
         if choice := kubeconfig.choose(self._files, self.context):
             self.context = choice.context  # for good: `kubectl config use-context` must not move a watcher
             return await credentials.of_kubeconfig(choice)

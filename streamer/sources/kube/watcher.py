@@ -109,7 +109,7 @@ class KindWatcher:
             watcher._interrupt()
 
     async def _watch_once(self, connection: Connection) -> None:
-        """One watch, after making sure that the server is still the one that the log is about."""
+        """Runs one watch, after making sure that the server is still the one that the log is about."""
         journal, recorder, kind = self._journal, self._recorder, self._kind
         if (uid := await connection.cluster_uid()) != recorder.cluster_uid:
             raise OtherCluster(recorder.cluster_uid, self._server.host, uid)

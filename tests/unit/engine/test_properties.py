@@ -75,7 +75,7 @@ def assert_incremental_equals_fresh(rules, seeds, steps=100):
             assert {key for key, may_open in holding.items() if may_open} - held - witnessed - opened == set(), seed
             assert [key for key in held if not holding.get(key)] == [], seed
             assert [key for key in opened if key not in holding and not subjects.undecided(key[0])] == [], seed
-            fired |= {(rule, target[0]) for target, rule in opened}
+            fired |= {(rule, target.kind) for target, rule in opened}
     return fired
 
 

@@ -68,6 +68,6 @@ def test_eviction_takes_the_first_toleration_of_each_taint_and_the_shortest_stay
             Toleration("", "Exists"),
         )
     )
-    assert eviction_delay(placement, [Taint("a", "NoExecute"), Taint("b", "NoExecute")]) == 60
-    assert eviction_delay(placement, [Taint("c", "NoExecute")]) is None
-    assert eviction_delay(Placement(), [Taint("a", "NoExecute")]) == 0
+    assert eviction_delay(placement, (Taint("a", "NoExecute"), Taint("b", "NoExecute"))) == 60
+    assert eviction_delay(placement, (Taint("c", "NoExecute"),)) is None
+    assert eviction_delay(Placement(), (Taint("a", "NoExecute"),)) == 0

@@ -1,0 +1,51 @@
+"""Small decisions about what a page shows, made here so that the templates only lay things out."""
+
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from streamer.model.settings import Accepted
+from streamer.model.times import millis
+from streamer.query.live.status import SinkStatus, Stage
+
+_T = TypeVar("_T")
+
+
+class Few(NamedTuple, Generic[_T]):
+    """As much of a list as fits a page."""
+
+    shown: Sequence[_T]
+    left_out: int
+
+
+def few(items: Sequence[_T], limit: int) -> Few[_T]:
+    return Few(items[:limit], max(len(items) - limit, 0))
+
+
+def last_few(items: Sequence[_T], limit: int) -> Few[_T]:
+    return Few(items[-limit:], max(len(items) - limit, 0))
+
+
+class Tag(NamedTuple):
+    tone: str  # its CSS classes
+    text: str
+
+
+def stage_tag(stage: Stage) -> Tag:
+    if stage.well is None:
+        return Tag("quiet blind", stage.detail)
+    return Tag("quiet good", stage.name) if stage.well else Tag("critical", f"not {stage.name}")
+
+
+def sink_tag(sink: SinkStatus) -> Tag:
+    if sink.state != "ok":
+        return Tag("critical", sink.state)
+    return Tag("quiet blind", "behind") if sink.waiting_since else Tag("quiet good", "up to date")
+
+
+def exception_tag(exception: Accepted, now: int) -> Tag | None:
+    """Says when an exception ends. Returns None for one that never does."""
+    if exception.until is None:
+        return None
+    if millis(exception.until) <= now:
+        return Tag("quiet warning", f"ended {exception.until}")
+    return Tag("quiet blind", f"until {exception.until}")
