@@ -1,8 +1,12 @@
-# The least that lets Streamer name who made a change: the metadata of writes that can bear on placement.
-# Use it with --audit-policy-file, or put its first three rules ahead of those in your own policy.
+# What Streamer needs to prove who made a change. Use it with --audit-policy-file, or put its rules, all but the last,
+# ahead of those in your own policy.
+#
+# RequestResponse puts whole objects into the audit log, the environment values of workloads among them. Streamer keeps
+# only the resourceVersion. With Metadata in its place, a contested change gets candidates instead of a name.
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
+omitManagedFields: true
 rules:
   # A delete says in its body, which is small, whether it is a dry run.
   - level: Request
@@ -10,11 +14,19 @@ rules:
     resources:
       - {group: "", resources: [nodes, namespaces]}
       - {group: apps, resources: [daemonsets, deployments, statefulsets]}
+      - {group: config.openshift.io, resources: [schedulers]}
+  # The heartbeats of kubelets are too many for their bodies to be logged.
   - level: Metadata
-    verbs: [create, update, patch, delete]
+    userGroups: ["system:nodes"]
+    verbs: [update, patch]
+    resources:
+      - {group: "", resources: [nodes/status]}
+  # The response shows which version a write made.
+  - level: RequestResponse
+    verbs: [create, update, patch]
     resources:
       - {group: "", resources: [nodes, nodes/status, namespaces]}
-      - {group: apps, resources: [daemonsets, deployments, statefulsets]}
+      - {group: apps, resources: [daemonsets, deployments, deployments/scale, statefulsets, statefulsets/scale]}
       - {group: config.openshift.io, resources: [schedulers]}
   # Bindings name no culprit. `replay --audit-log` measures clock skew by them.
   - level: Metadata

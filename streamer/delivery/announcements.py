@@ -36,6 +36,8 @@ class Announcement(Struct):
     owns_thread: bool = False
     shown_resolved: bool = False
     authors: list[str] = field(default_factory=list)  # of any of its changes
+    named: dict[str, str] = field(default_factory=dict)  # the author of a few of its changes, by the cause's key
+    corrections: list[str] = field(default_factory=list)  # that the channel has not heard yet
 
     @classmethod
     def of(cls, violation: Violation) -> "Announcement":
@@ -52,19 +54,16 @@ class Announcement(Struct):
         return self.lead.severity if self.still_open or untold else None
 
     def add(self, record: Violation) -> bool:
-        """Returns whether that is news."""
-        if (cause := record.cause) and self.cause and cause.author:
-            if cause.key == self.cause.key and not self.cause.author:
-                self.cause, self.new_author = cause, True
-            if cause.author not in self.authors and len(self.authors) < _SAMPLES:
-                self.authors.append(cause.author)
-                self.new_author |= cause.author != self.cause.author
+        """Takes a record of the incident. Returns whether the channel should hear of it."""
+        if record.cause and self.cause:
+            self._note_author(record.cause, self.cause, record.state == "attributed")
         if record.state == "attributed":
             return self.new_author
         if record.state == "resolved":
             self.resolved, self.new_resolved = min(self.resolved + 1, self.opened), self.new_resolved + 1
             self.fixes.pop(record.id, None)
             return True
+        cause = record.cause
         if cause and self.cause and cause.object == self.cause.object and cause.order > self.cause.order:
             self.cause, self.repeats = cause, self.repeats + 1
         if weight(record) > weight(self.lead):
@@ -76,6 +75,30 @@ class Announcement(Struct):
         if len(self.fixes) < _SAMPLES and sum(map(len, self.fixes.values())) + len(record.remedy) < 2500:
             self.fixes[record.id] = record.remedy
         return True
+
+    def _note_author(self, cause: Cause, shown: Cause, revised: bool) -> None:
+        """`shown` is the change that the first message tells of. `revised` says that this may replace an earlier
+        name.
+        """
+        is_shown = cause.key == shown.key
+        before = shown.author if is_shown else self.named.get(cause.key, "")
+        if before and (before == cause.author or not revised):
+            return
+        if before:
+            self.named.pop(cause.key, None)
+            if before in self.authors and before not in self.named.values():
+                self.authors.remove(before)
+            if self.announced:
+                self.corrections = [*self.corrections[-2:], _correction(cause, before)]
+        if is_shown and (before or cause.author):
+            self.cause = cause
+        if cause.author and (is_shown or len(self.named) < 2 * _SAMPLES):
+            self.named[cause.key] = cause.author
+        is_new = bool(cause.author) and cause.author not in self.authors and len(self.authors) < _SAMPLES
+        if is_new:
+            self.authors.append(cause.author)
+        if before or (cause.author and is_shown) or (is_new and cause.author != shown.author):
+            self.new_author = True
 
     def status(self) -> str:
         again = f" It has happened {self.repeats + 1} times." if self.repeats else ""
@@ -114,15 +137,19 @@ class Announcement(Struct):
         items = []
         if self.new_opened:
             items.append(f"It also hit {_listing(self.new_victims, self.new_opened)}.")
-        if self.new_author and self.cause and self.cause.author:
-            items.append(
-                f"The change was made {'' if self.cause.actor else 'at an uncertain moment or '}by {self.cause.author}."
-            )
+        items += self.corrections
+        if self.new_author and self.cause and self.cause.author and not self.corrections:
+            items.append(f"The change was made by {self.cause.author}.")
         if self.new_author and self._other_authors():
             items.append(self._other_authors())
         if self.new_resolved and self.still_open:
             items.append(f"{self.new_resolved:,} resolved.")
         return " ".join([*items, self.status()])
+
+
+def _correction(cause: Cause, before: str) -> str:
+    now = f"It was made by {cause.author}" if cause.author else "Its author is not known"
+    return shorten(f'Correction: "{shorten(cause.summary, 150)}" was put down to {before}. {now}.', 500)
 
 
 def _links(incidents: list[Announcement], links: Links) -> dict[str, str]:

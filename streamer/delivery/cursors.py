@@ -24,6 +24,7 @@ class Cursor(Struct, kw_only=True):
     state: Literal["ok", "retrying", "paused"] = "ok"
     problem: str = ""
     overruns: list[str] = field(default_factory=list)  # the latest few
+    overran_at: int = 0  # when the last of those was found
     silences: list[Silence] = field(default_factory=list)  # those whose end is still to be told
     digest: Digest = field(default_factory=Digest)
     identities: dict[str, str] = field(default_factory=dict)  # of the topics that the offsets are in

@@ -195,4 +195,5 @@ class Digest(Struct):
                 )
             incident.announced, incident.due, incident.last_told = True, None, now
             incident.times_told += 1
+            incident.corrections = []
             incident.new_victims, incident.new_opened, incident.new_resolved, incident.new_author = [], 0, 0, False

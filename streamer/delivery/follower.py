@@ -9,13 +9,14 @@ import structlog
 from streamer.clock import wall_clock
 from streamer.delivery import retry
 from streamer.delivery.cursors import Cursor, rejection
+from streamer.delivery.notices import records_lost
 from streamer.delivery.outlets import outlet_for
 from streamer.formats import events
 from streamer.formats.changes import ChangeRecord
 from streamer.log import stored
 from streamer.log.packed import Packed
-from streamer.log.protocol import ClusterLog, Entry, Outgoing, Overrun, Topic, Writer, replaced
-from streamer.log.records import event_id
+from streamer.log.protocol import MISSING_KEY, ClusterLog, Entry, Outgoing, Overrun, Topic, Writer, replaced
+from streamer.log.records import event_id, outgoing_violation
 from streamer.log.verdicts import everything_open, open_before
 from streamer.model.events import Change, Gap
 from streamer.model.times import MINUTE, REFUSAL_COUNTS, millis
@@ -58,8 +59,11 @@ class Follower:
         self._failed, self._trail = failed, trail
         self._behind_since: float | None = None
         self._overran = False
+        self._taken: dict[Topic, int] = {}  # how far the outlet has taken records; the cursor follows once it may
+        self._notices: list[Outgoing] = []  # to be stored with the cursor
         self._must_recount = self._outlet.needs_recall_at_start
         self._refused_at = 0
+        self._sending = False  # a page that has left the outlet's queue may still be refused
 
     async def run(self) -> None:
         cursor = self._cursor
@@ -86,15 +90,22 @@ class Follower:
         async with self._cluster.reader(cursor.offsets) as reader:
             while True:
                 self._note_silences()
+                before = dict(reader.positions)
                 try:
                     entries = await reader.read(0.02 if self._outlet.busy else 0.25)
                 except Overrun as overrun:
                     self._overrun(str(overrun))
-                    cursor.offsets = dict(reader.positions)
+                    moved = {
+                        topic: reader.positions[topic] for topic in topics if before[topic] != reader.positions[topic]
+                    }
+                    cursor.offsets |= moved
+                    self._taken |= moved
                     await self._save()
                     continue
                 self._behind_since = (self._behind_since or time.monotonic()) if entries else None
                 read: list[_Read] = [(entry, None, None) for entry in entries if entry.topic != "events"]
+                if not entries:  # past Kafka's transaction markers, whose expiry is no loss
+                    self._taken |= {topic: reader.positions[topic] for topic in ("notices", "violations")}
                 if self._trail:
                     read += self._trail.ripe([entry for entry in entries if entry.topic == "events"])
                 await self._forward(read)
@@ -107,6 +118,9 @@ class Follower:
         self._failed("overrun")
         self._overran = self._sink.audience != "siem"
         self._cursor.overruns = [*self._cursor.overruns[-4:], what]
+        self._cursor.overran_at = now = wall_clock()
+        records = records_lost(self._cluster.name, self._sink, what, now)
+        self._notices += [outgoing_violation(record, "notices") for record in records]
 
     async def _first_offset(self, topic: Topic) -> int:
         """A new SIEM gets the whole log. People get what is still open and the last hour, not every fault there was."""
@@ -128,7 +142,7 @@ class Follower:
             part = entries[start : start + step]
             items = [item for read in part if (item := self._item(*read))]
             await self._send(self._outlet.take(items, wall_clock()))
-            cursor.offsets |= {entry.topic: entry.offset + 1 for entry, _, _ in part}
+            self._taken |= {entry.topic: entry.offset + 1 for entry, _, _ in part}
             moved = moved or bool(items) or part[0][0].topic != "events"
             if moved and abs(wall_clock() - cursor.time) > _SAVE_EVERY:
                 await self._save()
@@ -138,6 +152,9 @@ class Follower:
 
     def _item(self, entry: Entry, event: Change | Gap | None, told: ChangeRecord | None) -> Item | None:
         name = self._cluster.name
+        if entry.key == MISSING_KEY:
+            self._overrun(f"rows of the {entry.topic} are missing, up to offset {entry.offset}")
+            return None
         if entry.topic != "events":
             violation, cursor = stored.violation_of(entry, name), self._cursor
             if violation and entry.topic == "violations":
@@ -162,7 +179,9 @@ class Follower:
     async def _send(self, records: Sequence[Any]) -> None:
         if records:
             self._behind_since = self._behind_since or time.monotonic()
+            self._sending = True
             await retry.deliver(self._sink, records, self._report)
+            self._sending = False
             for record in records:
                 self._outlet.sent(record, wall_clock())
             if self._cursor.state != "ok":
@@ -217,11 +236,14 @@ class Follower:
 
     async def _save(self, rejections: Sequence[Outgoing] = ()) -> None:
         self._cursor.time = wall_clock()
-        await self._writer.commit([*rejections, self._cursor.outgoing()])
+        if not self._outlet.holds_records_back and not self._sending:
+            self._cursor.offsets |= self._taken
+        notices, self._notices = self._notices, []
+        await self._writer.commit([*notices, *rejections, self._cursor.outgoing()])
 
     def lag(self) -> float:
         return time.monotonic() - self._behind_since if self._behind_since else 0
 
     def keeps_up(self, patience: float) -> bool:
-        refuses = wall_clock() - self._refused_at < REFUSAL_COUNTS
+        refuses = wall_clock() - max(self._refused_at, self._cursor.overran_at) < REFUSAL_COUNTS
         return self._cursor.state == "ok" and self.lag() <= patience and not refuses

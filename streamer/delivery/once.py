@@ -1,5 +1,6 @@
-"""Sends records that are in no log, for `replay --deliver`."""
+"""Sends records that are in no log: those of `replay --deliver`, and the alarm that the log cannot be written."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -59,3 +60,20 @@ async def deliver_once(
         await together(*(to(sink) for sink in sinks if sink.settings.serves(cluster)))
     if failures:
         raise StreamerError(f"Delivery is incomplete: {'; '.join(failures[:5])}. Try `streamer doctor --send-test`.")
+
+
+async def keep_telling(sink: Sink[Any], record: Violation, silences: Sequence[Silence]) -> None:
+    """Sends one open violation to chat or a pager, and again as often as that needs it, until it is cancelled."""
+
+    async def report(outcome: Outcome, rejected: Sequence[Any]) -> None:
+        log.warning("a send failed", sink=sink.settings.name, reason=outcome.reason)
+
+    outlet = outlet_for(sink, Cursor(sink=sink.settings.name))
+    outlet.silences = in_force(silences, wall_clock())
+    outgoing = outlet.take([Item.of(record)], wall_clock())
+    while True:
+        for one in outgoing:
+            await retry.deliver(sink, [one], report)
+            outlet.sent(one, wall_clock())
+        await asyncio.sleep(0.25)
+        outgoing = outlet.due(wall_clock())

@@ -1,12 +1,16 @@
 """What each audience is sent, given the records routed to it: a SIEM all of them, a pager what fires, chat a digest."""
 
+import heapq
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamer.delivery.cursors import Cursor
 from streamer.delivery.digest import Digest
 from streamer.log.packed import Packed
+from streamer.model.checkpoint import NOBODY
 from streamer.model.incidents import FRESH_AFTER
 from streamer.model.times import SECOND, millis
 from streamer.model.violations import RANK, Violation, track_open
@@ -33,6 +37,11 @@ class Outlet:
         return False
 
     @property
+    def holds_records_back(self) -> bool:
+        """Whether it has taken records that it has neither sent nor stored, so that the cursor must not pass them."""
+        return False
+
+    @property
     def needs_recall_at_start(self) -> bool:
         """Whether its cursor alone cannot tell it what is open."""
         return False
@@ -55,7 +64,7 @@ class Outlet:
         return any(silence.covers(violation) for silence in self.silences)
 
 
-def _violations(items: Sequence[Item]) -> Iterable[tuple[Item, Violation]]:
+def violations_among(items: Sequence[Item]) -> Iterable[tuple[Item, Violation]]:
     return ((item, item.record) for item in items if isinstance(item.record, Violation))
 
 
@@ -73,7 +82,7 @@ class Firing(Outlet):
 
     def take(self, items: Sequence[Item], now: int) -> Sequence[Item]:
         wanted = []
-        for item, record in _violations(items):
+        for item, record in violations_among(items):
             track_open(self._open, [record])
             # An attribution that follows the resolution must not fire the alert again.
             if (record.state == "resolved" or record.id in self._open) and not self.muted(record):
@@ -91,56 +100,89 @@ class Firing(Outlet):
 
 
 class Paging(Outlet):
-    """Serves a pager that keeps an alert until it is resolved. Each incident is one alert."""
+    """Serves a pager that keeps an alert until it is resolved. Each incident is one alert.
+
+    A pager takes only a few requests a second, so pages wait in a queue, and the worst goes first.
+    """
 
     def __init__(self, paged: dict[str, int]) -> None:
         super().__init__()
         self._paged = paged  # stored with the cursor, so it changes only once the pager has accepted
-        self._asked = dict(paged)
-        self._open: dict[str, set[str]] = {}
+        self._asked = dict(paged)  # the rank of each alert that is live or queued
+        self._queue: dict[str, Page] = {}  # at most one for each incident
+        self._open: dict[str, set[str]] = {}  # the ids of each incident's open violations
         self._empty_since = dict.fromkeys(paged, 0)
         self._last_opened: dict[str, int] = {}
-        self._untold: list[Page] = []
+        self._leads: dict[str, Violation] = {}  # the violation that each alert tells of
 
-    def _page(self, violation: Violation, recalled: bool = False) -> list[Page]:
-        """Pages for an incident that is new, has got worse, or wakes after a quiet spell in which somebody may have
-        closed it.
+    @property
+    def busy(self) -> bool:
+        return bool(self._queue)
+
+    @property
+    def holds_records_back(self) -> bool:
+        return bool(self._queue)
+
+    def _page(self, violation: Violation, recalled: bool = False) -> None:
+        """Pages for an incident that is new or has got worse, or that wakes after a quiet spell.
+
+        Somebody may have closed its alert during that spell.
         """
         incident, rank, opened = violation.incident, RANK[violation.severity], millis(violation.opened)
         last = self._last_opened.get(incident, opened)
         self._last_opened[incident] = max(last, opened)
         self._open.setdefault(incident, set()).add(violation.id)
         self._empty_since.pop(incident, None)
-        if self.muted(violation) or (
-            rank <= self._asked.get(incident, -1) and (recalled or opened - last <= FRESH_AFTER)
-        ):
-            return []
-        self._asked[incident] = rank
-        return [Page(incident, violation)]
+        if self.muted(violation):
+            return
+        if rank > self._asked.get(incident, -1) or (not recalled and opened - last > FRESH_AFTER):
+            self._asked[incident], self._leads[incident] = rank, violation
+            self._queue[incident] = Page(incident, violation)
+        elif rank == self._asked[incident] and incident not in self._leads:
+            # The alert went out before a restart, and whether it had its author then is not known.
+            self._leads[incident] = replace(violation, cause=violation.cause and NOBODY.sign(violation.cause))
+
+    def _add_author(self, attributed: Violation) -> None:
+        """Sends a live alert again if its cause has a new author. The pager updates the alert, and wakes nobody."""
+        lead, cause = self._leads.get(attributed.incident), attributed.cause
+        if lead and lead.cause and cause and cause.key == lead.cause.key and cause.author != lead.cause.author:
+            self._leads[lead.incident] = replace(lead, cause=cause.about(lead.cause.differences))
+            if not self.muted(lead):
+                self._queue[lead.incident] = Page(lead.incident, self._leads[lead.incident])
 
     def take(self, items: Sequence[Item], now: int) -> Sequence[Page]:
-        pages = []
-        for _, record in _violations(items):
+        for _, record in violations_among(items):
             if record.state == "open":
-                pages += self._page(record)
-            elif record.state == "resolved" and (incident := record.incident) in self._open:
-                self._open[incident].discard(record.id)
-                if not self._open[incident]:
-                    del self._open[incident]
-                    self._empty_since[incident] = now
-        return pages
+                self._page(record)
+            elif record.state == "attributed":
+                self._add_author(record)
+            elif record.incident in self._open:
+                self._open[record.incident].discard(record.id)
+                if not self._open[record.incident]:
+                    del self._open[record.incident]
+                    self._empty_since[record.incident] = now
+        return ()
 
     def due(self, now: int, everything: bool = False) -> Sequence[Page]:
-        over = [
-            incident for incident, since in self._empty_since.items() if everything or now - since >= _VICTIMS_FOLLOW
-        ]
-        pages, self._untold = self._untold, []
-        for incident in over:
-            del self._empty_since[incident]
-            self._last_opened.pop(incident, None)
-            if self._asked.pop(incident, None) is not None:
-                pages.append(Page(incident, None))
+        """Gives one page at a time, so that a worse one that is read meanwhile can overtake the rest."""
+        pages = self._pop(len(self._queue)) if everything else []
+        self._queue_resolutions(now, everything)
+        return pages + self._pop(len(self._queue) if everything else 1)
+
+    def _pop(self, number: int) -> list[Page]:
+        pages = heapq.nlargest(number, self._queue.values(), key=_urgency)
+        for page in pages:
+            del self._queue[page.id]
         return pages
+
+    def _queue_resolutions(self, now: int, everything: bool) -> None:
+        for incident, since in list(self._empty_since.items()):
+            if incident not in self._queue and (everything or now - since >= _VICTIMS_FOLLOW):
+                del self._empty_since[incident]
+                self._last_opened.pop(incident, None)
+                self._leads.pop(incident, None)
+                if self._asked.pop(incident, None) is not None:
+                    self._queue[incident] = Page(incident, None)
 
     def sent(self, what: Page, now: int) -> None:
         if what.lead is None:
@@ -150,7 +192,12 @@ class Paging(Outlet):
 
     def recall(self, still_open: Packed, untold: Iterable[Violation], now: int) -> None:
         self._open, self._empty_since = {}, dict.fromkeys(self._asked, now)
-        self._untold += (page for violation in still_open.values() for page in self._page(violation, recalled=True))
+        for violation in still_open.values():
+            self._page(violation, recalled=True)
+
+
+def _urgency(page: Page) -> int:
+    return RANK[page.lead.severity] if page.lead else -1
 
 
 class Chat(Outlet):
@@ -163,7 +210,7 @@ class Chat(Outlet):
         return self._digest.has_lost_track
 
     def take(self, items: Sequence[Item], now: int) -> Sequence[Message]:
-        for _, record in _violations(items):
+        for _, record in violations_among(items):
             if not self.muted(record):
                 self._digest.add(record, now)
         return ()

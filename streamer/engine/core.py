@@ -49,7 +49,9 @@ class Engine:
     `history`, which is how it came to be so; and to the `authors`, which know who made each change. Last, it has the
     ledger ask the rules about whatever changed.
 
-    The objects are in the log's keyframes, so a checkpoint holds only the rest.
+    The objects are in the log's keyframes, so a checkpoint holds only the rest. A restart goes in three steps. The
+    engine is made with the checkpoint, and is fed its keyframe. It is fed the records after that, whose violations have
+    been announced already. Then `adopt` is given what the violations log says is open, and judging goes on from there.
     """
 
     def __init__(self, cluster: str, rules: Rules, settings: Settings, checkpoint: Checkpoint | None = None) -> None:
@@ -116,7 +118,7 @@ class Engine:
                 self._apply(record.object, record.verb == "delete", record.inferred, record.resource_version)
             case Listed():
                 for obj in record.objects:
-                    self._apply(obj, gone=False, listed=True)
+                    self._apply(obj, gone=False, from_list=True)
             case Tick():
                 self._tick(record)
             case KeyframeStart():
@@ -128,7 +130,7 @@ class Engine:
             case Write():
                 self.take_evidence(record)
         if self.state.inference.unsettled:
-            self._settle()
+            self._infer_guards()
         out += self._ledger.review(self.now)
         if self.history.crowded:
             self.history.sweep(self.now, self._ledger.in_question)
@@ -166,7 +168,7 @@ class Engine:
             holds=self._ledger.holds(),
             open=self._ledger.open(),
             settings=self.state.settings,
-            reconfigured=self._ledger.inherited(),
+            reconfigured=self._ledger.opened_otherwise(),
             incidents=self._ledger.recent_incidents(),
         )
 
@@ -187,12 +189,12 @@ class Engine:
             self._advance(change.time)
             if change.settings != self.state.settings:
                 self.state.reconfigure(change.settings)
-                self._settle()
+                self._infer_guards()
                 self._ledger.reconfigure()
                 self._out += self._ledger.review(self.now)
 
-    def _settle(self) -> None:
-        self.state.settle(whole="Node" in self.visibility.listed)
+    def _infer_guards(self) -> None:
+        self.state.infer_guards(whole="Node" in self.visibility.listed)
         self._follow_pools({})
 
     def _follow_pools(self, causes: dict[str, Cause]) -> None:
@@ -226,7 +228,7 @@ class Engine:
         self._out += self._ledger.review(due)
 
     def _name_authors(self, due: int) -> None:
-        obj, news = self.authors.decide()
+        obj, news = self.authors.match_next()
         if news:
             for attributed in self._attributions.revise(obj, news, due):
                 self._ledger.amend(attributed)
@@ -264,20 +266,23 @@ class Engine:
     def _made_after(self, kind: Kind) -> int:
         return sight.made_after(self.visibility, kind, self.now, self.history.memory.began)
 
-    def _apply(self, obj: Object, gone: bool, listed: bool, version: str = "") -> None:
-        """Takes one object of a record. A name that comes back with another uid is a deletion and a creation."""
+    def _apply(self, obj: Object, gone: bool, from_list: bool, version: str = "") -> None:
+        """Takes one object of a record. A name that comes back with another uid is a deletion and a creation.
+
+        `from_list` says that a list found it so, and that nobody saw it happen.
+        """
         kind, name = obj.kind, (obj.namespace, obj.name)
         if self._unseen and kind in self._unseen:
             self._unseen[kind].discard(name)
         old = self.state.objects[kind].get(name)
         if old is not None and (gone or old.uid != obj.uid):
-            self._change(kind, name, old, None, listed, "")
+            self._change(kind, name, old, None, from_list, "")
             old = None
         if not gone and old != obj:
-            self._change(kind, name, old, obj, listed, version)
+            self._change(kind, name, old, obj, from_list, version)
 
     def _change(
-        self, kind: Kind, name: Name, old: Object | None, new: Object | None, listed: bool, version: str
+        self, kind: Kind, name: Name, old: Object | None, new: Object | None, from_list: bool, version: str
     ) -> None:
         state = self.state
         state.put(kind, name, new)
@@ -285,13 +290,13 @@ class Engine:
             if state.transitions:
                 self._follow_pools({})
             return
-        if listed and old and new and (added := self._new_fields.get(kind)):
+        if from_list and old and new and (added := self._new_fields.get(kind)):
             # These differ only because the watcher has begun to keep them.
             old = replace(old, **{field: getattr(new, field) for field in added})
-        when = sight.when_made(self.visibility, kind, self.now, listed)
+        when = sight.when_made(self.visibility, kind, self.now, from_list)
         causes = self.history.record(old, new, when, state.nodes.get(new.node) if type(new) is Pod else None)
         if causes and (whole := whole_change(causes.values())):
-            self.authors.add_change(whole, self._made_after(kind), version, listed)
+            self.authors.add_change(whole, self._made_after(kind), version, from_list)
             if (
                 type(old) is DaemonSet
                 and "template" in causes
@@ -316,7 +321,7 @@ class Engine:
         for kind in whole:
             self.visibility.fields[kind], self._new_fields[kind] = self._keyframe_fields.pop(kind), set()
             for name in sorted(self._unseen.pop(kind)):
-                self._change(kind, name, self.state.objects[kind][name], None, listed=True, version="")
+                self._change(kind, name, self.state.objects[kind][name], None, from_list=True, version="")
         if record.full:
             self._unseen.clear()
         self.visibility.listed.update(whole)
@@ -326,10 +331,10 @@ class Engine:
     def _load(self, record: Event, checkpoint: Checkpoint) -> None:
         """Take the objects from the keyframe, and then everything else from the checkpoint."""
         if isinstance(record, Change):
-            self._apply(record.object, gone=record.verb == "delete", listed=True)
+            self._apply(record.object, gone=record.verb == "delete", from_list=True)
         elif isinstance(record, Listed):
             for obj in record.objects:
-                self._apply(obj, gone=False, listed=True)
+                self._apply(obj, gone=False, from_list=True)
         elif isinstance(record, KeyframeEnd) and record.full:
             self._loading_from = None
             self._restore(checkpoint)
@@ -339,7 +344,7 @@ class Engine:
         self._next_expiry = saved.time - saved.time % MINUTE + MINUTE
         self.state.context = saved.visibility.context
         self.state.recall_guards(saved.history.master_taints, saved.history.carried_by_all)
-        self.state.settle(whole=True)
+        self.state.infer_guards(whole=True)
         self.state.transitions.clear()
         self.history.memory = saved.history
         saved.history.began = saved.history.began or saved.time  # the first release did not store it

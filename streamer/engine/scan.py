@@ -34,7 +34,7 @@ def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
     state.context = snapshot.context or ""
     if snapshot.memory:
         state.recall_guards(snapshot.memory.master_taints, snapshot.memory.carried_by_all)
-    state.settle(state.all_nodes_known)
+    state.infer_guards(state.all_nodes_known)
     return state
 
 

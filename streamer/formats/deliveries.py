@@ -42,6 +42,8 @@ class Announcement(Stored, frozen=True):
     owns_thread: bool = False
     shown_resolved: bool = False
     authors: list[str] = []
+    named: dict[str, str] = {}
+    corrections: list[str] = []
 
 
 class Digest(Stored, frozen=True):
@@ -58,6 +60,7 @@ class Cursor(Stored, frozen=True, kw_only=True, tag="cursor"):
     state: Literal["ok", "retrying", "paused"] = "ok"
     problem: str = ""
     overruns: list[str] = []
+    overran_at: int = 0
     silences: list[Silence] = []
     digest: Digest = field(default_factory=Digest)
     identities: dict[str, str] = {}

@@ -19,6 +19,7 @@ WRITES: dict[Role, tuple[Topic, ...]] = {
     "deliver": ("notices", "deliveries"),
 }
 MAX_RECORD = 900_000  # bytes; Kafka's default limit is 1 MiB
+MISSING_KEY = b"missing"  # of an entry that stands in for rows that are gone from the middle of a topic
 _STALL = 30
 
 

@@ -16,8 +16,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from streamer.clock import wall_clock
+from streamer.formats import events
 from streamer.log.protocol import (
     KEYED,
+    MISSING_KEY,
     TOPICS,
     WRITES,
     Entry,
@@ -32,6 +34,7 @@ from streamer.log.protocol import (
 )
 from streamer.log.settings import LogSettings
 from streamer.model.errors import NewerFormat, StreamerError
+from streamer.model.events import Gap
 
 _APPLICATION_ID = 0x5354524D  # "STRM"
 _VERSION = 1
@@ -236,20 +239,42 @@ class _Reader:
 
     def _next(self, topic: Topic) -> list[Entry]:
         db, position = self._log.db, self.positions[topic]
+        end = _offset(db, f"end {topic}")  # before the rows, so that every row below it must be there
+        if position >= end:
+            return []
         query = (
             f"SELECT offset, CAST(key AS BLOB), CAST(value AS BLOB) FROM {topic} WHERE offset >= ? ORDER BY offset "
             "LIMIT 2000"
         )
-        entries, size = [], 0
+        entries, size, expected, resumes_at = [], 0, position, end
         with closing(db.execute(query, (position,))) as rows:
             for offset, key, value in rows:
+                if offset != expected and topic != KEYED:  # only there does a record replace an earlier one
+                    resumes_at = offset
+                    break
                 entries.append(Entry(topic, offset, key, value))
+                expected += 1
                 if (size := size + len(value)) > _BATCH_BYTES:
                     break
-        if entries and entries[0].offset > position and (first := _offset(db, f"first {topic}")) > position:
+        if entries:
+            return entries
+        if (first := _offset(db, f"first {topic}")) > position:
             self.positions[topic] = first
             raise Overrun(f"{topic} from offset {position} to {first} expired before they were read")
-        return entries
+        return [self._in_place_of(topic, position, resumes_at)]
+
+    def _in_place_of(self, topic: Topic, start: int, end: int) -> Entry:
+        """Stands in for rows that something other than retention has taken. Among the events, it is a gap."""
+        if topic != "events":
+            return Entry(topic, end - 1, MISSING_KEY, b"")
+        # A row's own time is the log's. A damaged one has only the time at which it was stored.
+        time = "SELECT coalesce(iif(json_valid(value), json_extract(value, '$.time'), NULL), stored) FROM events"
+        before = self._log.db.execute(f"{time} WHERE offset < ? ORDER BY offset DESC LIMIT 1", (start,)).fetchone()
+        after = self._log.db.execute(f"{time} WHERE offset >= ? ORDER BY offset LIMIT 1", (end,)).fetchone()
+        times = [row[0] for row in (before, after) if row] or [0]
+        reason = f"the rows from offset {start} to {end - 1} are missing from the log"
+        gap = Gap(time=times[-1], since=times[0], kinds=(), reason=reason)
+        return Entry(topic, end - 1, b"gap", events.encode(gap))
 
 
 class _Writer:

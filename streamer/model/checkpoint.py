@@ -136,6 +136,9 @@ class Authors(Struct, frozen=True, gc=False):
         return replace(cause, **asdict(self))
 
 
+NOBODY = Authors(None, None, ())
+
+
 class AuditMemory(Struct):
     writes: list[Write] = field(default_factory=list)
     named: dict[str, Authors] = field(default_factory=dict)  # by Cause.key

@@ -17,6 +17,7 @@ Reason = Literal["fixed", "deleted", "reconfigured"]
 Moment = str  # RFC 3339 of a fixed width, which sorts as its time does
 _T = TypeVar("_T")
 UNWATCHED = "cluster-unwatched"
+RECORDS_LOST = "records-lost"
 SET_ASIDE = "rule-set-aside"
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-from streamer.model.violations import SET_ASIDE, UNWATCHED
+from streamer.model.violations import RECORDS_LOST, SET_ASIDE, UNWATCHED
 from streamer.rules import catalogue
 from streamer.rules.api import Check, Reporter, Rule, Rules
 
@@ -39,12 +39,25 @@ Remedy: keep the pod's manifest, and create it again afterwards.""",
         """No watcher sees all of the cluster, or no detector judges what it sees.
 
 `deliver` raises this when, for `unwatched_seconds`, the watcher has been dead or unable to read some kind, or a record
-that it wrote has gone unjudged. Rules are silent meanwhile. It can be routed and silenced like any rule, but not
-switched off.
+that it wrote has gone unjudged, or the log has taken no writes. Rules are silent meanwhile. It can be routed and
+silenced like any rule, but not switched off.
 
 Severity: critical.
 
 Remedy: run `streamer doctor` with the watcher's flags, and read the log of the role that the message names.""",
+        reporter=Reporter.STREAMER,
+    ),
+    Rule(
+        RECORDS_LOST,
+        """A sink will never get some records.
+
+They left the log before the sink took them, as when it was away for longer than retention. `deliver` raises this, and
+resolves it at once. It can be routed and silenced like any rule, but not switched off.
+
+Severity: critical for chat or a pager; warning for a SIEM.
+
+Remedy: `streamer replay` shows what happened, as far as the log still has the events. Mend the sink sooner, or raise
+`log.retention_days`.""",
         reporter=Reporter.STREAMER,
     ),
     Rule(

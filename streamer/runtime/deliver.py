@@ -19,6 +19,7 @@ from streamer.model.backoff import Backoff
 from streamer.model.errors import StreamerError
 from streamer.query.changes.siem_trail import Trail
 from streamer.runtime import metrics
+from streamer.runtime.log_outage import LogOutageAlarm, NotedWriter
 from streamer.runtime.supervisor import Progress
 from streamer.runtime.unwatched import UnwatchedAlarm
 from streamer.sinks.api import Sink
@@ -45,6 +46,7 @@ class DeliverJob:
         self._sinks, self._config = [sink for sink in sinks if sink.settings.serves(name)], config
         self._followers: dict[str, Follower] = {}
         self._alarm: UnwatchedAlarm | None = None
+        self._outage = LogOutageAlarm(name, self._sinks, config)
         self._idle_since = time.monotonic()
         metrics.UNWATCHED.labels(name)
         for sink in (sink.settings.name for sink in self._sinks):
@@ -61,8 +63,15 @@ class DeliverJob:
         keeping_up = (follower.keeps_up(self._config.unwatched_seconds) for follower in self._followers.values())
         return self._alarm is not None and self._alarm.all_well and all(keeping_up)
 
+    def log_failed(self, why: str) -> None:
+        self._outage.log_failed(why)
+
+    async def accompany(self) -> None:
+        await self._outage.run()
+
     async def run(self, cluster: ClusterLog, progress: Progress) -> None:
-        async with cluster.writer("deliver") as writer:
+        async with cluster.writer("deliver") as own_writer:
+            writer = NotedWriter(own_writer, self._outage)
             known = (await stored.read_deliveries(cluster, rejections=False)).cursors
             if retired := retirements(known, {sink.settings.name for sink in self._sinks}):
                 await writer.commit(retired)
@@ -70,11 +79,12 @@ class DeliverJob:
                 for sink in self._sinks:
                     name = sink.settings.name
                     self._followers[name] = self._follower(cluster, writer, sink, Cursor.resume(name, known.get(name)))
-                self._alarm = UnwatchedAlarm(cluster, writer, self._config.unwatched_seconds)
+                self._alarm = UnwatchedAlarm(cluster, writer, self._config.unwatched_seconds, self._outage.log_worked)
                 log.info("delivering", cluster=cluster.name, sinks=len(self._sinks))
                 progress.ready()
                 await forever(
                     self._alarm.run(progress),
+                    self._outage.record_afterwards(writer),
                     _expire(writer),
                     *(self._keep_following(cluster, writer, sink) for sink in self._sinks),
                 )

@@ -12,7 +12,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar, runtime_checkable
 
 import structlog
 
@@ -73,6 +73,16 @@ class Job(Protocol):
         """The topics whose deletion makes the job start again."""
 
     async def run(self, cluster: ClusterLog, progress: Progress) -> None: ...
+
+
+@runtime_checkable
+class OutageAware(Protocol):
+    """A job with work to do while the log is failing, and so while its `run` cannot."""
+
+    def log_failed(self, why: str) -> None: ...
+
+    async def accompany(self) -> None:
+        """Runs beside every attempt, and between them."""
 
 
 J = TypeVar("J", bound=Job)
@@ -146,6 +156,12 @@ class Supervisor(Generic[J]):
             metrics.forget(self._role, name)
 
     async def _keep(self, name: str, job: Job, progress: Progress) -> None:
+        if isinstance(job, OutageAware):
+            await forever(self._keep_trying(name, job, progress), job.accompany())
+        else:
+            await self._keep_trying(name, job, progress)
+
+    async def _keep_trying(self, name: str, job: Job, progress: Progress) -> None:
         outage, bug = Backoff(0.5, 5, random.random), Backoff(1, STOPPED_RETRY, random.random)
         say = log.bind(role=self._role, cluster=name)
         while True:
@@ -154,6 +170,8 @@ class Supervisor(Generic[J]):
             except LogUnavailable as error:
                 say.warning("the log failed; starting again from it", reason=str(error))
                 why, backoff = str(error), outage
+                if isinstance(job, OutageAware):
+                    job.log_failed(why)
             except BrokenPipeError:
                 raise  # nobody reads what `run` prints any more
             except StreamerError as error:

@@ -1,20 +1,21 @@
 """Raises `cluster-unwatched`. A dead watcher or detector writes nothing, so this alone goes by its own clock."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
-from msgspec.structs import replace
 
 from streamer.clock import wall_clock
+from streamer.delivery import notices
 from streamer.engine.lifecycle.incidents import IncidentTracker
 from streamer.log import stored
 from streamer.log.protocol import ClusterLog, Entry, Overrun, Writer
 from streamer.log.records import TICK_KEY, outgoing_violation
 from streamer.log.verdicts import open_notices
 from streamer.model.events import Tick
-from streamer.model.times import duration, iso
-from streamer.model.violations import UNWATCHED, Subject, Violation, stable_id
+from streamer.model.times import duration
+from streamer.model.violations import UNWATCHED, Finding, Violation
 from streamer.runtime import metrics
 from streamer.runtime.supervisor import Progress
 
@@ -23,31 +24,21 @@ _OWN_PAUSE = 5  # seconds; after a pause of our own, the others have not had the
 
 
 def _notice(cluster: str, role: str, what: str, span: int, now: int) -> Violation:
-    return Violation(
-        id=stable_id(cluster, UNWATCHED, role, now),
-        incident="",  # the tracker gives it one
-        rule=UNWATCHED,
-        severity="critical",
-        cluster=cluster,
-        time=iso(now),
-        since=iso(now - span),
-        opened=iso(now),
-        subject=Subject("Cluster", None, cluster),
-        node=None,
-        problem=f"Cluster {cluster} is not being {'watched' if role == 'watcher' else 'judged'}",
-        message=f"{what} Until that is mended, silence does not mean that all is well.",
-        remedy=(
-            f"streamer doctor --cluster {cluster}\n# Run it with the flags of the watcher, and read the log of "
-            f"the {role}."
-        ),
-        cause=None,
+    finding = Finding(
+        "critical",
+        f"Cluster {cluster} is not being {'watched' if role == 'watcher' else 'judged'}",
+        f"{what} Until that is mended, silence does not mean that all is well.",
+        f"streamer doctor --cluster {cluster}\n# Run it with the flags of the watcher, and read the log of the {role}.",
         group=(role,),
         case=role,
     )
+    return notices.notice(cluster, UNWATCHED, finding, now - span, now)
 
 
 class UnwatchedAlarm:
-    def __init__(self, cluster: ClusterLog, writer: Writer, patience: float) -> None:
+    def __init__(self, cluster: ClusterLog, writer: Writer, patience: float, ticked: Callable[[], None]) -> None:
+        """`ticked` is called for each tick that it reads, which shows that the log takes writes."""
+        self._on_tick = ticked
         self._cluster, self._writer, self._patience = cluster, writer, patience
         self._raised: dict[str, Violation] = {}  # by the role that has failed
         self._incidents = IncidentTracker()
@@ -81,6 +72,7 @@ class UnwatchedAlarm:
         for entry in entries:
             if entry.key == TICK_KEY and isinstance(event := stored.event_of(entry, name, 0), Tick):
                 self._tick, self._ticked, seeing = event, now, seeing or not event.blind
+                self._on_tick()
         if seeing:
             self._sighted = now
             await self._clear("watcher")
@@ -120,6 +112,6 @@ class UnwatchedAlarm:
         self._proven.add(role)
         if notice := self._raised.pop(role, None):
             log.info(f"the {role} is back", cluster=self._cluster.name)
-            resolved = replace(notice, state="resolved", time=iso(wall_clock()), reason="fixed")
+            resolved = notices.resolution(notice, wall_clock())
             self._incidents.resolved(resolved)
             await self._writer.commit([outgoing_violation(resolved, "notices")])

@@ -16,7 +16,7 @@ from streamer.model.errors import StreamerError
 from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed
 from streamer.model.kinds import KINDS, Kind
 from streamer.runtime import metrics
-from streamer.runtime.audit import audit_sources
+from streamer.runtime.audit import audit_sources, turning_senders_away
 from streamer.runtime.standby import stand_by
 from streamer.runtime.supervisor import Progress
 from streamer.sources.kube.journal import Journal
@@ -63,7 +63,8 @@ class WatchJob:
         self._refuse_if_not_ours(journal)  # before the writer, which fences whoever is there
         if self._standby and (self._fenced or journal.run != self._run):
             metrics.hide("watch", self._name)  # it is not blind: the active one speaks for the cluster
-            read, self._fenced = await stand_by(cluster, journal, read, progress), False
+            async with turning_senders_away(self._config.audit):
+                read, self._fenced = await stand_by(cluster, journal, read, progress), False
             self._refuse_if_not_ours(journal)
         try:
             async with cluster.writer("watch", take_over=self._standby) as writer:

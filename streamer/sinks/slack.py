@@ -1,5 +1,6 @@
 """Slack: an incoming webhook; or a bot, which also keeps threads and edits its first message."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +16,9 @@ from streamer.sinks.settings import Slack
 _TRY_AGAIN = {"ratelimited", "rate_limited", "internal_error", "fatal_error", "service_unavailable", "request_timeout"}
 _THIS_MESSAGE = {
     "invalid_blocks", "invalid_blocks_format", "msg_too_long", "msg_blocks_too_long", "no_text", "message_not_found",
-    "cant_update_message", "edit_window_closed", "cannot_reply_to_message",
+    "cant_update_message", "edit_window_closed",
 }  # fmt: skip
+_NO_THREAD = {"restricted_action_thread_locked", "restricted_action_non_threadable_channel", "cannot_reply_to_message"}
 
 
 class _Reply(msgspec.Struct):
@@ -96,13 +98,14 @@ class SlackSink(HttpSink[Message]):
             return ACCEPTED
         if reply.error == "is_archived":
             return self._archived()
-        verdict = (
-            Verdict.RETRY
-            if reply.error in _TRY_AGAIN
-            else Verdict.REJECTED
-            if reply.error in _THIS_MESSAGE
-            else Verdict.PAUSE
-        )
+        if reply.error in _NO_THREAD and message.reply_to:
+            await self.turn()
+            return await self.send([dataclasses.replace(message, reply_to="")])  # to the channel itself
+        verdict = Verdict.PAUSE
+        if reply.error in _TRY_AGAIN:
+            verdict = Verdict.RETRY
+        elif reply.error in _THIS_MESSAGE | _NO_THREAD:
+            verdict = Verdict.REJECTED
         return Outcome(verdict, f"Slack says {reply.error}")
 
 

@@ -40,7 +40,7 @@ def _state_after(before: ClusterState, changed: Snapshot) -> ClusterState:
     after = state_of(changed, before.settings)
     # Otherwise taking the guard off the last master would look like a cluster that never had one.
     after.recall_guards(before.master_taints, before.inference.carried_by_all)
-    after.settle(after.all_nodes_known)
+    after.infer_guards(after.all_nodes_known)
     return after
 
 
@@ -123,7 +123,7 @@ def forecast(
     settling.schedule()
 
     def judge(state: ClusterState, source: Snapshot, landings: Landings) -> Verdicts:
-        state.settle(state.all_nodes_known)
+        state.infer_guards(state.all_nodes_known)
         known = copy_with(source, kinds=source.kinds | {"Pod"})  # the trial pods are, even if no other is
         return Verdicts(scan(cluster, rules, state, known, time).violations, state, landings.pods)
 

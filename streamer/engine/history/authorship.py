@@ -5,8 +5,8 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Mapping
 
 from streamer.engine.history.causes import History
-from streamer.engine.history.matching import CLOCKS_DIFFER, NOBODY, Request, authors_among, match, version_number
-from streamer.model.checkpoint import AuditMemory, Authors, Version
+from streamer.engine.history.matching import CLOCKS_DIFFER, Request, authors_among, match, version_number
+from streamer.model.checkpoint import NOBODY, AuditMemory, Authors, Version
 from streamer.model.differences import Difference
 from streamer.model.events import Part, Sighting, Write
 from streamer.model.objects import path
@@ -55,8 +55,10 @@ def _in_order(version: Version) -> tuple[int, int]:
 def _ripe_at(request: Request) -> int:
     """Returns when the write's change is in the log, and so is every other write that could be mistaken for it."""
     write = request.write
-    due = min(max(request.completed + SETTLE, write.time), write.time + MINUTE) + write.lateness
-    return max(due, write.time + 1)
+    # Its change comes soon after it ends. A write whose stamp lies far ahead is not waited for beyond a minute.
+    change_is_in = min(max(request.completed + SETTLE, write.time), write.time + MINUTE)
+    rivals_are_in = change_is_in + write.lateness
+    return max(rivals_are_in, write.time + 1)
 
 
 class Authorship:
@@ -118,7 +120,7 @@ class Authorship:
         found = self._named.get(cause.key)
         return found.sign(cause) if found else cause
 
-    def decide(self, unripe_after: int | None = None) -> tuple[str, dict[str, Authors]]:
+    def match_next(self, unripe_after: int | None = None) -> tuple[str, dict[str, Authors]]:
         """Matches the next object on the schedule. Returns it, and by cause the authors that are new or corrected.
 
         Evidence that would still be waiting for its rivals at `unripe_after` gives only a candidate.
@@ -130,8 +132,8 @@ class Authorship:
         if requests[0].write.kind == "Pod" and (creation := self._history.creation_of_pod(obj)):
             self.follow(creation, now)
         versions = self._versions.get(obj, [])
-        settled = bisect_left(versions, since - _LOOK_BACK, key=lambda version: version.seen)
-        for version, possible in zip(versions[settled:], match(versions, requests, settled), strict=True):
+        matched = bisect_left(versions, since - _LOOK_BACK, key=lambda version: version.seen)
+        for version, possible in zip(versions[matched:], match(versions, requests, matched), strict=True):
             version.possible = tuple(request.key for request in possible)
             known = self._named.get(version.cause)
             ripe_at = max(version.seen + SETTLE, min(map(_ripe_at, possible), default=0))
@@ -148,12 +150,12 @@ class Authorship:
 
     def decide_until(self, time: int) -> None:
         while self.schedule and self.schedule[0][0] <= time:
-            self.decide()
+            self.match_next()
 
     def conclude(self, now: int) -> None:
         """At the end of a reading, decides all that is left with the evidence that there is."""
         while self.schedule:
-            self.decide(unripe_after=now)
+            self.match_next(unripe_after=now)
 
     def reconsider(self, causes: Iterable[Cause], more: Mapping[str, Iterable[Write]]) -> dict[str, Authors]:
         """The authors of these changes, given more audit events by object. This changes nothing here."""

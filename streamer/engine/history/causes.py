@@ -17,12 +17,13 @@ from streamer.rules.api import Arrival
 
 # Bounds on what is remembered, so that neither a flapping node nor a large cluster can make it grow without end.
 _ASPECTS = 32
-_EXPOSURES = 8
+_ENDED_EXPOSURES = 7
 _DELETIONS = 500
 _FORMER_NODES = 200
 BINDINGS = 1000  # beside those of pods that some rule has found fault with
 # A scheduler that has not yet heard of a cordon may still bind a pod.
 _CORDON_RACE = SECOND
+_MINOR = ("taint ", "label ")  # the aspects of which an object can have any number
 _NONE: tuple[Taint, ...] = ()
 _ROLE_ASPECTS = {"created", *(f"label {key}" for key in (*ROLE_KEYS, WORKER))}
 
@@ -231,7 +232,7 @@ class History:
         known = self.memory.changes.setdefault(key, {})
         known.update(causes)
         if len(known) > _ASPECTS:
-            minor = sorted((cause.time, aspect) for aspect, cause in known.items() if " " in aspect)
+            minor = sorted((cause.time, aspect) for aspect, cause in known.items() if aspect.startswith(_MINOR))
             for _, aspect in minor[: len(known) - _ASPECTS]:
                 del known[aspect]
 
@@ -247,14 +248,15 @@ class History:
                 node, old.standing(standing.pool) if old else None, standing, edited, causes, time, exposures
             )
         if exposures:
-            over = [exposure for exposure in exposures if exposure.end is not None][: -_EXPOSURES + 1]
-            memory.exposures[node.name] = [e for e in exposures if not any(e is ended for ended in over)]
+            ended = [exposure for exposure in exposures if exposure.end is not None]
+            forgotten = set(map(id, ended[:-_ENDED_EXPOSURES]))
+            memory.exposures[node.name] = [exposure for exposure in exposures if id(exposure) not in forgotten]
 
     def _follow_standing(
         self,
         node: NodeFacts,
         before: Standing | None,
-        now: Standing,
+        after: Standing,
         edited: bool,
         causes: dict[str, Cause],
         time: int,
@@ -265,25 +267,25 @@ class History:
         `edited` says that the node itself has changed, and not only what the policy makes of it. Only then can it have
         been seen to lose a guard.
         """
-        turn = _decisive(causes, (), now.pool)
+        turn = _decisive(causes, (), after.pool)
         if turn and before is None:
-            self._remember(_path(node.node), {pool_aspect("role", now.pool): turn})
-        elif turn and before and now.pool == MASTERS and before.reserved != now.reserved:
-            aspect = "dedicated" if now.reserved else "schedulable"
-            self._remember(_path(node.node), {pool_aspect(aspect, now.pool): turn})
+            self._remember(_path(node.node), {pool_aspect("role", after.pool): turn})
+        elif turn and before and after.pool == MASTERS and before.reserved != after.reserved:
+            aspect = "dedicated" if after.reserved else "schedulable"
+            self._remember(_path(node.node), {pool_aspect(aspect, after.pool): turn})
         for exposure in exposures:
-            if exposure.pool == now.pool and exposure.end is None and exposure.guard not in now.missing:
+            if exposure.pool == after.pool and exposure.end is None and exposure.guard not in after.missing:
                 exposure.end = time
         begun = []
-        for guard in now.missing:
+        for guard in after.missing:
             if before and guard in before.missing:
                 continue
             carried = before.guards if before and before.reserved and edited else ()
             lost = tuple(taint for taint in carried if guard == ANY_GUARD or taint.aspect == guard.aspect)
-            cause = _decisive(causes, lost, now.pool)
+            cause = _decisive(causes, lost, after.pool)
             if guard != ANY_GUARD and not lost:  # the guard may have become one long after the node came to lack it
-                cause = self.change(node.node, guard.aspect, pool_aspect("role", now.pool))
-            begun.append(Exposure(time, cause, lost if cause else (), pool=now.pool, guard=guard))
+                cause = self.change(node.node, guard.aspect, pool_aspect("role", after.pool))
+            begun.append(Exposure(time, cause, lost if cause else (), pool=after.pool, guard=guard))
             if lost or "created" in causes:  # the events of the pods that got in may have overtaken the node's
                 for binding in self._just_bound(node.name, time):
                     binding.lacked += (guard,)

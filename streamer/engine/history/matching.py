@@ -23,7 +23,6 @@ from streamer.model.times import MINUTE, SETTLE
 
 # The clocks of the API servers and of the watcher may differ by this much, beyond the skew that has been measured.
 CLOCKS_DIFFER = 500
-NOBODY = Authors(None, None, ())
 _LONGEST_REQUEST = 2 * MINUTE  # an API server gives up after one
 _AT_ONCE = 100  # a watch that keeps up delivers a version this soon after its write
 _CANDIDATES_SHOWN = 10
@@ -133,19 +132,19 @@ def _strike_backwards(explained: list[int], possible: list[list[Request]]) -> No
         possible[earlier] = left or possible[earlier]
 
 
-def match(versions: Sequence[Version], requests: Iterable[Request], settled: int = 0) -> list[list[Request]]:
+def match(versions: Sequence[Version], requests: Iterable[Request], matched: int = 0) -> list[list[Request]]:
     """Returns, for each version of one object, oldest first, the writes that are not ruled out.
 
-    The first `settled` versions have been matched before, and keep the writes that they had then.
+    The first `matched` versions have been matched before, and keep the writes that they had then.
     """
-    spoken_for = {each.possible[0] for each in versions[:settled] if len(each.possible) == 1 and not each.listed}
+    spoken_for = {each.possible[0] for each in versions[:matched] if len(each.possible) == 1 and not each.listed}
     by_key = {request.key: request for request in requests}
     free = sorted((request for key, request in by_key.items() if key not in spoken_for), key=lambda each: each[:3])
-    # The last of the settled versions goes along, since the writes of the later ones must follow its own.
-    start = max(settled - 1, 0)
+    # The last of the matched versions goes along, since the writes of the later ones must follow its own.
+    start = max(matched - 1, 0)
     possible, previous = [], 0
     for index, version in enumerate(versions[start:], start):
-        if index < settled:
+        if index < matched:
             possible.append([by_key[key] for key in version.possible if key in by_key])
         else:
             possible.append(_possible(version, previous, free))
@@ -156,7 +155,7 @@ def match(versions: Sequence[Version], requests: Iterable[Request], settled: int
     for index, version in enumerate(versions[start:]):
         if version.listed:
             possible[index] = [request for request in possible[index] if request.key not in taken]
-    return possible[settled - start :]
+    return possible[matched - start :]
 
 
 def _only(values: set[str | None]) -> str | None:

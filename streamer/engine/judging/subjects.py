@@ -9,7 +9,7 @@ from streamer.engine.state.cluster import Changed, ClusterState
 from streamer.engine.state.reads import Fact
 from streamer.model.checkpoint import Target
 from streamer.model.kinds import Kind
-from streamer.model.objects import workload_name
+from streamer.model.objects import Workload, workload_name
 from streamer.model.settings import Accepted, Settings
 from streamer.model.violations import Subject, Violation
 from streamer.policy.nodes import NodeFacts
@@ -142,7 +142,10 @@ class Subjects:
         if target.node and target.node not in self._state.nodes:
             return True
         never_was = target.kind == "DaemonSet" and not target.node and not subject.uid
-        return subject != self.identity(target) and not never_was
+        if never_was:
+            return False
+        obj = self._state.objects[target.kind].get((target.namespace, target.name))
+        return subject != self.identity(target) or (isinstance(obj, Workload) and obj.terminating)
 
     def exceptions(self, rule: str, target: Target) -> list[tuple[Accepted, int | None]]:
         """The policy's exceptions that match the finding, each with the time at which it ends."""

@@ -1,5 +1,8 @@
 """The life of a finding: held, then open, then resolved.
 
+Two things are called "hold". A rule *holds* when its fault is there (`Check.holds`). A *hold* is the wait before that
+is reported (`Hold`).
+
 A *target* is what a rule is asked about: a subject and, for most rules, a node. For one rule and one target:
 
 1. When the rule first holds, the finding is *held*. Nothing is written yet. The hold lasts 2 s, because an effect can
@@ -16,7 +19,7 @@ they are.
 
 import heapq
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -36,7 +39,16 @@ from streamer.rules.api import Check, Rules
 _FROM_THE_START = "It was already so when the log begins, so no cause is known."
 _UNEXPLAINED = "Its cause is older than the log, or is no change to placement."
 # A rule that is tried again must last this long before its notice resolves, since it may fail only when a hold ends.
+# No checkpoint stores that: each start of the detector begins it again.
 _PROBATION = 2 * GRACE
+
+
+class _Answer(NamedTuple):
+    """What asking one rule about one target gave."""
+
+    asked: Checks  # all that apply to the target now
+    subject: Any
+    holding: bool
 
 
 class Ledger:
@@ -56,7 +68,7 @@ class Ledger:
         # A tuple with one entry for each rule. A dictionary would be four times the size.
         self._findings: dict[Target, tuple[Hold | Violation, ...]] = {}
         self._hold_ends: list[tuple[int, Target, str]] = []  # a heap, in which dropped holds wait to be skipped
-        self._inherited: set[str] = set()  # ids that other settings opened, and that these are yet to judge
+        self._opened_otherwise: set[str] = set()  # opened by other rules or settings; may end as `reconfigured`
         self._first_look = False  # the next review is the first since a kind was listed
         self._notices: dict[str, Violation] = {}  # by the rule that each says is set aside
         self._on_probation: dict[str, int] = {}  # rules that are being tried again, and until when
@@ -70,15 +82,15 @@ class Ledger:
         found = [entry for entries in self._findings.values() for entry in entries if isinstance(entry, Violation)]
         return found + list(self._notices.values())
 
-    def inherited(self) -> list[str]:
-        return sorted(self._inherited)
+    def opened_otherwise(self) -> list[str]:
+        return sorted(self._opened_otherwise)
 
     def recent_incidents(self) -> dict[str, RecentIncident]:
         return self._incidents.recent
 
     def in_question(self, target: Target) -> bool:
-        """Whether some rule has a finding about the target, held or open."""
-        return target in self._findings
+        """Whether some rule has a finding about the target, or may have one when an alarm rings."""
+        return target in self._findings or target in self._alarms.due
 
     # Starting again
 
@@ -89,7 +101,7 @@ class Ledger:
             self._state.reads.stale.add(hold.target)
         for violation in saved.open:
             self._reopen(violation)
-        self._inherited = set(saved.reconfigured)
+        self._opened_otherwise = set(saved.reconfigured)
         self._incidents = IncidentTracker(saved.incidents)
         self._incidents.recount(self.open())
 
@@ -108,7 +120,7 @@ class Ledger:
         would not have opened, resolves as `reconfigured` unless they uphold it. One that was opened here and never
         announced is dropped, and so is held afresh. Returns the ids of those.
         """
-        mine, upheld = {violation.id: violation for violation in self.open()}, set()
+        mine, open_under_another_id = {violation.id: violation for violation in self.open()}, set()
         unannounced = {id_ for id_ in mine if id_ not in announced}
         for violation in map(mine.pop, unannounced):
             if violation.rule == SET_ASIDE:
@@ -116,7 +128,7 @@ class Ledger:
             else:
                 self._drop(target := target_of(violation), violation.rule)
                 self._state.reads.stale.add(target)
-                upheld.add((target, violation.rule))
+                open_under_another_id.add((target, violation.rule))
         for violation in announced.values():
             own = mine.get(violation.id)
             if violation == own:
@@ -124,9 +136,9 @@ class Ledger:
             self._reopen(violation)
             self._incidents.rename(own or violation, violation.incident)
             check = self._subjects.check(violation.rule, target := target_of(violation))
-            foreign = own is None and (target, violation.rule) not in upheld
-            if foreign and check and self._listed.issuperset(check.needs):
-                self._inherited.add(violation.id)
+            opened_here_too = own is not None or (target, violation.rule) in open_under_another_id
+            if not opened_here_too and check and self._listed.issuperset(check.needs):
+                self._opened_otherwise.add(violation.id)
         self._incidents.recount(self.open())
         self._try_every_rule_again(now)
         return unannounced
@@ -140,10 +152,10 @@ class Ledger:
     def reconfigure(self) -> None:
         """Judges everything again, after the state has taken other settings."""
         self._subjects.reconfigure()
-        self._inherit_what_is_open()
+        self._doubt_what_is_open()
 
-    def _inherit_what_is_open(self) -> None:
-        self._inherited.update(violation.id for violation in self.open() if violation.rule != SET_ASIDE)
+    def _doubt_what_is_open(self) -> None:
+        self._opened_otherwise.update(violation.id for violation in self.open() if violation.rule != SET_ASIDE)
         self._state.reads.stale.update(self._findings)
 
     # What the engine tells it
@@ -158,7 +170,7 @@ class Ledger:
         """Notes which kinds are listed, and which cannot be trusted now. `now` is None while a checkpoint loads."""
         if listed != self._listed:
             if not listed >= self._listed:  # an optional kind may no longer be read, which mends nothing
-                self._inherit_what_is_open()
+                self._doubt_what_is_open()
             self._listed, self._first_look = set(listed), now is not None
             self._subjects.use(listed)
         regained, self._unknown = self._unknown - unknown, unknown
@@ -227,23 +239,15 @@ class Ledger:
         view, now = self.view, self.view.now
         check = self._subjects.check(rule, target)  # None if the rule is switched off
         entry, current = self._entry(target, rule), self._subjects.identity(target)
-        same_subject = entry is not None and entry.subject == current  # a name can come back as another object
-        if isinstance(entry, Violation):
-            if check and (self._blind(check, target) or self._subjects.undecided(target)):
-                return
-            reconfigured = check is None or entry.id in self._inherited
-            self._inherited.discard(entry.id)
-            if check and same_subject and self._stays_open(check, asked, subject, entry, holding):
-                return
-            reason: Reason = "reconfigured" if reconfigured else "fixed"
-            if self._subjects.gone(entry.subject, target):
-                reason = "deleted"
-            resolved.append(self._resolve(entry, reason, now))
-            self._drop(target, rule)
-        elif entry is not None:
-            if check and entry.witnessed and not (same_subject and self._excused(check, asked, subject, target)):
-                return
-            if check and same_subject and holding and check.may_open(view, subject):
+        if entry is not None:
+            # A name can come back as another object, of which the rule's answer says nothing about this finding.
+            answer = _Answer(asked, subject, holding) if entry.subject == current else None
+            if isinstance(entry, Hold):
+                if check and self._hold_goes_on(check, entry, answer):
+                    return
+            elif reason := self._reason_to_resolve(check, target, entry, answer):
+                resolved.append(self._resolve(entry, reason, now))
+            else:
                 return
             self._drop(target, rule)
         if check and current and holding and check.may_open(view, subject):
@@ -257,15 +261,36 @@ class Ledger:
         self._incidents.resolved(record)
         return record
 
-    def _stays_open(self, check: Check[Any], asked: Checks, subject: Any, violation: Violation, holding: bool) -> bool:
-        if holding:
-            return not check.outdated(self.view, subject, violation)
-        lingers = check in asked and check.lingers(self.view, subject, violation)
+    def _reason_to_resolve(
+        self, check: Check[Any] | None, target: Target, violation: Violation, answer: _Answer | None
+    ) -> Reason | None:
+        """Returns why an open violation ends now, or None if it stays open."""
+        if check and (self._blind(check, target) or self._subjects.undecided(target)):
+            return None
+        reconfigured = check is None or violation.id in self._opened_otherwise
+        self._opened_otherwise.discard(violation.id)
+        if check and answer and self._stays_open(check, violation, answer):
+            return None
+        if self._subjects.gone(violation.subject, target):
+            return "deleted"
+        return "reconfigured" if reconfigured else "fixed"
+
+    def _stays_open(self, check: Check[Any], violation: Violation, answer: _Answer) -> bool:
+        if answer.holding:
+            return not check.outdated(self.view, answer.subject, violation)
+        lingers = check in answer.asked and check.lingers(self.view, answer.subject, violation)
         return lingers and not self._excepted(check.rule, target_of(violation), self.view.now)
 
-    def _excused(self, check: Check[Any], asked: Checks, subject: Any, target: Target) -> bool:
+    def _hold_goes_on(self, check: Check[Any], hold: Hold, answer: _Answer | None) -> bool:
+        if answer is None:
+            return hold.witnessed is not None
+        if hold.witnessed and not self._excused(check, hold.target, answer):
+            return True
+        return answer.holding and check.may_open(self.view, answer.subject)
+
+    def _excused(self, check: Check[Any], target: Target, answer: _Answer) -> bool:
         """Whether a witnessed finding has turned out to be no fault after all."""
-        if check not in asked or check.excused(self.view, subject):
+        if check not in answer.asked or check.excused(self.view, answer.subject):
             return True
         return self._excepted(check.rule, target, self.view.now)
 
@@ -288,11 +313,8 @@ class Ledger:
 
     def _blind(self, check: Check[Any], target: Target) -> bool:
         """Whether the verdict rests on a kind that is out of date, or on a required one that was never listed."""
-        doubtful = {
-            kind
-            for kind in self._unknown
-            if kind in self._listed or (kind in check.needs and kind not in OPTIONAL_KINDS)
-        }
+        required = {*check.needs, target.kind}.difference(OPTIONAL_KINDS)
+        doubtful = {kind for kind in self._unknown if kind in self._listed or kind in required}
         return bool(doubtful and doubtful & self._kinds_read(check, target))
 
     # A rule that raises
@@ -353,7 +375,7 @@ class Ledger:
         now, target = hold.due, hold.target
         self.view.now, check = now, self._subjects.check(hold.rule, target)
         if check is None or self._blind(check, target):
-            return None
+            return None  # the hold stays; `see` queues it again when the kind is back
         if not hold.witnessed and (later := self._node_grace(target.node)) > now:
             hold.due = later
             self._hold(hold)

@@ -40,8 +40,8 @@ class ClusterState:
     DaemonSet as its controller sees it, and indexes of the pods.
 
     All of that is right again by the time that `put` returns, except the guards of inferred pools, which wait for
-    `settle`. Each change is noted in `changed` and `reads`, so that the verdicts that rest on it are asked for again.
-    It knows nothing of time or of causes. Two facts about guards outlast the objects that showed them: see
+    `infer_guards`. Each change is noted in `changed` and `reads`, so that the verdicts that rest on it are asked for
+    again. It knows nothing of time or of causes. Two facts about guards outlast the objects that showed them: see
     `recall_guards`.
     """
 
@@ -109,7 +109,7 @@ class ClusterState:
             self._refresh_node(name)
         self.refresh_policy()
 
-    def settle(self, whole: bool) -> None:
+    def infer_guards(self, whole: bool) -> None:
         """Works out the guards of the inferred pools. Call it after changes, and before the rules are asked.
 
         `whole` says that every node has been listed, so that "all of a pool's nodes" means something.

@@ -82,7 +82,16 @@ class Inference:
             self.carried_by_all = {pool: taints for pool, taints in self.carried_by_all.items() if pool in self._sizes}
 
     def _guards(self, pool: str, whole: bool) -> Iterator[Taint]:
-        """Yields the taints that there is evidence for, each with the value that most of its carriers have."""
+        """Yields the taints that there is evidence for, each with the value that most of its carriers have.
+
+        Any one of these is evidence:
+
+        - The taint's key is the label that names the pool.
+        - Some workload tolerates it by name, and most of the pool's nodes carry it or all of them once did.
+        - Some workload tolerates it by name, and selects the pool.
+
+        A taint that no node of the pool carries any more is no guard, since the pool may have been opened on purpose.
+        """
         size, carriers = self._sizes[pool], self._carriers[pool]
         for bare in sorted({Taint(taint.key, taint.effect) for taint in carriers}):
             spellings = sorted((-count, taint) for taint, count in carriers.items() if taint.aspect == bare.aspect)

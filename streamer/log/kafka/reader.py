@@ -28,7 +28,9 @@ class KafkaReader:
                 batches = await self._consumer.getmany(timeout_ms=round(wait * 1000), max_records=2000)
             except errors.OffsetOutOfRangeError as error:
                 await self._cluster.check(self.positions)
-                raise await self._skip_to_oldest(list(error.args[0])) from None
+                if lost := await self._skip_to_oldest(list(error.args[0])):
+                    raise Overrun(f"{' and '.join(lost)} expired before they were read") from None
+                return []
             for partition, topic in self._topics.items():
                 self.positions[topic] = await self._consumer.position(partition)
             if batches:
@@ -49,13 +51,16 @@ class KafkaReader:
         self._ends = await self._consumer.end_offsets(list(self._topics))
         self._heard = time.monotonic()
 
-    async def _skip_to_oldest(self, partitions: list[TopicPartition]) -> Overrun:
-        lost = []
+    async def _skip_to_oldest(self, partitions: list[TopicPartition]) -> list[str]:
+        """Returns which records were skipped, in words."""
+        lost, ends = [], await self._consumer.end_offsets(partitions)
         for partition, first in (await self._consumer.beginning_offsets(partitions)).items():
             topic = self._topics[partition]
-            lost.append(f"{topic} from offset {self.positions[topic]} to {first}")
+            # The last offset of a topic is always the marker of a transaction, and no record.
+            if not self.positions[topic] + 1 == first == ends[partition]:
+                lost.append(f"{topic} from offset {self.positions[topic]} to {first}")
             self.positions[topic] = first
         # A fetch that failed on one partition may have taken records from the others with it.
         for partition, topic in self._topics.items():
             self._consumer.seek(partition, self.positions[topic])
-        return Overrun(f"{' and '.join(lost)} expired before they were read")
+        return lost

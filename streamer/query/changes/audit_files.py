@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from streamer.engine.core import Engine
 from streamer.engine.history.causes import When
-from streamer.engine.history.matching import NOBODY
-from streamer.model.checkpoint import Authors
+from streamer.model.checkpoint import NOBODY, Authors
 from streamer.model.events import Write
 from streamer.model.objects import Object, Pod, path
 from streamer.model.text import count

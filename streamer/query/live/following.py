@@ -135,9 +135,5 @@ class Follower:
             before = known.get(name) or SinkStatus(name, "", "", 0, [], [])
             behind = any(cursor.offsets.get(topic, 0) < self._ends.get(topic, 0) for topic in ALERT_TOPICS)
             since = await first_unread(cluster, cursor) if behind or before.waiting_since else None
-            sinks.append(
-                SinkStatus(
-                    name, cursor.state, cursor.problem, 0, before.rejected, cursor.overruns, since, iso(cursor.time)
-                )
-            )
+            sinks.append(SinkStatus.of(cursor, 0, before.rejected, since))
         status.sinks = sinks

@@ -29,6 +29,14 @@ class SinkStatus(Struct):
     overruns: list[str]
     waiting_since: str | None = None  # the time of the oldest of those
     heard: str | None = None  # when its deliverer last stored its place
+    overran: str | None = None  # when it last turned out to have missed records
+
+    @classmethod
+    def of(cls, cursor: Cursor, lag: int, rejected: list[Rejection], waiting_since: str | None) -> "SinkStatus":
+        heard, overran = iso(cursor.time), iso(cursor.overran_at) if cursor.overran_at else None
+        return cls(
+            cursor.sink, cursor.state, cursor.problem, lag, rejected, cursor.overruns, waiting_since, heard, overran
+        )
 
     def trouble(self, patience: float) -> str:
         if self.state != "ok":
@@ -37,6 +45,8 @@ class SinkStatus(Struct):
             return f"{self.name} has been sent nothing since {self.waiting_since}"
         if _older(self.heard, max(patience, _DELIVERER_GONE)):
             return f"no deliverer has served {self.name} since {self.heard}"
+        if self.overran and not _older(self.overran, REFUSAL_COUNTS / 1000):
+            return f"{self.name} has missed records for good: {self.overruns[-1]}"
         last = max(self.rejected, key=lambda rejection: rejection.time, default=None)
         lately = last and wall_clock() - last.time < REFUSAL_COUNTS
         return f"{self.name} refused a record for good at {iso(last.time)}: {last.reason}" if last and lately else ""
@@ -101,9 +111,7 @@ async def _sink_status(cluster: ClusterLog, cursor: Cursor, rejections: list[Rej
             lag += len(entries)
     rejected = [rejection for rejection in rejections if rejection.sink == cursor.sink]
     since = await first_unread(cluster, cursor) if lag else None
-    return SinkStatus(
-        cursor.sink, cursor.state, cursor.problem, lag, rejected, cursor.overruns, since, iso(cursor.time)
-    )
+    return SinkStatus.of(cursor, lag, rejected, since)
 
 
 async def read_status(cluster: ClusterLog, saved: Saved | None) -> Status:

@@ -2,6 +2,7 @@
 
 import hmac
 
+import cramjam
 import msgspec
 from aiohttp import web
 
@@ -24,10 +25,20 @@ def _offers(request: web.Request, header: str, secret: str) -> bool:
     return hmac.compare_digest(request.headers.get(header, "").encode(errors="replace"), secret.encode())
 
 
-async def _body(request: web.Request, limit: int) -> bytes:
+async def _body(request: web.Request, limit: int, intake: Intake) -> bytes:
+    """Reads the body, unpacked. aiohttp undoes gzip and deflate; OpenShift's forwarder can also send snappy."""
     if (request.content_length or 0) > limit:
         raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
-    return await request.clone(client_max_size=limit).read()
+    try:
+        body = await request.clone(client_max_size=limit).read()
+        if request.headers.get("Content-Encoding", "").lower() != "snappy":
+            return body
+        if (size := cramjam.snappy.decompress_raw_len(body)) > limit:
+            raise web.HTTPRequestEntityTooLarge(limit, size)
+        return bytes(cramjam.snappy.decompress_raw(body))
+    except (web.RequestPayloadError, cramjam.DecompressionError):
+        intake.reader.tally[DAMAGED] += 1
+        raise web.HTTPBadRequest(text="the body is damaged, or is not in its Content-Encoding") from None
 
 
 def _direct(settings: AuditWebhook, intake: Intake) -> web.RouteDef:
@@ -38,7 +49,7 @@ def _direct(settings: AuditWebhook, intake: Intake) -> web.RouteDef:
     async def receive(request: web.Request) -> web.Response:
         if not enabled or (token and not _offers(request, "Authorization", f"Bearer {token}")):
             raise web.HTTPUnauthorized(text="the bearer token is missing or wrong")
-        body, tally = await _body(request, MAX_BODY), intake.reader.tally
+        body, tally = await _body(request, MAX_BODY, intake), intake.reader.tally
         events, damaged = tally[EVENTS], tally[DAMAGED]
         writes = intake.reader.document(body)
         if not body.strip() or (tally[DAMAGED] > damaged and tally[EVENTS] == events):
@@ -62,7 +73,7 @@ def _firehose(settings: Firehose, intake: Intake) -> web.RouteDef:
         if not _offers(request, "X-Amz-Firehose-Access-Key", settings.access_key.reveal()):
             return reply(401, request_id, errorMessage="the access key is missing or wrong")
         try:
-            delivery = msgspec.json.decode(await _body(request, _MAX_FIREHOSE_BODY), type=_Delivery)
+            delivery = msgspec.json.decode(await _body(request, _MAX_FIREHOSE_BODY, intake), type=_Delivery)
         except (ValueError, RecursionError):
             return reply(400, request_id, errorMessage="the body is no Firehose delivery")
         for record in delivery.records:
@@ -82,7 +93,7 @@ def _pubsub(settings: PubSub, intake: Intake) -> web.RouteDef:
         if why := await tokens.refusal(request.headers.get("Authorization", "").removeprefix("Bearer ")):
             raise web.HTTPUnauthorized(text=why)
         # Even one that cannot be read is acknowledged, or it would be sent again for days.
-        await accept(intake.reader.document(await _body(request, MAX_BODY)))
+        await accept(intake.reader.document(await _body(request, MAX_BODY, intake)))
         await intake.stored()
         return web.Response(status=204)
 
@@ -90,9 +101,26 @@ def _pubsub(settings: PubSub, intake: Intake) -> web.RouteDef:
 
 
 def application(settings: AuditWebhook, intake: Intake) -> web.Application:
-    """A batch is acknowledged once it is in the log."""
+    """A batch is acknowledged once it is in the log, apart from the heartbeats of nodes that have not changed."""
     app = web.Application()
     app.add_routes([_firehose(settings.firehose, intake)] if settings.firehose else [])
     app.add_routes([_pubsub(settings.pubsub, intake)] if settings.pubsub else [])
     app.add_routes([_direct(settings, intake)])
+    return app
+
+
+def standby_application() -> web.Application:
+    """Sends each caller away to try again, on a new connection, which a Service may route to the active watcher.
+
+    An API server makes five attempts at a port that is closed, and then drops the batch. Told to wait, it makes ten
+    more for each.
+    """
+
+    async def refuse(_: web.Request) -> web.Response:
+        response = web.Response(status=503, headers={"Retry-After": "1"}, text="this watcher is standing by")
+        response.force_close()
+        return response
+
+    app = web.Application()
+    app.add_routes([web.post("/{path:.*}", refuse)])
     return app

@@ -80,6 +80,8 @@ async def of_kubeconfig(choice: Choice) -> Credentials:
     found = Credentials(cluster.server.rstrip("/"), cluster, authority, _impersonation(user))
     if found.headers and not user.as_user:
         raise ApiError(0, f"user {choice.user_name} has as-uid, as-groups or as-user-extra without `as`")
+    if cluster.server.startswith("http://"):
+        return found  # as kubectl does, it sends no credential in the clear
     if certificate:
         found.certificate = certificate + b"\n" + content(user.client_key_data, user.client_key, choice.user_file)
     if user.token_file and (not user.token or (choice.user_file.parent / user.token_file).exists()):

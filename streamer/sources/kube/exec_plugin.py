@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from streamer.sources.kube.errors import ApiError
 from streamer.sources.kube.kubeconfig import Choice, Exec
+from streamer.sources.kube.kuberc import require_allowed
 from streamer.tasks import waiting
 
 _TIMEOUT, _LOGIN_TIMEOUT = 60, 600  # seconds
@@ -46,6 +47,8 @@ def _cluster_info(choice: Choice, authority: bytes) -> dict[str, Any]:
 
 async def run(plugin: Exec, choice: Choice, authority: bytes) -> Granted:
     name = f"the credential plugin {plugin.command}"
+    command = str(choice.user_file.parent / plugin.command) if os.sep in plugin.command else plugin.command
+    require_allowed(command)
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
         raise ApiError(0, f"{name} has interactiveMode Always, and there is no terminal")
@@ -56,7 +59,7 @@ async def run(plugin: Exec, choice: Choice, authority: bytes) -> Granted:
     added = {pair.get("name", ""): pair.get("value", "") for pair in plugin.env}
     try:
         process = await asyncio.create_subprocess_exec(
-            choice.user_file.parent / plugin.command if os.sep in plugin.command else plugin.command,
+            command,
             *plugin.args,
             env=os.environ | added | {"KUBERNETES_EXEC_INFO": request.decode()},
             stdin=None if interactive else asyncio.subprocess.DEVNULL,

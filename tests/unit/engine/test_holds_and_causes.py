@@ -1,6 +1,7 @@
 """Holds, causes, blindness and attribution."""
 
 from streamer.engine.core import Engine
+from streamer.engine.history import causes
 from streamer.model.events import Started
 from streamer.model.settings import Settings
 from streamer.model.times import iso
@@ -200,3 +201,18 @@ def test_only_the_stories_of_recent_pods_and_of_those_at_fault_are_kept():
     for event in timeline.events:
         engine.feed(event)
     assert len(engine.history.memory.changes) <= 2001 and "Pod/shop/stray" in engine.history.memory.bindings
+
+
+def test_a_workload_that_is_marked_for_deletion_resolves_as_deleted():
+    converged, avoids = b.master(taints=[], labels={b.WORKER: ""}), [b.term(f"{b.MASTER} DoesNotExist")]
+    timeline = Timeline(converged, b.worker(), b.daemonset(terms=avoids)).wait(5)
+    records = timeline.put(b.daemonset(terms=avoids, deleted=b.OLD)).wait(1).records()
+    assert [(record.state, record.reason) for record in records] == [("open", None), ("resolved", "deleted")]
+
+
+def test_an_excepted_pod_keeps_its_cause_until_the_exception_ends(monkeypatch):
+    monkeypatch.setattr(causes, "BINDINGS", 2)
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(b.pod("pinned", "master-0")).wait(10)
+    timeline.put(*(b.pod(f"other-{n}", "worker-0") for n in range(20))).wait(120)
+    (opened,) = timeline.records(exceptions=[{"reason": "r", "until": iso(START + 60_000)}])
+    assert opened.cause.summary == "Pod shop/pinned created with nodeName master-0"

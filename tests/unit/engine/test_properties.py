@@ -36,7 +36,7 @@ def fresh_judgement(engine, rules):
             snapshot.add(obj)
     fresh = state_of(snapshot, engine.state.settings)
     fresh.recall_guards(engine.state.master_taints, engine.state.inference.carried_by_all)
-    fresh.settle(whole=True)
+    fresh.infer_guards(whole=True)
     subjects, view = (
         Subjects(fresh, rules, lambda rule, error: pytest.fail(f"{rule}: {error!r}")),
         View(fresh, engine.history),

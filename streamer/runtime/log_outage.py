@@ -1,0 +1,95 @@
+"""Tells people that the log takes no writes. Every other alert goes through the log, so this one goes around it."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import structlog
+
+from streamer.clock import wall_clock
+from streamer.config import Config
+from streamer.delivery import notices
+from streamer.delivery.once import keep_telling
+from streamer.log.protocol import Outgoing, Writer
+from streamer.log.records import outgoing_violation
+from streamer.model.text import clean, shorten
+from streamer.model.times import duration
+from streamer.model.violations import UNWATCHED, Finding, Violation
+from streamer.sinks.api import Sink
+from streamer.tasks import stop
+
+log = structlog.get_logger()
+
+
+class LogOutageAlarm:
+    """Outlives the deliverer's task, which fails again and again during such an outage."""
+
+    def __init__(self, cluster: str, sinks: Sequence[Sink[Any]], config: Config) -> None:
+        self._cluster, self._config = cluster, config
+        self._sinks = [sink for sink in sinks if sink.audience != "siem"]  # a SIEM gets the record afterwards
+        self._worked_at = time.monotonic()
+        self._failure: tuple[float, str] | None = None  # the first since then: when, and what it said
+        self._raised: Violation | None = None
+
+    def log_worked(self) -> None:
+        self._worked_at, self._failure = time.monotonic(), None
+
+    def log_failed(self, why: str) -> None:
+        self._failure = self._failure or (time.monotonic(), why)
+
+    def _is_due(self) -> bool:
+        """An idle deliverer seldom writes, so it can learn late of an outage. One failure is not yet an outage."""
+        now, patience = time.monotonic(), self._config.unwatched_seconds
+        return self._failure is not None and now - self._worked_at > patience and now - self._failure[0] > patience / 4
+
+    def _notice(self, why: str) -> Violation:
+        span, now = round((time.monotonic() - self._worked_at) * 1000), wall_clock()
+        finding = Finding(
+            "critical",
+            f"The log of cluster {self._cluster} takes no writes",
+            f"Nothing could be written to the log of {self._cluster} for {duration(span)}: {shorten(clean(why), 300)}. "
+            "Until that is mended, nothing is recorded or judged, and silence does not mean that all is well.",
+            f"streamer doctor --cluster {self._cluster}\n# Free room on the disk of the log, or mend its brokers.",
+            group=("log",),
+            case="log",
+        )
+        return notices.notice(self._cluster, UNWATCHED, finding, now - span, now)
+
+    async def run(self) -> None:
+        while True:
+            while not (self._failure and self._is_due()):
+                await asyncio.sleep(0.25)
+            raised = self._raised = self._raised or self._notice(self._failure[1])
+            log.error(raised.message, rule=UNWATCHED)
+            wanting = (sink for sink in self._sinks if sink.settings.takes(raised))
+            tasks = [asyncio.create_task(keep_telling(sink, raised, self._config.silences)) for sink in wanting]
+            try:
+                while self._failure:
+                    await asyncio.sleep(0.25)
+            finally:
+                await stop(tasks)
+
+    async def record_afterwards(self, writer: Writer) -> None:
+        """Logs an outage that is over. The sinks then read of it, and resolve its alerts in the usual way."""
+        while True:
+            await asyncio.sleep(0.25)
+            if self._raised and not self._failure:
+                records = [self._raised, notices.resolution(self._raised, wall_clock())]
+                await writer.commit([outgoing_violation(record, "notices") for record in records])
+                self._raised = None
+
+
+class NotedWriter:
+    """A writer that tells the alarm of each commit that succeeds."""
+
+    def __init__(self, writer: Writer, alarm: LogOutageAlarm) -> None:
+        self._writer, self._alarm = writer, alarm
+
+    async def commit(self, records: Iterable[Outgoing], position: int | None = None) -> list[int]:
+        offsets = await self._writer.commit(records, position)
+        self._alarm.log_worked()
+        return offsets
+
+    async def expire(self) -> None:
+        await self._writer.expire()
