@@ -26,7 +26,7 @@ def incident(plane):
     plane.set_taints(
         "master-1", user="node-tuner", headers={"Impersonate-User": "root", "Impersonate-Group": "system:masters"}
     )
-    time.sleep(0.4)
+    time.sleep(1.2)
     plane.set_taints("master-1", b.GUARD, user="on-call")
 
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import ssl
 from collections import deque
 
 import pytest
+import trustme
 from aiohttp import web
 
 from streamer.model.errors import StreamerError
@@ -97,9 +99,15 @@ async def server(write, monkeypatch):
     app.router.add_get("/{path:.*}", faulty.answer)
     runner = web.AppRunner(app, shutdown_timeout=0.01, handler_cancellation=True)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
     faulty.token_file = write("token", "first\n")
-    access = kubeconfig({"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}, {"tokenFile": str(faulty.token_file)})
+    cluster = {
+        "server": f"https://127.0.0.1:{runner.addresses[0][1]}",
+        "certificate-authority": str(write("ca.pem", authority.cert_pem.bytes().decode())),
+    }
+    access = kubeconfig(cluster, {"tokenFile": str(faulty.token_file)})
     faulty.journal = journal = Journal()
     faulty.kubeconfig, tasks = write("kubeconfig", access), []
 
