@@ -15,6 +15,10 @@ rules:
       - {group: "", resources: [nodes, namespaces]}
       - {group: apps, resources: [daemonsets, deployments, statefulsets]}
       - {group: config.openshift.io, resources: [schedulers]}
+      - {group: policy, resources: [poddisruptionbudgets]}
+      - {group: node.k8s.io, resources: [runtimeclasses]}
+      - {group: batch, resources: [cronjobs]}
+      - {group: karpenter.sh, resources: [nodepools]}
   # The heartbeats of kubelets are too many for their bodies to be logged.
   - level: Metadata
     userGroups: ["system:nodes"]
@@ -28,6 +32,10 @@ rules:
       - {group: "", resources: [nodes, nodes/status, namespaces]}
       - {group: apps, resources: [daemonsets, deployments, deployments/scale, statefulsets, statefulsets/scale]}
       - {group: config.openshift.io, resources: [schedulers]}
+      - {group: policy, resources: [poddisruptionbudgets]}
+      - {group: node.k8s.io, resources: [runtimeclasses]}
+      - {group: batch, resources: [cronjobs]}
+      - {group: karpenter.sh, resources: [nodepools]}
   # Bindings name no culprit. `replay --audit-log` measures clock skew by them.
   - level: Metadata
     verbs: [create]

@@ -34,8 +34,10 @@ def tolerate(key, effect=None, seconds=None):
     return {"key": key, "operator": "Exists"} | ({"effect": effect} if effect else {}) | limit
 
 
-def node(name, labels=None, taints=(), ready=True, cordoned=False, kubelet="v1.31.2", since=None, **metadata):
-    room = {"cpu": "64", "memory": "256Gi", "pods": "5000"}
+def node(
+    name, labels=None, taints=(), ready=True, cordoned=False, kubelet="v1.31.2", since=None, room=None, **metadata
+):
+    room = {"cpu": "64", "memory": "256Gi", "pods": "5000"} | (room or {})
     return {
         "apiVersion": "v1",
         "kind": "Node",
@@ -78,20 +80,66 @@ def term(*requirements):
     return {"matchExpressions": [{"key": k, "operator": op} | ({"values": v} if v else {}) for k, op, *v in parts]}
 
 
-def pod_spec(selector=None, terms=None, tolerations=(), container="app", **more):
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-    environment = [{"name": "DB_PASSWORD", "value": PASSWORD}]
+HOSTNAME, ZONE, REQUIRED = (
+    "kubernetes.io/hostname",
+    "topology.kubernetes.io/zone",
+    "requiredDuringSchedulingIgnoredDuringExecution",
+)
+
+
+def pod_term(app, key=HOSTNAME):
+    return {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
+
+
+def pod_spec(
+    selector=None,
+    terms=None,
+    tolerations=(),
+    container="app",
+    cpu=None,
+    port=None,
+    claims=(),
+    apart=None,
+    near=None,
+    spread=None,
+    **more,
+):
+    """`apart` and `near` name an app. `spread` is an app and a label of nodes."""
+    own = {"name": container, "image": "example.test/app:1", "env": [{"name": "DB_PASSWORD", "value": PASSWORD}]}
+    if cpu:
+        own["resources"] = {"requests": {"cpu": cpu}}
+    if port:
+        own["ports"] = [{"containerPort": port, "hostPort": port}]
+    affinity = {
+        "nodeAffinity": None if terms is None else {REQUIRED: {"nodeSelectorTerms": terms}},
+        "podAntiAffinity": apart and {REQUIRED: [pod_term(apart)]},
+        "podAffinity": near and {REQUIRED: [pod_term(near)]},
+    }
     spec = {
-        "containers": [{"name": container, "image": "example.test/app:1", "env": environment}],
+        "containers": [own],
         "nodeSelector": selector,
-        "affinity": None if terms is None else {"nodeAffinity": required},
+        "affinity": {key: value for key, value in affinity.items() if value},
         "tolerations": list(tolerations),
+        "volumes": [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims],
+        "topologySpreadConstraints": spread
+        and [pod_term(*spread) | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}],
     }
     return {key: value for key, value in (spec | more).items() if value}
 
 
 def pod(
-    name, on=None, namespace="shop", phase=None, owner=None, annotations=None, uid=None, created=OLD, why=None, **spec
+    name,
+    on=None,
+    namespace="shop",
+    phase=None,
+    owner=None,
+    annotations=None,
+    uid=None,
+    created=OLD,
+    why=None,
+    labels=None,
+    deleted=None,
+    **spec,
 ):
     owners = owner and [
         {"apiVersion": "apps/v1", "kind": owner["kind"], "controller": True}
@@ -103,14 +151,33 @@ def pod(
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": _metadata("Pod", name, namespace, uid, created, ownerReferences=owners, annotations=annotations),
+        "metadata": _metadata(
+            "Pod",
+            name,
+            namespace,
+            uid,
+            created,
+            ownerReferences=owners,
+            annotations=annotations,
+            labels=labels,
+            deletionTimestamp=deleted,
+        ),
         "spec": pod_spec(nodeName=on, **spec),
         "status": status,
     }
 
 
-def failing_pull(of, reason="ImagePullBackOff"):
-    waiting = {"reason": reason, "message": f"Back-off pulling image {PASSWORD}"}
+def unready(of, since=OLD):
+    return of | {
+        "status": {
+            "phase": "Running",
+            "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": since}],
+        }
+    }
+
+
+def failing_pull(of, reason="ImagePullBackOff", said=""):
+    waiting = {"reason": reason, "message": f"Back-off pulling image {PASSWORD}{said}"}
     return of | {"status": {"phase": "Pending", "containerStatuses": [{"name": "app", "state": {"waiting": waiting}}]}}
 
 
@@ -119,7 +186,8 @@ def mirror_apiserver(on):
     return pod(f"kube-apiserver-{on}", on, "kube-system", annotations=mirror, container="kube-apiserver")
 
 
-def workload(kind, name, namespace="shop", replicas=None, uid=None, deleted=None, **spec):
+def workload(kind, name, namespace="shop", replicas=None, uid=None, deleted=None, own=None, **spec):
+    """`own` are more keys of the workload's own spec."""
     labels = {"app": name}
     return {
         "apiVersion": "apps/v1",
@@ -129,7 +197,8 @@ def workload(kind, name, namespace="shop", replicas=None, uid=None, deleted=None
             "selector": {"matchLabels": labels},
             "template": {"metadata": {"labels": labels}, "spec": pod_spec(**spec)},
         }
-        | ({} if replicas is None else {"replicas": replicas}),
+        | ({} if replicas is None else {"replicas": replicas})
+        | (own or {}),
     }
 
 
@@ -144,12 +213,18 @@ def daemon_pod(of, on, bound=True, **more):
     return pod(name, on if bound else None, namespace, owner=of, terms=pin, tolerations=tolerations, **more)
 
 
-def replica(of, name, on=None, **more):
+def replica(of, name, on=None, version="5d9c", **more):
     """A pod of a Deployment or a StatefulSet, made from its template."""
     kind, metadata = of["kind"], of["metadata"]
-    owner = of if kind == "StatefulSet" else workload("ReplicaSet", f"{metadata['name']}-5d9c")
-    made = pod(name, on, metadata["namespace"], owner=owner, **more)
-    made["spec"] = of["spec"]["template"]["spec"] | made["spec"]
+    owner = of if kind == "StatefulSet" else workload("ReplicaSet", f"{metadata['name']}-{version}")
+    template = of["spec"]["template"]
+    claims = [f"{each['metadata']['name']}-{name}" for each in of["spec"].get("volumeClaimTemplates", ())]
+    made = pod(
+        name, on, metadata["namespace"], owner=owner, labels=template["metadata"]["labels"], claims=claims, **more
+    )
+    if "cpu" not in more:
+        del made["spec"]["containers"]
+    made["spec"] = template["spec"] | made["spec"]
     return made
 
 
@@ -167,6 +242,68 @@ def scheduler(schedulable=False, default=""):
         "metadata": _metadata("Scheduler", "cluster"),
         "spec": {"mastersSchedulable": schedulable, "defaultNodeSelector": default},
     }
+
+
+def database(name="db", replicas=1, **more):
+    """A StatefulSet whose pods each claim `data-POD`."""
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    own = {"serviceName": name, "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}]}
+    return workload("StatefulSet", name, replicas=replicas, own=own, **more)
+
+
+def disk(claim, zone, namespace="shop", key=ZONE):
+    """A claim, and the volume that it is bound to."""
+    name, access = f"pv-{namespace}-{claim}", {"accessModes": ["ReadWriteOnce"]}
+    volume = access | {
+        "capacity": {"storage": "1Gi"},
+        "csi": {"driver": "disks.example.test", "volumeHandle": name},
+        "claimRef": {"namespace": namespace, "name": claim},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term(f"{key} In {zone}")]}},
+    }
+    bound = {"pv.kubernetes.io/bind-completed": "yes"}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": _metadata("PersistentVolume", name),
+            "spec": volume,
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": _metadata("PersistentVolumeClaim", claim, namespace, annotations=bound),
+            "spec": access | {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}},
+            "status": {"phase": "Bound"},
+        },
+    ]
+
+
+def budget(app, namespace="shop", name=None, **limits):
+    metadata = _metadata("PodDisruptionBudget", name or app, namespace)
+    spec = {"selector": {"matchLabels": {"app": app}}} | limits
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
+
+
+def runtime_class(name, selector):
+    own = {"handler": name, "scheduling": {"nodeSelector": selector}}
+    return {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": _metadata("RuntimeClass", name)} | own
+
+
+def node_pool(name, taints=(), labels=None, requirements=()):
+    spec = {"taints": list(map(taint, taints)), "requirements": term(*requirements)["matchExpressions"]}
+    template = {"metadata": {"labels": labels or {}}, "spec": spec}
+    return {
+        "apiVersion": "karpenter.sh/v1",
+        "kind": "NodePool",
+        "metadata": _metadata("NodePool", name),
+        "spec": {"template": template},
+    }
+
+
+def cron_job(name, namespace="shop", **spec):
+    job = {"spec": {"template": {"spec": pod_spec(restartPolicy="Never", **spec)}}}
+    own = {"schedule": "0 2 * * *", "jobTemplate": job}
+    return {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": _metadata("CronJob", name, namespace), "spec": own}
 
 
 def as_list(objects):

@@ -20,6 +20,7 @@ TAINTS = [
     "CriticalAddonsOnly:NoExecute",
     "node.kubernetes.io/not-ready:NoSchedule",
     b.STARTING,
+    "node.kubernetes.io/disk-pressure:NoSchedule",
 ]
 TOLERATIONS = [
     b.tolerate(b.MASTER),
@@ -68,7 +69,16 @@ def random_object(rng):
     }
     uid, space, on = rng.choice([None] * 9 + ["again"]), rng.choice(SPACES), rng.choice(NODES)
     ready, kind = rng.random() < 0.85, rng.choice(["Deployment", "StatefulSet"])
-    replica = b.replica(b.workload(kind, "w", space, **spec), f"r{rng.randrange(4)}", rng.choice([None, *NODES]))
+    spec |= merged(
+        few([{"cpu": "30"}, {"apart": "w"}, {"spread": ("w", "zone")}, {"claims": ["data"]}, {"port": 80}], 0.1)
+    )
+    of = b.workload(kind, "w", space, **spec)
+    replica = b.replica(of, f"r{rng.randrange(4)}", rng.choice([None, *NODES]), why=rng.choice([None, "no room"]))
+    optional = [
+        *b.disk("data", rng.choice("ab"), space, key="zone"),
+        b.budget("w", space, **rng.choice([{"minAvailable": 1}, {"maxUnavailable": 0}])),
+        b.node_pool("p", few(TAINTS, 0.2), merged(few(LABELS[3:5], 0.7))),
+    ]
     return rng.choices(
         [
             lambda: b.node(
@@ -76,7 +86,7 @@ def random_object(rng):
                 merged(few(LABELS, 0.4)) | {b.OS: rng.choice(["linux", "windows"])},
                 few(TAINTS, 0.2) + [b.UNREACHABLE] * (not ready),
                 ready,
-                rng.random() < 0.1,
+                rng.random() < 0.2,
                 uid=uid,
             ),
             lambda: b.pod(
@@ -89,15 +99,16 @@ def random_object(rng):
             ),
             lambda: b.daemonset(f"d{rng.randrange(2)}", namespace=space, uid=uid, **spec),
             lambda: b.daemon_pod(b.daemonset(f"d{rng.randrange(2)}", namespace=space), on, bound=rng.random() < 0.8),
-            lambda: b.workload(kind, "w", space, **spec | {"selector": {"disk": rng.choice(["ssd", "hdd"])}}),
+            lambda: b.workload(kind, "w", space, 3, **spec | {"selector": {"disk": rng.choice(["ssd", "hdd"])}}),
             lambda: b.failing_pull(replica) if rng.random() < 0.4 else replica,
             lambda: b.namespace(
                 space, rng.choice([None, "", "disk=ssd"]), rng.choice([None, None, "zone=a"]), merged(few(LABELS, 0.3))
             ),
             lambda: b.scheduler(rng.random() < 0.5, rng.choice(["", "disk=ssd"])),
             lambda: b.mirror_apiserver(on),
+            lambda: rng.choice(optional),
         ],
-        [8, 6, 3, 3, 2, 6, 2, 1, 1],
+        [8, 6, 3, 3, 3, 9, 2, 1, 1, 4],
     )[0]()
 
 
@@ -113,7 +124,7 @@ def random_timeline(seed, steps, upsets):
             timeline.put(raw)
         if roll < 0.6:
             timeline.wait(
-                rng.choice([0.1, 0.1, 1, 1, 3, 3, 70, 70, 1000]),
+                rng.choice([0.1, 0.1, 1, 1, 3, 3, 70, 70, 1000, 4000]),
                 blind=[rng.choice(KINDS)] * (upsets and rng.random() < 0.1),
             )
         elif upsets and roll < 0.8:

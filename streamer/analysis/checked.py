@@ -6,8 +6,9 @@ from streamer.analysis.pools import pools_of
 from streamer.engine.judging.subjects import enabled_checks
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import MASTERS
-from streamer.model.kinds import KINDS
+from streamer.model.kinds import KINDS, OPTIONAL_KINDS, REQUIRED_KINDS, Kind, what_reading_adds
 from streamer.model.labels import parse_pairs, parse_selector, selects
+from streamer.model.objects import NODE_POOL, Node, Pod, StatefulSet, Workload
 from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.text import count, first, some
@@ -16,6 +17,7 @@ from streamer.rules.api import Reporter, Rules
 from streamer.rules.registry import reported_by
 
 _POOLS_SHOWN = 20
+NOT_MODELLED = "Not modelled: volumes that are yet to be made or attached, device claims, quotas, and other schedulers."
 
 
 def _rules(rules: Rules, state: ClusterState, snapshot: Snapshot, able: bool) -> set[str]:
@@ -67,9 +69,35 @@ def exceptions(settings: Settings, used: Counter[Accepted], now: int) -> list[st
     return lines
 
 
+def _wanted_but_unread(snapshot: Snapshot) -> set[Kind]:
+    """The optional kinds that were not read, less those that nothing in the cluster has a use for."""
+    unread = set(OPTIONAL_KINDS) - snapshot.kinds
+    objects = snapshot.objects.values()
+    users = [obj for obj in objects if isinstance(obj, Pod | Workload)] if unread else []
+    if not any(type(obj) is Node and NODE_POOL in obj.labels for obj in objects):
+        unread.discard("NodePool")
+    if not any(obj.demands and obj.demands.runtime_class for obj in users):
+        unread.discard("RuntimeClass")
+    if not any(obj.claims or (type(obj) is StatefulSet and obj.claim_templates) for obj in users):
+        unread -= {"PersistentVolume", "PersistentVolumeClaim"}
+    return unread
+
+
+def unknown_to_the_filters(snapshot: Snapshot) -> list[str]:
+    """What `why` did not know."""
+    lines = list(snapshot.unread)
+    if adds := what_reading_adds(_wanted_but_unread(snapshot) - {"CronJob", "PodDisruptionBudget", "NodePool"}):
+        lines.append(f"not read, and so unknown: {adds}")
+    if (read := snapshot.namespaces.get("Pod")) is not None:
+        lines.append(
+            f"only the pods of {some(read) or 'no namespace'} were read, so nodes may be fuller than they look"
+        )
+    return lines
+
+
 def not_checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
     lines = [f"{reason}." for reason in snapshot.unread]
-    if unknown := [kind for kind in KINDS if kind not in snapshot.kinds]:
+    if unknown := [kind for kind in REQUIRED_KINDS if kind not in snapshot.kinds]:
         run, silent = (_rules(rules, state, snapshot, able) for able in (True, False))
         effects = [
             f"{label}: {some(names, 30)}."
@@ -77,6 +105,8 @@ def not_checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[s
             if names
         ]
         lines.append(" ".join([f"No {', '.join(unknown)} was read, so any that exist are unknown.", *effects]))
+    if adds := what_reading_adds(_wanted_but_unread(snapshot)):
+        lines.append(f"Not read, and so unknown: {adds}.")
     for kind, namespaces in sorted(snapshot.namespaces.items()):
         if kind != "Pod" and kind in snapshot.kinds:
             lines.append(f"The {kind}s of {some(namespaces) or 'no namespace'} were read; any others are unknown.")

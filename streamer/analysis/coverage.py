@@ -25,6 +25,7 @@ class Coverage(Struct):
     caveat: str | None
     pools: dict[str, Share]
     required_but_excluded: list[str]
+    ready: list[str] | None  # the nodes on which it has a Ready pod; None if its pods were not read
 
 
 def refusals(state: ClusterState, daemonset: DaemonSet) -> dict[str, Refusal | None]:
@@ -32,6 +33,10 @@ def refusals(state: ClusterState, daemonset: DaemonSet) -> dict[str, Refusal | N
     namespace = state.namespace(daemonset.namespace)
     daemon = Daemon.of(daemonset, daemonset_filter(namespace) if namespace and state.scheduler else (), None)
     return {name: daemon.refusal(node, now=True) for name, node in sorted(state.nodes.items())}
+
+
+def _is_ready_on(state: ClusterState, daemonset: DaemonSet, node: str) -> bool:
+    return any(pod.node and pod.live and not pod.unready for pod in state.pods.of_daemonset(daemonset, node))
 
 
 def coverage(state: ClusterState) -> Iterator[Coverage]:
@@ -54,6 +59,9 @@ def coverage(state: ClusterState) -> Iterator[Coverage]:
                 for node, why in verdicts.items()
                 if why and state.policy.requirement((namespace, name), state.nodes[node].node)
             ],
+            [node for node in verdicts if _is_ready_on(state, daemonset, node)]
+            if state.knows("Pod", namespace)
+            else None,
         )
 
 

@@ -25,9 +25,10 @@ from streamer.cli import (
     serve,
     status,
     whatif,
+    why,
 )
 from streamer.model.errors import StreamerError
-from streamer.model.text import clean_lines
+from streamer.model.text import clean_lines, no_workflow_command
 
 _NO_MEMORY = "Out of memory. Raise the limit of this process, or give it less to read, such as one namespace."
 app = typer.Typer(
@@ -39,7 +40,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in (
-    demo.demo, check.check, coverage.coverage, whatif.whatif, rules.rules,
+    demo.demo, check.check, why.why, coverage.coverage, whatif.whatif, rules.rules,
     roles.run, roles.watch, roles.detect, roles.deliver, status.status, serve.serve, doctor.doctor,
     replay.replay, changes.changes, explain.explain, files.report, files.export,
 ):  # fmt: skip
@@ -80,7 +81,8 @@ def _run() -> None:
     except (StreamerError, MemoryError) as error:
         error.__traceback__ = None  # frees what was read
         sys.stdout.flush()
-        print(f"error: {clean_lines(str(error)) if isinstance(error, StreamerError) else _NO_MEMORY}", file=sys.stderr)
+        said = clean_lines(str(error)) if isinstance(error, StreamerError) else _NO_MEMORY
+        print("\n".join(map(no_workflow_command, f"error: {said}".split("\n"))), file=sys.stderr)
         sys.exit(2)
 
 

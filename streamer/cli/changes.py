@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -49,7 +48,8 @@ def changes(
     source: options.Source = None,
     target: Annotated[str | None, typer.Argument(metavar="[TARGET]", help="Only Kind/[namespace/]name.")] = None,
     actor: Annotated[str | None, typer.Option(metavar="NAME", help="Only what this user did. A pattern.")] = None,
-    pods: Annotated[bool, typer.Option("--pods", help="Show the changes to pods too.")] = False,
+    pods: Annotated[bool, typer.Option("--pods", help="Show the changes to pods and volumes too.")] = False,
+    namespace: options.Namespace = None,
     since: options.Since = None,
     until: options.Until = None,
     audit_log: options.AuditLogs = None,
@@ -59,11 +59,11 @@ def changes(
 ) -> None:
     """Each change to placement, oldest first, with its author."""
     from streamer.query.changes.listing import Changes, Question
-    from streamer.query.story.targets import parse_target
+    from streamer.query.story.targets import is_target, parse_target
 
-    if source and not target and parse_target(source)[0] in KINDS and not Path(source).exists():
+    if source and not target and is_target(source):
         source, target = None, source
-    question = Question(parse_target(target) if target else None, pods, actor)
+    question = Question(parse_target(target, namespace) if target else None, pods, actor)
     if not question.kinds:
         raise StreamerError(f"{target} is no object. Write Kind/[namespace/]name, with one of: {', '.join(KINDS)}.")
     chosen = inputs.Source(source, config, cluster, since, until)

@@ -44,7 +44,7 @@ def check(
     young = f"{count(found.too_young, 'finding')} less than a minute old, which the cluster may yet mend."
     gaps = [f"{young} Check again shortly."] if found.too_young else []
     caveats = render.footer(state, snapshot, output, gaps, checked.exceptions(settings, found.excepted, now))
-    render.conclude("check", found.violations, fail_on, output, snapshot.origins, caveats)
+    render.conclude("check", found.violations, fail_on, output, snapshot.origins, caveats, paths or ())
 
 
 def _tell(found: "Scan", state: "ClusterState", snapshot: "Snapshot", everything: bool, infos: bool) -> None:

@@ -30,6 +30,8 @@ def coverage(
             terminal.jsonl([row])
             continue
         share = f"{len(row.eligible):,} of {count(len(state.nodes), 'node')}"
+        if row.ready is not None:
+            share += f" eligible, {len(row.ready):,} ready"
         say("", f"{styled(f'{row.namespace}/{row.name}')}  {styled(share, None if row.eligible else 'warning')}")
         field("yes", [some(row.eligible, 4)])
         field(

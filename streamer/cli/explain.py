@@ -11,6 +11,7 @@ from streamer.cli import inputs, options, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import field, say, styled
 from streamer.model.errors import NotCovered, StreamerError
+from streamer.model.objects import path
 
 if TYPE_CHECKING:
     from streamer.query.story.what_happened import Past
@@ -37,6 +38,7 @@ def explain(
     target: Annotated[
         str | None, typer.Argument(metavar="TARGET", help="A violation id, or Kind/[namespace/]name.")
     ] = None,
+    namespace: options.Namespace = None,
     since: options.Since = None,
     until: options.Until = None,
     audit_log: options.AuditLogs = None,
@@ -46,10 +48,13 @@ def explain(
 ) -> None:
     """The story of one violation or object: the change, its author, what followed, the fix."""
     from streamer.query.story.explain import explain as story_of
+    from streamer.query.story.targets import parse_target
 
     if target is None and (source is None or Path(source).exists() or "://" in source):
         raise StreamerError("Say what to explain: a violation id, or Kind/[namespace/]name.")
     source, target = (source, target) if target else (None, source or "")
+    if (named := parse_target(target, namespace))[0]:
+        target = path(*named)
     story = story_of(
         terminal.run(_past(inputs.Source(source, config, cluster, since, until), target, audit_log)), target
     )

@@ -116,3 +116,7 @@ Since = Annotated[
 ]
 Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="As --since.")]
 Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="The file to write, or - for standard output.")]
+Namespace = Annotated[
+    str | None,
+    typer.Option("-n", "--namespace", metavar="NAME", help="For a target that names none. Default: default."),
+]

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 from streamer import __version__
 from streamer.model.snapshot import Key, Origin
-from streamer.model.text import clean, clean_lines
-from streamer.model.violations import Violation
+from streamer.model.text import clean, clean_lines, no_workflow_command
+from streamer.model.violations import RANK, Violation
 
 _LEVELS = {"critical": ("error", "error"), "warning": ("warning", "warning"), "info": ("note", "notice")}
 
@@ -23,11 +23,32 @@ class Verdict(NamedTuple):
     origins: Mapping[Key, Origin]
     caveats: Sequence[str]
     summaries: Mapping[str, str]  # by rule
+    inputs: Sequence[str]  # the paths that the command was given
 
     def origin(self, violation: Violation) -> Origin | None:
+        """Where its subject was written or, in a change that does not hold the subject, its likeliest cause."""
         subject = violation.subject
-        found = self.origins.get((subject.kind, subject.namespace or "", subject.name))
+        own = self.origins.get((subject.kind, subject.namespace or "", subject.name))
+        found = own or (self._change_behind(violation) if self.command == "whatif" else None)
         return found if found and found.file != "-" else None
+
+    def _change_behind(self, violation: Violation) -> Origin | None:
+        namespace = violation.subject.namespace or ""
+
+        def remoteness(key: Key) -> int:
+            if key == ("Node", "", violation.node) or key[2] in violation.group:
+                return 0
+            if key == ("Namespace", "", namespace):
+                return 1
+            if not key[1] and key[0] != "Namespace":
+                return 2
+            return 3 if key[1] == namespace else 4
+
+        return self.origins[min(self.origins, key=remoteness)] if self.origins else None
+
+    def worst_first(self) -> list[Violation]:
+        """GitHub shows only ten annotations of a step, and shows those with a file beside the change."""
+        return sorted(self.violations, key=lambda each: (-RANK[each.severity], self.origin(each) is None))
 
 
 def _sarif_text(text: str) -> dict[str, str]:
@@ -37,10 +58,11 @@ def _sarif_text(text: str) -> dict[str, str]:
 
 def _sarif_result(verdict: Verdict, violation: Violation) -> dict[str, Any]:
     location: dict[str, Any] = {"logicalLocations": [{"fullyQualifiedName": violation.victim, "kind": "resource"}]}
-    if origin := verdict.origin(violation):
-        path = PurePath(origin.file)
-        uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
-        location["physicalLocation"] = {"artifactLocation": {"uri": uri}, "region": {"startLine": origin.line}}
+    # GitHub refuses a whole upload if one result has no file.
+    origin = verdict.origin(violation) or Origin(next((each for each in verdict.inputs if each != "-"), "cluster"), 1)
+    path = PurePath(origin.file)
+    uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
+    location["physicalLocation"] = {"artifactLocation": {"uri": uri}, "region": {"startLine": origin.line}}
     return {
         "ruleId": violation.rule,
         "level": _LEVELS[violation.severity][0],
@@ -58,13 +80,13 @@ def sarif(verdict: Verdict) -> str:
     run = {
         "tool": {"driver": {"name": "Streamer", "version": __version__, "rules": rules}},
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": caveats}],
-        "results": [_sarif_result(verdict, violation) for violation in verdict.violations],
+        "results": [_sarif_result(verdict, violation) for violation in verdict.worst_first()],
     }
     return json.dumps({"version": "2.1.0", "runs": [run]}, indent=2)
 
 
 def _xml(text: str) -> str:
-    return re.sub("[\ufffe\uffff]", " ", clean_lines(text))
+    return re.sub("[\ufffe\uffff]", " ", "\n".join(map(no_workflow_command, clean_lines(text).split("\n"))))
 
 
 def junit(verdict: Verdict) -> str:
@@ -74,17 +96,19 @@ def junit(verdict: Verdict) -> str:
     suite = ElementTree.SubElement(suites, "testsuite", counts, name=f"streamer {verdict.command}")
     failing = {violation.id for violation in verdict.failing}
     for violation in verdict.violations:
-        case = ElementTree.SubElement(suite, "testcase", classname=violation.rule, name=_xml(violation.victim))
+        case = ElementTree.SubElement(suite, "testcase", classname=violation.rule, name=_xml(clean(violation.victim)))
         if origin := verdict.origin(violation):
-            case.attrib |= {"file": _xml(origin.file), "line": str(origin.line)}
+            case.attrib |= {"file": _xml(clean(origin.file)), "line": str(origin.line)}
         if violation.id in failing:
-            told = ElementTree.SubElement(case, "failure", type=violation.severity, message=_xml(violation.problem))
+            told = ElementTree.SubElement(
+                case, "failure", type=violation.severity, message=_xml(clean(violation.problem))
+            )
         else:
             told = ElementTree.SubElement(case, "system-out")
-        told.text = _xml(f"{violation.message}\n\n{violation.remedy}")
+        told.text = _xml(f"{clean(violation.message)}\n\n{violation.remedy}")
     if not verdict.violations:
         ElementTree.SubElement(suite, "testcase", classname="streamer", name="no violation")
-    ElementTree.SubElement(suite, "system-err").text = _xml("\n".join(verdict.caveats))
+    ElementTree.SubElement(suite, "system-err").text = _xml("\n".join(map(clean, verdict.caveats)))
     ElementTree.indent(suites)
     return ElementTree.tostring(suites, "us-ascii", xml_declaration=True).decode()  # type: ignore[no-any-return]
 
@@ -99,7 +123,7 @@ def _command(level: str, text: str, **properties: object) -> str:
 
 def github(verdict: Verdict) -> str:
     failing, lines = {violation.id for violation in verdict.failing}, []
-    for violation in verdict.violations:
+    for violation in verdict.worst_first():
         origin, level = (
             verdict.origin(violation),
             "error" if violation.id in failing else _LEVELS[violation.severity][1],

@@ -102,7 +102,7 @@ def footer(
     if output == Output.text:
         field("checked", checked.checked(all_rules(), state, snapshot), width=13)
         field("policy", policy, width=13)
-        field("not checked", gaps, width=13)
+        field("not checked", [*gaps, checked.NOT_MODELLED], width=13)
     else:
         for line in (*policy, *gaps):
             terminal.warn(line)
@@ -116,8 +116,12 @@ def conclude(
     output: GateOutput,
     origins: Mapping["Key", "Origin"],
     caveats: Sequence[str],
+    inputs: Sequence[str],
 ) -> NoReturn:
-    """The end of `check` and `whatif`: a pipeline's report if one was asked for, and the exit status."""
+    """The end of `check` and `whatif`: a pipeline's report if one was asked for, and the exit status.
+
+    `inputs` are the paths that the command was given.
+    """
     least = {str(severity): rank for severity, rank in RANK.items()}.get(fail_on, len(RANK))
     failing = [violation for violation in violations if RANK[violation.severity] >= least]
     if output.for_pipeline:
@@ -125,5 +129,5 @@ def conclude(
         from streamer.rules import registry
 
         summaries = {name: rule.summary for name, rule in registry().items()}
-        typer.echo(FORMATS[output](Verdict(command, violations, failing, origins, caveats, summaries)))
+        typer.echo(FORMATS[output](Verdict(command, violations, failing, origins, caveats, summaries, inputs)))
     raise typer.Exit(bool(failing))

@@ -7,7 +7,7 @@ import typer
 from streamer.cli import inputs, options, render, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import say, styled
-from streamer.model.kinds import KINDS
+from streamer.model.kinds import REQUIRED_KINDS
 from streamer.model.text import count
 from streamer.model.times import iso
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _summary(recording: "Recording", engine: "Engine", opened: int, output: Output) -> None:
     listed = engine.visibility.listed
-    if unknown := [kind for kind in KINDS if kind not in listed and kind not in ("Deployment", "StatefulSet")]:
+    if unknown := [kind for kind in REQUIRED_KINDS if kind not in listed and kind not in ("Deployment", "StatefulSet")]:
         terminal.warn(f"the source holds no list of {', '.join(unknown)}, so the rules that need one were silent")
     inputs.warn_of_limits(recording)
     if output is Output.text:

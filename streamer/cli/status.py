@@ -35,6 +35,8 @@ def _line(found: "Status", still_open: Collection[Violation], patience: float, w
         facts.append(count(found.gap_count, "gap"))
     if aside := [violation.subject.name for violation in still_open if violation.rule == SET_ASIDE]:
         facts.append(f"set aside after an error, and not checked: {some(aside)}")
+    if found.missing:
+        facts.append(found.missing)
     facts += [f"{sink.name} rejected {len(sink.rejected):,}" for sink in found.sinks if sink.rejected]
     facts += [stage.detail for stage in stages if stage.well is False]
     say("; ".join(facts), f"{styled(found.cluster.ljust(width))}  {', '.join(words)}  ")

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import typer
 
 from streamer.model.errors import StreamerError
-from streamer.model.text import clean
+from streamer.model.text import clean, no_workflow_command
 from streamer.model.violations import Violation
 
 COLOURS = {"critical": "red", "warning": "yellow", "info": "blue", "resolved": "green", "attributed": "cyan"}
@@ -26,7 +26,7 @@ def styled(text: str, colour: str | None = None) -> str:
 
 def say(text: str = "", heading: str = "") -> None:
     """`heading` is made by `styled`."""
-    typer.echo(heading + clean(text))
+    typer.echo(no_workflow_command(heading + clean(text)))
 
 
 def field(label: str, lines: Iterable[str], *, width: int = 7, wrap: bool = True) -> None:
@@ -36,7 +36,7 @@ def field(label: str, lines: Iterable[str], *, width: int = 7, wrap: bool = True
         for piece in (
             textwrap.wrap(line, max(columns, 40), break_long_words=False, break_on_hyphens=False) if wrap else [line]
         ):
-            typer.echo(f"  {label:<{width}}{piece}")
+            typer.echo(no_workflow_command(f"  {label:<{width}}{piece}"))
             label = ""
 
 
@@ -73,14 +73,14 @@ def _escape_controls(line: bytes) -> bytes:
 
 
 def warn(text: str) -> None:
-    typer.echo(f"warning: {clean(text)}", err=True)
+    typer.echo(no_workflow_command(f"warning: {clean(text)}"), err=True)
 
 
 warn_once = lru_cache(maxsize=256)(warn)
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
+def progress(doing: str = "reading ") -> Iterator[Callable[[str], None]]:
     """Gives a function that reports a step. After a second it shows a status line, or prints one every few seconds."""
     due, status = time.monotonic() + 1, None
 
@@ -88,7 +88,7 @@ def progress() -> Iterator[Callable[[str], None]]:
         nonlocal due, status
         if time.monotonic() < due:
             return
-        text = f"reading {clean(what)[-100:]}"
+        text = f"{doing}{clean(what)[-100:]}"
         if not sys.stderr.isatty():
             typer.echo(text, err=True)
             due = time.monotonic() + 5

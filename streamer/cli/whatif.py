@@ -4,19 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamer.cli import inputs, options, render, terminal
+from streamer.cli import forecasts, inputs, options, render, terminal
 from streamer.cli.options import FailOn, GateOutput
-from streamer.cli.terminal import field, say, styled
 from streamer.model.errors import StreamerError
-from streamer.model.text import count, first, some
+from streamer.model.text import some
 
 if TYPE_CHECKING:
-    from streamer.analysis.whatif import Eviction, Forecast
-
-_EVICTIONS_SHOWN = 20
-_NOT_MODELLED = (
-    "Capacity, disruption budgets, volumes and affinity between pods are not modelled: a pod that fits may still wait."
-)
+    from streamer.model.snapshot import Manifests
 
 
 def whatif(
@@ -27,13 +21,15 @@ def whatif(
     label: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE|KEY-", help="As for `kubectl label`. Repeatable.")
     ] = None,
-    node: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A node to taint, label or drain. Repeatable.")
-    ] = None,
+    node: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A node to change. Repeatable.")] = None,
     selector: Annotated[
-        str | None, typer.Option("-l", "--selector", metavar="LABELS", help="The nodes to taint, label or drain.")
+        str | None, typer.Option("-l", "--selector", metavar="LABELS", help="The nodes to change.")
     ] = None,
-    drain: Annotated[bool, typer.Option("--drain", help="Evict the ordinary pods of those nodes.")] = False,
+    drain: Annotated[bool, typer.Option("--drain", help="Drain those nodes, as `kubectl drain` does.")] = False,
+    lose: Annotated[bool, typer.Option("--lose", help="Those nodes die.")] = False,
+    each: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Try the change once for each value of this node label.")
+    ] = None,
     masters_schedulable: Annotated[
         str | None, typer.Option(metavar="true|false", help="OpenShift's mastersSchedulable.")
     ] = None,
@@ -58,18 +54,26 @@ def whatif(
     output: options.GateFormat = GateOutput.text,
     everything: options.Everything = False,
 ) -> None:
-    """What a taint, label, drain, policy or manifest would break or mend."""
-    from streamer.analysis.whatif import forecast
+    """What a drain, a lost zone, a taint, a label or a manifest would break or mend."""
+    from streamer.analysis.whatif import WhatIf
     from streamer.analysis.whatif.proposals import Proposal
     from streamer.model.snapshot import Manifests
     from streamer.rules import all_rules
     from streamer.sources.manifests import read_manifests
 
-    if not (taint or label or manifest or drain) and masters_schedulable is None and default_node_selector is None:
+    if (
+        not (taint or label or manifest or drain or lose)
+        and masters_schedulable is None
+        and default_node_selector is None
+    ):
         raise StreamerError(
-            "Propose a change, with --taint, --label, --drain, --masters-schedulable, --default-node-selector or "
-            "--manifest."
+            "Propose a change, with --taint, --label, --drain, --lose, --masters-schedulable, "
+            "--default-node-selector or --manifest."
         )
+    if drain and lose:
+        raise StreamerError("Give --drain or --lose, and not both.")
+    if each and not (taint or label or drain or lose):
+        raise StreamerError("--each needs a change to nodes: --drain, --lose, --taint or --label.")
     if masters_schedulable not in (None, "true", "false"):
         raise StreamerError("--masters-schedulable takes true or false.")
     if "-" in (manifest or ()) and "-" in (paths or ()):
@@ -77,42 +81,31 @@ def whatif(
     manifests = read_manifests(manifest, namespace) if manifest else Manifests()
     schedulable = None if masters_schedulable is None else masters_schedulable == "true"
     proposal = Proposal(
-        node or (), selector, taint or (), label or (), schedulable, default_node_selector, manifests, drain
+        node or (), selector, taint or (), label or (), schedulable, default_node_selector, manifests, drain, lose
     )
-    needed = ["Pod"] if drain else []
+    needed = ["Pod"] if drain or lose else []
     name, snapshot, settings, now = inputs.present(paths, at, config, kubeconfig, context, cluster, *needed)
-    result = forecast(name, all_rules(), snapshot, proposal, settings, now)
+    with terminal.progress("") as progress:
+        trying = WhatIf(name, all_rules(), snapshot, settings, now, progress)
+        trials = list(trying.each(each, proposal)) if each else []
+        results = [trial.forecast for trial in trials if trial.forecast] if each else [trying.forecast(proposal)]
+    opened = list({(v.id, v.severity): v for result in reversed(results) for v in result.opened}.values())
     if output is GateOutput.jsonl:
-        terminal.jsonl([*result.opened, *result.resolved, *result.coverage, *result.evictions])
+        terminal.jsonl([*opened, *(trial.row() for trial in trials)] if each else results[0].rows())
+    elif output is GateOutput.text and each:
+        forecasts.table(each, trials, everything)
     elif output is GateOutput.text:
-        _tell(result, everything)
-    skipped = some((f"{number:,} {kind}" for kind, number in manifests.skipped.items()), 20)
-    limits = [_NOT_MODELLED] if drain or result.evictions else []
-    if skipped:
-        limits.append(f"Skipped, as having no bearing on placement: {skipped}.")
-    caveats = render.footer(result.before, snapshot, output, limits)
-    render.conclude("whatif", result.opened, fail_on, output, manifests.origins, caveats)
+        forecasts.tell(results[0], everything)
+    caveats = render.footer(trying.before, snapshot, output, _not_judged(manifests))
+    render.conclude("whatif", opened, fail_on, output, manifests.origins, caveats, [*(manifest or ()), *(paths or ())])
 
 
-def _fate(eviction: "Eviction") -> str:
-    delay = f" after {eviction.after_seconds} s" if eviction.after_seconds else ""
-    returns = "is made again there" if eviction.workload.startswith("DaemonSet/") else "fits elsewhere"
-    fate = returns if eviction.returns else "has nowhere to go" if eviction.workload else "is lost"
-    return f"{eviction.namespace}/{eviction.name} leaves {eviction.node}{delay}, and {fate}"
-
-
-def _tell(result: "Forecast", everything: bool) -> None:
-    for verb, violations in (("open", result.opened), ("resolve", result.resolved)):
-        say(heading=styled(f"It would {verb} {render.tally(violations) if violations else 'no violation'}."))
-        say()
-        render.problems(render.grouped(violations), fixes=False, everything=everything)
-    for change in result.coverage:
-        say(heading=styled(f"DaemonSet {change.namespace}/{change.name}"))
-        field("gains", [some(change.gained)])
-        field("loses", render.folded(change.lost))
-    if result.evictions:
-        say(heading=styled(f"It would evict {count(len(result.evictions), 'pod')}."))
-        fates = [_fate(each) for each in sorted(result.evictions, key=lambda each: each.returns)]
-        field("", first(fates, None if everything else _EVICTIONS_SHOWN, "more (--all lists them)"), width=0)
-    if result.coverage or result.evictions:
-        say()
+def _not_judged(manifests: "Manifests") -> list[str]:
+    lines = [
+        f"{kind} holds {' and '.join(sorted(keys))}, and was not judged: only its operator knows which pods that makes."
+        for kind, keys in sorted(manifests.placement_keys.items())
+    ]
+    others = [
+        f"{number:,} {kind}" for kind, number in manifests.not_judged.items() if kind not in manifests.placement_keys
+    ]
+    return [*lines, f"Not judged: {some(others, 20)}."] if others else lines

@@ -111,6 +111,8 @@ def _judging(settings: Any) -> Mistakes:
     yield from _each("pools", settings.pools, _pool)
     yield from _each("required_daemonsets", settings.required_daemonsets, lambda entry: _selector("nodes", entry.nodes))
     yield from _each("exceptions", settings.exceptions, _exception)
+    for index, selector in enumerate(settings.autoscaled or ()):
+        yield from ((("autoscaled", index), text) for _, text in _selector("", selector))
 
 
 def mistakes(config: Config) -> Mistakes:

@@ -248,14 +248,15 @@ class Engine:
         visibility.skew, visibility.unread = tick.skew, tick.unread
         visibility.complete |= tick.complete
         self._ledger.view.set_skew(tick.skew)
-        for kind in visibility.listed & tick.unread.keys():
+        for kind in tick.unread:
             self._forget_kind(kind)
         self._set_blind(tick.blind)
         sight.backdate_blindness(visibility, {kind: time for kind, time in tick.complete.items() if kind in tick.blind})
 
     def _forget_kind(self, kind: Kind) -> None:
         """An optional kind is no longer read. Its objects become unknown, which is not the same as deleted."""
-        self.visibility.listed.remove(kind)
+        self.visibility.listed.discard(kind)
+        self._unseen.pop(kind, None)
         for name in list(self.state.objects[kind]):
             self.state.put(kind, name, None)
 

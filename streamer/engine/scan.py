@@ -27,7 +27,7 @@ class Scan(NamedTuple):
 
 def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
     state = ClusterState(settings)
-    state.all_nodes_known = "Node" not in snapshot.incomplete
+    state.listed, state.all_nodes_known = snapshot.kinds, "Node" not in snapshot.incomplete
     state.known_in = snapshot.namespaces | ({} if "Pod" in snapshot.kinds else {"Pod": set()})
     for (kind, namespace, name), obj in snapshot.objects.items():
         state.put(kind, (namespace, name), obj)

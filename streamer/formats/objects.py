@@ -9,7 +9,12 @@ from msgspec.structs import replace
 from streamer.formats.codec import Stored, convert
 from streamer.model import objects as working
 
-Kind = Literal["Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod"]
+Kind = Literal[
+    "Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod",
+    "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool",
+]  # fmt: skip
+Amounts = tuple[tuple[str, int], ...]  # cpu in thousandths, and all else in whole units
+Labels = tuple[tuple[str, str], ...]
 
 
 class _Value(Stored, frozen=True, omit_defaults=True):
@@ -54,6 +59,61 @@ class Placement(_Value, frozen=True):
     node_name: str = ""
 
 
+LabelSelector = tuple[Requirement, ...] | None
+
+
+class Port(_Value, frozen=True):
+    number: int
+    protocol: str = "TCP"
+    address: str = ""
+
+
+class PodTerm(_Value, frozen=True):
+    """One term of a required affinity or anti-affinity between pods. No selector (null) matches no pod."""
+
+    key: str
+    selector: LabelSelector = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector = None
+    same: tuple[str, ...] = ()
+    different: tuple[str, ...] = ()
+
+
+class Spread(_Value, frozen=True):
+    """A topology spread constraint with `DoNotSchedule`."""
+
+    key: str
+    max_skew: int = 1
+    selector: LabelSelector = None
+    min_domains: int = 1
+    ignores_affinity: bool = False
+    honours_taints: bool = False
+    same: tuple[str, ...] = ()
+
+
+class Demands(_Value, frozen=True):
+    """What a pod asks for beyond a node's labels and taints. Requests of cpu are in thousandths."""
+
+    requests: Amounts = ()
+    ports: tuple[Port, ...] = ()
+    near: tuple[PodTerm, ...] = ()
+    apart: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    priority: int = 0
+    never_preempts: bool = False
+    gates: tuple[str, ...] = ()
+    runtime_class: str = ""
+    scheduler: str = ""
+    devices: bool = False
+
+
+class Strategy(_Value, frozen=True):
+    type: str = "RollingUpdate"
+    max_surge: str = "25%"
+    max_unavailable: str = "25%"
+    partition: int = 0
+
+
 class Owner(_Value, frozen=True):
     kind: str
     name: str
@@ -81,6 +141,7 @@ class Node(_Object, frozen=True, kw_only=True):
     kubelet: str = ""
     unready_since: int = 0
     tainted_since: dict[str, int] = {}
+    allocatable: Amounts = ()
 
 
 class Pod(_Object, frozen=True, kw_only=True):
@@ -95,6 +156,14 @@ class Pod(_Object, frozen=True, kw_only=True):
     debug: bool = False
     unschedulable: str = ""
     pull_fails: bool = False
+    no_such_platform: bool = False
+    labels: Labels = ()
+    demands: Demands | None = None
+    claims: tuple[str, ...] = ()
+    unready: bool = False
+    unready_since: int = 0
+    refused_since: int = 0
+    terminating_since: int = 0
 
 
 class Namespace(_Object, frozen=True, kw_only=True):
@@ -110,6 +179,12 @@ class _Workload(_Object, frozen=True, kw_only=True):
     placement: Placement = _ANYWHERE
     terminating: bool = False
     managed_by: str = ""
+    gitops: str = ""
+    labels: Labels = ()
+    demands: Demands | None = None
+    claims: tuple[str, ...] = ()
+    replicas: int | None = None
+    strategy: Strategy | None = None
 
 
 class DaemonSet(_Workload, frozen=True, kw_only=True):
@@ -122,6 +197,47 @@ class Deployment(_Workload, frozen=True, kw_only=True):
 
 class StatefulSet(_Workload, frozen=True, kw_only=True):
     kind = "StatefulSet"
+    claim_templates: tuple[str, ...] = ()
+    first_ordinal: int = 0
+    revision: str = ""
+
+
+class CronJob(_Workload, frozen=True, kw_only=True):
+    kind = "CronJob"
+
+
+class PersistentVolume(_Object, frozen=True, kw_only=True):
+    kind = "PersistentVolume"
+    affinity: tuple[Term, ...] | None = None
+    zones: tuple[Requirement, ...] = ()
+
+
+class PersistentVolumeClaim(_Object, frozen=True, kw_only=True):
+    kind = "PersistentVolumeClaim"
+    volume: str = ""
+    many_nodes: bool = False
+
+
+class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
+    kind = "PodDisruptionBudget"
+    selector: LabelSelector = None
+    min_available: str = ""
+    max_unavailable: str = ""
+    lets_unready_go: bool = False
+
+
+class RuntimeClass(_Object, frozen=True, kw_only=True):
+    kind = "RuntimeClass"
+    placement: Placement = _ANYWHERE
+    overhead: Amounts = ()
+
+
+class NodePool(_Object, frozen=True, kw_only=True):
+    kind = "NodePool"
+    labels: dict[str, str] = {}
+    requirements: tuple[Requirement, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    gitops: str = ""
 
 
 class Scheduler(_Object, frozen=True, kw_only=True):
@@ -131,7 +247,10 @@ class Scheduler(_Object, frozen=True, kw_only=True):
     policy_set: int = 0
 
 
-Object = Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
+Object = (
+    Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
+    | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool
+)  # fmt: skip
 _STORED: dict[str, type[Object]] = {kind.kind: kind for kind in get_args(Object)}
 _WORKING: dict[str, type[working.Object]] = {kind.kind: kind for kind in get_args(working.Object)}
 
@@ -145,6 +264,21 @@ def _stored_placement(placement: working.Placement) -> Placement:
 @lru_cache(maxsize=4096)
 def _working_placement(placement: Placement) -> working.Placement:
     return working.shared_placement(convert(placement, working.Placement))
+
+
+@lru_cache(maxsize=4096)
+def _stored_demands(demands: working.Demands) -> Demands:
+    return convert(demands, Demands)
+
+
+@lru_cache(maxsize=4096)
+def _working_demands(demands: Demands) -> working.Demands:
+    return working.shared_demands(convert(demands, working.Demands))
+
+
+@lru_cache(maxsize=1024)
+def _working_terms(terms: tuple[Term, ...]) -> tuple[working.Term, ...]:
+    return convert(terms, tuple[working.Term, ...])
 
 
 @lru_cache(maxsize=512)
@@ -171,6 +305,14 @@ def to_stored(obj: working.Object) -> Object:
         debug=obj.debug,
         unschedulable=obj.unschedulable,
         pull_fails=obj.pull_fails,
+        no_such_platform=obj.no_such_platform,
+        labels=obj.labels,
+        demands=None if obj.demands is None else _stored_demands(obj.demands),
+        claims=obj.claims,
+        unready=obj.unready,
+        unready_since=obj.unready_since,
+        refused_since=obj.refused_since,
+        terminating_since=obj.terminating_since,
     )
 
 
@@ -178,6 +320,8 @@ def to_working(obj: Object) -> working.Object:
     """Pods and nodes share what they have in common with their siblings: two thirds of a pod."""
     if type(obj) is Node:
         obj = replace(obj, labels={intern(key): intern(value) for key, value in obj.labels.items()})
+    if type(obj) is PersistentVolume and obj.affinity:
+        return replace(convert(obj, working.PersistentVolume), affinity=_working_terms(obj.affinity))
     if type(obj) is not Pod:
         return convert(obj, _WORKING[obj.kind])
     return working.Pod(
@@ -195,4 +339,12 @@ def to_working(obj: Object) -> working.Object:
         debug=obj.debug,
         unschedulable=obj.unschedulable,
         pull_fails=obj.pull_fails,
+        no_such_platform=obj.no_such_platform,
+        labels=working.shared_labels(obj.labels),
+        demands=None if obj.demands is None else _working_demands(obj.demands),
+        claims=obj.claims,
+        unready=obj.unready,
+        unready_since=obj.unready_since,
+        refused_since=obj.refused_since,
+        terminating_since=obj.terminating_since,
     )

@@ -54,6 +54,7 @@ class Settings(Stored, frozen=True):
     required_daemonsets: tuple[RequiredDaemonSet, ...] = ()
     exceptions: tuple[Accepted, ...] = ()
     kubectl_context: str | None = None
+    autoscaled: tuple[str, ...] = ()
 
 
 class PolicyChange(Stored, frozen=True, kw_only=True):

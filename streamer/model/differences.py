@@ -7,7 +7,24 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from streamer.model.labels import format_pairs
-from streamer.model.objects import Namespace, Node, Object, Placement, Pod, Scheduler, Taint, Workload
+from streamer.model.objects import (
+    NO_DEMANDS,
+    Namespace,
+    Node,
+    NodePool,
+    Object,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    Placement,
+    Pod,
+    PodDisruptionBudget,
+    RuntimeClass,
+    Scheduler,
+    Taint,
+    Workload,
+    describe_selector,
+)
+from streamer.model.quantities import format_amount, format_amounts
 
 # The history adds this aspect when a DaemonSet is edited while some node still accepted it.
 TEMPLATE_IN_USE = "template-in-use"
@@ -26,6 +43,9 @@ class Difference(Struct, frozen=True, gc=False, omit_defaults=True):
     | `label`                                     | a node or namespace | the label    | its value                |
     | `cordon`, `ready`                           | a node              |              | `true` or `false`        |
     | `kubelet`                                   | a node              |              | its version              |
+    | `allocatable`                               | a node              | the resource | its amount               |
+    | `replicas`, `strategy`                      | a workload          |              | the setting              |
+    | `spec`                                      | any other kind      | the field    | its text                 |
     | `returned` (made again, with other labels)  | a node              |              | the labels lost or added |
     | `template`                                  | a workload          | the field    | its text                 |
     | `marked-for-deletion`                       | a workload          |              |                          |
@@ -86,11 +106,60 @@ def _node(old: Node, new: Node) -> list[Difference]:
         found.append(Difference("ready", new=_flag(new.ready)))
     if old.kubelet != new.kubelet:
         found.append(Difference("kubelet", old=old.kubelet, new=new.kubelet))
+    if old.allocatable != new.allocatable:
+        had, has = ({name: format_amount(name, amount) for name, amount in node.allocatable} for node in (old, new))
+        found += _between("allocatable", had, has, had | has)
     return found
 
 
-def _template_fields(placement: Placement) -> dict[str, str]:
+def _listed(things: Iterable[object]) -> str:
+    return ", ".join(map(str, things))
+
+
+def _those_set(fields: dict[str, str]) -> dict[str, str]:
+    return {name: text for name, text in fields.items() if text}
+
+
+def _template_fields(holder: Workload | Pod) -> dict[str, str]:
     """The fields that are set, by their names in a manifest."""
+    demands = holder.demands or NO_DEMANDS
+    fields = {
+        "requests": format_amounts(demands.requests),
+        "host ports": _listed(demands.ports),
+        "pod affinity": _listed(demands.near),
+        "pod anti-affinity": _listed(demands.apart),
+        "topology spread": _listed(demands.spread),
+        "runtimeClassName": demands.runtime_class,
+        "schedulerName": demands.scheduler,
+        "claims": _listed(holder.claims),
+    }
+    return _placement_fields(holder.placement) | _those_set(fields)
+
+
+def _spec_fields(obj: Object | None) -> dict[str, str]:
+    """The fields that are set on an object of an optional kind, other than a CronJob."""
+    fields = {}
+    match obj:
+        case PodDisruptionBudget():
+            fields = {
+                "minAvailable": obj.min_available,
+                "maxUnavailable": obj.max_unavailable,
+                "selector": describe_selector(obj.selector),
+                "unhealthyPodEvictionPolicy": "AlwaysAllow" if obj.lets_unready_go else "",
+            }
+        case RuntimeClass():
+            fields = _placement_fields(obj.placement) | {"overhead": format_amounts(obj.overhead)}
+        case NodePool():
+            labels = format_pairs(tuple(sorted(obj.labels.items())))
+            fields = {"taints": _listed(obj.taints), "labels": labels, "requirements": _listed(obj.requirements)}
+        case PersistentVolume():
+            fields = {"node affinity": " or ".join(map(str, obj.affinity or ())), "zones": _listed(obj.zones)}
+        case PersistentVolumeClaim():
+            fields = {"volumeName": obj.volume}
+    return _those_set(fields)
+
+
+def _placement_fields(placement: Placement) -> dict[str, str]:
     affinity = "" if placement.affinity is None else " or ".join(map(str, placement.affinity)) or "no node"
     tolerations = (f"{t}" if t.seconds is None else f"{t} for {t.seconds} s" for t in placement.tolerations)
     fields = {
@@ -101,12 +170,20 @@ def _template_fields(placement: Placement) -> dict[str, str]:
         "priorityClassName": placement.priority_class,
         "nodeName": placement.node_name,
     }
-    return {name: text for name, text in fields.items() if text}
+    return _those_set(fields)
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 def _workload(old: Workload, new: Workload) -> list[Difference]:
-    before, after = _template_fields(old.placement), _template_fields(new.placement)
+    before, after = _template_fields(old), _template_fields(new)
     found = _between("template", before, after, after | before)
+    if old.replicas != new.replicas:
+        found.append(Difference("replicas", old=_text(old.replicas), new=_text(new.replicas)))
+    if old.strategy != new.strategy:
+        found.append(Difference("strategy", old=_text(old.strategy), new=_text(new.strategy)))
     if new.terminating and not old.terminating:
         found.append(Difference("marked-for-deletion"))
     return found
@@ -155,7 +232,8 @@ def differences_between(old: Object | None, new: Object | None, listed: bool = F
             return _namespace(old, new)
         case Scheduler(), Scheduler():
             return _scheduler(old, new)
-    return []
+    before, after = _spec_fields(old), _spec_fields(new)
+    return _between("spec", before, after, after | before)
 
 
 def settings_of(obj: Object | None) -> list[Setting]:
@@ -168,8 +246,9 @@ def settings_of(obj: Object | None) -> list[Setting]:
             if obj.cordoned:
                 found.append(Setting("cordon", "", "cordoned"))
         case Workload() | Pod():
-            fields = _template_fields(obj.placement)
-            found += [Setting("template", name, f"{name}: {text}") for name, text in fields.items()]
+            found += [Setting("template", name, f"{name}: {text}") for name, text in _template_fields(obj).items()]
+            if isinstance(obj, Workload) and obj.replicas is not None:
+                found.append(Setting("replicas", "", f"replicas: {obj.replicas}"))
         case Scheduler():
             found.append(Setting("mastersSchedulable", "", f"mastersSchedulable: {_flag(obj.masters_schedulable)}"))
             found.append(Setting("defaultNodeSelector", "", f'defaultNodeSelector: "{obj.default_selector}"'))
@@ -177,6 +256,8 @@ def settings_of(obj: Object | None) -> list[Setting]:
             selectors = (obj.upstream_selector, obj.openshift_selector)
             found += [Setting("selector", "", f'node selector: "{text}"') for text in selectors if text is not None]
             found += _label_settings(obj.labels or {})
+        case _:
+            found += [Setting("spec", name, f"{name}: {text}") for name, text in _spec_fields(obj).items()]
     return found
 
 
@@ -220,6 +301,8 @@ def _sentence(kind: str, namespace: str | None, name: str, difference: Differenc
             return f"{name} became Ready" if new == "true" else f"{name} stopped being Ready"
         case "kubelet":
             return f"kubelet of {name} changed to {new}"
+        case "allocatable":
+            return f"allocatable {key} of {name} {_set_to(new)}"
         case "selector":
             return f"node selector of namespace {name} " + _set_to(new, quote='"')
         case "mastersSchedulable":

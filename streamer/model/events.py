@@ -11,6 +11,7 @@ Time = int
 Verb = Literal["create", "update", "delete"]
 # Which write can have made a version: one to the object itself, one to a node's status, or either of those.
 Part = Literal["object", "status", "either"]
+NOT_INSTALLED = "the cluster does not have it"  # a reason why an optional kind is not read
 NOT_LISTED = "the watcher is starting"  # a reason for blindness; nothing opens while a first list is awaited
 
 

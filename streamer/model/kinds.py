@@ -1,8 +1,12 @@
 """The one table of the kinds that Streamer reads. The watcher, dumps, audit events and the chart all follow it."""
 
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
-Kind = Literal["Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod"]
+Kind = Literal[
+    "Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod",
+    "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool",
+]  # fmt: skip
 
 
 class Resource(NamedTuple):
@@ -36,10 +40,19 @@ RESOURCES: dict[Kind, Resource] = {
     "Deployment": Resource("apps", "deployments", "deploy", namespaced=True),
     "StatefulSet": Resource("apps", "statefulsets", "sts", namespaced=True),
     "Pod": Resource("", "pods", "po", namespaced=True, audited=False),
+    "PersistentVolume": Resource("", "persistentvolumes", "pv", audited=False, adds="where volumes tie pods down"),
+    "PersistentVolumeClaim": Resource(
+        "", "persistentvolumeclaims", "pvc", namespaced=True, audited=False, adds="where volumes tie pods down"
+    ),
+    "PodDisruptionBudget": Resource("policy", "poddisruptionbudgets", "pdb", namespaced=True, adds="blocked drains"),
+    "RuntimeClass": Resource("node.k8s.io", "runtimeclasses", adds="the nodes that a sandboxed pod needs"),
+    "CronJob": Resource("batch", "cronjobs", "cj", namespaced=True, adds="jobs that are not running just now"),
+    "NodePool": Resource("karpenter.sh", "nodepools", custom=True, adds="the nodes that Karpenter may make"),
 }
 KINDS: tuple[Kind, ...] = tuple(RESOURCES)
 OPTIONAL_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if RESOURCES[kind].adds)
 REQUIRED_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if kind not in OPTIONAL_KINDS)
+AUDITED_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if RESOURCES[kind].audited)
 BY_PLURAL: dict[str, Kind] = {resource.plural: kind for kind, resource in RESOURCES.items()}
 
 
@@ -60,3 +73,17 @@ def kind_named(word: str) -> Kind | None:
         if word and word.lower() in (kind.lower(), resource.plural, resource.short):
             return kind
     return None
+
+
+def required_only(by_kind: Mapping[Kind, str]) -> dict[Kind, str]:
+    """Leaves the optional kinds out, since not seeing one of those is no blindness."""
+    return {kind: text for kind, text in by_kind.items() if kind in REQUIRED_KINDS}
+
+
+def what_reading_adds(kinds: Collection[Kind]) -> str:
+    """Says what Streamer would also know with these optional kinds, as in "CronJobs (jobs that are not running)"."""
+    by_gain: dict[str, list[str]] = {}
+    for kind in OPTIONAL_KINDS:
+        if kind in kinds:
+            by_gain.setdefault(RESOURCES[kind].adds, []).append(RESOURCES[kind].plural)
+    return "; ".join(f"{' and '.join(plurals)} ({gain})" for gain, plurals in by_gain.items())

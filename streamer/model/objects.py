@@ -1,15 +1,18 @@
 """Cluster objects, trimmed to what bears on placement. Nothing else leaves the cluster."""
 
 from functools import lru_cache
+from sys import intern
 from typing import ClassVar, get_args
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
 from streamer.model.kinds import Kind
+from streamer.model.quantities import Amounts, share_of
 
 Name = tuple[str, str]  # namespace ("" outside any), name
 OS, ARCH, ZONE = "kubernetes.io/os", "kubernetes.io/arch", "topology.kubernetes.io/zone"
+HOSTNAME, NODE_POOL = "kubernetes.io/hostname", "karpenter.sh/nodepool"
 
 
 class Value(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -76,6 +79,103 @@ class Placement(Value, frozen=True, cache_hash=True):
     node_name: str = ""  # of a template; a pod's own is Pod.node
 
 
+LabelSelector = tuple[Requirement, ...] | None  # an empty one matches everything, and None nothing
+
+
+class Port(Value, frozen=True, order=True):
+    """A port of the node that a pod takes."""
+
+    number: int
+    protocol: str = "TCP"
+    address: str = ""  # empty: every address
+
+    @property
+    def number_and_protocol(self) -> tuple[int, str]:
+        return self.number, self.protocol
+
+    def __str__(self) -> str:
+        return f"{self.address}{self.address and ':'}{self.number}/{self.protocol}"
+
+
+def describe_selector(selector: LabelSelector) -> str:
+    if selector is None:
+        return "no pod"
+    clauses = [f"{r.key}={r.values[0]}" if r.operator == "In" and len(r.values) == 1 else str(r) for r in selector]
+    return ", ".join(clauses) or "any label"
+
+
+class PodTerm(Value, frozen=True, cache_hash=True):
+    """One term of a required affinity or anti-affinity between pods."""
+
+    key: str  # topologyKey
+    selector: LabelSelector = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector = None
+    same: tuple[str, ...] = ()  # matchLabelKeys
+    different: tuple[str, ...] = ()  # mismatchLabelKeys
+
+    def __str__(self) -> str:
+        return f"{describe_selector(self.selector)} by {self.key}"
+
+
+class Spread(Value, frozen=True):
+    """A topology spread constraint with `DoNotSchedule`."""
+
+    key: str  # topologyKey
+    max_skew: int = 1
+    selector: LabelSelector = None
+    min_domains: int = 1
+    ignores_affinity: bool = False  # nodeAffinityPolicy: Ignore
+    honours_taints: bool = False  # nodeTaintsPolicy: Honor
+    same: tuple[str, ...] = ()  # matchLabelKeys
+
+    def __str__(self) -> str:
+        least = f" and minDomains {self.min_domains}" if self.min_domains > 1 else ""
+        return f"{describe_selector(self.selector)} by {self.key} with maxSkew {self.max_skew}{least}"
+
+
+class Demands(Value, frozen=True, cache_hash=True):
+    """What a pod, or a pod template, asks for beyond a node's labels and taints. The pods of a workload share one."""
+
+    requests: Amounts = ()  # of the whole pod, as the scheduler adds them up
+    ports: tuple[Port, ...] = ()
+    near: tuple[PodTerm, ...] = ()  # podAffinity
+    apart: tuple[PodTerm, ...] = ()  # podAntiAffinity
+    spread: tuple[Spread, ...] = ()
+    priority: int = 0
+    never_preempts: bool = False
+    gates: tuple[str, ...] = ()
+    runtime_class: str = ""
+    scheduler: str = ""  # empty for the default one
+    devices: bool = False  # it has a resource claim
+
+
+NO_DEMANDS = Demands()
+
+
+class Strategy(Value, frozen=True):
+    """How a workload replaces its pods. The two limits are a number or a percentage."""
+
+    type: str = "RollingUpdate"  # or Recreate, or OnDelete
+    max_surge: str = "25%"
+    max_unavailable: str = "25%"
+    partition: int = 0
+
+    def __str__(self) -> str:
+        if self.type != "RollingUpdate":
+            return self.type
+        partition = f", partition {self.partition}" if self.partition else ""
+        return f"maxSurge {self.max_surge}, maxUnavailable {self.max_unavailable}{partition}"
+
+    def limits(self, replicas: int) -> tuple[int, int]:
+        """How many pods there may be too many, and how many too few, during a rollout."""
+        if self.type == "Recreate":
+            return 0, replicas
+        surge = share_of(self.max_surge, replicas, round_up=True)
+        unavailable = share_of(self.max_unavailable, replicas, round_up=False)
+        return surge, unavailable if surge or unavailable else 1
+
+
 class Owner(Value, frozen=True, gc=True, weakref=True):
     kind: str
     name: str
@@ -105,6 +205,7 @@ class Node(_Object, frozen=True, kw_only=True):
     kubelet: str = ""
     unready_since: int = 0
     tainted_since: dict[str, int] = {}  # timeAdded, by the taint's aspect
+    allocatable: Amounts = ()  # empty if it is unknown
 
     @property
     def platform(self) -> str:
@@ -124,6 +225,29 @@ class Pod(_Object, frozen=True, kw_only=True):
     debug: bool = False  # made by `oc debug`
     unschedulable: str = ""  # the scheduler's reason
     pull_fails: bool = False  # of any of its images
+    no_such_platform: bool = False  # the pull error says that the image was not built for this node
+    labels: Selector = ()
+    demands: Demands | None = None  # None in a log that did not keep them
+    claims: tuple[str, ...] = ()  # the names of its PersistentVolumeClaims
+    unready: bool = False
+    unready_since: int = 0  # kept only for a DaemonSet's pod
+    refused_since: int = 0  # when the scheduler first called it Unschedulable
+    terminating_since: int = 0
+
+    @property
+    def priority(self) -> int:
+        return self.demands.priority if self.demands else 0
+
+    @property
+    def live(self) -> bool:
+        """Whether it has neither ended nor been told to."""
+        return not (self.finished or self.terminating_since)
+
+    @property
+    def workload_key(self) -> tuple[str, str, str]:
+        """The kind, namespace and name of its workload. A pod that has no owner is its own."""
+        kind, name = self.owner.workload if self.owner else ("Pod", self.name)
+        return kind, self.namespace, name
 
     @property
     def of_daemonset(self) -> bool:
@@ -147,6 +271,12 @@ class Workload(_Object, frozen=True, kw_only=True):
     placement: Placement = Placement()
     terminating: bool = False
     managed_by: str = ""  # whatever will undo a manual edit
+    gitops: str = ""  # the tool that applies it from Git
+    labels: Selector = ()  # these three are of its template
+    demands: Demands | None = None
+    claims: tuple[str, ...] = ()
+    replicas: int | None = None  # None if it states none
+    strategy: Strategy | None = None
 
 
 class DaemonSet(Workload, frozen=True, kw_only=True):
@@ -159,6 +289,52 @@ class Deployment(Workload, frozen=True, kw_only=True):
 
 class StatefulSet(Workload, frozen=True, kw_only=True):
     kind = "StatefulSet"
+    claim_templates: tuple[str, ...] = ()
+    first_ordinal: int = 0
+    revision: str = ""  # the controller-revision-hash of a pod that is made from its template
+
+    def claims_of(self, pod_name: str) -> tuple[str, ...]:
+        return (*self.claims, *(f"{template}-{pod_name}" for template in self.claim_templates))
+
+
+class CronJob(Workload, frozen=True, kw_only=True):
+    kind = "CronJob"
+
+
+class PersistentVolume(_Object, frozen=True, kw_only=True):
+    kind = "PersistentVolume"
+    affinity: tuple[Term, ...] | None = None
+    zones: tuple[Requirement, ...] = ()  # from its zone and region labels
+
+
+class PersistentVolumeClaim(_Object, frozen=True, kw_only=True):
+    kind = "PersistentVolumeClaim"
+    volume: str = ""  # empty until it is bound
+    many_nodes: bool = False  # ReadWriteMany or ReadOnlyMany
+
+
+class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
+    kind = "PodDisruptionBudget"
+    selector: LabelSelector = None
+    min_available: str = ""  # a number or a percentage; empty if it is not set
+    max_unavailable: str = ""
+    lets_unready_go: bool = False  # unhealthyPodEvictionPolicy: AlwaysAllow
+
+
+class RuntimeClass(_Object, frozen=True, kw_only=True):
+    kind = "RuntimeClass"
+    placement: Placement = Placement()  # the selector and the tolerations that it adds to a pod
+    overhead: Amounts = ()
+
+
+class NodePool(_Object, frozen=True, kw_only=True):
+    """What Karpenter's new nodes will be like."""
+
+    kind = "NodePool"
+    labels: dict[str, str] = {}
+    requirements: tuple[Requirement, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    gitops: str = ""
 
 
 class Scheduler(_Object, frozen=True, kw_only=True):
@@ -168,7 +344,10 @@ class Scheduler(_Object, frozen=True, kw_only=True):
     policy_set: int = 0  # when mastersSchedulable was last written, as far as managedFields tells
 
 
-Object = Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
+Object = (
+    Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
+    | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool
+)  # fmt: skip
 FIELDS: dict[Kind, tuple[str, ...]] = {kind.kind: kind.__struct_fields__ for kind in get_args(Object)}
 _owners: WeakValueDictionary[str, Owner] = WeakValueDictionary()  # weak, because every rollout brings new ones
 
@@ -188,6 +367,22 @@ def path(kind: str, namespace: str | None, name: str) -> str:
 def shared_placement(placement: Placement) -> Placement:
     """Returns an equal placement that is already in memory, if there is one."""
     return placement
+
+
+@lru_cache(maxsize=8192)
+def shared_demands(demands: Demands) -> Demands:
+    return demands
+
+
+@lru_cache(maxsize=16384)
+def _shared_pair(pair: tuple[str, str]) -> tuple[str, str]:
+    return intern(pair[0]), pair[1]
+
+
+@lru_cache(maxsize=8192)
+def shared_labels(labels: Selector) -> Selector:
+    """A StatefulSet's pods differ in a label or two, and still share the rest."""
+    return tuple(map(_shared_pair, labels))
 
 
 def shared_owner(owner: Owner) -> Owner:

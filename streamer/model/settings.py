@@ -71,6 +71,7 @@ class Settings(Section, frozen=True, kw_only=True):
     pools: tuple[PoolSettings, ...] = ()
     required_daemonsets: tuple[RequiredDaemonSet, ...] = ()
     exceptions: tuple[Accepted, ...] = ()
+    autoscaled: tuple[str, ...] = ()  # node selectors: more nodes like those can be added
     kubectl_context: Annotated[str, Meta(pattern=r"^[A-Za-z0-9@%+=:,./_-]*$")] | None = None  # for fixes to name
 
     def enabled(self, rule: str) -> bool:

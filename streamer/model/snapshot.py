@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from streamer.model.checkpoint import Memory
 from streamer.model.kinds import Kind
-from streamer.model.objects import Node, Object, Placement
+from streamer.model.objects import Deployment, Node, Object
 from streamer.model.violations import Violation
 
 Key = tuple[str, str, str]  # kind, namespace, name
+
+
+Images = dict[Key, tuple[bytes, ...]]  # of workloads. `whatif` compares them, and nothing stores or shows them.
 
 
 class Origin(NamedTuple):
@@ -29,6 +32,7 @@ class Snapshot:
     last_heard: int = 0  # the latest time in the status of a node or a pod, in a dump
     context: str | None = None  # of the kubeconfig, for a live cluster
     origins: dict[Key, Origin] = field(default_factory=dict)  # if they were asked for
+    images: Images = field(default_factory=dict)
     memory: Memory | None = None  # for a moment of a log: what the log had shown by then
     open: list[Violation] = field(default_factory=list)  # and what it had open
 
@@ -52,6 +56,9 @@ class Manifests:
     """What a pull request holds."""
 
     objects: dict[Key, Object] = field(default_factory=dict)
-    templates: dict[Key, Placement] = field(default_factory=dict)  # of Jobs, and other kinds that are not watched
+    # Jobs, and other kinds that make pods and are not watched. Each is held as if it were a Deployment.
+    templates: dict[Key, Deployment] = field(default_factory=dict)
+    images: Images = field(default_factory=dict)
     origins: dict[Key, Origin] = field(default_factory=dict)
-    skipped: dict[str, int] = field(default_factory=dict)  # by kind
+    not_judged: dict[str, int] = field(default_factory=dict)  # by kind
+    placement_keys: dict[str, set[str]] = field(default_factory=dict)  # such as `tolerations`, that those kinds hold

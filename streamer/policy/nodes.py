@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from streamer.model.checkpoint import ANY_GUARD, MASTERS
-from streamer.model.objects import Node, Taint
+from streamer.model.objects import Node, NodePool, Taint
 from streamer.model.settings import Settings
 from streamer.policy.roles import CRITICAL_ADDONS, ROLE_KEYS, WORKER, role_labels
 from streamer.scheduling.judge import Host
@@ -80,7 +80,7 @@ def _dedication(node: Node, guarded: bool, policy: MasterPolicy, settings: Setti
     return dedicated, f"{evidence} (if that guess is wrong, set `masters: {other}`)"
 
 
-def lasting_taints(node: Node, settings: Settings) -> tuple[Taint, ...]:
+def lasting_taints(node: Node | NodePool, settings: Settings) -> tuple[Taint, ...]:
     return tuple(t for t in node.taints if t.effect in HARD and not is_transient(t.key, settings.transient_taints))
 
 

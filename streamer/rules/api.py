@@ -13,6 +13,7 @@ from streamer.model.objects import (
     DaemonSet,
     Deployment,
     Namespace,
+    NodePool,
     Object,
     Placement,
     Pod,
@@ -26,9 +27,13 @@ from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import Cause, Finding, Violation
 from streamer.policy.declared import Policy
 from streamer.policy.nodes import NodeFacts
+from streamer.scheduling.applicant import Needs
+from streamer.scheduling.budgets import Allowance
 from streamer.scheduling.daemonsets import Daemon
+from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.imposed import Imposed
 from streamer.scheduling.judge import Refusal
+from streamer.scheduling.node_sets import NodeSets
 
 __all__ = ["Arrival", "Check", "Cluster", "Daemon", "Finding", "OnMasters", "Pair", "Replica", "Rule", "Rules", "Scope"]
 
@@ -120,6 +125,31 @@ class Cluster(Protocol):
     def hosts(self, of: Pod | Workload) -> list[str]:
         """The nodes that those pods are on."""
 
+    def pods_of(self, workload: Workload) -> Collection[Pod]:
+        """The pods of a Deployment or a StatefulSet that have not finished, in no order."""
+
+    def spread_over(self, workload: Workload, label: str) -> bool:
+        """Whether two of its live pods are on nodes that differ in that label or, given none, on different nodes."""
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Any:
+        """An object of any kind but Node, Pod and Namespace. None if it does not exist, or was not read."""
+
+    def knows(self, kind: Kind, namespace: str) -> bool: ...
+
+    def node_pools(self) -> Collection[NodePool]: ...
+
+    def allowances(self, pod: Pod) -> list[Allowance]:
+        """What each budget that covers the pod allows now."""
+
+    def node_sets(self) -> NodeSets:
+        """The same nodes as `nodes`, for a question about all of them at once."""
+
+    def why(self, pod: Pod, without: Collection[Pod] = ()) -> Explanation:
+        """Where the scheduler would put the pod now, if those others were gone.
+
+        Any change at all can alter that, so it is for `describe` and `cause`, and not for `holds`.
+        """
+
     def namespace(self, name: str) -> Namespace | None: ...
     def imposed(self, namespace: str) -> Imposed | None: ...
 
@@ -131,10 +161,14 @@ class Cluster(Protocol):
     def deletion(self, kind: Kind, namespace: str, name: str) -> Cause | None:
         """The deletion of a node or a workload, if that was recent."""
 
-    def last_node(self, placement: Placement) -> FormerNode | None:
-        """If no node accepts the placement now, returns the last that did, as it was before its relabelling or
-        deletion.
-        """
+    def former_node(self, wish: Needs | Placement) -> FormerNode | None:
+        """The last node that accepted it and has been relabelled or deleted since, as that node was before."""
+
+    def last_node(self, wish: Needs | Placement) -> FormerNode | None:
+        """As `former_node`, but None while some node still accepts it."""
+
+    def stamped(self, stamp: int) -> int:
+        """Turns one of an object's own timestamps into the log's time."""
 
     def since(self, obj: Object, aspect: str, stamp: int) -> int:
         """When an age counts from: the change to that aspect, or else the object's own stamp, or the log's start."""
@@ -155,6 +189,7 @@ class Scope(Enum):
     POD_WITHOUT_IMAGE = "such a pod whose image cannot be pulled: Pod"
     PENDING_POD = "an unbound pod, a DaemonSet's aside: Pod"
     WORKLOAD = "a Deployment or StatefulSet"
+    NODE_POOL = "a NodePool"
     DAEMONSET = "a DaemonSet: Daemon"
     DAEMONSET_ON_NODE = "each DaemonSet with each node: Pair"
     ABSENT_DAEMONSET = "one that the policy requires, and that does not exist: RequiredDaemonSet"
@@ -167,11 +202,12 @@ _SHAPES: dict[Scope, tuple[tuple[Kind, ...], bool]] = {
     Scope.POD_WITHOUT_IMAGE: (("Pod",), True),
     Scope.PENDING_POD: (("Pod",), False),
     Scope.WORKLOAD: (("Deployment", "StatefulSet"), False),
+    Scope.NODE_POOL: (("NodePool",), False),
     Scope.DAEMONSET_ON_NODE: (("DaemonSet",), True),
     Scope.DAEMONSET: (("DaemonSet",), False),
     Scope.ABSENT_DAEMONSET: (("DaemonSet",), False),
 }
-S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Daemon, Pair, RequiredDaemonSet)
+S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Daemon, Pair, RequiredDaemonSet, NodePool)
 
 
 class Check(ABC, Generic[S]):

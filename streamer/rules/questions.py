@@ -11,8 +11,10 @@ from streamer.policy import roles
 from streamer.policy.inferred import is_inferred
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Cluster, Pair
+from streamer.scheduling.applicant import Needs, needs_of
 from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.imposed import Imposed, without
+from streamer.scheduling.node_pools import may_make_node
 from streamer.scheduling.taints import tolerated_keys
 
 
@@ -41,7 +43,11 @@ def pool_wait(node: NodeFacts) -> int:
 
 
 def fits_nowhere(cluster: Cluster, pod: Pod) -> bool:
-    return cluster.all_nodes_known and not cluster.any_node(accepts, pod.placement)
+    return cluster.all_nodes_known and not cluster.any_node(accepts, needs_of(pod, cluster).nameless())
+
+
+def node_pool_may_take(cluster: Cluster, needs: Needs) -> bool:
+    return any(may_make_node(pool, needs) for pool in cluster.node_pools())
 
 
 def master_accepts_respelled(placement: Placement, node: NodeFacts) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from streamer.model.labels import satisfies
-from streamer.model.objects import Placement, Pod, Requirement, Taint, Term, Toleration, Workload
+from streamer.model.objects import NodePool, Placement, Pod, Requirement, Taint, Term, Toleration, Workload
 from streamer.model.text import clean
 from streamer.policy.inferred import FARGATE, short_name
 from streamer.policy.nodes import NodeFacts
@@ -16,6 +16,8 @@ from streamer.rules.api import Cluster, Daemon
 from streamer.rules.daemons import repelled_by_role
 from streamer.rules.questions import last_exposure
 from streamer.scheduling.fit import labels_match
+from streamer.scheduling.judge import Host
+from streamer.scheduling.taints import eviction_delay
 
 OR_ELSE = " 2>/dev/null || "
 
@@ -30,7 +32,7 @@ def note(text: str) -> str:
 
 
 def steps(*lines: str) -> str:
-    return "\n".join(dict.fromkeys(filter(None, lines)))
+    return "\n".join(dict.fromkeys(line for step in lines for line in step.split("\n") if line))
 
 
 def taint(node: NodeFacts, taints: Iterable[Taint]) -> str:
@@ -41,7 +43,7 @@ def untaint(node: NodeFacts, taints: Iterable[Taint]) -> str:
     return kubectl("taint", "node", node.name, *(f"{taint.key}:{taint.effect}-" for taint in taints))
 
 
-def label(node: NodeFacts, labels: dict[str, str]) -> str:
+def label(node: Host, labels: dict[str, str]) -> str:
     return kubectl("label", "node", node.name, *(f"{key}={value}" for key, value in labels.items()), "--overwrite")
 
 
@@ -72,7 +74,7 @@ def _takes_ordinary_pods(exclusive: frozenset[str], node: NodeFacts) -> bool:
     return not closed and not any(standing.missing or standing.pool in exclusive for standing in node.pools)
 
 
-def _without_harm(cluster: Cluster, command: str) -> str:
+def if_there_is_another_node(cluster: Cluster, command: str) -> str:
     """Returns a command that closes a node or empties it, or a warning if no other node takes ordinary pods."""
     exclusive = frozenset(pool.name for pool in cluster.settings.pools if pool.allow is not None)
     if not cluster.all_nodes_known or cluster.any_node(_takes_ordinary_pods, exclusive):
@@ -82,19 +84,24 @@ def _without_harm(cluster: Cluster, command: str) -> str:
 
 
 def guard(cluster: Cluster, node: NodeFacts, guards: Iterable[Taint]) -> str:
-    return _without_harm(cluster, taint(node, guards))
-
-
-def move(cluster: Cluster, pod: Pod) -> str:
-    """Returns the command that takes a pod off its node, or a warning if no other node would take it."""
-    return _without_harm(cluster, delete(pod))
+    """Puts guards back. A NoExecute one would evict the pods that got in all at once, so it is left for last."""
+    guards = tuple(guards)
+    evicting = tuple(each for each in guards if each.effect == "NoExecute")
+    pods = cluster.pods_on(node.name) if evicting else ()
+    if not any(pod.ordinary and pod.owner and eviction_delay(pod.placement, evicting) is not None for pod in pods):
+        return if_there_is_another_node(cluster, taint(node, guards))
+    closing = taint(node, dict.fromkeys(replace(each, effect="NoSchedule") for each in guards))
+    advice = (
+        f"That closes the node. NoExecute would evict past any budget, so move the pods, and then add {evicting[0]}"
+    )
+    return if_there_is_another_node(cluster, steps(closing, note(advice)))
 
 
 def restore_guard(cluster: Cluster, master: NodeFacts) -> str:
     if cluster.scheduler and cluster.scheduler.masters_schedulable:
         patch = '{"spec":{"mastersSchedulable":false}}'
         return steps(
-            _without_harm(
+            if_there_is_another_node(
                 cluster, kubectl("patch", "schedulers.config.openshift.io", "cluster", "--type=merge", "-p", patch)
             ),
             note("While mastersSchedulable is true, the machine-config operator removes a taint added by hand."),
@@ -157,13 +164,23 @@ def patch(workload: Workload, wanted: Placement) -> str:
         spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
     added = wanted.tolerations[len(have.tolerations) :]
     return steps(
+        in_git_first(workload),
         _add_tolerations(workload, added) if added else "",
         _patch(workload, "merge", {"spec": {"template": {"spec": spec}}}) if spec else "",
         _managed(workload),
     )
 
 
+def in_git_first(obj: Workload | NodePool) -> str:
+    """The note to put ahead of an edit, if a GitOps tool would undo that."""
+    return obj.gitops and note(
+        f"{obj.gitops} manages {obj.kind} {obj.name}, so this change belongs in Git. A manual edit is undone."
+    )
+
+
 def _managed(workload: Workload) -> str:
+    if workload.gitops:
+        return ""
     manager = workload.managed_by or ("An OpenShift operator" if workload.namespace.startswith("openshift-") else "")
     return manager and note(
         f"{manager} manages this {workload.kind} and will undo a manual edit: make the change there."
@@ -181,7 +198,7 @@ def edit_tolerations(workload: Workload, edits: Mapping[Toleration, Toleration |
             operations.append(
                 {"op": "replace", "path": path, "value": _toleration(new)} if new else {"op": "remove", "path": path}
             )
-    return steps(_patch(workload, "json", operations), _managed(workload))
+    return steps(in_git_first(workload), _patch(workload, "json", operations), _managed(workload))
 
 
 def let_in(daemonset: Workload, node: NodeFacts, blocking: tuple[Taint, ...]) -> str:

@@ -1,25 +1,28 @@
 """Why no node accepts a placement: what stands in the way, the change that put it there, and the nearest miss."""
 
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from streamer.model.differences import Difference
 from streamer.model.labels import format_pairs
-from streamer.model.objects import ARCH, OS, Object, Placement, Pod, Taint
+from streamer.model.objects import ARCH, OS, ZONE, Object, Placement, Pod, Taint
 from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
 from streamer.policy.inferred import ROLE
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Cluster
-from streamer.rules.blame import imposed_change, label_aspects, own_change, taint_aspects
+from streamer.rules.blame import imposed_change, label_aspects, own_change
+from streamer.scheduling.applicant import Needs
 from streamer.scheduling.filters.node_affinity import label_keys
-from streamer.scheduling.fit import accepts, labels_match, refusal_ever
-from streamer.scheduling.judge import Refusal
-from streamer.scheduling.taints import untolerated
+from streamer.scheduling.filters.taint_toleration import Untolerated
+from streamer.scheduling.fit import accepts, labels_match, refused_ever
+from streamer.scheduling.judge import Host, Refused
+from streamer.scheduling.node_sets import NodeSet, NodeSets, union
+from streamer.scheduling.taints import CORDON, untolerated
 
 _REASONS_SHOWN = 4
+_NEAREST = {"taint": 0, "size": 1, "volume": 2}
 _BETA = {
     OS: "beta.kubernetes.io/os",
     ARCH: "beta.kubernetes.io/arch",
@@ -36,46 +39,74 @@ class Stranded(NamedTuple):
     cause: Cause | None  # among the changes to nodes
     near_miss: str = ""  # a sentence, with a space ahead of it
     relabel: str = ""  # the step that would mend the near miss
+    advice: str = ""  # if a volume or its size is in the way on a node that its labels match
 
 
-def why_stranded(cluster: Cluster, placement: Placement) -> Stranded:
-    return cluster.survey(_survey, placement)
+def why_stranded(cluster: Cluster, wish: Needs | Placement) -> Stranded:
+    return cluster.survey(_survey, Needs.of(wish))
 
 
-def cause_for(cluster: Cluster, obj: Object, placement: Placement) -> Cause | None:
+def cause_for(cluster: Cluster, obj: Object, wish: Needs | Placement) -> Cause | None:
     """A pod that is made after its nodes have changed is a victim, and its creation is no cause."""
-    found = why_stranded(cluster, placement)
-    if isinstance(obj, Pod) and found.cause and (found.near_miss or obj.owner):
-        workload = cluster.workload_of(obj)
-        return latest(found.cause, cluster.change(workload, "template"), imposed_change(cluster, obj.namespace))
+    found = why_stranded(cluster, wish)
+    if isinstance(obj, Pod) and obj.owner:
+        template = cluster.change(cluster.workload_of(obj), "template")
+        if changed := latest(found.cause, template):
+            return latest(changed, imposed_change(cluster, obj.namespace))
+    elif isinstance(obj, Pod) and found.cause and found.near_miss:
+        return latest(found.cause, imposed_change(cluster, obj.namespace))
     return latest(found.cause, own_change(cluster, obj))
 
 
-def _survey(cluster: Cluster, placement: Placement) -> Stranded:
-    refusing: dict[Refusal, list[NodeFacts]] = {}
-    for node in sorted(cluster.nodes(), key=lambda node: node.name):
-        if refused := refusal_ever(placement, node):
-            refusing.setdefault(refused, []).append(node)
-    ranked = sorted(refusing.items(), key=lambda item: (item[0].by != "taint", -len(item[1]), str(item[0])))
-    reasons = "; ".join(f"on {_where(nodes)}, {why}" for why, nodes in ranked[:_REASONS_SHOWN])
-    tainted = [node for why, nodes in ranked if why.by == "taint" for node in nodes]
-    added = (cluster.change(n.node, *taint_aspects(untolerated(placement, n.lasting))) for n in tainted)
+def _first_refusals(needs: Needs, nodes: NodeSets) -> Refused:
+    left, refused = nodes.all, {}
+    for refusal, members in refused_ever(needs, nodes).items():
+        if members & left:
+            refused[refusal], left = members & left, left & ~members
+    return refused
+
+
+def _is_master(node: Host) -> bool:
+    return isinstance(node, NodeFacts) and node.master
+
+
+def last_tainting(cluster: Cluster, about: tuple[NodeSet, tuple[Taint, ...]]) -> Cause | None:
+    """A survey: the latest change that put one of these taints, or its cordon, on one of these nodes."""
+    members, taints = about
+    aspects = ["cordon" if taint == CORDON else taint.aspect for taint in taints]
+    added = (cluster.change(host.node, *aspects) for host in cluster.node_sets().hosts_in(members))
+    return latest(*(cause for cause in added if cause and cause.verb == "update"))
+
+
+def _survey(cluster: Cluster, needs: Needs) -> Stranded:
+    nodes = cluster.node_sets()
+    refused, masters = _first_refusals(needs, nodes), nodes.grouped(_is_master).get(True, 0)
+    # A node that a later filter refuses has passed the earlier ones, and so is the nearer miss.
+    ranked = sorted(refused.items(), key=lambda item: (_NEAREST.get(item[0].by, 3), -item[1].bit_count(), str(item[0])))
+    reasons = "; ".join(f"on {_where(members, nodes, masters)}, {why}" for why, members in ranked[:_REASONS_SHOWN])
+    tainted = [(members, why.taints) for why, members in ranked if isinstance(why, Untolerated)]
+    example = next(
+        (members & ~masters for members, _ in tainted if members & ~masters), tainted[0][0] if tainted else 0
+    )
     found = Stranded(
         reasons or "the cluster shows no node",
-        min(tainted, key=lambda node: node.master, default=None),
-        latest(*(cause for cause in added if cause and cause.verb == "update")),
+        cluster.node(nodes.first(example).name) if example else None,
+        latest(*(cluster.survey(last_tainting, each) for each in tainted)),
+        advice=next((why.mend(nodes.first(members)) for why, members in ranked if why.by in ("size", "volume")), ""),
     )
-    return _lost_node(cluster, placement, found) or _respelled(placement, refusing, found) or found
+    return _lost_node(cluster, needs, found) or _respelled(cluster, needs, found) or found
 
 
-def _where(nodes: list[NodeFacts]) -> str:
-    noun = "master" if all(node.master for node in nodes) else "node"
-    return nodes[0].name if len(nodes) == 1 else count(len(nodes), noun)
+def _where(members: NodeSet, nodes: NodeSets, masters: NodeSet) -> str:
+    if members.bit_count() == 1:
+        return nodes.first(members).name
+    return count(members.bit_count(), "node" if members & ~masters else "master")
 
 
-def _lost_node(cluster: Cluster, placement: Placement, found: Stranded) -> Stranded | None:
-    if (former := cluster.last_node(placement)) is None:
+def _lost_node(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | None:
+    if (former := cluster.last_node(needs.nameless())) is None:
         return None
+    placement = needs.placement
     name, had, now = former.node.name, former.node.labels, cluster.node(former.node.name)
     keys = sorted(label_keys(placement))
     if now is None:
@@ -103,15 +134,17 @@ def _lost_node(cluster: Cluster, placement: Placement, found: Stranded) -> Stran
     )
 
 
-def _respelled(placement: Placement, refusing: Mapping[Refusal, list[NodeFacts]], found: Stranded) -> Stranded | None:
+def _respelled(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | None:
+    placement, nodes = needs.placement, cluster.node_sets()
     spellings = {key: _OTHER_SPELLING[key] for key in sorted(label_keys(placement)) if key in _OTHER_SPELLING}
     if not spellings:
         return None
-    near: list[tuple[NodeFacts, dict[str, str]]] = []
-    for node in chain.from_iterable(refusing.values()):
+    near: list[tuple[Host, dict[str, str]]] = []
+    misspelled = union(nodes.with_label(other) & ~nodes.with_label(key) for key, other in spellings.items())
+    for node in nodes.hosts_in(misspelled):
         labels = node.node.labels
         added = {key: labels[other] for key, other in spellings.items() if key not in labels and other in labels}
-        if added and accepts(placement, node.with_labels(labels | added)):
+        if accepts(needs, node.with_labels(labels | added)):
             near.append((node, added))
     if not near:
         return None
@@ -128,6 +161,10 @@ def way_out(placement: Placement, found: Stranded) -> str:
     """The steps that would give it a node. A guard is never offered for removal."""
     if found.relabel:
         return found.relabel
+    if found.advice:
+        return remedies.steps(
+            remedies.kubectl("get", "nodes", "-L", ZONE), remedies.note(f"To give it a node, {found.advice}.")
+        )
     if found.tainted is None:
         advice = "Correct the selector or affinity in its manifest, or label a node to match."
         return remedies.steps(remedies.kubectl("get", "nodes", "--show-labels"), remedies.note(advice))

@@ -1,9 +1,13 @@
 """The phrases that several rules share. They are for people alone, and may be reworded."""
 
+from collections.abc import Iterable, Mapping
+
 from streamer.model.objects import Pod, Workload
+from streamer.model.text import count, first, some
 from streamer.policy.inferred import short_name
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Cluster, Pair, TrialPod
+from streamer.scheduling.budgets import Refusing
 
 
 def workload_title(workload: Workload) -> str:
@@ -48,3 +52,22 @@ def why_no_pod(cluster: Cluster, pair: Pair) -> tuple[str, str]:
         return f"Its pod {pod.name} has ended and was not replaced.", f"pod/{pod.name}"
     said = f'The scheduler says: "{pod.unschedulable}"' if pod.unschedulable else "No scheduler gave a reason."
     return f"Its pod {pod.name} is Pending. {said}", f"pod/{pod.name}"
+
+
+def deadlock(workload: Workload) -> str:
+    """Says that a rollout waits for its own old pods."""
+    assert workload.strategy
+    return (
+        f"The rollout of {workload_title(workload)} is deadlocked: the new pod would fit once an old one had left, but "
+        f"with {count(workload.replicas or 1, 'replica')}, maxUnavailable {workload.strategy.max_unavailable} lets "
+        "no more leave."
+    )
+
+
+def budget_names(held: Iterable[Refusing]) -> tuple[str, ...]:
+    return tuple(sorted({f"{budget.namespace}/{budget.name}" for refusing in held for budget in refusing.budgets}))
+
+
+def what_budgets_hold(held: Mapping[Refusing, list[Pod]]) -> str:
+    reasons = [f"{some((pod.name for pod in pods), 2)} cannot go, as {refusing}" for refusing, pods in held.items()]
+    return "; ".join(first(reasons, 5))

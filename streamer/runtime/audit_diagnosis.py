@@ -11,11 +11,12 @@ from streamer.log.protocol import ClusterLog, LogUnavailable
 from streamer.log.sieve import Sieve
 from streamer.model.errors import StreamerError
 from streamer.model.events import Tick, Write
+from streamer.model.kinds import AUDITED_KINDS
 from streamer.model.objects import path
 from streamer.model.text import count, some
 from streamer.model.times import SETTLE, duration, iso, millis
 from streamer.query.changes.edits import Edit
-from streamer.query.changes.listing import BUT_PODS, Tracker
+from streamer.query.changes.listing import Tracker
 from streamer.runtime.audit import tail_of
 from streamer.runtime.diagnosis import Diagnosis
 from streamer.sources.audit.events import DAMAGED, EVENTS, KEPT, LATE, UNFINISHED, AuditReader
@@ -85,8 +86,8 @@ def _why_none_fits(edits: list[Edit], writes: list[Write], skew: int) -> str:
 
 async def examine_matches(cluster: ClusterLog) -> list[Diagnosis]:
     """Says whether the changes since the last keyframe got authors. It is silent if no audit event has come."""
-    saved, sieve, tracker = await find_checkpoint(cluster), Sieve(), Tracker(BUT_PODS)
-    sieve.narrow(BUT_PODS)
+    saved, sieve, tracker = await find_checkpoint(cluster), Sieve(), Tracker(AUDITED_KINDS)
+    sieve.narrow(AUDITED_KINDS)
     edits, writes, tick = list[Edit](), list[Write](), Tick(time=0)
     async for batch in stored.events(cluster, saved.keyframe if saved else 0, sieve=sieve):
         for event in batch:

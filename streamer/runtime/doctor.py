@@ -17,6 +17,7 @@ from streamer.log import is_kafka, open_log
 from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import StreamerError
+from streamer.model.kinds import what_reading_adds
 from streamer.model.text import count
 from streamer.model.times import SECOND, duration, iso
 from streamer.model.violations import Subject, Violation, stable_id
@@ -43,6 +44,14 @@ async def _cluster(server: ApiServer) -> list[Diagnosis]:
         clock = Diagnosis(
             "clock", "failed", f"This machine and the API server differ by {duration(skew)}. Run NTP on both."
         )
+    if server.forbidden:
+        advice = (
+            f"RBAC forbids {what_reading_adds(server.forbidden)}. Grant get, list and watch on them, as the chart does."
+        )
+        needed = Diagnosis(
+            "cluster", "ok", f"{server.host} lets this account list and watch every kind that is needed."
+        )
+        return [needed, Diagnosis("optional kinds", "note", advice), clock]
     return [Diagnosis("cluster", "ok", f"{server.host} lets this account list and watch every kind."), clock]
 
 

@@ -14,6 +14,7 @@ from streamer.log.protocol import ClusterLog, Entry, Overrun, Writer
 from streamer.log.records import TICK_KEY, outgoing_violation
 from streamer.log.verdicts import open_notices
 from streamer.model.events import Tick
+from streamer.model.kinds import required_only
 from streamer.model.times import duration
 from streamer.model.violations import UNWATCHED, Finding, Violation
 from streamer.runtime import metrics
@@ -71,7 +72,7 @@ class UnwatchedAlarm:
         name, seeing = self._cluster.name, False
         for entry in entries:
             if entry.key == TICK_KEY and isinstance(event := stored.event_of(entry, name, 0), Tick):
-                self._tick, self._ticked, seeing = event, now, seeing or not event.blind
+                self._tick, self._ticked, seeing = event, now, seeing or not required_only(event.blind)
                 self._on_tick()
         if seeing:
             self._sighted = now
@@ -79,7 +80,11 @@ class UnwatchedAlarm:
         elif now - self._sighted > self._patience:
             span = round((now - self._sighted) * 1000)
             what = f"No watcher has written to the log of {name} for {duration(span)}."
-            if self._tick and (blind := self._tick.blind) and now - self._ticked < min(self._patience, 15):
+            if (
+                self._tick
+                and (blind := required_only(self._tick.blind))
+                and now - self._ticked < min(self._patience, 15)
+            ):
                 what = (
                     f"The watcher of {name} has not been able to watch {', '.join(blind)} for {duration(span)}: "
                     f"{'; '.join(sorted(set(blind.values())))}."

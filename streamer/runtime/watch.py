@@ -14,7 +14,7 @@ from streamer.log.protocol import WRITES, ClusterLog, Fenced, Outgoing, Writer
 from streamer.log.records import outgoing_event
 from streamer.model.errors import StreamerError
 from streamer.model.events import Gap, KeyframeEnd, KeyframeStart, Listed
-from streamer.model.kinds import KINDS, Kind
+from streamer.model.kinds import KINDS, REQUIRED_KINDS, Kind
 from streamer.runtime import metrics
 from streamer.runtime.audit import audit_sources, turning_senders_away
 from streamer.runtime.standby import stand_by
@@ -52,7 +52,7 @@ class WatchJob:
         metrics.GAPS.labels(name, "watch")
 
     def _show(self, heard: dict[Kind, float], blind: dict[Kind, str]) -> None:
-        for kind in KINDS:  # the gauges outlive a run, so they must not hold its copy of the cluster
+        for kind in REQUIRED_KINDS:  # the gauges outlive a run, so they must not hold its copy of the cluster
             metrics.EVENT_AGE.labels(self._name, kind).set_function(partial(_silence, heard, kind))
             metrics.BLIND.labels(self._name, kind).set_function(partial(blind.__contains__, kind))
 
@@ -129,7 +129,7 @@ class WatchJob:
             progress.made()
             if journal.keyframe_time is None:
                 progress.trouble = "waiting for the first list of every kind"
-            elif len(recorder.blind) == len(KINDS):
+            elif recorder.blind.keys() >= set(REQUIRED_KINDS):
                 progress.trouble = f"can watch no kind: {recorder.blind['Node']}"
             else:
                 progress.ready()

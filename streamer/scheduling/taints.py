@@ -11,6 +11,9 @@ HARD = ("NoSchedule", "NoExecute")
 _SYSTEM = "node.kubernetes.io/"
 CORDON = Taint(_SYSTEM + "unschedulable", "NoSchedule")
 _PRESSURES = ("disk-pressure", "memory-pressure", "pid-pressure")
+PRESSURE = tuple(_SYSTEM + name for name in _PRESSURES)
+# An autoscaler sets one of these when it begins to drain a node that it will remove.
+REMOVAL = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
 
 DEAD = (_SYSTEM + "not-ready", _SYSTEM + "unreachable")
 
@@ -43,6 +46,10 @@ TRANSIENT = (
     "medik8s.io/remediation",
     "kubevirt.io/drain",
     "network.openshift.io/mtu-too-small",
+    "remediator.kubernetes.azure.com/unschedulable",
+    "node.gke.io/balloon-pod-resize",
+    "autoscaling.gke.io/defrag-candidate",
+    "buffer.gke.io/standby-capacity-node-buffer",
 )
 
 

@@ -10,17 +10,20 @@ import msgspec
 
 from streamer.model.errors import StreamerError
 from streamer.model.kinds import KINDS
-from streamer.model.snapshot import Manifests, Origin
+from streamer.model.objects import Deployment
+from streamer.model.snapshot import Key, Manifests, Origin
 from streamer.sources import files
 from streamer.sources.dumps import DAMAGE, why_damaged
 from streamer.sources.dumps.archives import in_archive, in_folder
 from streamer.sources.dumps.documents import entry_of
 from streamer.sources.dumps.layouts import is_data
 from streamer.sources.dumps.splitting import End, Item, split
-from streamer.sources.trim import RawDeployment
+from streamer.sources.trim.workloads import RawDeployment
 
-# Kinds that make pods and are not watched. Each holds its template as a Deployment does.
-_MAKE_PODS = ("Job", "CronJob", "ReplicaSet", "ReplicationController", "DeploymentConfig", "Rollout")
+# Some kinds that make pods and are not watched. Any other with a pod template at `spec.template` is read too.
+_MAKE_PODS = ("Job", "ReplicaSet", "ReplicationController", "DeploymentConfig", "Rollout")
+_PLACEMENT_KEYS = ("tolerations", "nodeSelector", "affinity", "topologySpreadConstraints")
+_STRATEGIES = {"Rolling": "RollingUpdate", "RollingUpdate": "RollingUpdate", "Recreate": "Recreate"}
 
 
 def _letters(kind: str) -> str:
@@ -53,37 +56,92 @@ def _documents(stream: IO[bytes], name: str) -> Iterator[tuple[dict[str, Any], i
             continue
         member = (part.kind or "").removesuffix("List") if part.is_list else None
         for item in pending:
-            if isinstance(raw := msgspec.json.decode(item.data), dict) and (raw.get("kind") or member):
-                yield {"kind": member} | raw, item.line
+            if isinstance(raw := msgspec.json.decode(item.data), dict) and raw:
+                yield from ((each, item.line) for each in _members({"kind": member} | raw))
         pending = []
 
 
+def _members(raw: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields the object itself or, if it is a List, whatever that holds at any depth."""
+    kind = str(raw["kind"] or "")
+    if not kind.endswith("List") or "items" not in raw:
+        yield raw
+        return
+    if not isinstance(raw["items"] or [], list):
+        raise ValueError(f"the items of a {kind[:50]} must be a list")
+    for item in raw["items"] or ():
+        if isinstance(item, dict):
+            yield from _members({"kind": kind.removesuffix("List")} | item)
+
+
+def _has_pod_template(kind: str, spec: Any) -> bool:
+    template = spec.get("template") if isinstance(spec, dict) else None
+    pod_spec = template.get("spec") if isinstance(template, dict) else None
+    return isinstance(pod_spec, dict) and (kind in _MAKE_PODS or "containers" in pod_spec)
+
+
+def _rollout_strategy(kind: str, given: Any) -> dict[str, Any]:
+    """Spells another kind's strategy as a Deployment's. Jobs, and kinds that are not known, keep no old pod."""
+    given = given if isinstance(given, dict) else {}
+    if kind not in ("Rollout", "DeploymentConfig"):
+        return {"type": "Recreate"}
+    if "blueGreen" in given:
+        return {"rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}}
+    limits = given.get("canary") or given.get("rollingParams")
+    return {"type": _STRATEGIES.get(str(given.get("type"))), "rollingUpdate": limits}
+
+
+def _as_deployment(kind: str, metadata: Any, spec: dict[str, Any]) -> Deployment:
+    own = {
+        "template": spec["template"],
+        "replicas": spec.get("replicas"),
+        "strategy": _rollout_strategy(kind, spec.get("strategy")),
+    }
+    alike = msgspec.json.encode({"kind": "Deployment", "metadata": metadata, "spec": own})
+    return msgspec.json.decode(alike, type=RawDeployment, strict=False).trim()
+
+
+def _placement_keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (key for key in _PLACEMENT_KEYS if value.get(key))
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _placement_keys(inner)
+
+
 def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: str | None) -> None:
-    kind, metadata, spec = str(raw["kind"]), raw.get("metadata"), raw.get("spec")
+    kind, metadata, spec = str(raw["kind"] or ""), raw.get("metadata"), raw.get("spec")
+    if not kind:
+        raise ValueError("it has no `kind`, so kubectl would refuse it too")
+    if kind == "Template" and "objects" in raw:
+        raise StreamerError(
+            f"{origin.file}, line {origin.line}, is an OpenShift Template, whose parameters are yet to be filled in. "
+            "Render it first: oc process -f FILE | streamer whatif -f -"
+        )
     if isinstance(metadata, dict):
         metadata["namespace"] = metadata.get("namespace") or namespace
         if not metadata.get("name"):
             stem = str(metadata.get("generateName") or "").rstrip("-")
             taken = (kind, str(metadata["namespace"] or "default"), stem) in manifests.origins
             metadata["name"] = f"{stem}-{len(manifests.origins)}" if stem and taken else stem
-    if kind == "CronJob" and isinstance(spec, dict) and isinstance(spec.get("jobTemplate"), dict):
-        spec = spec["jobTemplate"].get("spec")
-    if kind in _MAKE_PODS and isinstance(spec, dict) and "template" in spec:
-        alike = msgspec.json.encode(
-            {"kind": "Deployment", "metadata": metadata, "spec": {"template": spec["template"]}}
-        )
-        made = msgspec.json.decode(alike, type=RawDeployment, strict=False).trim()
-        key = (kind, made.namespace, made.name)
-        manifests.templates[key], manifests.origins[key] = made.placement, origin
-    elif entry := entry_of(Item(msgspec.json.encode(raw), origin.line)):
-        key = (entry.object.kind, entry.object.namespace, entry.object.name)
+    if entry := entry_of(Item(msgspec.json.encode(raw), origin.line)):
+        key: Key = (entry.object.kind, entry.object.namespace, entry.object.name)
         manifests.objects[key], manifests.origins[key] = entry.object, origin
+        if entry.images is not None:
+            manifests.images[key] = entry.images
     elif kind not in _BY_LETTERS.values() and (meant := _BY_LETTERS.get(_letters(kind))):
         raise ValueError(f"its kind is {kind[:50]!r}, and must be spelled {meant}")  # skipping it would pass the gate
     elif kind in KINDS and "." not in str(raw.get("apiVersion")):  # with a dot, it is somebody else's kind
         raise ValueError(f"a {kind} cannot have the apiVersion {str(raw.get('apiVersion'))[:50]!r}")
+    elif isinstance(spec, dict) and _has_pod_template(kind, spec):
+        made = _as_deployment(kind, metadata, spec)
+        if kind in KINDS:  # as OpenKruise's StatefulSet, which must not pass for ours
+            kind = f"{kind}.{str(raw['apiVersion']).partition('/')[0]}"
+        key = (kind[:100], made.namespace, made.name)
+        manifests.templates[key], manifests.origins[key] = made, origin
     else:
-        manifests.skipped[kind[:100]] = manifests.skipped.get(kind[:100], 0) + 1
+        manifests.not_judged[kind[:100]] = manifests.not_judged.get(kind[:100], 0) + 1
+        if kind != "CustomResourceDefinition" and (keys := set(_placement_keys(raw))):
+            manifests.placement_keys.setdefault(kind[:100], set()).update(keys)
 
 
 def read_manifests(paths: Sequence[str], namespace: str | None) -> Manifests:
@@ -102,7 +160,7 @@ def read_manifests(paths: Sequence[str], namespace: str | None) -> Manifests:
             f"{'Standard input' if where == '-' else where} is damaged, or is no manifest: {why_damaged(error)}. "
             "Render a chart or an overlay first, with `helm template` or `kustomize build`."
         ) from None
-    if not (manifests.origins or manifests.skipped):
+    if not (manifests.origins or manifests.not_judged):
         # As when the command ahead of us in a pipe has failed: that must not pass the gate.
         given = ", ".join("standard input" if path == "-" else path for path in paths)
         raise StreamerError(f"Found no Kubernetes object in {given}.")

@@ -1,39 +1,34 @@
 """What a change would break or mend, once the controllers have answered it."""
 
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace as copy_with
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from streamer.analysis.whatif import harms, proposals
-from streamer.analysis.whatif.controllers import CoverageChange, evicted, run_daemonset, still_wanted
-from streamer.analysis.whatif.trials import Landings, Trial, edited, successor, workload_key
+from streamer.analysis.whatif.controllers import CoverageChange, evicted_by_taints, run_daemonset
+from streamer.analysis.whatif.edits import Edit, edits
+from streamer.analysis.whatif.forecasts import Forecast, OneOfEach, forecast_of
+from streamer.analysis.whatif.plan import plan
+from streamer.analysis.whatif.play import Disruption, Move
+from streamer.analysis.whatif.trials import Landings, Trial
 from streamer.analysis.whatif.verdicts import Verdicts, workload_of
 from streamer.engine.lifecycle.records import make_violation
 from streamer.engine.scan import scan, state_of
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import workload_name
+from streamer.model.errors import StreamerError
+from streamer.model.labels import parse_selector
+from streamer.model.objects import ZONE
 from streamer.model.settings import Settings
-from streamer.model.snapshot import Manifests, Snapshot
+from streamer.model.snapshot import Key, Snapshot
 from streamer.model.times import HOUR
 from streamer.model.violations import SET_ASIDE, Violation
 from streamer.rules.api import Rules
+from streamer.scheduling.node_sets import each_position
 
-
-class Eviction(Struct, tag_field="type", tag="eviction"):
-    namespace: str
-    name: str
-    node: str
-    after_seconds: int
-    workload: str  # Kind/name; empty for a pod that has no controller
-    returns: bool  # it is made again, and some node accepts it
-
-
-class Forecast(Struct):
-    opened: list[Violation]
-    resolved: list[Violation]
-    coverage: list[CoverageChange]
-    evictions: list[Eviction]
-    before: ClusterState
+_NOT_PREDICTED = "replicas-not-spread"  # it depends on the scheduler's scores
+_NO_PLACE = "pod-fits-no-node"
+_BETTER_EXPLAINED_BY = ("role-key-mismatch", "default-selector-conflict")
 
 
 def _state_after(before: ClusterState, changed: Snapshot) -> ClusterState:
@@ -47,33 +42,29 @@ def _state_after(before: ClusterState, changed: Snapshot) -> ClusterState:
 class _Settling:
     """The changed cluster, as each controller answers the change in turn."""
 
-    def __init__(self, before: ClusterState, after: ClusterState, drained: set[str]) -> None:
-        self.before, self.after, self._drained = before, after, drained
+    def __init__(self, before: ClusterState, after: ClusterState, drained: Collection[str]) -> None:
+        self.before, self.after = before, after
         self.was, self.now = Landings(before), Landings(after, drained)
         self._trials: dict[Trial, Trial | None] = {}  # each with its like before the change
         self.harms: list[harms.Harm] = []
 
-    def roll_out(self, manifests: Manifests) -> None:
-        for old, made, pods in edited(self.before, manifests):
-            new = made._replace(evicted=any(pod.node in self._drained and pod.ordinary for pod in pods))
-            self._trials[new] = old
-            if not self.now.nodes_for(new) and new.workload[0] != "Pod":
-                continue  # the rollout stalls, and the old pods stay
-            for pod in pods:
-                self.after.put("Pod", (pod.namespace, pod.name), None)
+    def roll_out(self, edited: Iterable[Edit], stuck: Collection[Key]) -> None:
+        for edit in edited:
+            if edit.key[0] == "DaemonSet" or (edit.old and edit.old.placement == edit.new.placement):
+                continue
+            self._trials[Trial.of(edit.key, edit.new)] = Trial.of(edit.key, edit.old) if edit.old else None
+            if edit.key not in stuck or edit.key[0] == "Pod":  # a rollout that stalls leaves the old pods
+                for pod in edit.pods:
+                    self.after.put("Pod", (pod.namespace, pod.name), None)
 
-    def evict(self) -> list[Eviction]:
-        rolled, evictions = {trial.workload for trial in self._trials}, []
-        for pod, delay in list(evicted(self.before, self.after, self._drained)):
-            self.after.put("Pod", (pod.namespace, pod.name), None)
-            again = successor(self.after, pod) if pod.owner and not pod.of_daemonset else None
-            returns = bool(self.now.nodes_for(again)) if again else still_wanted(self.after, pod)
-            evictions.append(Eviction(pod.namespace, pod.name, pod.node, delay, workload_name(pod), returns))
-            if pod.owner is None:
-                self.harms.append(harms.pod_lost(pod))
-            elif again and again.workload not in rolled:
+    def evict(self, moves: Iterable[Move]) -> None:
+        rolled = {trial.workload for trial in self._trials}
+        for move in moves:
+            if move.left:
+                self.after.put("Pod", (move.left.namespace, move.left.name), None)
+            if move.left and move.made and not move.made.of_daemonset and move.workload not in rolled:
+                again = Trial.of(move.workload, move.made)
                 self._trials[again] = again
-        return evictions
 
     def run_daemonsets(self) -> list[CoverageChange]:
         before, after, coverage = self.before, self.after, []
@@ -84,7 +75,7 @@ class _Settling:
                 change, made = run_daemonset(before, after, daemonset, nodes)
                 if change.gained or change.lost:
                     coverage.append(change)
-                self.now.pods |= {(pod.namespace, pod.name): workload_key(pod) for pod in made}
+                self.now.pods |= {(pod.namespace, pod.name): pod.workload_key for pod in made}
                 self.harms += [
                     *harms.nodes_lost(before, daemonset, change),
                     *harms.runs_nowhere(before, after, daemonset),
@@ -96,8 +87,8 @@ class _Settling:
             self.now.put(new)
             if old:
                 self.was.put(old)
-            if not self.now.nodes_for(new) and (old is None or self.was.nodes_for(old)):
-                self.harms += harms.unplaced(self.after, new)
+            if self.now.nodes_for(new) is None and (old is None or self.was.nodes_for(old) is not None):
+                self.harms += harms.refused_by_admission(self.after, new)
 
 
 def _counts(violation: Violation, state: ClusterState, time: int) -> bool:
@@ -108,31 +99,107 @@ def _counts(violation: Violation, state: ClusterState, time: int) -> bool:
     return state.settings.enabled(violation.rule) and not any(end is None or time < end for _, end in matching)
 
 
-def forecast(
-    cluster: str, rules: Rules, snapshot: Snapshot, proposal: proposals.Proposal, settings: Settings, time: int
-) -> Forecast:
-    # The question is about the settled cluster, so no grace applies, and a trial pod has waited long enough.
-    snapshot = copy_with(snapshot, taken=None, open=[], last_heard=max(snapshot.present(), HOUR))
-    changed = copy_with(snapshot, objects=dict(snapshot.objects), kinds=set(snapshot.kinds))
-    proposals.apply(changed, proposal)
-    drained = {node.name for node in proposals.chosen_nodes(snapshot, proposal)} if proposal.drain else set()
-    before = state_of(snapshot, settings)
-    settling = _Settling(before, _state_after(before, changed), drained)
-    settling.roll_out(proposal.manifests)
-    evictions, coverage = settling.evict(), settling.run_daemonsets()
-    settling.schedule()
+def _out_of_service(nodes: Iterable[str], proposal: proposals.Proposal) -> Disruption:
+    lost = (parse_selector(proposal.selector or "") or ()) if proposal.lose else None
+    return Disruption(frozenset(nodes), lost)
 
-    def judge(state: ClusterState, source: Snapshot, landings: Landings) -> Verdicts:
+
+def _without_repeats(by_rules: list[Violation], by_plan: list[Violation]) -> list[Violation]:
+    """A workload that would have no place is reported once, by the rule that explains it best."""
+    explained = {str(each.subject) for each in by_rules if each.rule in _BETTER_EXPLAINED_BY}
+    by_plan = [each for each in by_plan if each.rule != _NO_PLACE or str(each.subject) not in explained]
+    stuck = {str(each.subject) for each in by_plan if each.rule == _NO_PLACE and each.severity != "info"}
+    by_rules = [each for each in by_rules if each.rule != "workload-fits-no-node" or str(each.subject) not in stuck]
+    return list({(each.rule, each.victim): each for each in (*by_rules, *by_plan)}.values())
+
+
+class WhatIf:
+    """Tries changes on one snapshot, each from the same start."""
+
+    def __init__(
+        self,
+        cluster: str,
+        rules: Rules,
+        snapshot: Snapshot,
+        settings: Settings,
+        time: int,
+        progress: Callable[[str], None] = lambda step: None,
+    ) -> None:
+        self._cluster, self._time, self._progress = cluster, time, progress
+        self._rules = {name: rule for name, rule in rules.items() if name != _NOT_PREDICTED}
+        # The question is about the settled cluster, so no grace applies, and a trial pod has waited long enough.
+        self._snapshot = copy_with(snapshot, taken=None, open=[], last_heard=max(snapshot.present(), HOUR))
+        self.before = state_of(self._snapshot, settings)
+
+    def _violations(self, found: Iterable[harms.Harm], state: ClusterState) -> list[Violation]:
+        return [make_violation(self._cluster, state, *harm, since=self._time, time=self._time) for harm in found]
+
+    def _that_count(self, violations: Iterable[Violation], state: ClusterState) -> list[Violation]:
+        counted = (each for each in violations if _counts(each, state, self._time))
+        return sorted(counted, key=lambda violation: (violation.rule, violation.victim))
+
+    def _judge(self, state: ClusterState, source: Snapshot, landings: Landings) -> Verdicts:
         state.infer_guards(state.all_nodes_known)
         known = copy_with(source, kinds=source.kinds | {"Pod"})  # the trial pods are, even if no other is
-        return Verdicts(scan(cluster, rules, state, known, time).violations, state, landings.pods)
+        return Verdicts(scan(self._cluster, self._rules, state, known, self._time).violations, state, landings.pods)
 
-    earlier, later = judge(before, snapshot, settling.was), judge(settling.after, changed, settling.now)
-    for name in settling.was.pods:
-        before.put("Pod", name, None)
-    opened = later.opened_since(earlier)
-    opened += [each for each in later.violations if each.rule == SET_ASIDE]  # a gate must not pass on a failed rule
-    opened += [make_violation(cluster, settling.after, *harm, since=time, time=time) for harm in settling.harms]
-    opened = list({each.id: each for each in reversed(opened) if _counts(each, settling.after, time)}.values())
-    opened.sort(key=lambda violation: (violation.rule, violation.victim))
-    return Forecast(opened, later.resolved_since(earlier), coverage, evictions, before)
+    def forecast(self, proposal: proposals.Proposal) -> Forecast:
+        snapshot, before = self._snapshot, self.before
+        changed = copy_with(snapshot, objects=dict(snapshot.objects), kinds=set(snapshot.kinds))
+        proposals.apply(changed, proposal)
+        after = _state_after(before, changed)
+        leaving = proposals.chosen_nodes(snapshot, proposal) if proposal.drain or proposal.lose else []
+        disruption = _out_of_service((node.name for node in leaving), proposal)._replace(
+            tainted=tuple(evicted_by_taints(before, after)),
+            edits=tuple(edits(before, after, proposal.manifests, snapshot.images)),
+        )
+        self._progress("playing the change out")
+        found = plan(after, disruption)
+        self._progress("asking the rules")
+        by_plan = self._violations([*found.harms, *found.risks], after)
+
+        settling = _Settling(before, after, disruption.nodes)
+        settling.roll_out(disruption.edits, {move.workload for move in found.outcome.moves if move.stuck})
+        settling.evict(found.outcome.moves)
+        coverage = settling.run_daemonsets()
+        settling.schedule()
+        earlier, later = self._judge(before, snapshot, settling.was), self._judge(after, changed, settling.now)
+        for name in settling.was.pods:
+            before.put("Pod", name, None)
+        by_rules = [*self._violations(settling.harms, after), *later.opened_since(earlier)]
+        by_rules += [each for each in later.violations if each.rule == SET_ASIDE]  # a gate must not pass on that
+
+        opened = self._that_count(_without_repeats(by_rules, by_plan), after)
+        result = forecast_of(found, after, disruption, opened, before)
+        return replace(result, resolved=later.resolved_since(earlier), coverage=coverage)
+
+    def each(self, label: str, proposal: proposals.Proposal) -> Iterator[OneOfEach]:
+        """Tries the change once for each value of a label, among the chosen nodes or all."""
+        everywhere = not proposal.nodes and proposal.selector is None
+        nodes = self.before.layout.nodes
+        chosen = (
+            nodes.all
+            if everywhere
+            else nodes.named(each.name for each in proposals.chosen_nodes(self._snapshot, proposal))
+        )
+        if not chosen & nodes.with_label(label):
+            raise StreamerError(
+                f"None of the chosen nodes has the label {label}. Give --each the key of a label, such as {ZONE}."
+            )
+        domains = list(nodes.domains(label).items())
+        for number, (value, members) in enumerate(domains, 1):
+            self._progress(f"trying {label}={value} ({number:,} of {len(domains):,})")
+            names = [nodes.hosts[position].name for position in each_position(members & chosen)]
+            if names:
+                selector = ",".join(filter(None, [proposal.selector, f"{label}={value}"]))
+                one = copy_with(proposal, nodes=names, selector=selector)
+                yield OneOfEach(value, names, None if value is None else self._one_of(one))
+
+    def _one_of(self, proposal: proposals.Proposal) -> Forecast:
+        """Taking nodes out of service opens only what the plan finds, so the rules need not be asked each time."""
+        if proposal.edits_objects:
+            return self.forecast(proposal)
+        state, disruption = self.before, _out_of_service(proposal.nodes, proposal)
+        found = plan(state, disruption)
+        opened = self._that_count(self._violations([*found.harms, *found.risks], state), state)
+        return forecast_of(found, state, disruption, opened, state)

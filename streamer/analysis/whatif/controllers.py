@@ -1,4 +1,4 @@
-"""How the taint-eviction and DaemonSet controllers, and a drain, would answer a change."""
+"""How the taint-eviction and DaemonSet controllers would answer a change."""
 
 from collections.abc import Collection, Iterator
 
@@ -19,14 +19,13 @@ class CoverageChange(Struct, tag_field="type", tag="coverage"):
     lost: dict[str, str]  # node → why
 
 
-def evicted(before: ClusterState, after: ClusterState, drained: Collection[str]) -> Iterator[tuple[Pod, int]]:
-    """Yields each pod that the change evicts, with the seconds that it has left."""
+def evicted_by_taints(before: ClusterState, after: ClusterState) -> Iterator[tuple[Pod, int]]:
+    """Yields each pod that a new taint evicts, with the seconds that it has left."""
     for name, node in sorted(after.nodes.items()):
         had = before.nodes[name].node.taints if name in before.nodes else ()
         added = tuple(taint for taint in node.node.taints if taint not in had)
-        pods = after.pods.on(name) if added or name in drained else ()
-        for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
-            delay = 0 if name in drained and pod.ordinary else eviction_delay(pod.placement, added)
+        for pod in sorted(after.pods.on(name) if added else (), key=lambda pod: (pod.namespace, pod.name)):
+            delay = eviction_delay(pod.placement, added)
             if delay is not None and not pod.finished and not pod.mirror:
                 yield pod, delay
 

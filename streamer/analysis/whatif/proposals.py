@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from streamer.model.errors import StreamerError
 from streamer.model.labels import parse_pairs, parse_selector, satisfies, valid_key, valid_value
-from streamer.model.objects import Namespace, Node, Object, Pod, Scheduler, Taint
+from streamer.model.objects import Namespace, Node, Object, PersistentVolumeClaim, Pod, Scheduler, Taint, Workload
 from streamer.model.snapshot import Manifests, Snapshot
 from streamer.policy.roles import MASTER, WORKER
 
@@ -29,6 +29,13 @@ class Proposal:
     default_selector: str | None = None
     manifests: Manifests = field(default_factory=Manifests)
     drain: bool = False
+    lose: bool = False
+
+    @property
+    def edits_objects(self) -> bool:
+        """Whether it does more than take nodes out of service."""
+        settings = self.masters_schedulable is not None or self.default_selector is not None
+        return bool(settings or self.taints or self.labels or self.manifests.origins)
 
 
 def chosen_nodes(snapshot: Snapshot, proposal: Proposal) -> list[Node]:
@@ -118,6 +125,12 @@ def _apply_manifest(snapshot: Snapshot, obj: Object) -> None:
         obj = replace(obj, uid=existing.uid, created=existing.created)
     if isinstance(obj, Node) and isinstance(existing, Node):
         obj = replace(obj, ready=existing.ready, kubelet=existing.kubelet)
+    if isinstance(obj, Node) and isinstance(existing, Node) and not obj.allocatable:
+        obj = replace(obj, allocatable=existing.allocatable)
+    if isinstance(obj, Workload) and isinstance(existing, Workload) and obj.replicas is None:
+        obj = replace(obj, replicas=existing.replicas)  # an autoscaler sets them
+    if isinstance(obj, PersistentVolumeClaim) and isinstance(existing, PersistentVolumeClaim):
+        obj = replace(obj, volume=existing.volume or obj.volume)
     snapshot.add(_as_created(obj) if isinstance(obj, Namespace) else obj)
     snapshot.kinds.add(obj.kind)
 

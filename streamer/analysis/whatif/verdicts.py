@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from streamer.analysis.whatif.harms import about_workload
-from streamer.analysis.whatif.trials import workload_key
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Name
 from streamer.model.snapshot import Key
@@ -13,13 +12,14 @@ from streamer.model.violations import Subject, Violation
 
 _DEAD_NODE = "pod-stuck-on-dead-node"  # a new pod would wait for such a node to come back
 _WILL_NOT_RETURN = "workload-fits-no-node"  # it holds only while pods still run
+_NO_PLACE = "pod-fits-no-node"  # of a new pod, the plan knows better than a trial does
 _Possibility = tuple[str, Key, tuple[str, ...] | None]  # a rule, a workload, and the pools of a node if there is one
 
 
 def workload_of(subject: Subject, state: ClusterState) -> Key:
     name = (subject.namespace or "", subject.name)
     pod = state.objects["Pod"].get(name) if subject.kind == "Pod" else None
-    return workload_key(pod) if pod else (subject.kind, *name)
+    return pod.workload_key if pod else (subject.kind, *name)
 
 
 class Verdicts:
@@ -44,7 +44,8 @@ class Verdicts:
 
     def opened_since(self, earlier: "Verdicts") -> list[Violation]:
         real = [violation for key, (violation, _) in self._real.items() if key not in earlier._real]
-        return real + [violation for key, violation in self._foreseen.items() if key not in earlier._possible]
+        foreseen = (violation for key, violation in self._foreseen.items() if key not in earlier._possible)
+        return real + [violation for violation in foreseen if violation.rule != _NO_PLACE]
 
     def resolved_since(self, earlier: "Verdicts") -> list[Violation]:
         """A pod that is replaced by one that would do the same mends nothing, nor does losing a workload's pods."""

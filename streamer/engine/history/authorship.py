@@ -21,7 +21,7 @@ _SPARE_NAMES = 1000
 def _part(differences: Iterable[Difference]) -> Part:
     """Which writes can have made these differences. Both a node and its status can be written with new labels."""
     whats = {difference.what for difference in differences} - {"label"}
-    of_status = whats & {"ready", "kubelet"}
+    of_status = whats & {"ready", "kubelet", "allocatable"}
     if not whats or (of_status and of_status != whats):
         return "either"
     return "status" if of_status else "object"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from streamer.model.checkpoint import ANY_GUARD, MASTERS, Binding, Creation, Exposure, FormerNode, Memory, Target
 from streamer.model.differences import Difference, differences_between, pool_aspect
 from streamer.model.events import Verb
+from streamer.model.kinds import RESOURCES
 from streamer.model.objects import Node, Object, Pod, Scheduler, Taint, path
 from streamer.model.times import SECOND, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject, latest
@@ -142,7 +143,8 @@ class History:
     def record(self, old: Object | None, new: Object | None, when: When, node: NodeFacts | None) -> dict[str, Cause]:
         """Remembers a change, and returns its causes by aspect. For a pod, `node` is the one that it is bound to.
 
-        Of an ordinary pod only the creation and the binding are kept, and no causes are returned.
+        Of an ordinary pod only the creation and the binding are kept, and of a volume nothing. No causes are
+        returned for those.
         """
         obj, memory = new or old, self.memory
         assert obj
@@ -159,6 +161,8 @@ class History:
                     self._bind(key, obj, node, old is None and not when.listed, when)
             if not obj.apiserver:  # that one can make its node a master
                 return {}
+        elif not RESOURCES[obj.kind].audited:
+            return {}
         causes = self._causes_of(key, old, new, when)
         if "deleted" in causes:
             self._note_deletion(key, causes["deleted"])

@@ -55,7 +55,7 @@ class Subjects:
     def __init__(self, state: ClusterState, rules: Rules, failed: Callable[[str, Exception], None]) -> None:
         self._state, self._rules, self._failed = state, rules, failed
         self.aside: set[str] = set()  # the rules that have raised, and are not asked
-        self._known: Collection[Kind] = ()
+        self._known = state.listed
         self._on_node: dict[str, _OnNode] = {}
         self._shared: dict[_OnNode, _OnNode] = {}  # most nodes have the same checks, and share one tuple
         self.reconfigure()
@@ -68,7 +68,7 @@ class Subjects:
 
     def use(self, known: Collection[Kind]) -> None:
         """From now on, asks only the checks that need no other kinds than these."""
-        self._known = known = frozenset(known)
+        self._known = self._state.listed = known = frozenset(known)
         able = [check for check in self._enabled if known.issuperset(check.needs) and check.rule not in self.aside]
         self._active = {scope: tuple(check for check in able if check.scope is scope) for scope in Scope}
         self._pending, self._workloads = self._active[Scope.PENDING_POD], self._active[Scope.WORKLOAD]
@@ -102,6 +102,9 @@ class Subjects:
             return _NOTHING if pod.of_daemonset else (self._pending, pod)
         if not node_name and kind == "DaemonSet":
             return self._daemonset(namespace, name)
+        if kind == "NodePool":
+            pool = state.get(kind, "", name)
+            return (self._active[Scope.NODE_POOL], pool) if pool else _NOTHING
         if not node_name:
             obj = state.objects[kind].get((namespace, name))
             return (self._workloads, obj) if obj and not obj.terminating else _NOTHING
@@ -169,16 +172,21 @@ class Subjects:
         """The targets that changes since the last call may have affected. One may come twice."""
         state = self._state
         changed, reads = state.changed, state.reads
-        pods_read = changed.pods and (reads.readers[Fact.PODS_ON] or reads.readers[Fact.POD])
+        readers = reads.readers
         for pod in changed.pods:
             node = pod.node
             if not node or pod.pull_fails or self._on_node.get(node, _NONE).pods:
                 reads.stale.add(Target("Pod", pod.namespace, pod.name, node))
             if pod.owner is not None and pod.owner.kind == "DaemonSet" and (node := node or pod.pinned):
                 reads.stale.add(Target("DaemonSet", pod.namespace, pod.owner.name, node))
-            if pods_read:
+            if node in readers[Fact.PODS_ON]:
                 reads.changed(Fact.PODS_ON, node)
+            if (pod.namespace, pod.name) in readers[Fact.POD]:
                 reads.changed(Fact.POD, (pod.namespace, pod.name))
+            if readers[Fact.EVERY]:
+                reads.changed(Fact.EVERY, ("Pod", pod.namespace))
+            if readers[Fact.PODS_OF]:
+                reads.changed(Fact.PODS_OF, pod.workload_key)
         changed.pods.clear()
         stale, reads.stale = reads.stale, set()
         if not (changed.everything or changed.nodes or changed.namespaces or changed.workloads):
@@ -211,6 +219,7 @@ class Subjects:
                 yield from (Target(kind, namespace, name, node) for node in state.nodes.keys() | nodes)
         if changed.everything:
             yield from (Target("Pod", *pod, "") for pod in state.pods.pending())
+            yield from (Target("NodePool", *pool, "") for pool in state.objects["NodePool"])
         if changed.everything or changed.namespaces:
             yield from (Target("DaemonSet", *required, "") for required in state.policy.required)
         for namespace in state.workloads if changed.everything else changed.namespaces:

@@ -1,7 +1,7 @@
 """What a rule sees: the state and the history, with every read noted."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import cast
+from typing import Any, cast
 
 from streamer.engine.history.causes import History
 from streamer.engine.state.cluster import ClusterState
@@ -12,6 +12,7 @@ from streamer.model.objects import (
     DaemonSet,
     Deployment,
     Namespace,
+    NodePool,
     Object,
     Placement,
     Pod,
@@ -28,9 +29,13 @@ from streamer.model.violations import Cause
 from streamer.policy.declared import Policy
 from streamer.policy.nodes import NodeFacts, lasting_taints
 from streamer.rules.api import A, Arrival, Cluster, Daemon, Q, Replica
+from streamer.scheduling.applicant import Needs, applicant_for
+from streamer.scheduling.budgets import Allowance, allowances_over
+from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import Imposed
 from streamer.scheduling.judge import Host
+from streamer.scheduling.node_sets import NodeSets
 
 _WORKLOAD_KINDS: dict[str, Kind] = {kind: kind for kind in ("DaemonSet", "Deployment", "StatefulSet")}
 
@@ -88,7 +93,7 @@ class View:
         elif obj.kind == "Pod":
             self._read("Pod", Fact.POD, name, own)
         elif obj.kind != "Scheduler":
-            self._read(obj.kind, Fact.WORKLOAD, (obj.kind, name), own)
+            self._read(obj.kind, Fact.OBJECT, (obj.kind, name), own)
 
     @property
     def settings(self) -> Settings:
@@ -171,7 +176,7 @@ class View:
         owner, name = pod.owner.workload if pod.owner else ("", "")
         if (kind := _WORKLOAD_KINDS.get(owner)) is None:
             return None
-        self._read(kind, Fact.WORKLOAD, (kind, (pod.namespace, name)))
+        self._read(kind, Fact.OBJECT, (kind, (pod.namespace, name)))
         return self._state.objects[kind].get((pod.namespace, name))
 
     def replicas(self, of: Pod | Workload) -> Collection[Replica]:
@@ -181,6 +186,57 @@ class View:
     def hosts(self, of: Pod | Workload) -> list[str]:
         self._read("Pod", Fact.HOSTS, key := _workload_key(of))
         return sorted({node for hosts in self._state.replicas.of.get(key, {}).values() for node in hosts if node})
+
+    def pods_of(self, workload: Workload) -> Collection[Pod]:
+        self._read("Pod", Fact.PODS_OF, key := _workload_key(workload))
+        return self._state.pods.of_workload(key)
+
+    def spread_over(self, workload: Workload, label: str) -> bool:
+        nodes, first = self._state.nodes, None
+        for pod in sorted(self._state.pods.of_workload(_workload_key(workload)), key=lambda pod: pod.name):
+            if pod.live and (node := nodes.get(pod.node)):
+                domain = node.node.labels.get(label) if label else node.name
+                first = first or (pod, domain)
+                if domain != first[1]:
+                    # These two prove it, so the comings and goings of the others do not matter.
+                    for witness in (first[0], pod):
+                        self._read_object(witness)
+                        self._read_node(witness.node)
+                    return True
+        for pod in self.pods_of(workload):
+            self._read_node(pod.node)
+        return False
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Any:
+        self._read(kind, Fact.OBJECT, (kind, (namespace, name)))
+        return self._state.get(kind, namespace, name)
+
+    def knows(self, kind: Kind, namespace: str) -> bool:
+        return self._state.knows(kind, namespace)
+
+    def node_pools(self) -> Collection[NodePool]:
+        self._read("NodePool", Fact.EVERY, ("NodePool", ""))
+        return self._state.objects["NodePool"].values()
+
+    def allowances(self, pod: Pod) -> list[Allowance]:
+        self._read("PodDisruptionBudget", Fact.EVERY, ("PodDisruptionBudget", pod.namespace))
+        if budgets := self._state.budgets(pod.namespace):
+            self._read("Pod", Fact.EVERY, ("Pod", pod.namespace))
+        return allowances_over(pod, budgets, self._state.layout, self)
+
+    def node_sets(self) -> NodeSets:
+        self._read("Node", Fact.ALL_NODES)
+        return self._state.layout.nodes
+
+    def why(self, pod: Pod, without: Collection[Pod] = ()) -> Explanation:
+        self._read("Pod", Fact.ANYTHING)
+        self._read("Node", Fact.ALL_NODES)
+        state, applicant = self._state, applicant_for(pod, self)
+        question = applicant, frozenset(each.name for each in without)
+        if question not in state.explanations:
+            with state.layout.without(without):
+                state.explanations[question] = Explanation(applicant, state.layout)
+        return state.explanations[question]
 
     def namespace(self, name: str) -> Namespace | None:
         self._read_namespace(name)
@@ -200,17 +256,27 @@ class View:
         if kind == "Node":
             self._read_node(name)
         else:
-            self._read(kind, Fact.WORKLOAD, (kind, (namespace, name)))
+            self._read(kind, Fact.OBJECT, (kind, (namespace, name)))
         return self._history.memory.deleted.get(path(kind, namespace, name))
 
-    def last_node(self, placement: Placement) -> FormerNode | None:
-        if self.any_node(accepts, placement):
-            return None
+    def last_node(self, wish: Needs | Placement) -> FormerNode | None:
+        return None if self.any_node(accepts, wish) else self._former_node(wish)
+
+    def former_node(self, wish: Needs | Placement) -> FormerNode | None:
+        self._read("Node", Fact.ALL_NODES)
+        return self._former_node(wish)
+
+    def _former_node(self, wish: Needs | Placement) -> FormerNode | None:
         for former in reversed(self._history.memory.former_nodes):
             node = former.node
-            if accepts(placement, Host(node=node, name=node.name, lasting=lasting_taints(node, self.settings))):
+            if accepts(wish, Host(node=node, name=node.name, lasting=lasting_taints(node, self.settings))):
                 return former
         return None
+
+    def stamped(self, stamp: int) -> int:
+        if self.reader:
+            self._state.reads.note(self.reader, Fact.SKEW, None)
+        return stamp - self.skew
 
     def since(self, obj: Object, aspect: str, stamp: int) -> int:
         cause = self.change(obj, aspect)
@@ -218,8 +284,7 @@ class View:
             return millis(cause.time)
         if not stamp:
             return self._history.memory.began or self.now
-        self._read(obj.kind, Fact.SKEW)
-        return stamp - self.skew
+        return self.stamped(stamp)
 
     def passed(self, moment: int) -> bool:
         if self.now < moment and self.reader:

@@ -1,6 +1,6 @@
 """The cluster as it is now: its objects, what follows from them, and what has changed since the rules were asked."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any, assert_never, cast
 
@@ -11,14 +11,28 @@ from streamer.engine.state.reads import Fact, Reads
 from streamer.engine.state.replicas import Replicas
 from streamer.model.checkpoint import MASTERS
 from streamer.model.kinds import KINDS, Kind
-from streamer.model.objects import Name, Namespace, Node, Object, Pod, Scheduler, Taint, Workload
+from streamer.model.objects import (
+    NODE_POOL,
+    Name,
+    Namespace,
+    Node,
+    NodePool,
+    Object,
+    Pod,
+    PodDisruptionBudget,
+    Scheduler,
+    Taint,
+    Workload,
+)
 from streamer.model.settings import Settings
 from streamer.policy import nodes as node_rules
 from streamer.policy.declared import Policy
 from streamer.policy.inferred import inferred_pool
 from streamer.policy.nodes import MasterPolicy, NodeFacts
 from streamer.rules.api import Daemon
+from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.imposed import Imposed, daemonset_filter, imposed_on
+from streamer.scheduling.layout import Layout
 from streamer.scheduling.taints import HARD
 
 Transition = tuple[NodeFacts | None, NodeFacts | None]  # a node in some pool, before and after a change
@@ -32,7 +46,7 @@ class Changed:
     pods: list[Pod] = field(default_factory=list)  # as they were and as they are
     nodes: set[str] = field(default_factory=set)
     namespaces: set[str] = field(default_factory=set)
-    workloads: set[tuple[Kind, Name]] = field(default_factory=set)
+    workloads: set[tuple[Kind, Name]] = field(default_factory=set)  # and NodePools
 
 
 class ClusterState:
@@ -60,11 +74,15 @@ class ClusterState:
         self.master_taints: set[Taint] = set()  # every possible guard ever seen on a master
         self.all_nodes_known = True
         self.context = ""  # of a kubeconfig, if one is known
+        self.listed: Collection[Kind] = ()  # the kinds that have been read
         self.known_in: dict[Kind, set[str]] = {}  # for a kind that is known in only these namespaces
         self.reads, self.changed = Reads(), Changed(everything=True)
         self.search = NodeSearch(self.nodes, self.reads.readers[Fact.ANY_NODE])
         self.transitions: list[Transition] = []
         self.surveys: dict[Hashable, Any] = {}  # answers about all the nodes, until one of them changes
+        self.explanations: dict[Hashable, Explanation] = {}  # until anything changes
+        self.layout = Layout(self.nodes, self.objects["Pod"], self.objects["Namespace"])
+        self._budgets: dict[str, set[str]] = {}  # by namespace
         self._replicas: Replicas | None = None
 
     @property
@@ -79,6 +97,12 @@ class ClusterState:
     def pool(self, name: str) -> list[NodeFacts]:
         return [self.nodes[node] for node in sorted(self.pools.get(name, ()))]
 
+    def get(self, kind: Kind, namespace: str, name: str) -> Any:
+        return self.objects[kind].get((namespace, name))
+
+    def budgets(self, namespace: str) -> list[PodDisruptionBudget]:
+        return [self.objects["PodDisruptionBudget"][namespace, name] for name in self._budgets.get(namespace, ())]
+
     def namespace(self, name: str) -> Namespace | None:
         return self.objects["Namespace"].get(("", name))
 
@@ -91,7 +115,7 @@ class ClusterState:
 
     def knows(self, kind: Kind, namespace: str) -> bool:
         """Whether the objects of that kind were read in that namespace. A dump may hold only some."""
-        return kind not in self.known_in or namespace in self.known_in[kind]
+        return kind in self.listed and (kind not in self.known_in or namespace in self.known_in[kind])
 
     def recall_guards(self, master_taints: set[Taint], carried_by_all: dict[str, set[Taint]]) -> None:
         """Takes over from an earlier state the guards ever seen on masters, and the taints that whole pools once
@@ -105,6 +129,8 @@ class ClusterState:
     def reconfigure(self, settings: Settings) -> None:
         self.settings, self.policy = settings, Policy(settings)
         self._scheduler_changed()
+        for _, name in self.objects["NodePool"]:
+            self._node_pool_changed(name)
         for name in sorted(self.nodes):
             self._refresh_node(name)
         self.refresh_policy()
@@ -124,6 +150,9 @@ class ClusterState:
         old = store.pop(name, None)  # or the dictionary would keep the old key, and a second copy of the name
         if new is not None:
             store[name] = new
+        if self.explanations:
+            self.explanations.clear()
+        self.reads.changed(Fact.ANYTHING)
         if kind == "Pod":
             self._pod_changed(old, cast("Pod | None", new))
         elif kind == "Node":
@@ -135,17 +164,41 @@ class ClusterState:
             self._scheduler_changed()
         elif kind in ("DaemonSet", "Deployment", "StatefulSet"):
             self._workload_changed(kind, name, old, cast("Workload | None", new))
+        elif kind == "PodDisruptionBudget":
+            self._budget_changed(name, exists=new is not None)
+        elif kind == "NodePool":
+            self._node_pool_changed(name[1])
+        elif kind in ("PersistentVolume", "PersistentVolumeClaim", "RuntimeClass", "CronJob"):
+            self.reads.changed(Fact.OBJECT, (kind, name))
         else:
             assert_never(kind)
+
+    def _budget_changed(self, name: Name, exists: bool) -> None:
+        if exists:
+            self._budgets.setdefault(name[0], set()).add(name[1])
+        else:
+            discard(self._budgets, *name)
+        self.reads.changed(Fact.OBJECT, ("PodDisruptionBudget", name))
+        self.reads.changed(Fact.EVERY, ("PodDisruptionBudget", name[0]))
+
+    def _node_pool_changed(self, name: str) -> None:
+        pool: NodePool | None = self.get("NodePool", "", name)
+        guards = node_rules.lasting_taints(pool, self.settings) if pool else None
+        self.inference.state_guards(f"{NODE_POOL}={name}", guards)
+        self.changed.workloads.add(("NodePool", ("", name)))
+        self.reads.changed(Fact.OBJECT, ("NodePool", ("", name)))
+        self.reads.changed(Fact.EVERY, ("NodePool", ""))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:
             self.pods.update(old, False)
+            self.layout.count(old, -1)
             self.changed.pods.append(old)
             if new is None:
                 self.pods.count(old.namespace, -1)
         if new is not None:
             self.pods.update(new, True)
+            self.layout.count(new, 1)
             if not self.changed.everything:
                 self.changed.pods.append(new)
             if old is None:
@@ -180,6 +233,8 @@ class ClusterState:
         else:
             self.nodes[name] = new
         self.surveys.clear()
+        self.explanations.clear()
+        self.layout.node_changed()
         if self._replicas and (old and old.node.platform) != (new and new.node.platform):
             for pod in self.pods.on(name):
                 self._replicas.count(pod, new, 1)
@@ -241,7 +296,7 @@ class ClusterState:
                 if workload:
                     self.inference.use(workload.placement, step)
         self.changed.workloads.add((kind, name))
-        self.reads.changed(Fact.WORKLOAD, (kind, name))
+        self.reads.changed(Fact.OBJECT, (kind, name))
 
     def _refresh_daemon(self, name: Name) -> None:
         daemonset, namespace = self.objects["DaemonSet"].get(name), self.namespace(name[0])

@@ -25,7 +25,17 @@ class Inference:
         self._carriers: dict[str, Counter[Taint]] = {}
         self._uses: dict[Placement, int] = {}  # by Deployments, StatefulSets and ordinary pods
         self._tolerating: dict[str, set[Placement]] = {}  # by key
+        self._stated: dict[str, tuple[Taint, ...]] = {}  # by a NodePool
         self.unsettled: set[str] = set()
+
+    def state_guards(self, pool: str, guards: tuple[Taint, ...] | None) -> None:
+        """Takes a pool's guards from its NodePool, in place of any evidence. None says that it has no NodePool."""
+        if guards is None:
+            self._stated.pop(pool, None)
+        else:
+            self._stated[pool] = guards
+        if pool in self._sizes:
+            self.unsettled.add(pool)
 
     def place(self, node: str, pool: str | None, lasting: tuple[Taint, ...]) -> tuple[Standing, ...]:
         """Notes which inferred pool a node is in now, and with which taints. Returns its standing there."""
@@ -70,7 +80,9 @@ class Inference:
         pools, self.unsettled = sorted(self.unsettled), set()
         for pool in pools:
             self._carriers[pool] = +self._carriers[pool]
-            guards = tuple(self._guards(pool, whole))
+            guards = (
+                self._stated[pool] if pool in self._stated and self._sizes[pool] else tuple(self._guards(pool, whole))
+            )
             if guards != self.guards.pop(pool, ()):
                 self.guards |= {pool: guards} if guards else {}
                 yield pool

@@ -6,6 +6,8 @@ from typing import Any
 
 from streamer.model.objects import Placement, Term
 from streamer.policy.nodes import NodeFacts
+from streamer.scheduling.applicant import Needs
+from streamer.scheduling.fit import accepts, labels_match
 
 Question = tuple[Callable[[Any, NodeFacts], bool], Any]
 _SPARE = 4096  # answers that nobody depends on are kept too, up to this many: the next pod of a workload asks the same
@@ -36,13 +38,15 @@ class NodeSearch:
             self._drop_spares()
         return self._answer(question)
 
-    def candidates(self, placement: Placement) -> Collection[str]:
-        """Returns every node whose labels could match the placement, and perhaps more, without a scan of the nodes."""
+    def candidates(self, wish: Needs | Placement) -> Collection[str]:
+        """Returns every node whose labels could match, and perhaps more, without a scan of the nodes."""
+        needs = Needs.of(wish)
+        placement = needs.placement
         limits: list[Collection[str]] = [self._labelled.get(pair, ()) for pair in placement.selector]
         if placement.node_name:
             limits.append(self._nodes.keys() & {placement.node_name})
-        if placement.affinity:
-            each = list(map(self._for_term, placement.affinity))
+        for terms in filter(None, (placement.affinity, *(mount.affinity for mount in needs.mounts))):
+            each = list(map(self._for_term, terms))
             limits.append(each[0] if len(each) == 1 else set().union(*each))
         return min(limits, key=len, default=self._nodes)
 
@@ -102,11 +106,12 @@ class NodeSearch:
     def _answer(self, question: Question) -> bool:
         """Scans the nodes for one that passes, and remembers the answer."""
         test, about = question
-        likely = self.candidates(about) if isinstance(about, Placement) else ()
+        likely = self.candidates(about) if isinstance(about, Needs | Placement) else ()
+        only_those = len(likely) == len(self._nodes) or test in (accepts, labels_match)
         # Start somewhere else each time: a change that rolls over the nodes in order would otherwise hit the witness
         # on every step.
         self._scans += 1
-        for candidates in (likely, self._nodes) if len(likely) < len(self._nodes) else (likely,):
+        for candidates in (likely,) if only_those else (likely, self._nodes):
             names = list(candidates)
             start = self._scans * 2654435761 % max(len(names), 1)
             for name in chain(names[start:], names[:start]):

@@ -1,9 +1,10 @@
 """The pods, found by node, by owner and by namespace."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from streamer.model.objects import DaemonSet, Pod
+from streamer.model.snapshot import Key
 
 
 def _is_pod_of(daemonset: DaemonSet, pod: Pod) -> bool:
@@ -16,11 +17,16 @@ class PodIndex:
         self._on_node: dict[str, list[Pod]] = {}  # lists: under churn, 5,000 dictionaries double in size
         self._of_daemons: dict[str, dict[str, tuple[Pod, ...]]] = {}  # by node, then by the owner's name
         self._pending: dict[str, set[str]] = {}  # by namespace
+        self._of_workload: dict[Key, dict[str, Pod]] = {}  # those of Deployments and StatefulSets
         self._counts: dict[str, int] = {}  # by namespace
         self.apiservers: dict[str, int] = {}  # by node
 
     def on(self, node: str) -> Iterable[Pod]:
         return self._on_node.get(node, ())
+
+    def of_workload(self, workload: Key) -> Collection[Pod]:
+        """The pods of a Deployment or a StatefulSet that have not finished."""
+        return self._of_workload.get(workload, {}).values()
 
     def of_daemonset(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
         return [pod for pod in self._of_daemons.get(node, {}).get(daemonset.name, ()) if _is_pod_of(daemonset, pod)]
@@ -58,6 +64,17 @@ class PodIndex:
                 self.apiservers[node] = self.apiservers.get(node, 0) + (1 if add else -1)
                 if not self.apiservers[node]:
                     del self.apiservers[node]
+        if owner is not None and owner.kind in ("ReplicaSet", "StatefulSet") and not pod.finished:
+            key = pod.workload_key
+            siblings = self._of_workload.get(key)
+            if siblings is None:
+                siblings = self._of_workload[key] = {}
+            if add:
+                siblings[pod.name] = pod
+            else:
+                del siblings[pod.name]
+                if not siblings:
+                    del self._of_workload[key]
         if owner is not None and owner.kind == "DaemonSet":
             where = node or pod.pinned
             by_owner = self._of_daemons.setdefault(where, {})

@@ -21,7 +21,10 @@ class Fact(Enum):
     PODS_ON = auto()
     POD = auto()
     DAEMONS = auto()
-    WORKLOAD = auto()
+    OBJECT = auto()  # of any kind but Node, Pod and Namespace
+    EVERY = auto()  # the objects of one kind in one namespace
+    PODS_OF = auto()
+    ANYTHING = auto()
     NAMESPACE = auto()
     REPLICAS = auto()
     HOSTS = auto()

@@ -14,7 +14,7 @@ from streamer.engine.history.causes import When, causes_of, whole_change
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.violations import Subject as StoredSubject
 from streamer.model.events import Change, Event, Gap, Listed, Sighting, Tick, Write
-from streamer.model.kinds import KINDS, Kind
+from streamer.model.kinds import AUDITED_KINDS, KINDS, Kind
 from streamer.model.objects import Object, path
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Key
@@ -23,8 +23,6 @@ from streamer.model.violations import Cause
 from streamer.query.changes.audit_files import AuditLogs, Landmarks
 from streamer.query.changes.edits import Edit, RecentEdits
 from streamer.query.recording.replay import Recording
-
-BUT_PODS: tuple[Kind, ...] = tuple(kind for kind in KINDS if kind != "Pod")
 
 
 class Tracker:
@@ -92,7 +90,7 @@ class Question:
     def kinds(self) -> tuple[Kind, ...]:
         if self.target:
             return tuple(kind for kind in KINDS if kind == self.target[0])
-        return KINDS if self.pods else BUT_PODS
+        return KINDS if self.pods else AUDITED_KINDS
 
     def is_about(self, what: Edit | Gap) -> bool:
         if isinstance(what, Gap):

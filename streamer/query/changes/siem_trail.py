@@ -12,11 +12,12 @@ from streamer.log.protocol import ClusterLog, Entry, scan
 from streamer.log.sieve import Sieve
 from streamer.model.differences import title
 from streamer.model.events import Change, Event, Gap, Tick, Write
+from streamer.model.kinds import AUDITED_KINDS
 from streamer.model.objects import Pod
 from streamer.model.times import MINUTE, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject
 from streamer.query.changes.edits import Edit
-from streamer.query.changes.listing import BUT_PODS, Tracker, record_of
+from streamer.query.changes.listing import Tracker, record_of
 
 _MAX_HELD = 50_000
 
@@ -41,8 +42,8 @@ class Trail:
     """Implements `delivery.follower.Trail`. A change whose author is found or corrected later is sent again."""
 
     def __init__(self, cluster: ClusterLog) -> None:
-        self._cluster, self._tracker, self._sieve = cluster, Tracker(BUT_PODS), Sieve()
-        self._sieve.narrow(BUT_PODS)
+        self._cluster, self._tracker, self._sieve = cluster, Tracker(AUDITED_KINDS), Sieve()
+        self._sieve.narrow(AUDITED_KINDS)
         self._held: deque[_Held] = deque()
         self._unsent: set[str] = set()  # the keys of the edits that are held
         self._revised: list[Edit] = []  # edits whose author has changed since the last record

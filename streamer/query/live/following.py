@@ -101,7 +101,7 @@ class Follower:
             if entry.topic == "events" and entry.key in (TICK_KEY, b"gap"):
                 event = stored.event_of(entry, name, wall_clock())
                 if isinstance(event, Tick):
-                    status.last_tick, status.blind = iso(event.time), event.blind
+                    status.take_tick(event)
                 elif isinstance(event, Gap) and event not in status.gaps:
                     status.gaps, status.gap_count = [*status.gaps[1 - GAPS_KEPT :], event], status.gap_count + 1
                 self._mark(entry.offset, event.time)

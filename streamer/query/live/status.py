@@ -11,8 +11,8 @@ from streamer.log import stored
 from streamer.log.checkpoints import Saved
 from streamer.log.protocol import ClusterLog, Topic, scan
 from streamer.log.records import TICK_KEY
-from streamer.model.events import Gap, Tick
-from streamer.model.kinds import Kind
+from streamer.model.events import NOT_INSTALLED, NOT_LISTED, Gap, Tick
+from streamer.model.kinds import OPTIONAL_KINDS, Kind, required_only, what_reading_adds
 from streamer.model.times import REFUSAL_COUNTS, iso, millis
 
 ALERT_TOPICS: tuple[Topic, ...] = ("violations", "notices")
@@ -73,6 +73,17 @@ class Status(Struct):
     gap_count: int
     gaps: list[Gap]  # the latest few
     sinks: list[SinkStatus]
+    unread: dict[Kind, str] = {}  # the optional kinds that are not read just now, and why
+
+    def take_tick(self, tick: Tick) -> None:
+        self.last_tick, self.blind = iso(tick.time), required_only(tick.blind)
+        self.unread = {kind: why for kind, why in (tick.blind | tick.unread).items() if kind in OPTIONAL_KINDS}
+
+    @property
+    def missing(self) -> str:
+        """Says what the optional kinds that the cluster has, and that are not read, would add."""
+        adds = what_reading_adds([kind for kind, why in self.unread.items() if why not in (NOT_INSTALLED, NOT_LISTED)])
+        return adds and f"not read: {adds}"
 
     def watched(self, patience: float) -> bool:
         return self.last_tick is not None and not _older(self.last_tick, patience)
@@ -133,10 +144,10 @@ async def read_status(cluster: ClusterLog, saved: Saved | None) -> Status:
             elif isinstance(event, Gap) and event not in gaps:
                 gaps, count = [*gaps[1 - GAPS_KEPT :], event], count + 1
     cursors, rejections = await stored.read_deliveries(cluster, rejections=True)
-    return Status(
+    status = Status(
         cluster=cluster.name,
-        last_tick=iso(tick.time) if tick else None,
-        blind=tick.blind if tick else {},
+        last_tick=None,
+        blind={},
         detector_lag=lag,
         unjudged_since=unjudged,
         gap_count=count,
@@ -147,3 +158,6 @@ async def read_status(cluster: ClusterLog, saved: Saved | None) -> Status:
             if not cursor.retired
         ],
     )
+    if tick:
+        status.take_tick(tick)
+    return status

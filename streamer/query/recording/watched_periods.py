@@ -7,7 +7,7 @@ from typing import NamedTuple
 from streamer.model.checkpoint import Checkpoint
 from streamer.model.errors import NotCovered
 from streamer.model.events import Change, Event, Gap, KeyframeEnd, Listed, Started, Tick
-from streamer.model.kinds import KINDS, Kind
+from streamer.model.kinds import KINDS, REQUIRED_KINDS, Kind, required_only
 from streamer.model.times import MINUTE, SECOND, iso
 
 
@@ -29,7 +29,11 @@ class BlindPeriod:
 
     @property
     def what(self) -> str:
-        kinds = ", ".join(kind for kind in KINDS if kind in self.kinds) if self.kinds < set(KINDS) else "any kind"
+        kinds = (
+            ", ".join(kind for kind in KINDS if kind in self.kinds)
+            if not self.kinds >= set(REQUIRED_KINDS)
+            else "any kind"
+        )
         if self.lost:
             return f"changes to {kinds} may be missing: {self.why}"
         return f"changes to {kinds} were seen late, and none was lost: {self.why}"
@@ -83,7 +87,7 @@ class Covered:
                 self._first = self._first or event.time
             case Started() if self._listed:
                 self._blind(self._last, set(KINDS), "no watcher was running")
-            case Tick() if kinds := event.blind.keys() & self._listed:
+            case Tick() if kinds := required_only(event.blind).keys() & self._listed:
                 hung = min(event.complete.get(kind, event.time) for kind in kinds)  # before that was noticed
                 self._blind(min(hung, event.time), kinds, event.blind[min(kinds)])
             case Tick() if self._ongoing:

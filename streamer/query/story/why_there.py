@@ -1,24 +1,18 @@
 """Why a pod is on its node, or on none."""
 
-from collections import Counter
-
 from streamer.model.objects import Pod, path
-from streamer.model.text import count, some
+from streamer.model.text import some
 from streamer.model.times import iso
 from streamer.query.story.what_happened import Past
-from streamer.scheduling.fit import refusals_now
+from streamer.scheduling.applicant import applicant_for
+from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.taints import HARD, untolerated
 
 
 def why_there(past: Past, pod: Pod) -> list[str]:
     state = past.engine.state
     if not pod.node:
-        nodes = [state.nodes[pod.pinned]] if pod.pinned in state.nodes else list(state.nodes.values())
-        reasons = Counter(next(iter(refusals_now(pod.placement, node)), None) for node in nodes)
-        lines = [
-            f"{count(number, 'node')}: {why or 'its selector, affinity and tolerations allow it'}"
-            for why, number in reasons.most_common()
-        ]
+        lines = [f"It {Explanation(applicant_for(pod, state), state.layout).conclusion}"]
         if pod.unschedulable:
             lines.append(f"The scheduler says: {pod.unschedulable}")
         return lines

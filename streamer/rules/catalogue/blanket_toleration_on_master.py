@@ -6,7 +6,7 @@ namespaces (`kube-*`, `openshift`, `openshift-*`, and `platform_namespaces`) are
 
 Severity: warning; info for `kubectl debug node` pods.
 
-Remedy: replace the toleration with ones that name the taints the pod needs, then delete the pod.
+Remedy: replace the toleration with ones that name the taints the pod needs, then move the pod.
 """
 
 from fnmatch import fnmatchcase
@@ -15,7 +15,7 @@ from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Placement, Pod
 from streamer.model.violations import Cause
 from streamer.policy.nodes import NodeFacts
-from streamer.rules import remedies
+from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.questions import group_of, names_guard, tolerates_every_key
 from streamer.rules.wording import dedication, pod_family, pod_title
@@ -57,6 +57,6 @@ class Blanket(OnMasters, Check[Pod]):
             f"{pod_family(pod)} reach dedicated masters by tolerating every taint",
             f"{pod_title(pod)} is on master {master.name} only because it has a toleration without a key; its selector "
             f"and affinity would accept other nodes. {dedication(master)}",
-            remedies.steps("" if debug else remedies.note(advice), remedies.delete(pod)),
+            remedies.steps("" if debug else remedies.note(advice), moving.place_again(cluster, pod)),
             group=group_of(pod),
         )

@@ -1,27 +1,98 @@
-"""A Pending pod fits no node, and no autoscaler will change that.
+"""A Pending pod has found no node for 15 minutes.
 
-No node accepts it by selector, affinity and lasting taints, and no other rule explains why. It may be waiting for a
-new node, so it is given 15 minutes, unless the cluster has nothing but masters or the pod asks for one.
+No node could ever accept it, or the scheduler has called it `Unschedulable` for that long, and no other rule explains
+why. Until then an autoscaler may be making a node, unless the cluster has nothing but masters or the pod asks for one.
+A gated pod, and a placeholder of negative priority, are meant to wait.
 
-Severity: warning.
+Severity: warning; info for a Job's pod, or one with no owner, that lacks only free room, since that is a queue.
 
-Remedy: the message says what each node holds against the pod, and names a near miss: a node that has lost the label, or
-a `beta.` label for a stable one. Change the pod, or the taint or label in its way.
+Remedy: the message is the conclusion of `streamer why`, with the nearest node and what would let the pod in. It names a
+rollout that waits for its own old pods as a deadlock. If the template has been mended since, delete the pod.
 """
 
-from streamer.model.objects import Pod
-from streamer.model.text import count
-from streamer.model.times import STUCK
-from streamer.model.violations import Cause
+from msgspec.structs import replace
+
+from streamer.model.checkpoint import FormerNode
+from streamer.model.objects import Deployment, Pod, StatefulSet
+from streamer.model.times import GRACE, MINUTE, STUCK, millis
+from streamer.model.violations import Cause, Finding, Violation, latest
 from streamer.policy.roles import asks_for_master
-from streamer.rules import stranded
-from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules import remedies, stranded
+from streamer.rules.api import Check, Cluster, Scope
 from streamer.rules.questions import fits_nowhere, group_of, stranded_by_selector, stranded_by_spelling
-from streamer.rules.wording import pod_family, pod_title
+from streamer.rules.stuck_nodes import every_node_is_stuck
+from streamer.rules.wording import deadlock, pod_family, pod_title, workload_title
+from streamer.scheduling.admission import is_current, pod_from
+from streamer.scheduling.applicant import Needs, applicant_for, needs_of
+from streamer.scheduling.explanation import Explanation
+from streamer.scheduling.filters.taint_toleration import OutOfService, Untolerated
+from streamer.scheduling.imposed import admitted
+from streamer.scheduling.taints import CORDON
+
+_QUEUED = "queued"
+_JUST_BEFORE = 10 * MINUTE  # a node's pods are made again within this long of its end
 
 
 def _hopeless(cluster: Cluster, pod: Pod) -> bool:
     return cluster.masters_only or asks_for_master(pod.placement)
+
+
+def _waited_too_long(cluster: Cluster, pod: Pod) -> bool:
+    if fits_nowhere(cluster, pod):
+        since = cluster.stamped(pod.refused_since) if pod.refused_since else cluster.since(pod, "created", pod.created)
+        return _hopeless(cluster, pod) or cluster.passed(since + STUCK)
+    return (
+        bool(pod.refused_since)
+        and cluster.passed(cluster.stamped(pod.refused_since) + STUCK)
+        and not every_node_is_stuck(cluster, needs_of(pod, cluster).nameless())
+    )
+
+
+def _what_took_its_place(cluster: Cluster, pod: Pod) -> Cause | None:
+    """A cordon or a taint that alone keeps it off a node; or what changed just before the scheduler gave up."""
+    why, began = cluster.why(pod), cluster.stamped(pod.refused_since)
+    taints = [
+        (why.only_refused_by(each), each.taints) for each in why.refused if isinstance(each, Untolerated | OutOfService)
+    ]
+    # A pool that was guarded long ago did not cause today's shortage elsewhere, so only a cordon counts at any age.
+    cordons = [cluster.survey(stranded.last_tainting, each) for each in taints if each[1] == (CORDON,)]
+    recent = [cluster.survey(stranded.last_tainting, each) for each in taints]
+    recent.append(cluster.change(cluster.workload_of(pod), "template", "replicas"))
+    former = cluster.survey(_former_node, needs_of(pod, cluster).nameless())
+    if former and former.deleted:
+        recent.append(cluster.deletion("Node", "", former.node.name))
+    just_before = [cause for cause in recent if cause and began - _JUST_BEFORE <= millis(cause.time) <= began + GRACE]
+    return latest(*just_before) or latest(*cordons)
+
+
+def _former_node(cluster: Cluster, needs: Needs) -> FormerNode | None:
+    return cluster.former_node(needs)
+
+
+def _mended_template(cluster: Cluster, pod: Pod, why: Explanation) -> str:
+    """A StatefulSet never replaces a pod that is not Ready, so that pod outlasts the mending of its template."""
+    workload = cluster.workload_of(pod)
+    if not isinstance(workload, StatefulSet) or (is_current(pod, workload) and not fits_nowhere(cluster, pod)):
+        return ""
+    made = pod_from(workload, cluster, pod.name)
+    made = replace(made, placement=admitted(made.placement, cluster.imposed(pod.namespace)))
+    if applicant_for(made, cluster).doubts != why.doubts or not cluster.why(made).fits:
+        return ""
+    return f" The template of {workload_title(workload)} has been mended since, and a new pod would fit."
+
+
+def _deadlock(cluster: Cluster, pod: Pod) -> str:
+    workload = cluster.workload_of(pod)
+    if not isinstance(workload, Deployment) or workload.strategy is None or not pod.owner:
+        return ""
+    old = [
+        each
+        for each in cluster.pods_of(workload)
+        if each.node and each.owner != pod.owner and each.created <= pod.created
+    ]
+    if not old or not cluster.why(pod, without=old).fits:
+        return ""
+    return f" {deadlock(workload)}"
 
 
 class FitsNoNode(Check[Pod]):
@@ -30,24 +101,43 @@ class FitsNoNode(Check[Pod]):
     self_mending = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
+        meant_to_wait = pod.priority < 0 or (pod.demands is not None and bool(pod.demands.gates))
         return (
-            fits_nowhere(cluster, pod)
-            and (_hopeless(cluster, pod) or cluster.passed(cluster.since(pod, "created", pod.created) + STUCK))
+            not meant_to_wait
+            and pod.live
+            and _waited_too_long(cluster, pod)
             and not stranded_by_spelling(cluster, pod)
             and not stranded_by_selector(cluster, pod.namespace, pod.placement)
         )
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
-        return stranded.cause_for(cluster, pod, pod.placement)
+        if fits_nowhere(cluster, pod):
+            return stranded.cause_for(cluster, pod, needs_of(pod, cluster).nameless())
+        return _what_took_its_place(cluster, pod)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        found = stranded.why_stranded(cluster, pod.placement)
-        no_master = asks_for_master(pod.placement) and not cluster.masters()
-        why = "it asks for a master, and this cluster shows none" if no_master else found.reasons
-        return Finding(
-            "warning",
-            f"{pod_family(pod)} fit no node",
-            f"{pod_title(pod)} fits none of {count(len(cluster.nodes()), 'node')}: {why}.{found.near_miss}",
-            stranded.way_out(pod.placement, found),
-            group=group_of(pod),
-        )
+        why = cluster.why(pod)
+        look = remedies.kubectl("-n", pod.namespace, "describe", f"pod/{pod.name}")
+        message, remedy = f"{pod_title(pod)} {why.conclusion}", remedies.steps(look, remedies.note(why.advice))
+        if why.fits or not cluster.all_nodes_known:
+            message = f'{pod_title(pod)} has found no node for 15 minutes. The scheduler says: "{pod.unschedulable}"'
+            remedy = remedies.steps(
+                look, remedies.note("Streamer cannot see what is in the way. The events may say more.")
+            )
+        elif mended := _mended_template(cluster, pod, why):
+            message, remedy = message + mended, remedies.delete(pod)
+        elif fits_nowhere(cluster, pod):
+            found = stranded.why_stranded(cluster, needs_of(pod, cluster).nameless())
+            if asks_for_master(pod.placement) and not cluster.masters():
+                message = f"{pod_title(pod)} fits no node: it asks for a master, and this cluster shows none."
+            message, remedy = message + found.near_miss, stranded.way_out(pod.placement, found)
+        elif stuck := _deadlock(cluster, pod):
+            advice = "Add a node for the new pod or, if the service can spare one replica, set maxUnavailable to 1."
+            message, remedy = message + stuck, remedies.steps(look, remedies.note(advice))
+        if why.lacks_only_room and (pod.owner is None or pod.owner.kind == "Job"):
+            return Finding("info", f"{pod_family(pod)} wait for room", message, remedy, group_of(pod), _QUEUED)
+        return Finding("warning", f"{pod_family(pod)} fit no node", message, remedy, group_of(pod))
+
+    def outdated(self, cluster: Cluster, pod: Pod, opened: Violation) -> bool:
+        """A pod in a queue becomes a fault once no node could ever take it."""
+        return opened.case == _QUEUED and fits_nowhere(cluster, pod)

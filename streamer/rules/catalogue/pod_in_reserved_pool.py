@@ -6,7 +6,8 @@ guard's return evicts nothing, so it does not resolve this. Mirror pods and Daem
 
 Severity: the declared pool's, which is critical unless set; warning in an inferred pool, after a minute.
 
-Remedy: restore the guard, take the toleration out of the pod's manifest if it has one, and delete the pod.
+Remedy: restore the guard, take the toleration out of the pod's manifest if it has one, and move the pod, by a restart
+of its workload or an eviction.
 """
 
 from streamer.model.labels import parse_selector
@@ -15,7 +16,7 @@ from streamer.model.settings import PodMatch
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import matches
 from streamer.policy.nodes import NodeFacts, Standing
-from streamer.rules import remedies
+from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.blame import label_aspects, template_or_creation
 from streamer.rules.questions import pool_severity, pool_wait
@@ -104,7 +105,7 @@ class PodInReservedPool(Check[Pod]):
             remedies.steps(
                 remedies.guard(cluster, node, missing) if missing else "",
                 advice and remedies.note(advice),
-                remedies.move(cluster, pod),
+                moving.move(cluster, pod),
             ),
             group=tuple(standing.pool for standing in broken),
         )

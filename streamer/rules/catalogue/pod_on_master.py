@@ -7,13 +7,14 @@ master without tolerating the cordon.
 
 Severity: critical; warning if the pod was seen there while the master was schedulable; info for `oc debug` pods.
 
-Remedy: restore the guard, then delete the pod. If it belongs there, give it a toleration that names the guard.
+Remedy: restore the guard, then move the pod, by a restart of its workload or an eviction. If it belongs there, give
+it a toleration that names the guard.
 """
 
 from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Pod
 from streamer.model.violations import Cause, Severity
-from streamer.rules import remedies
+from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.questions import names_guard, tolerates_every_key
 from streamer.rules.wording import dedication, pod_title, runs_on
@@ -58,7 +59,7 @@ class PodOnMaster(OnMasters, Check[Pod]):
             message += " It dates from when the master was schedulable."
         remedy = remedies.steps(
             remedies.guard_first(cluster, master),
-            remedies.move(cluster, pod) if master.dedicated and not pod.debug else remedies.delete(pod),
+            moving.move(cluster, pod) if master.dedicated and not pod.debug else moving.place_again(cluster, pod),
             advice and remedies.note(advice),
         )
         return Finding(severity, problem, message, remedy, group=() if master.dedicated else ("cordoned",))

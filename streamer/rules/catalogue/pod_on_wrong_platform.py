@@ -1,8 +1,8 @@
 """A pod was put on a node whose operating system or processor its image was not built for.
 
-Its image cannot be pulled, other pods of its owner have theirs, and all of those are on nodes of another
-`kubernetes.io/os` or `kubernetes.io/arch`. A Linux agent with no selector does this on every Windows node. The log
-keeps only that a pull fails, so a pod that is still starting counts as having its image.
+The pull error says that the image has no such platform. Or its image cannot be pulled, other pods of its owner have
+theirs, and all of those are on nodes of another `kubernetes.io/os` or `kubernetes.io/arch`. A Linux agent with no
+selector does this on every Windows node. A pod that is still starting counts as having its image.
 
 Severity: warning, after a minute.
 
@@ -18,6 +18,8 @@ from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.questions import group_of
 from streamer.rules.wording import pod_family, pod_title
 
+_PULL_ERROR = "pull-error"
+
 
 def _works_on(cluster: Cluster, pod: Pod) -> list[str]:
     owner = pod.owner.name if pod.owner else None
@@ -30,25 +32,48 @@ def _differences(one: str, other: str) -> dict[str, str]:
     return {key: theirs for key, ours, theirs in parts if ours and theirs and ours != theirs}
 
 
+def _siblings_show_it(cluster: Cluster, pod: Pod) -> bool:
+    here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
+    return bool(works_on) and all(_differences(here, platform) for platform in works_on)
+
+
+def _by_the_pull_error(cluster: Cluster, pod: Pod) -> Finding:
+    here = cluster.node_of(pod).node.platform.strip("/") or "its platform"
+    advice = f"Make its manifest select the platform of its image, by {OS} or {ARCH}, or build the image for {here}."
+    return Finding(
+        "warning",
+        f"{pod_family(pod)} cannot pull their image on {here} nodes",
+        f"{pod_title(pod)} cannot pull its image on {pod.node}: the registry has no such image for {here}.",
+        remedies.steps(remedies.kubectl("-n", pod.namespace, "describe", f"pod/{pod.name}"), remedies.note(advice)),
+        group=(*group_of(pod), here),
+        case=_PULL_ERROR,
+    )
+
+
 class WrongPlatform(Check[Pod]):
     scope = Scope.POD_WITHOUT_IMAGE
     needs = ("Node", "Pod")
     self_mending = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
-        return bool(works_on) and all(_differences(here, platform) for platform in works_on)
+        return pod.no_such_platform or _siblings_show_it(cluster, pod)
+
+    def witnessed(self, cluster: Cluster, pod: Pod) -> bool:
+        """An older kubelet shows the error only for a moment after each try."""
+        return pod.no_such_platform
 
     def lingers(self, cluster: Cluster, pod: Pod, opened: Violation) -> bool:
         """The pod of each new node of that platform looks sound until its own pull has failed."""
         here = cluster.node_of(pod).node.platform
-        return any(_differences(here, platform) for platform in _works_on(cluster, pod))
+        return opened.case == _PULL_ERROR or any(_differences(here, platform) for platform in _works_on(cluster, pod))
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         workload = cluster.change(cluster.workload_of(pod), "template")
         return latest(workload, cluster.change(cluster.node_of(pod).node)) or cluster.change(pod)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
+        if not _siblings_show_it(cluster, pod):
+            return _by_the_pull_error(cluster, pod)
         here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
         workload, (first, *others) = cluster.workload_of(pod), [_differences(here, platform) for platform in works_on]
         shared = [pair for pair in first.items() if all(pair in other.items() for other in others)][:1]

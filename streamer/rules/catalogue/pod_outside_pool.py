@@ -16,7 +16,7 @@ from streamer.model.objects import Placement, Pod, Term
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import DeclaredPool, matches
-from streamer.rules import remedies
+from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.blame import label_aspects, template_or_creation
 from streamer.rules.questions import group_of, pool_severity
@@ -86,10 +86,10 @@ class PodOutsidePool(Check[Pod]):
         elif workload and labels_match(workload.placement, cluster.node_of(pod)):
             remedy = remedies.patch(workload, wanted)
         elif workload:
-            remedy = remedies.delete(pod)
+            remedy = moving.place_again(cluster, pod)
         else:
             advice = f"First make its manifest select {selectors} and tolerate the guards of the pool."
-            remedy = remedies.steps(remedies.note(advice), remedies.delete(pod))
+            remedy = remedies.steps(remedies.note(advice), moving.place_again(cluster, pod))
         return Finding(
             pool_severity(cluster, names),
             f"{pod_family(pod)} run outside {pools}",

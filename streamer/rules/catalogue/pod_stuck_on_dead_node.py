@@ -1,11 +1,13 @@
-"""A Deployment's pod stays on a dead node, though another would take it.
+"""A pod stays on a dead node, and nothing replaces it.
 
-Its node has not been Ready for 15 minutes. Kubernetes moves a pod off such a node after five, unless the pod tolerates
-the `unreachable` or `not-ready` taint without limit, as one that tolerates everything does.
+A Deployment's pod has been on a node that is not Ready for 15 minutes, though another would take it. Kubernetes moves a
+pod off such a node after five, unless the pod tolerates the `unreachable` or `not-ready` taint without limit. Or a
+StatefulSet's pod has been terminating there for 15 minutes: no kubelet confirms its end, and until it is gone the
+StatefulSet makes no other.
 
 Severity: warning.
 
-Remedy: once the node is known to be off, delete the pod by force. Then limit or drop the toleration.
+Remedy: once the machine is known to be off, delete the pod by force. Then limit or drop any such toleration.
 """
 
 from streamer.model.objects import ZONE, Placement, Pod, Taint
@@ -27,17 +29,25 @@ def _would_take(placement: Placement, node: NodeFacts) -> bool:
     return node.steady and accepts(placement, node)
 
 
+def _never_ends(cluster: Cluster, pod: Pod) -> bool:
+    stateful = pod.owner is not None and pod.owner.kind == "StatefulSet"
+    return stateful and bool(pod.terminating_since) and cluster.passed(cluster.stamped(pod.terminating_since) + STUCK)
+
+
 class Stuck(Check[Pod]):
     scope = Scope.BOUND_POD
     needs = ("Node", "Pod")
 
     def applies_to(self, node: NodeFacts) -> bool:
-        return not node.node.ready and bool(_dead_taints(node))
+        return not node.node.ready and bool(_dead_taints(node) or node.node.unready_since)
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         node = cluster.node_of(pod)
+        if pod.terminating_since:
+            return _never_ends(cluster, pod)
         if (
             not pod.owner
+            or not _dead_taints(node)
             or pod.owner.kind != "ReplicaSet"
             or eviction_delay(pod.placement, _dead_taints(node)) is not None
         ):
@@ -54,19 +64,30 @@ class Stuck(Check[Pod]):
         return cluster.change(cluster.node_of(pod).node, "ready")
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        taint = _dead_taints(cluster.node_of(pod))[0]
-        zone = cluster.node_of(pod).node.labels.get(ZONE, "")
+        node = cluster.node_of(pod)
+        zone = node.node.labels.get(ZONE, "")
+        if pod.terminating_since:
+            message = (
+                f"{pod_title(pod)} has been terminating for more than 15 minutes on {pod.node}, which is not Ready. "
+                "Its StatefulSet makes no other until it is gone."
+            )
+            afterwards = ""
+        else:
+            message = (
+                f"{pod_title(pod)} is on {pod.node}, which has not been Ready for more than 15 minutes. It tolerates "
+                f"{_dead_taints(node)[0]} without limit, so it is never moved, though another node would take it."
+            )
+            afterwards = remedies.note(
+                "Then narrow the toleration in its manifest, or its successor may land there again."
+            )
+        caution = (
+            f"Forcing it is safe only once {pod.node} is known to be off: a node that is only cut off still runs the "
+            "pod."
+        )
         return Finding(
             "warning",
             f"Pods stay on dead nodes in zone {zone}" if zone else "Pods stay on dead nodes",
-            f"{pod_title(pod)} is on {pod.node}, which has not been Ready for more than 15 minutes. It "
-            f"tolerates {taint} without limit, so it is never moved, though another node would take it.",
-            remedies.steps(
-                remedies.note(
-                    f"First make sure that {pod.node} is off: a node that is only cut off still runs the pod."
-                ),
-                f"{remedies.delete(pod)} --force --grace-period=0",
-                remedies.note("Then narrow the toleration in its manifest, or its successor may land there again."),
-            ),
+            message,
+            remedies.steps(remedies.note(caution), f"{remedies.delete(pod)} --force --grace-period=0", afterwards),
             group=(zone,),
         )

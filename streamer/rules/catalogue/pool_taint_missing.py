@@ -2,24 +2,30 @@
 
 The taint is all that keeps other pods off a GPU, PCI or other reserved node, and pods that land while it is gone stay
 after it returns. A node of a declared pool that is seen to lose its guard is reported however briefly it was gone. In
-an inferred pool, the cluster gets a minute to mend it.
+an inferred pool, the cluster gets a minute to mend it. A Karpenter NodePool whose nodes would belong to a declared pool
+and lack its guard is reported too, before the first such node is born.
 
 Severity: the declared pool's, which is critical unless set; warning in an inferred pool.
 
 Remedy: put the taint back, and add it to whatever creates the pool's nodes.
 """
 
+import json
+
 from streamer.model.checkpoint import Exposure
-from streamer.model.objects import Taint
+from streamer.model.objects import Node, NodePool, Taint
+from streamer.model.settings import Settings
 from streamer.model.times import duration
 from streamer.model.violations import Cause, latest
 from streamer.policy.inferred import is_inferred
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.blame import taint_aspects
 from streamer.rules.questions import pool_severity, pool_wait
 from streamer.rules.remedies import guards_to_restore
 from streamer.rules.wording import pool_title
+from streamer.scheduling.node_pools import fixed_labels, would_belong
 
 
 def _exposures(cluster: Cluster, node: NodeFacts) -> list[Exposure]:
@@ -81,4 +87,46 @@ class PoolTaintMissing(Check[NodeFacts]):
             f"Node {node.name} {verb} the guard taint {guards}{effect}",
             remedy,
             group=tuple(f"{pool} {guard}" for pool, guard in broken),
+        )
+
+
+def _lacked_by_new_nodes(cluster: Cluster, pool: NodePool) -> list[tuple[str, Taint]]:
+    node = Node(name=pool.name, labels=fixed_labels(pool), taints=pool.taints)
+    return [
+        (name, guard)
+        for name, declared in cluster.policy.pools.items()
+        if would_belong(pool, declared.selector)
+        for guard in declared.standing(node).missing
+    ]
+
+
+class NodePoolTaintMissing(Check[NodePool]):
+    scope = Scope.NODE_POOL
+    needs = ("NodePool",)
+
+    def wanted(self, settings: Settings) -> bool:
+        return bool(settings.pools)
+
+    def holds(self, cluster: Cluster, pool: NodePool) -> bool:
+        return bool(_lacked_by_new_nodes(cluster, pool))
+
+    def cause(self, cluster: Cluster, pool: NodePool) -> Cause | None:
+        return cluster.change(pool, "spec")
+
+    def describe(self, cluster: Cluster, pool: NodePool) -> Finding:
+        lacked = _lacked_by_new_nodes(cluster, pool)
+        guards = " and ".join(f"{guard} of {pool_title(name)}" for name, guard in lacked)
+        added = list(dict.fromkeys(guard for _, guard in lacked))
+        kept = [taint for taint in pool.taints if taint.aspect not in taint_aspects(added)]
+        taints = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in (*kept, *added)]
+        patch = json.dumps({"spec": {"template": {"spec": {"taints": taints}}}}, separators=(",", ":"))
+        return Finding(
+            pool_severity(cluster, (name for name, _ in lacked)),
+            f"NodePool {pool.name} makes nodes without the guard taint {guards}",
+            f"NodePool {pool.name} lacks the guard taint {guards}, so any pod can be scheduled on its next node.",
+            remedies.steps(
+                remedies.in_git_first(pool),
+                remedies.kubectl("patch", "nodepools.karpenter.sh", pool.name, "--type=merge", "-p", patch),
+            ),
+            group=(pool.name,),
         )

@@ -1,8 +1,11 @@
 """A node must match the pod's nodeSelector, and one term of its required node affinity."""
 
+from collections.abc import Iterator
+
 from streamer.model.labels import satisfies
 from streamer.model.objects import Node, Placement, Requirement, Term
-from streamer.scheduling.judge import Host, Judge, Refusal
+from streamer.scheduling.judge import Host, Judge, Refusal, Refused
+from streamer.scheduling.node_sets import NodeSet, NodeSets
 
 
 class SelectorUnmet(Refusal, frozen=True):
@@ -13,6 +16,9 @@ class SelectorUnmet(Refusal, frozen=True):
     def __str__(self) -> str:
         return f"its nodeSelector wants {self.key}={self.value or repr('')}"
 
+    def mend(self, host: Host) -> str:
+        return f"label it {self.key}={self.value}, or take that out of the nodeSelector"
+
 
 class AffinityUnmet(Refusal, frozen=True):
     by = "affinity"
@@ -22,6 +28,9 @@ class AffinityUnmet(Refusal, frozen=True):
         if not self.unmet:
             return "its required node affinity has no terms, so it matches no node"
         return f"its node affinity wants {', or '.join(map(str, self.unmet))}"
+
+    def mend(self, host: Host) -> str:
+        return "label it to match, or widen the node affinity"
 
 
 def _field_matches(name: str, requirement: Requirement) -> bool:
@@ -63,6 +72,18 @@ def prepare(placement: Placement) -> Judge | None:
         return AffinityUnmet(tuple(misses))
 
     return judge
+
+
+def distinctions(terms: tuple[Term, ...] | None, nodes: NodeSets) -> Iterator[NodeSet]:
+    """Yields, for each requirement of these terms, the nodes that it sets apart from the rest."""
+    for term in terms or ():
+        yield from map(nodes.satisfying, term.expressions)
+        yield from (nodes.named(requirement.values) for requirement in term.fields)
+
+
+def refuse(placement: Placement, nodes: NodeSets) -> Refused:
+    by_selector = [nodes.domains(key).get(value, 0) for key, value in placement.selector]
+    return nodes.judged(prepare(placement), nodes.alike([*by_selector, *distinctions(placement.affinity, nodes)]))
 
 
 def label_keys(placement: Placement) -> set[str]:

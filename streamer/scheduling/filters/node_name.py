@@ -1,7 +1,8 @@
 """A template with `nodeName` can run on that node alone."""
 
 from streamer.model.objects import Placement
-from streamer.scheduling.judge import Host, Judge, Refusal
+from streamer.scheduling.judge import Host, Judge, Refusal, Refused
+from streamer.scheduling.node_sets import NodeSets
 
 
 class OtherNode(Refusal, frozen=True):
@@ -21,3 +22,7 @@ def prepare(placement: Placement) -> Judge | None:
         return None if host.name == refusal.wanted else refusal
 
     return judge
+
+
+def refuse(placement: Placement, nodes: NodeSets) -> Refused:
+    return nodes.judged(prepare(placement), nodes.alike([nodes.named([placement.node_name])]))

@@ -119,7 +119,7 @@ def _write(event: AuditEvent, ref: _Reference) -> Write | None:
     if not (status and 200 <= status.code < 300 and user and user.username) or _dry_run(event):
         return None
     verb = "create" if status.code == 201 else _VERBS[event.verb]  # a server-side apply can create
-    if kind == "Pod" and verb != "create":
+    if not RESOURCES[kind].audited and (kind, verb) != ("Pod", "create"):
         return None
     impersonated = _user.decode(event.impersonated_user)
     return Write(

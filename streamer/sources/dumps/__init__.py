@@ -17,8 +17,9 @@ from streamer.sources.dumps.layouts import Hint, hint_for
 from streamer.sources.dumps.splitting import Unusable
 
 HOW_TO_DUMP = (
-    "Make a dump with: kubectl get nodes,namespaces,daemonsets,deployments,statefulsets,pods -A -o json > cluster.json "
-    "(on OpenShift, add schedulers.config.openshift.io to the list)"
+    "Make a dump with: kubectl get nodes,ns,ds,deploy,sts,pods,pv,pvc,pdb,runtimeclasses,cronjobs -A -o json > "
+    "cluster.json (on OpenShift add schedulers.config.openshift.io to the list, and with Karpenter "
+    "nodepools.karpenter.sh)"
 )
 _NAMESPACED: tuple[Kind, ...] = tuple(kind for kind, resource in RESOURCES.items() if resource.namespaced)
 MAX_MEMBERS = 1_000_000
@@ -109,6 +110,8 @@ class _Collector:
             self._versions[key] = version
             self.snapshot.objects[key] = obj
             self.snapshot.kinds.add(obj.kind)
+            if entry.images is not None:
+                self.snapshot.images[key] = entry.images
             if self._locate:
                 self.snapshot.origins[key] = Origin(file, entry.line)
 

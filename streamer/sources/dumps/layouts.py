@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from streamer.model.kinds import BY_PLURAL, Kind
+from streamer.model.kinds import BY_PLURAL, RESOURCES, Kind
 
 
 class Hint(NamedTuple):
@@ -12,19 +12,29 @@ class Hint(NamedTuple):
 
 
 _DATA = re.compile(r"\.(json|ya?ml)(\.gz)?$", re.IGNORECASE)
-_SPREAD = "(?P<plural>pods|daemonsets|deployments|statefulsets)"
+# What support bundles and insights archives call some kinds.
+_OTHER_NAMES: dict[str, Kind] = {
+    "pod-disruption-budgets": "PodDisruptionBudget",
+    "pdbs": "PodDisruptionBudget",
+    "pvs": "PersistentVolume",
+    "pvcs": "PersistentVolumeClaim",
+}
+_KINDS = BY_PLURAL | _OTHER_NAMES
+_SPREAD = f"(?P<plural>{'|'.join(name for name, kind in _KINDS.items() if RESOURCES[kind].namespaced)})"
+_GLOBAL = f"(?P<plural>{'|'.join(name for name, kind in _KINDS.items() if not RESOURCES[kind].namespaced)})"
+_GROUP = f"(?:{'|'.join(sorted({re.escape(resource.group or 'core') for resource in RESOURCES.values()}))})"
 _WANTED = [
     re.compile(f"(?:^|/){pattern}$")
     for pattern in (
-        r"cluster-scoped-resources/(?:core|config\.openshift\.io)/(?P<plural>nodes|namespaces|schedulers)(?:/[^/]+)?",
-        rf"namespaces/(?P<namespace>[^/]+)/(?:core|apps)/{_SPREAD}(?:/[^/]+)?",
+        rf"cluster-scoped-resources/{_GROUP}/{_GLOBAL}(?:/[^/]+)?",
+        rf"namespaces/(?P<namespace>[^/]+)/{_GROUP}/{_SPREAD}(?:/[^/]+)?",
         r"namespaces/(?P<namespace>[^/]+)/(?P<plural>pods)/[^/]+/[^/]+",
         r"(?P<plural>namespaces)/(?P<own>[^/]+)/(?P=own)",
-        r"cluster-resources/(?P<plural>nodes|namespaces)",
-        r"cluster-resources/custom-resources/(?P<plural>schedulers)\.config\.openshift\.io",
+        rf"cluster-resources/{_GLOBAL}",
+        rf"cluster-resources/custom-resources/{_GLOBAL}\.{_GROUP}",
         rf"cluster-resources/{_SPREAD}/(?P<namespace>[^/]+)(?<!-errors)",
-        r"config/(?P<plural>node|schedulers)/[^/]+",
-        r"config/(?P<plural>pod)/(?P<namespace>[^/]+)/[^/]+",
+        r"config/(?P<plural>node|schedulers|persistentvolumes)/[^/]+",
+        r"config/(?P<plural>pod|pdbs)/(?P<namespace>[^/]+)/[^/]+",
     )
 ]
 _UNWANTED = re.compile(
@@ -35,8 +45,8 @@ _UNWANTED = re.compile(
 # Rancher puts the API group and version between the namespace and the file. Sonobuoy has written Pods.json and
 # core_v1_pods.json.
 _BY_FILE_NAME = re.compile(
-    r"(?:^|/)(?:(?P<namespace>[^/]+)/(?:(?:(?:apps|extensions)/)?v[0-9]+(?:(?:alpha|beta)[0-9]+)?/)?)?"
-    rf"(?:(?:core|apps)_v1_)?(?P<plural>{'|'.join(BY_PLURAL)})$",
+    r"(?:^|/)(?:(?P<namespace>[^/]+)/(?:(?:(?:apps|extensions|batch|policy)/)?v[0-9]+(?:(?:alpha|beta)[0-9]+)?/)?)?"
+    rf"(?:(?:core|apps|batch|policy)_v1_)?(?P<plural>{'|'.join(BY_PLURAL)})$",
     re.IGNORECASE,
 )
 
@@ -55,4 +65,4 @@ def hint_for(name: str) -> Hint | None:
         return None
     if not (found := found or _BY_FILE_NAME.search(stem)):
         return Hint()
-    return Hint(BY_PLURAL[found["plural"].lower().removesuffix("s") + "s"], found.groupdict().get("namespace"))
+    return Hint(_KINDS[found["plural"].lower().removesuffix("s") + "s"], found.groupdict().get("namespace"))

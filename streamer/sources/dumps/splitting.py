@@ -18,6 +18,7 @@ _LOGS = re.compile(
 _BETWEEN_DOCUMENTS = re.compile(rb"(?<=\})\s*\n(?=\{)|(?<=\n\})(?=\{)")
 _JSON = re.compile(rb"\s*[\[{]")
 _FLOW_YAML = re.compile(rb"\s*\{\s*[a-zA-Z]")
+_NEXT_YAML_DOCUMENT = re.compile(rb"\n---(?:\s|\Z)")
 _FIRST_ITEM = re.compile(rb'(?:\A\s*|"items"\s*:\s*)\[(\s*\{\s*"[^"]*")')
 _TABLE = re.compile(rb"\s*(?:NAMESPACE +)?NAME {2,}[A-Z]")
 _DESCRIPTION = re.compile(rb"\s*Name: {2,}\S")
@@ -59,7 +60,8 @@ def split(stream: IO[bytes], name: str) -> Iterator[Item | End]:
     if _TABLE.match(head) or _DESCRIPTION.match(head):
         form = "get` table" if _TABLE.match(head) else "describe`"
         raise Unusable(f"it is `kubectl {form} output, which leaves out what matters")
-    if _JSON.match(head) and not _FLOW_YAML.match(head):
+    # JSON is YAML too, so a file that goes on with `---` is read as that.
+    if _JSON.match(head) and not _FLOW_YAML.match(head) and not _goes_on_as_yaml(head):
         yield from _json(head, stream, name)
         return
     for node in yaml_text.nodes(_WithoutLogs(head, stream, name), items="items"):  # type: ignore[arg-type]
@@ -68,6 +70,11 @@ def split(stream: IO[bytes], name: str) -> Iterator[Item | End]:
         elif isinstance(node.value, dict | list):
             text = msgspec.json.encode(node.value)
             yield from _whole(text, _document.decode(text), node.line)
+
+
+def _goes_on_as_yaml(head: bytes) -> bool:
+    """Containers' logs, which `kubectl cluster-info dump` puts between its documents, can hold such a line too."""
+    return _NEXT_YAML_DOCUMENT.search(head) is not None and b"==== START logs" not in head
 
 
 def _whole(text: bytes, document: _Document, line: int) -> Iterator[Item | End]:

@@ -70,10 +70,10 @@ class Journal:
             case Tick():
                 self.versions = dict(record.versions)
                 self.complete |= record.complete
-                for kind in self.listed & record.unread.keys():
-                    self.listed.remove(kind)
+                for kind in record.unread:
+                    self.listed.discard(kind)
                     self.objects[kind].clear()
-                    del self.fields[kind]
+                    self.fields.pop(kind, None)
                 self.last_seen |= {kind: record.time for kind in KINDS if kind not in record.blind}
             case Started():
                 self.run, self.cluster_uid = record.run, record.cluster_uid

@@ -3,25 +3,31 @@
 from collections.abc import Callable
 
 from streamer.clock import wall_clock
-from streamer.model.kinds import KINDS, RESOURCES, Kind
+from streamer.model.kinds import KINDS, OPTIONAL_KINDS, REQUIRED_KINDS, RESOURCES, Kind
 from streamer.model.objects import Object
-from streamer.model.snapshot import Snapshot
+from streamer.model.snapshot import Images, Snapshot
 from streamer.sources.kube.api import Connection
 from streamer.sources.kube.errors import ApiError
 from streamer.sources.kube.server import ApiServer
 from streamer.sources.trim import DECODERS
+from streamer.sources.trim.workloads import RawWorkload
 
 
-async def _list(connection: Connection, kind: Kind, progress: Callable[[str], None], tries: int = 3) -> list[Object]:
+async def _list(
+    connection: Connection, kind: Kind, progress: Callable[[str], None], images: Images, tries: int = 3
+) -> list[Object]:
     objects: list[Object] = []
     try:
         async for page in connection.pages(kind):
-            objects += (DECODERS[kind].decode(item).trim() for item in page.items or ())
+            for raw in map(DECODERS[kind].decode, page.items or ()):
+                objects.append(obj := raw.trim())
+                if isinstance(raw, RawWorkload):
+                    images[obj.kind, obj.namespace, obj.name] = raw.images()
             progress(f"{RESOURCES[kind]} ({len(objects):,} so far)")
     except ApiError as error:
         if error.status != 410 or tries == 1:  # 410: the list took longer than the server keeps its pages
             raise
-        return await _list(connection, kind, progress, tries - 1)
+        return await _list(connection, kind, progress, images, tries - 1)
     return objects
 
 
@@ -32,11 +38,14 @@ async def read_cluster(server: ApiServer, progress: Callable[[str], None]) -> Sn
         async with server.connect() as connection:
             for kind in KINDS:
                 try:
-                    if await connection.served(kind):
-                        for obj in await _list(connection, kind, progress):
-                            snapshot.add(obj)
-                    snapshot.kinds.add(kind)
+                    served = await connection.served(kind)
+                    for obj in await _list(connection, kind, progress, snapshot.images) if served else ():
+                        snapshot.add(obj)
+                    if served or kind in REQUIRED_KINDS:
+                        snapshot.kinds.add(kind)
                 except ApiError as error:
+                    if kind in OPTIONAL_KINDS:
+                        continue
                     if error.status != 403 or kind == "Node":
                         raise
                     snapshot.unread.append(f"RBAC forbids this account to list {RESOURCES[kind]}")

@@ -9,8 +9,19 @@ from contextlib import AsyncExitStack
 import structlog
 from msgspec.structs import replace
 
-from streamer.model.events import NOT_LISTED, Gap, KeyframeEnd, KeyframeStart, Listed, Sighting, Started, Tick, Write
-from streamer.model.kinds import KINDS, Kind
+from streamer.model.events import (
+    NOT_INSTALLED,
+    NOT_LISTED,
+    Gap,
+    KeyframeEnd,
+    KeyframeStart,
+    Listed,
+    Sighting,
+    Started,
+    Tick,
+    Write,
+)
+from streamer.model.kinds import KINDS, RESOURCES, Kind
 from streamer.model.objects import Name, Object
 from streamer.model.times import MINUTE, SECOND
 from streamer.sources.audit.events import KEPT
@@ -55,7 +66,7 @@ class Recorder:
         before = self.blind.get(kind)
         if reason is None and before is not None:
             del self.blind[kind]
-            if before != NOT_LISTED:
+            if before != NOT_LISTED and kind not in self.unread:
                 log.info("watching again", kind=kind)
             if not self.blind:
                 log.info("watching", server=self._server.host, **{k: len(v) for k, v in self.journal.objects.items()})
@@ -67,6 +78,19 @@ class Recorder:
                 self.blind[kind] = reason  # the next tick has the latest, which is the one to mend
             return
         self.changed = self.clock.now()
+        self._tick()
+
+    def set_unread(self, kind: Kind, why: str) -> None:
+        """Gives up an optional kind for now. The tick makes every reader forget its objects."""
+        self.heard[kind] = time.monotonic()
+        if kind in self.unread:
+            self.unread[kind] = why
+            return
+        if why != NOT_INSTALLED:
+            log.info("going on without an optional kind", kind=kind, reason=why, would_add=RESOURCES[kind].adds)
+        self.unread[kind] = why
+        self.journal.versions.pop(kind, None)
+        self.set_blind(kind, None)
         self._tick()
 
     def sighted(self, sighting: Sighting) -> None:

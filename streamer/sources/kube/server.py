@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from streamer.model.errors import StreamerError
-from streamer.model.kinds import KINDS, RESOURCES
+from streamer.model.kinds import KINDS, OPTIONAL_KINDS, RESOURCES, Kind
 from streamer.sources.kube import credentials, kubeconfig
 from streamer.sources.kube.api import Connection, Skew
 from streamer.sources.kube.credentials import Credentials
@@ -18,6 +18,8 @@ _CREDENTIALS_LAST = 240  # seconds; well inside the 15 minutes of an EKS token
 
 
 class ApiServer:
+    forbidden: set[Kind]
+
     def __init__(self, kubeconfig_file: Path | None = None, context: str | None = None) -> None:
         self._files = kubeconfig.files(kubeconfig_file)
         self._may_use_pod = not (kubeconfig_file or context) and "KUBERNETES_SERVICE_HOST" in os.environ
@@ -73,8 +75,11 @@ class ApiServer:
         )
 
     async def preflight(self) -> str:
-        """Try every request that watching needs. Returns the cluster's identity, the UID of kube-system."""
-        verb, resource = "get", "namespaces"
+        """Try every request that watching needs. Returns the cluster's identity, the UID of kube-system.
+
+        An optional kind that RBAC forbids is no error, and is noted in `forbidden`.
+        """
+        verb, resource, self.forbidden = "get", "namespaces", set()
         try:
             async with self.connect() as connection:
                 uid = await connection.cluster_uid()
@@ -87,7 +92,9 @@ class ApiServer:
                             async with connection.watch(kind, version, 1):
                                 pass
                     except ApiError as error:
-                        if error.status in (401, 403):  # anything else is an outage, which is waited out
+                        if kind in OPTIONAL_KINDS and error.status == 403:
+                            self.forbidden.add(kind)
+                        elif error.status in (401, 403):  # anything else is an outage, which is waited out
                             raise
         except ApiError as error:
             raise self.explain(error, verb, resource) from None

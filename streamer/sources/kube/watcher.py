@@ -15,8 +15,8 @@ import msgspec
 
 from streamer.model.backoff import Backoff
 from streamer.model.errors import StreamerError
-from streamer.model.events import Change, KeyframeEnd, KeyframeStart, Listed, Sighting
-from streamer.model.kinds import KINDS, Kind
+from streamer.model.events import NOT_INSTALLED, Change, KeyframeEnd, KeyframeStart, Listed, Sighting
+from streamer.model.kinds import KINDS, OPTIONAL_KINDS, Kind
 from streamer.model.objects import FIELDS, Node, Object, Pod
 from streamer.sources.capture import VERBS
 from streamer.sources.kube.api import Connection, Reply, behind
@@ -82,6 +82,9 @@ class KindWatcher:
                 async with self._server.connect(patient=False) as connection:
                     await self._watch_once(connection)
             except ApiError as error:
+                if self._can_do_without(error):
+                    await self._go_without("RBAC forbids it" if error.status == 403 else str(error))
+                    continue
                 self._recorder.set_blind(self._kind, str(error))
                 self.crosscheck.request()
                 wait = error.retry_after
@@ -93,6 +96,16 @@ class KindWatcher:
                 backoff.reset()
             else:
                 await asyncio.sleep(backoff.next(wait))
+
+    def _can_do_without(self, error: ApiError) -> bool:
+        """An optional kind that is being watched is given up only if the server will not serve it."""
+        never_listed = self._kind not in self._journal.listed and error.status != 410
+        return self._kind in OPTIONAL_KINDS and (never_listed or error.status in (403, 404))
+
+    async def _go_without(self, why: str) -> None:
+        self._recorder.set_unread(self._kind, why)
+        self._restored, self._why_list, self._list_as_of = None, "", ""
+        await asyncio.sleep(UNSERVED_RECHECK)
 
     def _history_lost(self, said: str) -> None:
         if self._journal.versions.pop(self._kind, None):
@@ -133,6 +146,9 @@ class KindWatcher:
             # This release keeps more than the last. A list as of the same version fills that in, and misses nothing.
             await self._list(connection.pages(kind, journal.versions[kind]), "")
             self.crosscheck.request()
+        if kind in recorder.unread:
+            async with connection.watch(kind, current, 1):  # a list that cannot be followed would only go stale
+                del recorder.unread[kind]
         if kind not in journal.versions:
             as_of, self._list_as_of = self._list_as_of, ""
             await self._list(connection.pages(kind, as_of), self._why_list)
@@ -156,7 +172,9 @@ class KindWatcher:
         journal, recorder, kind = self._journal, self._recorder, self._kind
         self._denied_since = self._denied_since or time.monotonic()
         if journal.objects[kind] and time.monotonic() - self._denied_since < UNSERVED_AFTER:
-            raise ApiError(404, "the server says that it has no such kind")
+            raise ApiError(0, "the server says that it has no such kind")
+        if kind in OPTIONAL_KINDS:
+            return await self._go_without(NOT_INSTALLED)
         if journal.objects[kind] or kind not in journal.listed:
             await self._list(_no_pages(), "the kind is no longer served")
         journal.versions.pop(kind, None)

@@ -4,6 +4,7 @@ import asyncio
 from zlib import crc32
 
 import pytest
+from msgspec.structs import replace
 
 from streamer.engine.core import Engine
 from streamer.engine.judging.subjects import Subjects, enabled_checks, target_of
@@ -90,6 +91,8 @@ def is_ready_with(label, node):
 
 
 D0, P0 = trimmed(b.daemonset("d0")), trimmed(b.pod("p0", "n1", owner=b.workload("StatefulSet", "w")))
+W = trimmed(b.workload("StatefulSet", "w"))
+HUNGRY = trimmed(b.pod("hungry", cpu="40", claims=["data"], labels={"app": "w"}, apart="w", spread=("w", "zone")))
 # One question for each thing that a rule may ask, about something other than its own subject.
 QUESTIONS = {
     "settings": lambda cluster: cluster.settings.masters,
@@ -116,6 +119,16 @@ QUESTIONS = {
     "last_node": lambda cluster: cluster.last_node(Placement((("disk", "ssd"),))),
     "since": lambda cluster: cluster.since(trimmed(b.node("n1")), "cordon", 0),
     "passed": lambda cluster: [cluster.passed(START + seconds * 1000) for seconds in (5, 100, 1000, 2000)],
+    "pods_of": lambda cluster: sorted(map(repr, cluster.pods_of(W))),
+    "spread_over": lambda cluster: [cluster.spread_over(W, label) for label in ("", "zone")],
+    "get": lambda cluster: cluster.get("PersistentVolumeClaim", "shop", "data"),
+    "knows": lambda cluster: cluster.knows("NodePool", ""),
+    "node_pools": lambda cluster: sorted(map(repr, cluster.node_pools())),
+    "allowances": lambda cluster: cluster.allowances(replace(P0, labels=W.labels)),
+    "node_sets": lambda cluster: cluster.node_sets().hosts,
+    "why": lambda cluster: cluster.why(HUNGRY).conclusion,
+    "former_node": lambda cluster: cluster.former_node(Placement((("disk", "ssd"),))),
+    "stamped": lambda cluster: cluster.stamped(START),
     "namespace": lambda cluster: cluster.namespace("shop"),
     "imposed": lambda cluster: cluster.imposed("shop"),
     "change": lambda cluster: [cluster.change(obj, "template") for obj in (D0, P0, trimmed(b.node("n1")))],

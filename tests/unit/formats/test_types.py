@@ -14,7 +14,7 @@ from streamer.formats import checkpoints, deliveries, events, violations
 from streamer.model import checkpoint as working_checkpoint
 from streamer.model import events as working_events
 from streamer.model import violations as working_violations
-from streamer.model.objects import Owner, Placement, Pod
+from streamer.model.objects import Demands, Owner, Placement, Pod, Selector
 from tests.lab.tools import ROOT
 
 
@@ -46,6 +46,7 @@ def test_a_working_type_has_the_attributes_that_are_stored(stored, working):
 def test_every_field_of_a_pod_survives():
     """Pods are many, so they are copied field by field."""
     sample = {str: "x", int: 1, bool: True, Placement: Placement(host_network=True), Owner | None: Owner("a", "b", "c")}
+    sample |= {Selector: (("a", "b"),), Demands | None: Demands(priority=1), tuple[str, ...]: ("c",)}
     pod = Pod(**{field.name: sample[field.type] for field in msgspec.structs.fields(Pod)})
     change = working_events.Change(time=1, verb="update", object=pod, resource_version="2", inferred=True)
     assert events.decode(events.encode(change)) == change

@@ -1,0 +1,129 @@
+"""What `whatif` answers with."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from streamer.analysis.whatif.controllers import CoverageChange, still_wanted
+from streamer.analysis.whatif.plan import Plan
+from streamer.analysis.whatif.play import Disruption, Move, Outcome
+from streamer.engine.state.cluster import ClusterState
+from streamer.model.objects import Pod, path, workload_name
+from streamer.model.violations import Violation
+from streamer.scheduling.applicant import Doubt
+
+Verdict = Literal["safe", "tight", "unsafe"]
+
+
+class Eviction(Struct, tag_field="type", tag="eviction"):
+    namespace: str
+    name: str
+    node: str
+    after_seconds: int
+    workload: str  # Kind/name; empty for a pod that has no controller
+    returns: bool  # it is made again, and the plan has a place for it
+    reason: str  # drained, lost, tainted or preempted
+    to: str | None  # the node that the plan gave it; the scheduler may choose another
+    new_node: str | None  # which node it needs to be made
+    conditions: list[str]  # it returns only if these hold
+
+
+class NewNode(Struct, tag_field="type", tag="new-node"):
+    """Some pods of a workload need a node that an autoscaler may make."""
+
+    workload: str  # Kind/namespace/name
+    pods: int
+    node: str
+
+
+class Outage(Struct, tag_field="type", tag="outage"):
+    """A workload would have no replica left until its replacements start."""
+
+    workload: str  # Kind/namespace/name
+    replicas: int
+
+
+class Forecast(Struct, kw_only=True):
+    opened: list[Violation]
+    tight: bool  # in some order of events, more would be stuck
+    evictions: list[Eviction]
+    new_nodes: list[NewNode]
+    outages: list[Outage]
+    conditions: Counter[Doubt]  # how many of the pods that were given a place have each
+    resolved: list[Violation] = []
+    coverage: list[CoverageChange] = []
+
+    @property
+    def verdict(self) -> Verdict:
+        if any(violation.severity != "info" for violation in self.opened):
+            return "unsafe"
+        return "tight" if self.tight else "safe"
+
+    def rows(self) -> list[object]:
+        """What `-o jsonl` prints."""
+        summary = {
+            "type": "verdict",
+            "verdict": self.verdict,
+            "conditions": {str(k): v for k, v in self.conditions.items()},
+        }
+        extra = [summary] if self.tight or self.conditions else []
+        return [*self.opened, *self.resolved, *self.coverage, *self.evictions, *self.new_nodes, *self.outages, *extra]
+
+
+class OneOfEach(NamedTuple):
+    """One of the trials of `--each`. The nodes that lack the label come under None, with no forecast."""
+
+    value: str | None
+    nodes: list[str]
+    forecast: Forecast | None
+
+    def row(self) -> dict[str, object]:
+        result = self.forecast
+        return {
+            "type": "trial",
+            "value": self.value,
+            "nodes": self.nodes,
+            "verdict": result.verdict if result else None,
+            "violations": [violation.id for violation in result.opened] if result else [],
+            "conditions": list(map(str, result.conditions)) if result else [],
+        }
+
+
+def _eviction(move: Move, pod: Pod, delay: int, state: ClusterState) -> Eviction:
+    place = move.place
+    returns = still_wanted(state, pod) if pod.of_daemonset and not move.made else bool(move.made) and not move.stuck
+    conditions = list(map(str, place.doubts))
+    where = place.node or None, place.new_node or None
+    return Eviction(
+        pod.namespace, pod.name, pod.node, delay, workload_name(pod), returns, move.reason, *where, conditions
+    )
+
+
+def _outages(outcome: Outcome, state: ClusterState, lost: Collection[str]) -> Iterator[Outage]:
+    gone = [*outcome.never_evicted, *(move.left for move in outcome.moves if move.left and move.reason == "lost")]
+    for key, replicas in sorted(
+        Counter(pod.workload_key for pod in gone if pod.priority >= 0 and not pod.unready).items()
+    ):
+        pods = state.pods.of_workload(key)
+        if pods and not any(pod.node and pod.node not in lost and not pod.unready for pod in pods):
+            yield Outage(path(*key), replicas)
+
+
+def forecast_of(
+    found: Plan, state: ClusterState, disruption: Disruption, opened: list[Violation], before: ClusterState
+) -> Forecast:
+    """`state` has the change's nodes and workloads, and `before` has today's pods."""
+    moves, delays = found.outcome.moves, {(pod.namespace, pod.name): delay for pod, delay in disruption.tainted}
+    leaving = [(move, move.left) for move in moves if move.left]
+    new_nodes = Counter((move.workload, move.place.new_node) for move in moves if move.place.new_node)
+    risky = {(harm.rule, harm.subject) for harm in found.risks}
+    return Forecast(
+        opened=opened,
+        tight=any((violation.rule, violation.subject) in risky for violation in opened),
+        evictions=[_eviction(move, pod, delays.get((pod.namespace, pod.name), 0), state) for move, pod in leaving],
+        new_nodes=[NewNode(path(*key), pods, node) for (key, node), pods in sorted(new_nodes.items())],
+        outages=list(_outages(found.outcome, before, disruption.nodes)),
+        conditions=Counter(doubt for move in moves for doubt in move.place.doubts),
+    )

@@ -1,0 +1,180 @@
+"""Finds one pod a place, as the scheduler would: on a node that fits, by preemption, or else on a new node."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from streamer.engine.state.cluster import ClusterState
+from streamer.model.labels import parse_selector
+from streamer.model.objects import HOSTNAME, Pod, Requirement
+from streamer.scheduling.applicant import Applicant, Doubt
+from streamer.scheduling.budgets import allowances_over, eviction_refused
+from streamer.scheduling.explanation import Explanation
+from streamer.scheduling.filters.pod_affinity import NoCompanion, Shuns
+from streamer.scheduling.filters.topology_spread import Skewed
+from streamer.scheduling.fit import accepts, refused_now
+from streamer.scheduling.judge import Host, Refusal, Refused
+from streamer.scheduling.layout import sizes
+from streamer.scheduling.node_pools import may_make_node
+from streamer.scheduling.node_sets import NodeSet, each_position, positions, union
+
+_SCORED = 24  # of more nodes than this, only a few are compared, as the scheduler does in a large cluster
+_SAMPLED = 3
+_PREEMPTION_TRIES = 20
+
+
+class Leaving(Refusal, frozen=True):
+    by = "whatif"
+    effort = 20  # it is never the nearest miss
+    lost: bool
+
+    def __str__(self) -> str:
+        return "the node is lost" if self.lost else "the node is being drained"
+
+    def mend(self, host: Host) -> str:
+        return "first add another node"
+
+    def follows_to_new_node(self) -> bool:
+        return False
+
+
+class Place(NamedTuple):
+    """Where a pod goes. With neither a node nor a new one, `why` says what is in the way."""
+
+    node: str = ""
+    victims: tuple[Pod, ...] = ()  # those that it preempts
+    new_node: str = ""  # says which, such as "of NodePool batch"
+    like: str = ""  # the node that the new one would resemble
+    why: Explanation | None = None
+    choices: int = 0  # how many nodes would have taken it
+    doubts: tuple[Doubt, ...] = ()
+
+
+# Given the score of each candidate, which is higher for an emptier node, returns the position of one.
+Pick = Callable[[dict[int, float]], int]
+
+
+class Placer:
+    def __init__(self, state: ClusterState, closed: NodeSet, lost: tuple[Requirement, ...] | None, pick: Pick) -> None:
+        """`closed` nodes take no pods. `lost` is None for a drain, or else the selector that no new node may match."""
+        self._state, self._layout, self._nodes = state, state.layout, state.layout.nodes
+        self._closed, self._lost, self._pick = closed, lost, pick
+        self._cursor = 0
+
+    def _refused(self, applicant: Applicant) -> Refused:
+        refused = refused_now(applicant, self._layout)
+        if self._closed:
+            refused[Leaving(self._lost is not None)] = self._closed
+        return refused
+
+    def _fits(self, refused: Refused) -> NodeSet:
+        return self._nodes.all & ~union(refused.values())
+
+    def place(self, pod: Pod, applicant: Applicant) -> Place:
+        refused = self._refused(applicant)
+        if fits := self._fits(refused):
+            host = self._nodes.hosts[self._choose(pod, fits)]
+            doubts = applicant.doubts if host.node.allocatable else (*applicant.doubts, Doubt.ROOM)
+            return Place(host.name, choices=fits.bit_count(), doubts=tuple(dict.fromkeys(doubts)))
+        found = self._by_preemption(applicant, refused) or self._on_new_node(applicant, refused)
+        return found or Place(why=Explanation(applicant, self._layout, refused))
+
+    def _some_of(self, nodes: NodeSet) -> Iterable[int]:
+        if nodes.bit_count() <= _SCORED:
+            return each_position(nodes)
+        found = []
+        for _ in range(_SAMPLED):
+            later = nodes >> self._cursor
+            start, rest = (self._cursor, later) if later else (0, nodes)
+            found.append(start + (rest & -rest).bit_length() - 1)
+            self._cursor = (found[-1] + 97) % len(self._nodes.hosts)
+        return found
+
+    def _choose(self, pod: Pod, fits: NodeSet) -> int:
+        """The scheduler prefers the emptier node, and more so one that has no other pod of the workload."""
+        siblings = {other.node for other in self._state.pods.of_workload(pod.workload_key)}
+        rooms = [(self._layout.room(each).free, sizes(self._nodes, each).free) for each in ("cpu", "memory")]
+        scores = {
+            position: sum(free[position] / (size[position] or 1) for free, size in rooms)
+            - (self._nodes.hosts[position].name in siblings)
+            for position in self._some_of(fits)
+        }
+        return self._pick(scores)
+
+    def _by_preemption(self, applicant: Applicant, refused: Refused) -> Place | None:
+        priority = applicant.demands.priority
+        lower = any(number and each < priority for each, number in self._layout.usage.priorities.items())
+        if applicant.demands.never_preempts or not lower:
+            return None
+        mendable = self._nodes.all & ~union(nodes for refusal, nodes in refused.items() if not refusal.by_pods)
+        options = (self._victims_on(position, applicant) for position in positions(mendable))
+        found = list(islice(filter(None, options), _PREEMPTION_TRIES))
+        return min(found, key=self._harm_of, default=None)
+
+    def _harm_of(self, place: Place) -> tuple[int, int, int]:
+        """The scheduler breaks as few budgets as it can, and then takes the pods of the lowest priority."""
+        state, victims = self._state, place.victims
+        guarded = sum(
+            bool(eviction_refused(pod, allowances_over(pod, state.budgets(pod.namespace), self._layout, state)))
+            for pod in victims
+        )
+        return guarded, max((pod.priority for pod in victims), default=0), len(victims)
+
+    def _victims_on(self, position: int, applicant: Applicant) -> Place | None:
+        """Takes every pod of a lower priority off the node, and then spares as many as it can, the highest first."""
+        name = self._nodes.hosts[position].name
+        pods = (pod for pod in self._state.pods.on(name) if not (pod.finished or pod.mirror))
+        victims = [pod for pod in pods if pod.priority < applicant.demands.priority]
+
+        def fits_without(gone: list[Pod]) -> bool:
+            with self._layout.without(gone):
+                return bool(self._fits(self._refused(applicant)) >> position & 1)
+
+        if not victims or not fits_without(victims):
+            return None
+        for spared in sorted(victims, key=lambda pod: (-pod.priority, pod.created, pod.name)):
+            if fits_without(rest := [pod for pod in victims if pod is not spared]):
+                victims = rest
+        return Place(name, tuple(victims), doubts=applicant.doubts)
+
+    def worth_copying(self, applicant: Applicant, refused: Refused, among: NodeSet) -> Host | None:
+        """Returns one of these nodes such that an empty copy of it, under another name, would take the pod."""
+        among &= ~union(nodes for refusal, nodes in refused.items() if refusal.follows_to_new_node())
+        if self._lost and not any(each.key == HOSTNAME for each in self._lost):
+            among &= ~self._nodes.selected(self._lost)
+        if not among:
+            return None
+        host = self._nodes.first(among & self._closed or among)
+        own_names = (host.name, host.node.labels.get(HOSTNAME))
+        labels = {key: "new-node" if value in own_names else value for key, value in host.node.labels.items()}
+        copy = replace(host, name="new-node", node=replace(host.node, name="new-node", labels=labels))
+        return host if accepts(applicant.needs, copy) else None
+
+    def _on_new_node(self, applicant: Applicant, refused: Refused) -> Place | None:
+        selectors = (parse_selector(text) or () for text in self._state.settings.autoscaled)
+        if host := self.worth_copying(applicant, refused, union(map(self._nodes.selected, selectors))):
+            return Place(new_node=f"like {host.name}", like=host.name, doubts=applicant.doubts)
+        pools = sorted(self._state.objects["NodePool"].items())
+        wishes = list(self._open_domains(refused)) if pools else []
+        for (_, name), pool in pools:
+            if may_make_node(pool, applicant.needs, wishes, self._lost or ()):
+                return Place(new_node=f"of NodePool {name}", doubts=applicant.doubts)
+        return None
+
+    def _open_domains(self, refused: Refused) -> Iterator[Requirement]:
+        """Yields, for each spread or affinity over more than a node, the known domains that it leaves open."""
+        for refusal, nodes in refused.items():
+            key = (
+                refusal.term.key
+                if isinstance(refusal, NoCompanion)
+                else refusal.key
+                if isinstance(refusal, Skewed | Shuns)
+                else ""
+            )
+            if key and refusal.follows_to_new_node():
+                domains = self._nodes.domains(key).items()
+                yield Requirement(
+                    key, "In", tuple(value for value, members in domains if value and not members & nodes)
+                )

@@ -1,0 +1,231 @@
+"""Plays a change out once, in one order: pods leave as their budgets allow, and each replacement takes up room."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from streamer.analysis.whatif.edits import Edit
+from streamer.analysis.whatif.placing import Pick, Place, Placer
+from streamer.engine.state.cluster import ClusterState
+from streamer.model.objects import Name, Pod, Requirement, Taint
+from streamer.model.snapshot import Key
+from streamer.scheduling.admission import made_again, next_pod
+from streamer.scheduling.applicant import Applicant, applicant_for
+from streamer.scheduling.budgets import Refusing, allowances_over, eviction_refused
+from streamer.scheduling.explanation import Explanation
+from streamer.scheduling.imposed import admitted
+from streamer.scheduling.taints import CORDON, eviction_delay
+
+Reason = Literal["drained", "lost", "tainted", "preempted", "rolled out"]
+_FEW_CHOICES = 20
+_DEAD = Taint("node.kubernetes.io/unreachable", "NoExecute")
+
+
+class Disruption(NamedTuple):
+    """What a change does to pods."""
+
+    nodes: frozenset[str] = frozenset()  # those that are drained or lost
+    lost: tuple[Requirement, ...] | None = None  # None for a drain; or else the selector of the lost nodes, if any
+    tainted: tuple[
+        tuple[Pod, int], ...
+    ] = ()  # the pods that a new taint evicts, each with the seconds that it has left
+    edits: tuple[Edit, ...] = ()
+
+
+@dataclass
+class Move:
+    """A pod that leaves, or one that a rollout makes, and what becomes of it."""
+
+    workload: Key
+    reason: Reason
+    left: Pod | None
+    made: Pod | None = None  # None if nothing makes it again
+    place: Place = field(default_factory=Place)
+    mend: str = ""  # for one that is stuck: the node that would take it
+
+    @property
+    def stuck(self) -> bool:
+        return self.place.why is not None
+
+
+@dataclass
+class Outcome:
+    moves: list[Move] = field(default_factory=list)
+    held: dict[str, dict[Refusing, list[Pod]]] = field(default_factory=dict)  # by node: what a budget never lets go
+    never_evicted: list[Pod] = field(default_factory=list)  # they tolerate a dead node for ever
+    deadlocked: set[Key] = field(default_factory=set)
+    contested: bool = False  # some pod had few places to choose from, so another order may end otherwise
+
+
+class Order(NamedTuple):
+    """One of the ways in which things may happen."""
+
+    arrange: Callable[[list[Pod]], list[Pod]]
+    pick: Pick
+
+
+class Play:
+    """Changes the state's pods while it runs, and leaves them as it found them."""
+
+    def __init__(self, state: ClusterState, disruption: Disruption, order: Order) -> None:
+        self.state, self.outcome = state, Outcome()
+        self._disruption, self._order = disruption, order
+        self._closed = state.layout.nodes.named(disruption.nodes)
+        self._placer = Placer(state, self._closed, disruption.lost, order.pick)
+        self._originals: dict[Name, Pod | None] = {}
+        self._waiting: list[Move] = []
+        self._refused: dict[Applicant, Place] = {}  # until a pod comes to a node, or leaves one
+
+    def run(self, roll_out: Callable[["Play", Edit], None]) -> Outcome:
+        state, disruption = self.state, self._disruption
+        state.layout.closed = {CORDON if disruption.lost is None else _DEAD: self._closed}
+        try:
+            if disruption.lost is not None:
+                self._lose()
+            self._replace([(pod, "tainted") for pod, _ in disruption.tainted if self._is_there(pod)])
+            for edit in disruption.edits:
+                roll_out(self, edit)
+            if disruption.lost is None:
+                self._drain()
+            self.retry()
+            self._find_mends()
+        finally:
+            state.layout.closed = {}
+            for name, pod in self._originals.items():
+                state.put("Pod", name, pod)
+            state.changed.pods.clear()
+        return self.outcome
+
+    def put(self, name: Name, pod: Pod | None) -> None:
+        before = self.state.objects["Pod"].get(name)
+        self._originals.setdefault(name, before)
+        self.state.put("Pod", name, pod)
+        if self._refused and ((before and before.node) or (pod and pod.node)):
+            self._refused.clear()
+
+    def remove(self, pod: Pod) -> None:
+        self.put((pod.namespace, pod.name), None)
+
+    def _is_there(self, pod: Pod) -> bool:
+        return self.state.get("Pod", pod.namespace, pod.name) is pod
+
+    def start(self, move: Move) -> Move:
+        """Finds the move's new pod a place. If there is none, the pod waits for `retry`."""
+        self.outcome.moves.append(move)
+        if move.made and not self._place(move):
+            self._waiting.append(move)
+        return move
+
+    def retry(self) -> bool:
+        """Offers each waiting pod to the nodes again. Returns whether any found a place."""
+        waiting, self._waiting, placed = self._waiting, [], False
+        for move in waiting:
+            if self._place(move):
+                placed = True
+            else:
+                self._waiting.append(move)
+        return placed
+
+    def _place(self, move: Move) -> bool:
+        assert move.made
+        pod, name = move.made, (move.made.namespace, move.made.name)
+        applicant = applicant_for(pod, self.state)
+        place = move.place = self._refused.get(applicant) or self._placer.place(pod, applicant)
+        if place.why:
+            self.put(name, replace(pod, unready=True))
+            self._refused[applicant] = place
+            self.outcome.contested |= (
+                any(each.by_pods and place.why.only_refused_by(each) for each in place.why.refused)
+                or place.why.lacks_only_room
+            )
+            return False
+        self.outcome.contested |= place.choices < _FEW_CHOICES and not place.new_node
+        for victim in place.victims:
+            self.remove(victim)
+        # On a new node it takes nobody's room, but it counts in the zone of the node that the new one resembles.
+        demands = replace(pod.demands, requests=(), ports=()) if place.new_node and pod.demands else pod.demands
+        self.put(name, replace(pod, node=place.node or place.like, demands=demands))
+        for victim in place.victims:
+            self.start(self._move_of(victim, "preempted"))
+        return True
+
+    def _move_of(self, pod: Pod, reason: Reason) -> Move:
+        made = self._successor(pod) if pod.owner and pod.live else None
+        if pod.of_daemonset and reason != "preempted":
+            made = None  # its controller has its own say
+        return Move(pod.workload_key, reason, pod, made)
+
+    def _successor(self, pod: Pod) -> Pod:
+        state, (kind, namespace, name) = self.state, pod.workload_key
+        if kind == "StatefulSet" and (stateful := state.get("StatefulSet", namespace, name)):
+            made = next_pod(stateful, [pod], state, pod.name)
+            made = replace(made, claims=pod.claims or made.claims)
+        else:
+            made = made_again(pod)
+        if kind == "Deployment" and (known := state.get("Deployment", namespace, name)) and known.placement.node_name:
+            made = replace(made, placement=replace(made.placement, node_name=known.placement.node_name))
+        if pod.of_daemonset:
+            made = replace(made, pinned=pod.node)
+        imposed = state.imposed(namespace)
+        return replace(made, placement=admitted(made.placement, imposed)) if imposed else made
+
+    def _replace(self, leaving: list[tuple[Pod, Reason]]) -> None:
+        """These pods leave together, and then their successors are placed."""
+        reasons = {(pod.namespace, pod.name): reason for pod, reason in leaving}
+        for pod, _ in leaving:
+            self.remove(pod)
+        for pod in self._order.arrange([pod for pod, _ in leaving]):
+            self.start(self._move_of(pod, reasons[pod.namespace, pod.name]))
+
+    def _pods_on_closed_nodes(self) -> list[Pod]:
+        return [pod for node in sorted(self._disruption.nodes) for pod in self.state.pods.on(node) if not pod.finished]
+
+    def _lose(self) -> None:
+        leaving: list[tuple[Pod, Reason]] = []
+        for pod in self._pods_on_closed_nodes():
+            if not (pod.ordinary and pod.live):
+                self.remove(pod)
+            elif pod.owner and pod.owner.kind == "ReplicaSet" and _tolerates_death(pod):
+                self.outcome.never_evicted.append(pod)
+                self.put((pod.namespace, pod.name), replace(pod, unready=True))
+            else:
+                leaving.append((pod, "lost"))
+        self._replace(leaving)
+
+    def _refusing(self, pod: Pod) -> Refusing | None:
+        state = self.state
+        return eviction_refused(pod, allowances_over(pod, state.budgets(pod.namespace), state.layout, state))
+
+    def _drain(self) -> None:
+        """Each round evicts all that the budgets allow, and places the successors, which may let more go."""
+        pods = self._order.arrange([pod for pod in self._pods_on_closed_nodes() if pod.ordinary])
+        held: list[tuple[Pod, Refusing]] = []
+        while pods:
+            moves, held = [], []
+            for pod in pods:
+                if refusing := self._refusing(pod):
+                    held.append((pod, refusing))
+                    continue
+                moves.append(move := self._move_of(pod, "drained"))
+                # The successor is there at once, and is not Ready until it has a node.
+                self.put((pod.namespace, pod.name), replace(move.made, unready=True) if move.made else None)
+            for move in moves:
+                self.start(move)
+            pods = [pod for pod, _ in held] if self.retry() or moves else []
+        for pod, refusing in held:
+            self.outcome.held.setdefault(pod.node, {}).setdefault(refusing, []).append(pod)
+
+    def _find_mends(self) -> None:
+        mends: dict[Explanation, str] = {}
+        for move in self._waiting:
+            assert move.made and move.place.why
+            if (why := move.place.why) not in mends:
+                host = self._placer.worth_copying(applicant_for(move.made, self.state), why.refused, why.nodes.all)
+                mends[why] = host.name if host else ""
+            move.mend = mends[why]
+
+
+def _tolerates_death(pod: Pod) -> bool:
+    return eviction_delay(pod.placement, (_DEAD,)) is None

@@ -1,0 +1,111 @@
+"""Plays out the rollout of a changed workload, as its strategy says."""
+
+from msgspec.structs import replace
+
+from streamer.analysis.whatif.edits import Edit
+from streamer.analysis.whatif.play import Move, Play
+from streamer.model.objects import DaemonSet, Pod, StatefulSet, Strategy
+from streamer.scheduling.admission import pod_names, replica_named
+from streamer.scheduling.applicant import applicant_for
+from streamer.scheduling.explanation import Explanation
+from streamer.scheduling.fit import accepts, refused_now
+from streamer.scheduling.imposed import admitted, clashes
+from streamer.scheduling.node_sets import union
+
+_MOST_PODS = 150_000  # that a cluster can hold
+
+
+def _start(play: Play, edit: Edit, pod: Pod) -> Move:
+    pod = replace(pod, placement=admitted(pod.placement, play.state.imposed(pod.namespace)))
+    return play.start(Move(edit.key, "rolled out", None, pod))
+
+
+def _pods_left(play: Play, edit: Edit) -> list[Pod]:
+    """Its pods as they are by now. Those that a controller removes first come last."""
+    found = (play.state.get("Pod", pod.namespace, pod.name) for pod in edit.pods)
+    return sorted(filter(None, found), key=lambda pod: (pod.unready, pod.created, pod.name))
+
+
+def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
+    old, new = _pods_left(play, edit), list[Move]()
+    if not edit.replaces:
+        for pod in old[replicas:]:
+            play.remove(pod)
+        old, replicas = [], replicas - len(old)
+    surge, unavailable = (edit.workload.strategy or Strategy("Recreate")).limits(replicas)
+    ready = sum(not pod.unready for pod in old)
+    waiting: list[Move] = []
+    while True:
+        before = len(old), len(new), len(waiting)
+        while old and (old[-1].unready or ready + len(new) - len(waiting) > replicas - unavailable):
+            ready -= not old[-1].unready
+            play.remove(old.pop())
+        if waiting and play.retry():
+            waiting = [move for move in waiting if move.stuck]
+        while len(new) < replicas and len(new) + len(old) < replicas + surge:
+            new.append(_start(play, edit, replace(edit.new, name=f"{edit.key[2]}-(new {len(new)})")))
+            if new[-1].stuck:
+                waiting.append(new[-1])
+        if before == (len(old), len(new), len(waiting)):
+            break
+    if old and waiting and waiting[0].made:
+        with play.state.layout.without([pod for pod in old if play.state.get("Pod", pod.namespace, pod.name) is pod]):
+            if Explanation(applicant_for(waiting[0].made, play.state), play.state.layout).fits:
+                play.outcome.deadlocked.add(edit.key)
+
+
+def _stateful_set(play: Play, edit: Edit, workload: StatefulSet) -> None:
+    """It adds the missing pods in order, and then replaces the others from the last. One that is stuck stops it."""
+    old, names = {pod.name: pod for pod in _pods_left(play, edit)}, pod_names(workload)
+    for name in old.keys() - set(names):
+        play.remove(old[name])
+    partition = workload.strategy.partition if workload.strategy else 0
+    replaced = [name for name in reversed(names[partition:]) if name in old] if edit.replaces else []
+    for name in [*(name for name in names if name not in old), *replaced]:
+        if name in old:
+            play.remove(old[name])
+        if _start(play, edit, replica_named(edit.new, workload, name)).stuck:
+            return
+
+
+def _daemon_set(play: Play, edit: Edit) -> None:
+    """Each new pod must find room on its own node. Where the old one had found none, nothing is lost."""
+    state = play.state
+    daemon, old = state.daemons.get(edit.key[1:]), _pods_left(play, edit)
+    if daemon is None or (
+        edit.old and edit.old.demands == edit.new.demands and edit.old.placement == edit.new.placement
+    ):
+        return
+    for pod in old:
+        play.remove(pod)
+    hopeless = {pod.pinned for pod in old if not pod.node}
+    crowded = refused_now(applicant_for(edit.new, state), state.layout)
+    full = set(
+        state.layout.nodes.names(union(nodes for why, nodes in crowded.items() if why.by_pods or why.by == "size"))
+    )
+    for name, node in sorted(state.nodes.items()):
+        if node.steady and name not in hopeless and daemon.refusal(node) is None:
+            pod = replace(edit.new, name=f"{edit.key[2]}-(new on {name})", pinned=name)
+            if name in full:
+                _start(play, edit, pod)
+            else:
+                play.put((pod.namespace, pod.name), replace(pod, node=name))
+
+
+def roll_out(play: Play, edit: Edit) -> None:
+    workload, imposed = edit.workload, play.state.imposed(edit.key[1])
+    if imposed and clashes(edit.new.placement, imposed.selector):
+        return  # admission refuses its pods, which `default-selector-conflict` reports
+    if isinstance(workload, DaemonSet):
+        _daemon_set(play, edit)
+    elif workload.replicas == 0 and not play.state.search.ask((accepts, edit.new.placement)):
+        _start(play, edit, edit.new)  # it wants no pod today, but could never have one
+    elif isinstance(workload, StatefulSet):
+        _stateful_set(play, edit, workload)
+    else:
+        replicas = workload.replicas
+        if replicas is None:
+            replicas = (
+                len(edit.pods) if edit.key[0] in ("Deployment", "Rollout", "DeploymentConfig") and edit.pods else 1
+            )
+        _replica_set(play, edit, min(replicas, _MOST_PODS))

@@ -1,0 +1,153 @@
+"""Why a pod has no node, or where the next pod of a workload could go."""
+
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamer.engine.state.cluster import ClusterState
+from streamer.model.differences import title
+from streamer.model.errors import StreamerError
+from streamer.model.kinds import kind_named
+from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, Workload, path
+from streamer.model.snapshot import Key
+from streamer.model.text import count, some
+from streamer.scheduling.admission import next_pod, pod_names
+from streamer.scheduling.applicant import Doubt, applicant_for
+from streamer.scheduling.explanation import Explanation, where
+from streamer.scheduling.imposed import admitted
+
+_WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
+_NEAR_MATCHES = 5
+
+
+class Objection(Struct):
+    by: str
+    reason: str
+    nodes: list[str]
+
+
+class Answer(Struct):
+    """What `why -o jsonl` prints, and the API serves."""
+
+    kind: str
+    namespace: str
+    name: str
+    node: str | None  # where it is now
+    fits: list[str]
+    conditions: list[str]  # what is unknown: it fits those nodes only if these hold
+    refused: list[Objection]
+    nearest: str | None
+    mend: str | None
+    scheduler_says: str | None
+
+
+class Why(NamedTuple):
+    """One pod, which may be yet to be made, and what the filters say of it."""
+
+    subject: Object
+    pod: Pod
+    explanation: Explanation
+
+    @property
+    def headline(self) -> str:
+        subject, found = self.subject, self.explanation
+        who = title(subject.kind, subject.namespace, subject.name)
+        if isinstance(subject, StatefulSet) and subject.claim_templates:
+            who = f"Pod {self.pod.name} of {who}, made anew,"
+        elif not isinstance(subject, Pod):
+            who = f"A new pod of {who}"
+        elif subject.node:
+            who = f"{who} is on {subject.node}. Placed again, it"
+        return (
+            f"{who} {found.conclusion}"
+            if found.fits
+            else f"{who} fits none of {count(len(found.nodes.hosts), 'node')}."
+        )
+
+    @property
+    def rows(self) -> list[tuple[str, str]]:
+        """Each group of nodes, with what it holds against the pod."""
+        found = self.explanation
+        fitting = [(where(found.fits, found.nodes), f"would take it: {some(found.nodes.names(found.fits), 3)}")]
+        refusing = [(where(members, found.nodes), str(refusal)) for refusal, members in found.refused.items()]
+        return fitting + refusing if found.fits else refusing
+
+    @property
+    def closing(self) -> str:
+        found = self.explanation
+        if found.fits and self.pod.refused_since:
+            return f'Streamer sees nothing in its way, but the scheduler last said: "{self.pod.unschedulable}"'
+        return found.advice
+
+    def answer(self) -> Answer:
+        found, subject = self.explanation, self.subject
+        return Answer(
+            subject.kind,
+            subject.namespace,
+            subject.name,
+            self.pod.node or None,
+            found.nodes.names(found.fits),
+            list(map(str, found.doubts)),
+            [
+                Objection(refusal.by, str(refusal), found.nodes.names(members))
+                for refusal, members in found.refused.items()
+            ],
+            found.nearest.node if found.nearest else None,
+            found.nearest.mend if found.nearest else None,
+            self.pod.unschedulable or None,
+        )
+
+
+def _explain(state: ClusterState, subject: Object, pod: Pod, in_place_of: Collection[Pod] = ()) -> Why:
+    applicant = applicant_for(pod, state)
+    if not state.knows("Pod", "") and Doubt.ROOM not in applicant.doubts:  # the pods of some namespaces are unknown
+        applicant = replace(applicant, doubts=(*applicant.doubts, Doubt.ROOM))
+    with state.layout.without(in_place_of):
+        return Why(subject, pod, Explanation(applicant, state.layout))
+
+
+def waiting_pods(state: ClusterState, namespace: str | None = None) -> Iterator[Why]:
+    """Explains every pod that has no node yet."""
+    pods = (pod for pod in state.objects["Pod"].values() if not pod.node and pod.live)
+    for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
+        if namespace in (None, pod.namespace):
+            yield _explain(state, pod, pod)
+
+
+def _new_pod(state: ClusterState, workload: Workload, pods: Collection[Pod], name: str = "") -> Pod:
+    pod = next_pod(workload, pods, state, name)
+    return replace(pod, placement=admitted(pod.placement, state.imposed(pod.namespace)))
+
+
+def why(state: ClusterState, target: Key) -> list[Why]:
+    """Explains a pod, or a workload's next pod. A StatefulSet with volumes gets an answer for each of its pods."""
+    kind, subject = kind_named(target[0]), None
+    if kind not in ("Pod", *_WORKLOADS) or kind is None:
+        raise StreamerError(
+            f"`why` explains a Pod, {', '.join(_WORKLOADS[:-1])} or {_WORKLOADS[-1]}, given as Kind/namespace/name."
+        )
+    subject = state.get(kind, target[1], target[2])
+    if subject is None:
+        known = [path(kind, *name) for name in state.objects[kind]]
+        near = [each for each in known if target[2] in each.rpartition("/")[2]] or get_close_matches(
+            path(*target), known[:5000]
+        )
+        unread = "" if state.knows(kind, target[1]) else f" No {kind} of that namespace was read."
+        raise StreamerError(
+            f"There is no {path(*target)}.{unread} Near matches: {', '.join(near[:_NEAR_MATCHES]) or 'none'}."
+        )
+    if isinstance(subject, Pod):
+        return [_explain(state, subject, subject, [subject])]
+    pods = [
+        pod
+        for pod in state.objects["Pod"].values()
+        if pod.namespace == target[1] and pod.workload_key == (kind, *target[1:])
+    ]
+    if isinstance(subject, StatefulSet) and subject.claim_templates:
+        names = pod_names(subject) or [f"{subject.name}-{subject.first_ordinal}"]
+        by_name = {pod.name: [pod] for pod in pods}
+        return [_explain(state, subject, _new_pod(state, subject, pods, name), by_name.get(name, ())) for name in names]
+    return [_explain(state, subject, _new_pod(state, subject, pods), pods if isinstance(subject, DaemonSet) else ())]

@@ -1,0 +1,73 @@
+"""`why`: why a pod has no node, or where one could go."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamer.cli import inputs, options, terminal
+from streamer.cli.options import Output
+from streamer.cli.terminal import field, say, styled
+from streamer.model.text import count, first, some
+
+if TYPE_CHECKING:
+    from streamer.analysis.why import Why
+
+_ROWS_SHOWN = 12
+
+
+def why(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH]... [TARGET]",
+            help="Dumps or one SOURCE (default: the live cluster), and a pod or a workload, as Pod/shop/web-1 or "
+            "deploy/web (default: every pod that has no node yet).",
+        ),
+    ] = None,
+    namespace: options.Namespace = None,
+    at: options.At = None,
+    config: options.ConfigFile = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    cluster: options.Cluster = None,
+    output: options.Format = Output.text,
+    everything: Annotated[bool, typer.Option("--all", help="In text, show every pod and every objection.")] = False,
+) -> None:
+    """Why a pod has no node, or where a new one could go: every node's objections, and the nearest miss."""
+    from streamer.analysis import checked
+    from streamer.analysis import why as analysis
+    from streamer.engine.scan import state_of
+    from streamer.query.story.targets import is_target, parse_target
+
+    paths = list(arguments or ())
+    target = parse_target(paths.pop(), namespace) if paths and is_target(paths[-1]) else None
+    _, snapshot, settings, _ = inputs.present(paths, at, config, kubeconfig, context, cluster, "Pod")
+    state = state_of(snapshot, settings)
+    answers = analysis.why(state, target) if target else analysis.waiting_pods(state, namespace)
+    if output is Output.jsonl:
+        terminal.jsonl(each.answer() for each in answers)
+    elif not _tell(answers, everything):
+        where = f" in {namespace}" if namespace else ""
+        say(f"None of the {count(len(state.objects['Pod']), 'pod')} that were read waits for a node{where}.")
+    for line in checked.unknown_to_the_filters(snapshot):
+        terminal.warn(line)
+
+
+def _tell(answers: Iterable["Why"], everything: bool) -> bool:
+    """Pods of one owner that get the same answer are told once. Returns whether there was any."""
+    alike: dict[object, list[Why]] = {}
+    for number, each in enumerate(answers):
+        same = (each.pod.namespace, each.pod.owner, *each.explanation.refused.items())
+        alike.setdefault(number if everything or not each.pod.owner else same, []).append(each)
+    for answer, *others in alike.values():
+        say(heading=styled(answer.headline))
+        width = max((len(nodes) for nodes, _ in answer.rows), default=0)
+        rows = [f"{nodes:<{width}}   {reason}" for nodes, reason in answer.rows]
+        field("", first(rows, None if everything else _ROWS_SHOWN, "more (--all lists them)"), width=0, wrap=False)
+        if answer.closing:
+            say(answer.closing)
+        if others:
+            say(f"The same holds for {some((each.pod.name for each in others), 3)}.")
+        say()
+    return bool(alike)

@@ -1,0 +1,45 @@
+"""The commands that take a pod off its node, without taking its service below its budget or its rollout strategy."""
+
+import json
+import shlex
+from urllib.parse import quote
+
+from streamer.model.objects import Pod, Workload
+from streamer.model.text import clean
+from streamer.rules import remedies
+from streamer.rules.api import Cluster
+
+
+def _restart_is_safe(cluster: Cluster, workload: Workload, pod: Pod) -> bool:
+    """A restart follows the rollout strategy, and pays no heed to a budget."""
+    strategy = workload.strategy
+    if strategy is None or strategy.type != "RollingUpdate" or strategy.partition:
+        return False
+    _, down_at_once = strategy.limits(workload.replicas or 1)
+    return all(down_at_once <= each.expected - each.desired for each in cluster.allowances(pod))
+
+
+def evict(pod: Pod) -> str:
+    """kubectl has no command for one eviction, so this asks the API. A budget can refuse it, unlike a deletion."""
+    name = clean(pod.name)
+    body = json.dumps(
+        {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}, separators=(",", ":")
+    )
+    address = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(name, safe='')}/eviction"
+    return f"{remedies.kubectl('create', '--raw', address, '-f', '-')} <<<{shlex.quote(body)}"
+
+
+def place_again(cluster: Cluster, pod: Pod) -> str:
+    """Returns the steps that make the scheduler place the pod's successor."""
+    if pod.of_daemonset or pod.owner is None or not pod.node:
+        return remedies.delete(pod)
+    workload = cluster.workload_of(pod)
+    if workload and _restart_is_safe(cluster, workload, pod):
+        return remedies.kubectl("-n", pod.namespace, "rollout", "restart", f"{workload.kind.lower()}/{workload.name}")
+    advice = "Evict one pod at a time, and wait until its successor is Ready. If a budget refuses, try again later."
+    return remedies.steps(remedies.note(advice), evict(pod))
+
+
+def move(cluster: Cluster, pod: Pod) -> str:
+    """As `place_again`, but gives a warning instead if no other node would take the pod."""
+    return remedies.if_there_is_another_node(cluster, place_again(cluster, pod))

@@ -1,0 +1,118 @@
+"""A pod as the filters see it: what it asks for, with its volumes looked up."""
+
+from enum import StrEnum
+from typing import Any, Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamer.model.kinds import Kind
+from streamer.model.objects import NO_DEMANDS, Demands, Placement, Pod, Requirement, Selector, Term
+from streamer.model.quantities import Amounts
+
+
+class Objects(Protocol):
+    """Where the objects that a pod names are looked up."""
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Any: ...
+
+    def knows(self, kind: Kind, namespace: str) -> bool:
+        """Whether that kind was read there. If not, an object that is not found may still exist."""
+
+
+class Mount(Struct, frozen=True, gc=False):
+    """A bound volume that only some nodes can reach."""
+
+    claim: str
+    affinity: tuple[Term, ...] | None
+    zones: tuple[Requirement, ...]
+
+
+class Needs(Struct, frozen=True, gc=False, cache_hash=True):
+    """All that decides whether a pod could ever run on a node."""
+
+    placement: Placement
+    requests: Amounts = ()
+    mounts: tuple[Mount, ...] = ()
+
+    @classmethod
+    def of(cls, wish: "Needs | Placement") -> "Needs":
+        """A placement alone stands for a pod with no requests and no volumes."""
+        return wish if isinstance(wish, Needs) else cls(wish)
+
+    def nameless(self) -> "Needs":
+        """The same needs without the names of the claims, so that the pods of one zone share an answer."""
+        if not self.mounts:
+            return self
+        return replace(self, mounts=tuple(replace(mount, claim="") for mount in self.mounts))
+
+
+class Doubt(StrEnum):
+    """What was not known of a pod. Each value finishes the sentence "It fits, …"."""
+
+    VOLUME = "if its volume can follow"
+    NEW_VOLUME = "if its volume can be made there"
+    ROOM = "if there is room"
+    DEVICES = "if the devices that it claims are free"
+    SCHEDULER = "if its own scheduler agrees"
+    RUNTIME = "if its RuntimeClass allows it"
+    NAMESPACES = "if the namespaces that its affinity selects allow it"
+
+
+class Applicant(Struct, frozen=True, gc=False, cache_hash=True):
+    """A pod that wants a node. It has no name, so that the pods of one workload are equal."""
+
+    namespace: str
+    labels: Selector
+    needs: Needs
+    demands: Demands
+    missing_claims: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+
+
+def _pinned(pod: Pod) -> Placement:
+    if not pod.pinned:
+        return pod.placement
+    return replace(pod.placement, affinity=(Term(fields=(Requirement("metadata.name", "In", (pod.pinned,)),)),))
+
+
+def _volumes(pod: Pod, objects: Objects) -> tuple[tuple[Mount, ...], tuple[str, ...], list[Doubt]]:
+    """Returns the pod's volumes that are tied to nodes, its claims that do not exist, and what is unknown."""
+    mounts, missing, doubts = [], [], []
+    for name in pod.claims:
+        claim = objects.get("PersistentVolumeClaim", pod.namespace, name)
+        volume = objects.get("PersistentVolume", "", claim.volume) if claim and claim.volume else None
+        if volume:
+            if volume.affinity is not None or volume.zones:
+                mounts.append(Mount(name, volume.affinity, volume.zones))
+        elif claim:
+            doubts.append(Doubt.VOLUME if claim.volume else Doubt.NEW_VOLUME)
+        elif not objects.knows("PersistentVolumeClaim", pod.namespace):
+            doubts.append(Doubt.VOLUME)
+        elif not pod.uid:  # a pod that is yet to be made, whose claim may be made with it
+            doubts.append(Doubt.NEW_VOLUME)
+        else:
+            missing.append(name)
+    return tuple(mounts), tuple(missing), doubts
+
+
+def needs_of(pod: Pod, objects: Objects) -> Needs:
+    mounts = _volumes(pod, objects)[0] if pod.claims else ()
+    return Needs(_pinned(pod), pod.demands.requests if pod.demands else (), mounts)
+
+
+def applicant_for(pod: Pod, objects: Objects) -> Applicant:
+    demands = pod.demands or NO_DEMANDS
+    mounts, missing, doubts = _volumes(pod, objects)
+    if pod.demands is None:
+        doubts.append(Doubt.ROOM)
+    if demands.devices:
+        doubts.append(Doubt.DEVICES)
+    if demands.scheduler:
+        doubts.append(Doubt.SCHEDULER)
+    if demands.runtime_class and not pod.created and not objects.get("RuntimeClass", "", demands.runtime_class):
+        doubts.append(Doubt.RUNTIME)
+    if any(term.namespace_selector for term in demands.near + demands.apart) and not objects.knows("Namespace", ""):
+        doubts.append(Doubt.NAMESPACES)
+    needs = Needs(_pinned(pod), demands.requests, mounts)
+    return Applicant(pod.namespace, pod.labels, needs, demands, missing, tuple(dict.fromkeys(doubts)))

@@ -1,0 +1,110 @@
+"""What a PodDisruptionBudget allows, worked out from its pods as the disruption controller does."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from streamer.model.kinds import Kind
+from streamer.model.objects import Pod, PodDisruptionBudget
+from streamer.model.quantities import share_of
+from streamer.model.text import count
+from streamer.scheduling.applicant import Objects
+from streamer.scheduling.layout import Layout
+from streamer.scheduling.pods_by_labels import matches
+
+_SCALED: dict[str, Kind] = {"Deployment": "Deployment", "StatefulSet": "StatefulSet"}
+_WITHOUT_SCALE = ("DaemonSet", "Job")
+
+
+class Allowance(Struct, frozen=True, gc=False):
+    """A budget, and how its pods stand."""
+
+    budget: PodDisruptionBudget
+    expected: int
+    healthy: int
+    desired: int
+    unscalable: str = ""  # an owner of its pods that has no scale, which makes it allow nothing
+
+    @property
+    def allowed(self) -> int:
+        return 0 if self.unscalable or not self.expected else max(self.healthy - self.desired, 0)
+
+    def __str__(self) -> str:
+        budget = self.budget
+        limit = (
+            f"maxUnavailable {budget.max_unavailable}"
+            if budget.max_unavailable
+            else f"minAvailable {budget.min_available}"
+        )
+        if self.unscalable:
+            why = f"cannot count the pods of a {self.unscalable}"
+        elif not self.expected:
+            why = "expects no pods, since they have no controller"
+        elif self.desired >= self.expected:
+            why = f"wants {self.desired:,} ready of {count(self.expected, 'pod')}, so it can never allow one to go"
+        else:
+            why = f"wants {self.desired:,} ready, and {self.healthy:,} of {count(self.expected, 'pod')} are"
+        return f"budget {budget.namespace}/{budget.name} ({limit}) {why}"
+
+
+class Refusing(Struct, frozen=True, gc=False):
+    """Why the API would refuse to evict a pod."""
+
+    allowances: tuple[Allowance, ...]  # more than one is itself the reason
+
+    @property
+    def budgets(self) -> list[PodDisruptionBudget]:
+        return [allowance.budget for allowance in self.allowances]
+
+    def __str__(self) -> str:
+        if len(self.allowances) == 1:
+            return str(self.allowances[0])
+        names = " and ".join(f"{budget.namespace}/{budget.name}" for budget in self.budgets)
+        return f"the budgets {names} cover the same pod, and the API evicts no such pod"
+
+
+def _scale(pods: Iterable[Pod], objects: Objects) -> tuple[int, str]:
+    """Adds up the replicas of the pods' owners. An owner that was not read is taken to want the pods that it has."""
+    by_owner = Counter(pod.workload_key for pod in pods if pod.owner and not pod.terminating_since)
+    total = 0
+    for (kind, namespace, name), number in by_owner.items():
+        if kind in _WITHOUT_SCALE:
+            return 0, kind
+        workload = objects.get(_SCALED[kind], namespace, name) if kind in _SCALED else None
+        total += workload.replicas if workload and workload.replicas is not None else number
+    return total, ""
+
+
+def allowance_of(budget: PodDisruptionBudget, layout: Layout, objects: Objects) -> Allowance:
+    pods = list(layout.labelled.matching(budget.namespace, budget.selector))
+    healthy = sum(not (pod.unready or pod.terminating_since) for pod in pods)
+    if not budget.max_unavailable and not budget.min_available.endswith("%"):
+        return Allowance(budget, len(pods), healthy, int(budget.min_available or 0))
+    expected, unscalable = _scale(pods, objects)
+    if budget.max_unavailable:
+        desired = max(expected - share_of(budget.max_unavailable, expected, round_up=True), 0)
+    else:
+        desired = share_of(budget.min_available, expected, round_up=True)
+    return Allowance(budget, expected, healthy, desired, unscalable)
+
+
+def allowances_over(
+    pod: Pod, budgets: Iterable[PodDisruptionBudget], layout: Layout, objects: Objects
+) -> list[Allowance]:
+    """`budgets` are those of the pod's namespace."""
+    covering = sorted((each for each in budgets if matches(each.selector, pod.labels)), key=lambda each: each.name)
+    return [allowance_of(budget, layout, objects) for budget in covering]
+
+
+def eviction_refused(pod: Pod, allowances: Sequence[Allowance]) -> Refusing | None:
+    """Answers as the eviction API does, given the budgets that cover the pod."""
+    if not allowances or not pod.node or not pod.live or pod.pull_fails:  # a pod that is still Pending may always go
+        return None
+    if len(allowances) == 1:
+        (allowance,) = allowances
+        if pod.unready and (allowance.budget.lets_unready_go or allowance.healthy >= allowance.desired > 0):
+            return None
+        if allowance.allowed:
+            return None
+    return Refusing(tuple(allowances))

@@ -1,0 +1,21 @@
+"""The scheduler does not look at a pod until its scheduling gates are gone."""
+
+from streamer.scheduling.applicant import Applicant
+from streamer.scheduling.judge import Host, Refusal, Refused
+from streamer.scheduling.layout import Layout
+
+
+class Gated(Refusal, frozen=True):
+    by = "gate"
+    effort = 1
+    gates: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"it waits behind the scheduling gate {', '.join(self.gates)}"
+
+    def mend(self, host: Host) -> str:
+        return "wait for whatever set the gate to lift it"
+
+
+def refuse(applicant: Applicant, layout: Layout) -> Refused:
+    return {Gated(applicant.demands.gates): layout.nodes.all} if applicant.demands.gates else {}

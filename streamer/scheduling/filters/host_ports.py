@@ -1,0 +1,40 @@
+"""No other pod on the node may hold a host port that the pod wants."""
+
+from streamer.model.objects import Port, path
+from streamer.scheduling.applicant import Applicant
+from streamer.scheduling.judge import Host, Refusal, Refused
+from streamer.scheduling.layout import Layout
+
+
+class PortTaken(Refusal, frozen=True):
+    by = "port"
+    effort = 2
+    by_pods = True
+    port: Port
+    holder: str  # the workload whose pods have it, as Kind/namespace/name
+
+    def __str__(self) -> str:
+        return f"{self.holder} holds its host port {self.port}"
+
+    def mend(self, host: Host) -> str:
+        return f"use another port than {self.port}, or move the pod of {self.holder}"
+
+    def follows_to_new_node(self) -> bool:
+        return self.holder.startswith("DaemonSet/")
+
+
+def _clash(one: Port, other: Port) -> bool:
+    same_address = one.address == other.address or not one.address or not other.address
+    return same_address and one.number_and_protocol == other.number_and_protocol
+
+
+def refuse(applicant: Applicant, layout: Layout) -> Refused:
+    refused: Refused = {}
+    for port in applicant.demands.ports:
+        holders: dict[tuple[str, str, str], list[str]] = {}
+        for pod in layout.usage.ports.get(port.number_and_protocol, {}).values():
+            if pod.demands and any(_clash(port, theirs) for theirs in pod.demands.ports):
+                holders.setdefault(pod.workload_key, []).append(pod.node)
+        for holder, names in sorted(holders.items()):
+            refused[PortTaken(port, path(*holder))] = layout.nodes.named(names)
+    return refused

@@ -1,0 +1,93 @@
+"""Finds the pods that a label selector matches, without a look at every pod."""
+
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from streamer.model.labels import selects
+from streamer.model.objects import LabelSelector, Pod, PodTerm, Requirement, Selector, Spread
+
+_Selecting = TypeVar("_Selecting", PodTerm, Spread)
+
+
+@lru_cache(maxsize=8192)
+def with_own_values(term: _Selecting, labels: Selector) -> _Selecting:
+    """Merges `matchLabelKeys` and `mismatchLabelKeys` into the selector, as the API server does for a new pod."""
+    different: tuple[str, ...] = getattr(term, "different", ())
+    if term.selector is None or not (term.same or different):
+        return term
+    more: list[Requirement] = [Requirement(key, "In", (value,)) for key, value in labels if key in term.same]
+    more += [Requirement(key, "NotIn", (value,)) for key, value in labels if key in different]
+    return replace(term, selector=tuple(dict.fromkeys(term.selector + tuple(more))))
+
+
+@lru_cache(maxsize=32768)
+def matches(selector: LabelSelector, labels: Selector) -> bool:
+    return selector is not None and selects(selector, dict(labels))
+
+
+class PodsByLabels:
+    """Holds each pod that has not finished, in a group with those of its namespace that have the same labels."""
+
+    def __init__(self, pods: Iterable[Pod]) -> None:
+        self._groups: dict[str, dict[Selector, dict[str, Pod]]] = {}  # by namespace
+        # For each namespace and label key that a selector has named: the groups that have each value.
+        self._by_value: dict[str, dict[str, dict[str, set[Selector]]]] = {}
+        for pod in pods:
+            self.count(pod, 1)
+
+    @property
+    def namespaces(self) -> Collection[str]:
+        return self._groups.keys()
+
+    def count(self, pod: Pod, step: int) -> None:
+        if pod.finished:
+            return
+        groups = self._groups.get(pod.namespace)
+        if groups is None:
+            groups = self._groups[pod.namespace] = {}
+        group = groups.get(pod.labels)
+        if group is None:
+            group = groups[pod.labels] = {}
+            self._toggle(pod)
+        if step > 0:
+            group[pod.name] = pod
+            return
+        del group[pod.name]
+        if not group:
+            del groups[pod.labels]
+            self._toggle(pod)
+        if not groups:
+            del self._groups[pod.namespace]
+            self._by_value.pop(pod.namespace, None)
+
+    def _toggle(self, pod: Pod) -> None:
+        """Notes that the pod's group has come, or has gone."""
+        if indexed := self._by_value.get(pod.namespace):
+            for key, value in pod.labels:
+                if key in indexed:
+                    indexed[key].setdefault(value, set()).symmetric_difference_update([pod.labels])
+                    if not indexed[key][value]:
+                        del indexed[key][value]
+
+    def _with_value(self, namespace: str, wish: Requirement) -> Collection[Selector]:
+        indexed = self._by_value.setdefault(namespace, {})
+        if wish.key not in indexed:
+            indexed[wish.key] = {}
+            for labels in self._groups[namespace]:
+                if (value := dict(labels).get(wish.key)) is not None:
+                    indexed[wish.key].setdefault(value, set()).add(labels)
+        found = [indexed[wish.key].get(value, set()) for value in wish.values]
+        return found[0] if len(found) == 1 else set().union(*found)
+
+    def matching(self, namespace: str, selector: LabelSelector) -> Iterator[Pod]:
+        """Yields the pods in no particular order, those that wait for a node too."""
+        groups = self._groups.get(namespace)
+        if selector is None or not groups:
+            return
+        narrowed = [self._with_value(namespace, wish) for wish in selector if wish.operator == "In"]
+        for labels in min(narrowed, key=len) if narrowed else groups:
+            if matches(selector, labels):
+                yield from groups[labels].values()

@@ -1,0 +1,177 @@
+"""Nodes, and the other objects that say where pods may go: Namespaces, the Scheduler, RuntimeClasses and NodePools."""
+
+from datetime import datetime
+from functools import lru_cache
+
+from msgspec import Raw
+
+from streamer.model import objects as model
+from streamer.model.quantities import Amounts
+from streamer.sources.trim.parts import (
+    NULL,
+    Annotations,
+    Condition,
+    Identity,
+    Labelled,
+    Metadata,
+    Part,
+    RawAmounts,
+    RawRequirement,
+    RawResource,
+    RawTaint,
+    amounts_of,
+    decode,
+    identity_of,
+    requirements_of,
+    time_of,
+)
+from streamer.sources.trim.placement import placement_of
+
+
+class _NodeSpec(Part, frozen=True):
+    taints: list[RawTaint] | None = None
+    unschedulable: bool | None = None
+
+
+class _NodeInfo(Part, frozen=True):
+    kubelet_version: str | None = None
+
+
+class _NodeStatus(Part, frozen=True):
+    conditions: list[Condition] | None = None
+    node_info: _NodeInfo | None = None
+    allocatable: Raw = NULL
+
+
+@lru_cache(maxsize=1024)
+def _allocatable(raw: bytes) -> Amounts:
+    return amounts_of(decode(raw, RawAmounts, "allocatable"))
+
+
+class RawNode(RawResource, frozen=True, tag="Node"):
+    metadata: Labelled = Labelled()
+    spec: _NodeSpec | None = None
+    status: _NodeStatus | None = None
+
+    def trim(self) -> model.Node:
+        spec, status = self.spec or _NodeSpec(), self.status or _NodeStatus()
+        condition = next((c for c in status.conditions or () if c.type == "Ready"), Condition())
+        ready, since = condition.status == "True", time_of(condition.last_transition_time)
+        taints = [(taint.trim(), taint.time_added) for taint in spec.taints or ()]
+        return model.Node(
+            **identity_of(self.metadata),
+            labels=self.metadata.shared_labels(),
+            taints=tuple(taint for taint, _ in taints),
+            cordoned=spec.unschedulable or False,
+            ready=ready,
+            ready_since=since if ready else 0,
+            kubelet=(status.node_info or _NodeInfo()).kubelet_version or "",
+            unready_since=0 if ready else since,
+            tainted_since={taint.aspect: time_of(added) for taint, added in taints if added},
+            allocatable=_allocatable(bytes(status.allocatable)),
+        )
+
+    def last_heard(self) -> int:
+        conditions = (self.status and self.status.conditions) or ()
+        return max(
+            (time_of(at) for c in conditions for at in (c.last_heartbeat_time, c.last_transition_time)), default=0
+        )
+
+
+class _NamespaceMetadata(Labelled, frozen=True):
+    annotations: Annotations | None = None
+
+
+class RawNamespace(RawResource, frozen=True, tag="Namespace"):
+    metadata: _NamespaceMetadata = _NamespaceMetadata()
+
+    def trim(self) -> model.Namespace:
+        annotations = self.metadata.annotations or Annotations()
+        return model.Namespace(
+            **identity_of(self.metadata),
+            upstream_selector=annotations.upstream_selector,
+            openshift_selector=annotations.openshift_selector,
+            labels=self.metadata.shared_labels(),
+        )
+
+
+class _ManagedFields(Part, frozen=True):
+    time: datetime | None = None
+    fields_v1: Raw = NULL
+
+
+class _SchedulerMetadata(Identity, frozen=True):
+    managed_fields: list[_ManagedFields] | None = None
+
+
+class _SchedulerSpec(Part, frozen=True):
+    masters_schedulable: bool | None = None
+    default_node_selector: str | None = None
+
+
+class RawScheduler(RawResource, frozen=True, tag="Scheduler"):
+    metadata: _SchedulerMetadata = _SchedulerMetadata()
+    spec: _SchedulerSpec | None = None
+
+    def trim(self) -> model.Scheduler:
+        spec, managers = self.spec or _SchedulerSpec(), self.metadata.managed_fields or ()
+        writes = [time_of(entry.time) for entry in managers if b"f:mastersSchedulable" in bytes(entry.fields_v1)]
+        return model.Scheduler(
+            **identity_of(self.metadata),
+            masters_schedulable=spec.masters_schedulable or False,
+            default_selector=spec.default_node_selector or "",
+            policy_set=max(writes, default=0),
+        )
+
+
+class _Scheduling(Part, frozen=True):
+    node_selector: Raw = NULL
+    tolerations: Raw = NULL
+
+
+class _Overhead(Part, frozen=True):
+    pod_fixed: RawAmounts = None
+
+
+class RawRuntimeClass(RawResource, frozen=True, tag="RuntimeClass"):
+    metadata: Identity = Identity()
+    scheduling: _Scheduling | None = None
+    overhead: _Overhead | None = None
+
+    def trim(self) -> model.RuntimeClass:
+        adds = self.scheduling or _Scheduling()
+        return model.RuntimeClass(
+            **identity_of(self.metadata),
+            placement=placement_of(bytes(adds.node_selector), b"null", bytes(adds.tolerations), False, "", ""),
+            overhead=amounts_of(self.overhead.pod_fixed) if self.overhead else (),
+        )
+
+
+class _NewNodeSpec(Part, frozen=True):
+    taints: list[RawTaint] | None = None
+    requirements: list[RawRequirement] | None = None
+
+
+class _NewNode(Part, frozen=True):
+    metadata: Labelled | None = None
+    spec: _NewNodeSpec | None = None
+
+
+class _NodePoolSpec(Part, frozen=True):
+    template: _NewNode | None = None
+
+
+class RawNodePool(RawResource, frozen=True, tag="NodePool"):
+    metadata: Metadata = Metadata()
+    spec: _NodePoolSpec | None = None
+
+    def trim(self) -> model.NodePool:
+        template = (self.spec and self.spec.template) or _NewNode()
+        spec = template.spec or _NewNodeSpec()
+        return model.NodePool(
+            **identity_of(self.metadata),
+            labels=template.metadata.shared_labels() if template.metadata else {},
+            requirements=requirements_of(spec.requirements),
+            taints=tuple(taint.trim() for taint in spec.taints or ()),
+            gitops=self.metadata.gitops(),
+        )

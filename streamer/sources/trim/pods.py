@@ -1,0 +1,173 @@
+"""Pods, and the few facts that are kept of their status."""
+
+import re
+from contextlib import suppress
+from sys import intern
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from streamer.model import objects as model
+from streamer.model.quantities import Amounts, larger_of_each
+from streamer.model.text import shorten
+from streamer.model.times import SECOND, millis
+from streamer.sources.trim.demands import PodSpec, Resources, requests_of
+from streamer.sources.trim.parts import (
+    NULL,
+    Condition,
+    Metadata,
+    Part,
+    RawAmounts,
+    RawResource,
+    amounts_of,
+    labels_of,
+    owner_of,
+    time_of,
+)
+from streamer.sources.trim.placement import pinned_to
+
+_STAMP = re.compile(rb'(?:Time|At)": ?"([0-9]{4}-[0-9T:-]{14}Z)"')
+# As containerd, CRI-O and Docker word it.
+_NO_SUCH_PLATFORM = re.compile(
+    r"no match for platform|no image found in (?:manifest list|image index) for architecture|no matching manifest for"
+    r"|image operating system \S+ cannot be used on this platform"
+)
+_DEBUG_LABEL = b'"debug.openshift.io/managed-by"'
+
+
+class _Waiting(Part, frozen=True):
+    reason: str | None = None
+    message: str | None = None
+
+
+class _ContainerState(Part, frozen=True):
+    waiting: _Waiting | None = None
+
+
+class _ContainerStatus(Part, frozen=True):
+    name: str = ""
+    state: _ContainerState | None = None
+    allocated_resources: RawAmounts = None
+    resources: Resources | None = None
+
+
+class _Flag(Part, frozen=True):
+    """As much of a condition as every running pod needs read."""
+
+    type: str = ""
+    status: str = ""
+
+
+_container_statuses = msgspec.json.Decoder(list[_ContainerStatus] | None)
+_conditions = msgspec.json.Decoder(list[Condition] | None)
+_flags = msgspec.json.Decoder(list[_Flag] | None)
+_NOT_READY = (_Flag("Ready", "False"), _Flag("Ready", "Unknown"))
+_RESIZING = (_Flag("PodResizePending", "True"), _Flag("PodResizeInProgress", "True"))
+_TELLING = frozenset(_NOT_READY + _RESIZING)
+
+
+class _PodStatus(Part, frozen=True):
+    phase: str | None = None
+    conditions: Raw = NULL
+    init_container_statuses: Raw = NULL
+    container_statuses: Raw = NULL
+
+    def condition(self, type_: str) -> Condition:
+        return next((each for each in _conditions.decode(self.conditions) or () if each.type == type_), Condition())
+
+    def containers(self) -> list[_ContainerStatus]:
+        lists = (self.init_container_statuses, self.container_statuses)
+        return [each for statuses in lists for each in _container_statuses.decode(statuses) or ()]
+
+    def pull_errors(self) -> list[str]:
+        if b"ImagePull" not in b"".join((self.init_container_statuses, self.container_statuses)):
+            return []
+        waiting = [each.state.waiting for each in self.containers() if each.state and each.state.waiting]
+        return [each.message or "" for each in waiting if each.reason in ("ErrImagePull", "ImagePullBackOff")]
+
+
+_NO_STATUS = _PodStatus()
+
+
+def _while_resizing(spec: PodSpec, status: _PodStatus) -> Amounts:
+    """The scheduler counts the largest of what is asked for, what is allocated, and what is in force."""
+    containers = status.containers()
+    allocated = {each.name: amounts_of(each.allocated_resources) for each in containers if each.allocated_resources}
+    in_force = {each.name: each.resources.amounts() for each in containers if each.resources}
+    totals = [requests_of(spec, amounts) for amounts in (allocated, in_force) if amounts]
+    if not totals or status.condition("PodResizePending").reason != "Infeasible":
+        totals.append(requests_of(spec))
+    return larger_of_each(*totals)
+
+
+class RawPod(RawResource, frozen=True, tag="Pod"):
+    metadata: Metadata = Metadata()
+    spec: PodSpec = PodSpec()
+    status: _PodStatus | None = None
+
+    def trim(self) -> model.Pod:
+        metadata, spec, status = self.metadata, self.spec, self.status or _NO_STATUS
+        annotations, labels, created = (
+            metadata.annotations,
+            bytes(metadata.labels),
+            time_of(metadata.creation_timestamp),
+        )
+        owner, affinity, pinned = owner_of(bytes(metadata.owner_references)), spec.node_affinity(), ""
+        of_daemonset = owner is not None and owner.kind == "DaemonSet"
+        if of_daemonset and (pinned := pinned_to(affinity)):
+            affinity = b"null"  # so that all of a DaemonSet's pods share one placement
+        mirror = annotations is not None and annotations.mirror is not None
+        demands, unready, pull_errors = spec.demands(), True, None
+        if status.phase == "Pending":
+            pull_errors = status.pull_errors()
+        elif status.phase in ("Running", None) and not metadata.deletion_timestamp:
+            flags = _TELLING.intersection(_flags.decode(status.conditions) or ())
+            unready = not spec.node_name or not flags.isdisjoint(_NOT_READY)
+            if flags and not flags.isdisjoint(_RESIZING):
+                demands = model.shared_demands(replace(demands, requests=_while_resizing(spec, status)))
+        said, refused_since = ("", 0) if spec.node_name else _scheduler_says(status, created)
+        return model.Pod(
+            name=metadata.name,
+            namespace=intern(metadata.namespace or "default"),
+            uid=metadata.uid or "",
+            created=created,
+            node=intern(spec.node_name or ""),
+            placement=spec.placement(affinity, ""),
+            owner=owner,
+            pinned=pinned,
+            finished=status.phase in ("Succeeded", "Failed"),
+            mirror=mirror,
+            apiserver=mirror and any(bytes(each.name) == b'"kube-apiserver"' for each in spec.containers or ()),
+            debug=bool(annotations and annotations.debug) or _DEBUG_LABEL in labels,
+            unschedulable=said,
+            pull_fails=bool(pull_errors),
+            no_such_platform=any(map(_NO_SUCH_PLATFORM.search, pull_errors)) if pull_errors else False,
+            labels=labels_of(labels),
+            demands=demands,
+            claims=spec.claims(),
+            unready=unready,
+            unready_since=time_of(status.condition("Ready").last_transition_time) if unready and of_daemonset else 0,
+            refused_since=refused_since,
+            terminating_since=self._terminating_since() if metadata.deletion_timestamp else 0,
+        )
+
+    def _terminating_since(self) -> int:
+        """The deletionTimestamp is when the grace period ends."""
+        grace = (self.metadata.deletion_grace_period_seconds or 0) * SECOND
+        return max(time_of(self.metadata.deletion_timestamp) - max(grace, 0), 1)
+
+    def last_heard(self) -> int:
+        parts = (self.status.conditions, self.status.container_statuses) if self.status else ()
+        with suppress(ValueError):
+            return millis(max(stamp for part in parts for stamp in _STAMP.findall(part)).decode())
+        return 0
+
+
+def _scheduler_says(status: _PodStatus, created: int) -> tuple[str, int]:
+    """Returns why the pod is not scheduled and, if that is for want of a node, since when."""
+    condition = status.condition("PodScheduled")
+    if condition.status != "False":
+        return "", 0
+    since = time_of(condition.last_transition_time) or created
+    return shorten(condition.message or "", 1000), since if condition.reason == "Unschedulable" else 0
