@@ -1,10 +1,13 @@
 """The taints that were meant to be brief, and have stayed on a Ready node."""
 
-from streamer.model.objects import Node, Taint
+from functools import reduce
+
+from streamer.model.objects import NO_DEMANDS, Node, Pod, Taint
+from streamer.model.quantities import added
 from streamer.model.times import HOUR, MINUTE, STUCK, millis
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Cluster
-from streamer.scheduling.applicant import Needs
+from streamer.scheduling.applicant import Needs, needs_of
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.taints import CORDON, PRESSURE, start_up_taints
 
@@ -39,16 +42,39 @@ def cordoned_since(cluster: Cluster, node: Node) -> int:
     return cluster.since(node, "cordon", node.tainted_since.get(CORDON.aspect, 0))
 
 
+def _hindered(node: NodeFacts) -> bool:
+    return bool(start_up_taints(node.node.taints) or pressure_taints(node.node))
+
+
 def _accepts_unhindered(needs: Needs, node: NodeFacts) -> bool:
-    return not (start_up_taints(node.node.taints) or pressure_taints(node.node)) and accepts(needs, node)
+    return not _hindered(node) and accepts(needs, node)
 
 
-def every_node_is_stuck(cluster: Cluster, needs: Needs) -> bool:
-    """Whether some nodes would accept such a pod, and `node-stuck-tainted` holds for each of them."""
-    if not cluster.settings.enabled("node-stuck-tainted") or cluster.any_node(_accepts_unhindered, needs):
+def _accepts_hindered(needs: Needs, node: NodeFacts) -> bool:
+    return _hindered(node) and node.node.ready and accepts(needs, node)
+
+
+def _hindered_nodes(cluster: Cluster, needs: Needs) -> list[NodeFacts]:
+    return [node for node in cluster.nodes() if _accepts_hindered(needs, node)]
+
+
+def _would_take(cluster: Cluster, node: NodeFacts, pod: Pod) -> bool:
+    """Whether the pod is sure to go there once the node is free of its taint."""
+    demands = pod.demands or NO_DEMANDS
+    if demands.ports or demands.near or demands.apart or demands.spread or node.node.cordoned:
         return False
-    nodes = [node for node in cluster.nodes() if accepts(needs, node)] if cluster.any_node(accepts, needs) else []
-    return bool(nodes) and all(
-        node.node.ready and (stuck_start_up_taints(cluster, node) or stuck_pressure_taints(cluster, node))
-        for node in nodes
-    )
+    others = (other.demands.requests for other in cluster.pods_on(node.name) if other.demands and not other.finished)
+    total, size = dict(reduce(added, others, demands.requests)), dict(node.node.allocatable)
+    return all(total[resource] <= size.get(resource, total[resource]) for resource, _ in demands.requests)
+
+
+def waits_for_a_stuck_node(cluster: Cluster, pod: Pod) -> bool:
+    """Whether `node-stuck-tainted` explains the pod: a stuck node would take it, or all that accept it are stuck."""
+    needs = needs_of(pod, cluster).nameless()
+    if not cluster.settings.enabled("node-stuck-tainted") or not cluster.any_node(_accepts_hindered, needs):
+        return False
+    nodes = cluster.survey(_hindered_nodes, needs)
+    stuck = [node for node in nodes if stuck_start_up_taints(cluster, node) or stuck_pressure_taints(cluster, node)]
+    if len(stuck) == len(nodes) and not cluster.any_node(_accepts_unhindered, needs):
+        return True
+    return any(_would_take(cluster, node, pod) for node in stuck)

@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from streamer.cli import main
 from streamer.runtime.detect import Detector
-from tests.lab.record_demo import main
 
 order, died = sys.argv.pop(1), Path(sys.argv.pop(1))
 

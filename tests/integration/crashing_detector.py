@@ -5,8 +5,8 @@ import sys
 
 from aiokafka import AIOKafkaProducer
 
+from streamer.cli import main
 from streamer.log.kafka.writer import KafkaWriter
-from tests.lab.record_demo import main
 
 step = sys.argv.pop(1)
 armed = False

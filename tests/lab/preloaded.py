@@ -8,7 +8,7 @@ import typer
 
 import streamer
 import tests.lab.forks  # noqa: F401
-from streamer.cli.policy import app
+from streamer.cli import app
 
 for module in pkgutil.walk_packages(streamer.__path__, "streamer."):
     if module.name != "streamer.__main__":

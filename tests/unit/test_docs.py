@@ -8,7 +8,7 @@ import yaml
 from prometheus_client import Counter, Gauge
 
 from streamer import config
-from streamer.cli.policy import app
+from streamer.cli import app
 from streamer.runtime import metrics
 from tests.lab.tools import ROOT
 

@@ -100,6 +100,9 @@ def _nodes_to_add(moves: list[Move], like: Host) -> int:
 def _mend(moves: list[Move], why: Explanation) -> str:
     like = why.nodes.host(moves[0].mend)
     if like is None:
+        nearest = why.nearest
+        if nearest and any(refusal.by == "volume" for refusal in nearest.refusals):
+            return "Its volume cannot move. Keep a replica with a volume elsewhere, or keep a node where the volume is."
         return why.advice or "Add a node that accepts it first."
     number, zone = _nodes_to_add(moves, like), like.node.labels.get(ZONE)
     nodes = "one node" if number == 1 else f"{number:,} nodes"

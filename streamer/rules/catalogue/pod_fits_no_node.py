@@ -20,7 +20,7 @@ from streamer.policy.roles import asks_for_master
 from streamer.rules import remedies, stranded
 from streamer.rules.api import Check, Cluster, Scope
 from streamer.rules.questions import fits_nowhere, group_of, stranded_by_selector, stranded_by_spelling
-from streamer.rules.stuck_nodes import every_node_is_stuck
+from streamer.rules.stuck_nodes import waits_for_a_stuck_node
 from streamer.rules.wording import deadlock, pod_family, pod_title, workload_title
 from streamer.scheduling.admission import is_current, pod_from
 from streamer.scheduling.applicant import Needs, applicant_for, needs_of
@@ -44,7 +44,9 @@ def _waited_too_long(cluster: Cluster, pod: Pod) -> bool:
     return (
         bool(pod.refused_since)
         and cluster.passed(cluster.stamped(pod.refused_since) + STUCK)
-        and not every_node_is_stuck(cluster, needs_of(pod, cluster).nameless())
+        and not waits_for_a_stuck_node(cluster, pod)
+        # A dump with only some of the pods may be stitched from several moments, so the scheduler's word is not enough.
+        and (cluster.knows("Pod", "") or not cluster.why(pod).fits)
     )
 
 

@@ -16,7 +16,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from streamer.analysis.whatif import forecast
+from streamer.analysis.whatif import WhatIf
 from streamer.analysis.whatif.proposals import Proposal
 from streamer.config import Config, load_config
 from streamer.engine.core import Engine
@@ -192,7 +192,7 @@ def test_manifests(write, data):
     snapshot = read_dumps([write("dump", b.as_list(OBJECTS))])
     with contextlib.suppress(StreamerError):
         proposal = Proposal(manifests=read_manifests([str(write("manifest", data))], "shop"))
-        forecast("c", all_rules(), snapshot, proposal, Config(), 0)
+        WhatIf("c", all_rules(), snapshot, Config(), 0).forecast(proposal)
 
 
 @fuzz
