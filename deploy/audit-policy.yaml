@@ -41,4 +41,9 @@ rules:
     verbs: [create]
     resources:
       - {group: "", resources: [pods, pods/binding]}
+  # Only for the attempts that the policies of `policy export` refuse.
+  - level: Metadata
+    verbs: [create, update, patch]
+    resources:
+      - {group: batch, resources: [jobs]}
   - level: None

@@ -1,20 +1,16 @@
 """What a check of a snapshot covered, and what it could not."""
 
-from collections import Counter
-
-from streamer.analysis.pools import pools_of
+from streamer.analysis.pools import pools_of, unlisted_daemonsets
 from streamer.engine.judging.subjects import enabled_checks
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import MASTERS
 from streamer.model.kinds import KINDS, OPTIONAL_KINDS, REQUIRED_KINDS, Kind, what_reading_adds
-from streamer.model.labels import parse_pairs, parse_selector, selects
+from streamer.model.labels import parse_pairs
 from streamer.model.objects import NODE_POOL, Node, Pod, StatefulSet, Workload
-from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Snapshot
 from streamer.model.text import count, first, some
-from streamer.model.times import iso, millis
-from streamer.rules.api import Reporter, Rules
-from streamer.rules.registry import reported_by
+from streamer.model.times import iso
+from streamer.rules.api import Rules
 
 _POOLS_SHOWN = 20
 NOT_MODELLED = "Not modelled: volumes that are yet to be made or attached, device claims, quotas, and other schedulers."
@@ -44,29 +40,7 @@ def checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
     if not standings and "Node" in snapshot.kinds:
         lines.append("No node is a master, as in a hosted cluster.")
     pools = [pool for pool in pools_of(state) if pool.nodes and (pool.declared or pool.guards)]
-    return lines + first([f"{pool}." for pool in pools], _POOLS_SHOWN, "more pools.")
-
-
-def empty_pools(state: ClusterState) -> list[str]:
-    return [
-        f"Pool {name} matches no node. Unless it has scaled to zero, check its selector: {pool.settings.nodes}"
-        for name, pool in state.policy.pools.items()
-        if name not in state.pools
-    ] + [
-        f"Required DaemonSet {entry.namespace}/{entry.name} is required on no node. Check its selector: {entry.nodes}"
-        for entry in state.settings.required_daemonsets
-        if not any(selects(parse_selector(entry.nodes) or (), node.node.labels) for node in state.nodes.values())
-    ]
-
-
-def exceptions(settings: Settings, used: Counter[Accepted], now: int) -> list[str]:
-    lines = [f"{count(used.total(), 'finding')} excepted."] if used.total() else []
-    for each in settings.exceptions:
-        if each.until and millis(each.until) <= now:
-            lines.append(f"The exception {each} ({each.reason}) ended on {each.until}.")
-        elif each not in used and each.rule not in reported_by(Reporter.WHATIF):
-            lines.append(f"The exception {each} ({each.reason}) matches nothing.")
-    return lines
+    return lines + first([f"{pool}." for pool in pools], _POOLS_SHOWN, "more pools.") + unlisted_daemonsets(state)
 
 
 def _wanted_but_unread(snapshot: Snapshot) -> set[Kind]:
@@ -123,7 +97,7 @@ def not_checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[s
         lines.append(
             f"The DaemonSets in {some(absent)} were not judged: on OpenShift that takes their Namespace objects."
         )
-    entries = [entry for pool in state.settings.pools for entry in (*(pool.allow or ()), *pool.confine)]
+    entries = [entry for pool in state.settings.pools for _, entry in pool.entries()]
     if any(entry.namespace_labels for entry in entries) and "Namespace" not in snapshot.kinds:
         lines.append("Without the Namespace objects, no pod is found at fault by `namespace_labels`.")
     if state.scheduler and parse_pairs(state.scheduler.default_selector) is None:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from streamer.analysis.policy_text import entry, exception_for, scalar
+from streamer.analysis.pools import daemonsets_in
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import parse_selector, selects
-from streamer.model.objects import OS, Placement, Taint, workload_name
+from streamer.model.objects import OS, Placement, Taint, lasting_workload, workload_name
 from streamer.model.text import clean, count, name_from, some
 from streamer.model.violations import Violation
 from streamer.policy.inferred import FARGATE, selects_pool, short_name
@@ -23,7 +24,9 @@ _USUALLY_MEANT = "blanket-toleration-on-master"
 _LINUX = "kubernetes.io/os=linux"
 # Every node has these, and they seldom say what it is for.
 _GENERIC = ("kubernetes.io/", "beta.kubernetes.io/", "topology.", "failure-domain.", "node.kubernetes.io/")
+_GROUPS = ("eks.amazonaws.com/nodegroup", "cloud.google.com/gke-nodepool", "kubernetes.azure.com/agentpool")
 _UNTOLERATED = "No pod tolerates this taint, so it may be there to quarantine or retire these nodes."
+_PARTLY_READ = "Only some pods were read, so these lists may lack some that belong. Complete them, then take off the #."
 _PARTLY_TAINTED = "Only some of these nodes carry the taint. Either the others have lost it, or this is no pool."
 
 
@@ -39,6 +42,10 @@ def _selected(state: ClusterState, selector: str) -> list[NodeFacts]:
     return [
         node for _, node in sorted(state.nodes.items()) if selects(parse_selector(selector) or (), node.node.labels)
     ]
+
+
+def _all_pods_read(state: ClusterState) -> bool:
+    return "Pod" in state.listed and "Pod" not in state.known_in
 
 
 def _label_for(taint: Taint, carriers: list[NodeFacts], sizes: Counter[str], users: Iterable[Placement]) -> str | None:
@@ -73,7 +80,9 @@ def _pools(state: ClusterState) -> list[_Pool]:
     for taint, nodes in sorted(carriers.items()):
         users = state.inference.tolerating(taint.key)
         if label := _label_for(taint, nodes, sizes, users):
-            doubt = _UNTOLERATED if not users else _PARTLY_TAINTED if sizes[label] > len(nodes) else ""
+            doubt = _PARTLY_TAINTED if sizes[label] > len(nodes) else ""
+            if not users and _all_pods_read(state):
+                doubt = _UNTOLERATED
             pool = pools.setdefault(label, _Pool(label, _selected(state, label), [], doubt))
             if pool.doubt == doubt:
                 pool.guards.append(taint)
@@ -89,25 +98,41 @@ def _tenants(state: ClusterState, pool: _Pool) -> Iterator[str]:
         for pod in state.pods.on(node.name):
             if pod.ordinary:
                 group = welcome if all(tolerates_guard(pod.placement, guard) for guard in missing) else intruders
-                name = workload_name(pod) or f"Pod/{pod.name}"
+                name = "/".join(lasting_workload(pod)) if pod.owner else f"Pod/{pod.name}"
                 if not all(tolerates_guard(pod.placement, guard) for guard in pool.guards):
                     name += " (does not tolerate the guard)"
                 group.setdefault(pod.namespace, set()).add(name)
     guarded = [replace(node, lasting=tuple(pool.guards)) for node in pool.nodes[:20]]
-    for workload in (*state.objects["Deployment"].values(), *state.objects["StatefulSet"].values()):
-        if any(accepts(workload.placement, node) for node in guarded):
-            welcome.setdefault(workload.namespace, set()).add(workload_name(workload))
+    for kind in ("Deployment", "StatefulSet", "CronJob"):
+        for workload in state.objects[kind].values():
+            if any(accepts(workload.placement, node) for node in guarded):
+                welcome.setdefault(workload.namespace, set()).add(workload_name(workload))
     yield (
-        "  allow:" if welcome else "  # Nothing runs there today. With no `allow`, whatever tolerates every guard may."
+        "  allow:" if welcome else "  # No pod was seen there. With no `allow`, whatever tolerates every guard may run."
     )
     for namespace, names in sorted(welcome.items()):
         yield f"    {entry(namespace=glob.escape(namespace))}  # {some(names, 3)}"
     for namespace in sorted(intruders.keys() - welcome.keys()):
         yield f"    # Left out, because it got in past a missing guard: {some(intruders[namespace], 3)} in {namespace}"
+    yield from _agents(state, pool, guarded)
+    if not _all_pods_read(state):
+        return
     inside = {node.name for node in pool.nodes}
     elsewhere = {pod.namespace for pod in state.objects["Pod"].values() if pod.node and pod.node not in inside}
     if only_here := [entry(namespace=glob.escape(namespace))[2:] for namespace in sorted(welcome.keys() - elsewhere)]:
         yield f"  # confine: [{', '.join(only_here)}]  # these run nowhere else today"
+
+
+def _agents(state: ClusterState, pool: _Pool, guarded: list[NodeFacts]) -> Iterator[str]:
+    """Writes a pool's `allow_daemonsets`: those that would get past its guards, or run there and are not known."""
+    running = daemonsets_in(state, (node.name for node in pool.nodes))
+    welcome = {key for key, daemon in state.daemons.items() if any(daemon.refusal(node) is None for node in guarded)}
+    welcome |= running - state.daemons.keys()
+    yield "  allow_daemonsets:" if welcome else "  allow_daemonsets: []"
+    for namespace, name in sorted(welcome):
+        yield f"    {entry(namespace=glob.escape(namespace), workload=f'DaemonSet/{glob.escape(name)}')}"
+    if left_out := running - welcome:
+        yield f"    # Left out, because the guards would keep them off: {some(map('/'.join, left_out), 3)}"
 
 
 def _pool_lines(state: ClusterState) -> Iterator[str]:
@@ -127,11 +152,23 @@ def _pool_lines(state: ClusterState) -> Iterator[str]:
             f"  nodes: {scalar(pool.selector)}  # {some((node.name for node in pool.nodes), 3)}",
             f"  taints: [{', '.join(dict.fromkeys(scalar(str(guard)) for guard in guards))}]",
         ]
-        if not pool.doubt:
-            yield from (*lines, *_tenants(state, pool))
-        else:
+        if pool.doubt:
             yield f"# {pool.doubt}"
             yield from (f"# {line}" for line in lines)
+        elif _all_pods_read(state):
+            yield from (*lines, *_tenants(state, pool))
+        else:
+            yield from (*lines, f"  # {_PARTLY_READ}")
+            yield from (f"  # {line[2:]}" for line in _tenants(state, pool))
+
+
+def _autoscaled_lines(state: ClusterState) -> Iterator[str]:
+    """Offers each node group of a cloud. Its labels do not say whether it can grow, so that is left to the reader."""
+    groups = Counter(
+        f"{key}={node.node.labels[key]}" for node in state.nodes.values() for key in _GROUPS if key in node.node.labels
+    )
+    for selector, size in sorted(groups.items()):
+        yield f"# - {scalar(selector)}  # {count(size, 'node')} today"
 
 
 def _required_lines(state: ClusterState) -> Iterator[str]:
@@ -178,4 +215,6 @@ def suggest(state: ClusterState, violations: Iterable[Violation]) -> str:
             dict.fromkeys(accepted),
         ),
     ]
+    if groups := list(_autoscaled_lines(state)):
+        lines += _section("autoscaled", "Take the # off each group that an autoscaler can add nodes to.", groups)
     return "".join(f"{clean(line)}\n" for line in lines)

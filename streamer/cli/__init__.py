@@ -16,6 +16,7 @@ from streamer.cli import (
     coverage,
     demo,
     doctor,
+    evidence,
     explain,
     files,
     policy,
@@ -42,7 +43,7 @@ app = typer.Typer(
 for _command in (
     demo.demo, check.check, why.why, coverage.coverage, whatif.whatif, rules.rules,
     roles.run, roles.watch, roles.detect, roles.deliver, status.status, serve.serve, doctor.doctor,
-    replay.replay, changes.changes, explain.explain, files.report, files.export,
+    replay.replay, changes.changes, explain.explain, files.report, evidence.evidence, files.export,
 ):  # fmt: skip
     app.command()(_command)
 app.add_typer(policy.app, name="policy")

@@ -26,11 +26,11 @@ def check(
     everything: options.Everything = False,
 ) -> None:
     """Violations now, in dumps or in the live cluster."""
-    from streamer.analysis import checked
+    from streamer.analysis import idle_policy
     from streamer.engine.scan import scan, state_of
     from streamer.rules import all_rules
 
-    name, snapshot, settings, now = inputs.present(
+    name, snapshot, settings, now, dropped = inputs.present(
         paths, at, config, kubeconfig, context, cluster, locate=output.for_pipeline
     )
     state = state_of(snapshot, settings)
@@ -43,7 +43,8 @@ def check(
         _tell(found, state, snapshot, everything, infos=everything or fail_on is FailOn.info)
     young = f"{count(found.too_young, 'finding')} less than a minute old, which the cluster may yet mend."
     gaps = [f"{young} Check again shortly."] if found.too_young else []
-    caveats = render.footer(state, snapshot, output, gaps, checked.exceptions(settings, found.excepted, now))
+    notes = [*dropped, *idle_policy.exceptions(settings, found.excepted, now)]
+    caveats = render.footer(state, snapshot, output, gaps, notes)
     render.conclude("check", found.violations, fail_on, output, snapshot.origins, caveats, paths or ())
 
 

@@ -19,7 +19,7 @@ def coverage(
     from streamer.analysis.coverage import coverage as rows
     from streamer.engine.scan import state_of
 
-    _, snapshot, settings, _ = inputs.present(paths, at, config, kubeconfig, context, cluster, "DaemonSet")
+    _, snapshot, settings, *_ = inputs.present(paths, at, config, kubeconfig, context, cluster, "DaemonSet")
     state = state_of(snapshot, settings)
     for reason in snapshot.unread:
         terminal.warn(reason)

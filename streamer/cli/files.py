@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _writing(out: Path, source: str) -> Iterator[IO[bytes]]:
+def writing(out: Path, *sources: str) -> Iterator[IO[bytes]]:
     """Writes to a draft beside the file and then renames it, so that a failure leaves what was there."""
     if str(out) == "-":
         yield sys.stdout.buffer
         return
     if out.exists() and not out.is_file():
         raise StreamerError(f"--out {out} is not a plain file. Give a file's name.")
-    if out.exists() and Path(source).exists() and out.samefile(source):
+    if out.exists() and any(Path(source).exists() and out.samefile(source) for source in sources):
         raise StreamerError(f"--out {out} is the source itself. Give another name.")
     draft = out.with_name(f".{out.name}.partial")
     try:
@@ -72,7 +72,7 @@ def report(
         return pasts
 
     pasts = terminal.run(work())
-    with _writing(out, chosen.location) as draft:
+    with writing(out, chosen.location) as draft:
         draft.write(page(pasts).encode())
     _wrote(out, "violation", sum(len(past.cases) for past in pasts), output)
 
@@ -99,6 +99,6 @@ def export(
 
     if str(out) == "-" and sys.stdout.isatty():
         raise StreamerError("An export is compressed, and not for a terminal. Give --out the name of a file.")
-    with _writing(out, chosen.location) as draft:
+    with writing(out, chosen.location) as draft:
         written = terminal.run(work(draft))
     _wrote(out, "record", written, output)

@@ -30,6 +30,7 @@ class Present(NamedTuple):
     snapshot: "Snapshot"
     settings: "Settings"
     time: int  # by which exceptions end
+    dropped: list[str]  # what the configuration's `clusters` takes away from this one
 
 
 def _snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | None, locate: bool) -> "Snapshot":
@@ -52,7 +53,8 @@ async def _as_it_was(source: "Source") -> Present:
         period = source.period if source.period.until else await latest(recorded)
         async with recorded.open(period) as recording:
             snapshot = await snapshot_at(recording, engine := source.engine(recording))
-    return Present(recording.cluster, snapshot, engine.state.settings, snapshot.present())
+    name = recording.cluster
+    return Present(name, snapshot, engine.state.settings, snapshot.present(), source.config.dropped(name))
 
 
 def present(
@@ -74,8 +76,9 @@ def present(
         found = terminal.run(_as_it_was(Source(paths[0] if paths else None, config, cluster, at, at)))
     else:
         loaded, snapshot = load_config(config), _snapshot(paths, kubeconfig, context, locate)
+        known_as = cluster or name_from(snapshot.context)
         found = Present(
-            cluster or "default", snapshot, loaded.judging(cluster or name_from(snapshot.context)), wall_clock()
+            cluster or "default", snapshot, loaded.judging(known_as), wall_clock(), loaded.dropped(known_as)
         )
     _require(found.snapshot, paths, "Node", *required)
     return found

@@ -94,11 +94,11 @@ def footer(
     state: "ClusterState", snapshot: "Snapshot", output: str, more: Iterable[str] = (), notes: Iterable[str] = ()
 ) -> list[str]:
     """Returns what was not checked."""
-    from streamer.analysis import checked
+    from streamer.analysis import checked, idle_policy
     from streamer.rules import all_rules
 
     gaps = [*checked.not_checked(all_rules(), state, snapshot), *more]
-    policy = [*checked.empty_pools(state), *notes]
+    policy = [*idle_policy.matches_nothing(state), *notes]
     if output == Output.text:
         field("checked", checked.checked(all_rules(), state, snapshot), width=13)
         field("policy", policy, width=13)

@@ -40,14 +40,17 @@ def field(label: str, lines: Iterable[str], *, width: int = 7, wrap: bool = True
             label = ""
 
 
-def jsonl(records: Iterable[Any]) -> None:
+def json_line(record: Any) -> bytes:
     from streamer.formats import violations
     from streamer.formats.codec import to_json
 
-    lines = (violations.encode(record) if type(record) is Violation else to_json(record) for record in records)
-    sys.stdout.flush()
     # JSON escapes the ASCII controls, but not the others that a terminal obeys.
-    sys.stdout.buffer.writelines(_escape_controls(line) + b"\n" for line in lines)
+    return _escape_controls(violations.encode(record) if type(record) is Violation else to_json(record)) + b"\n"
+
+
+def jsonl(records: Iterable[Any]) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.writelines(map(json_line, records))
     sys.stdout.buffer.flush()
 
 

@@ -84,7 +84,7 @@ def whatif(
         node or (), selector, taint or (), label or (), schedulable, default_node_selector, manifests, drain, lose
     )
     needed = ["Pod"] if drain or lose else []
-    name, snapshot, settings, now = inputs.present(paths, at, config, kubeconfig, context, cluster, *needed)
+    name, snapshot, settings, now, _ = inputs.present(paths, at, config, kubeconfig, context, cluster, *needed)
     with terminal.progress("") as progress:
         trying = WhatIf(name, all_rules(), snapshot, settings, now, progress)
         trials = list(trying.each(each, proposal)) if each else []

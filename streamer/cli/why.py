@@ -42,7 +42,7 @@ def why(
 
     paths = list(arguments or ())
     target = parse_target(paths.pop(), namespace) if paths and is_target(paths[-1]) else None
-    _, snapshot, settings, _ = inputs.present(paths, at, config, kubeconfig, context, cluster, "Pod")
+    _, snapshot, settings, *_ = inputs.present(paths, at, config, kubeconfig, context, cluster, "Pod")
     state = state_of(snapshot, settings)
     answers = analysis.why(state, target) if target else analysis.waiting_pods(state, namespace)
     if output is Output.jsonl:

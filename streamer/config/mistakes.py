@@ -5,6 +5,8 @@ from difflib import get_close_matches
 from fnmatch import filter as matching
 from typing import Any
 
+from msgspec import UNSET
+
 from streamer.config.sections import Config
 from streamer.model.labels import parse_selector
 from streamer.model.settings import Accepted, PodMatch, PoolSettings
@@ -81,6 +83,7 @@ def _pool(pool: PoolSettings) -> Mistakes:
     yield from _selector("nodes", pool.nodes)
     yield from _each("taints", pool.taints, _guard)
     yield from _each("allow", pool.allow, _pod_match)
+    yield from _each("allow_daemonsets", pool.allow_daemonsets, _pod_match)
     yield from _each("confine", pool.confine, _pod_match)
 
 
@@ -107,6 +110,18 @@ def _judging(settings: Any) -> Mistakes:
     for name in settings.rules or ():
         if name not in settable_rules():
             yield ("rules", name), f"there is no rule {name}{did_you_mean(name, list(all_rules()))}"
+    yield from _lists(settings)
+
+
+def _additions(config: Config, own: Any) -> Mistakes:
+    yield from _lists(own.add)
+    there = {pool.name for pool in (config.pools if own.pools is UNSET else own.pools)}
+    for index, pool in enumerate(own.add.pools):
+        if pool.name in there:
+            yield ("pools", index, "name"), f"there is a pool named {pool.name} already, and `add` only appends"
+
+
+def _lists(settings: Any) -> Mistakes:
     yield from _twice("pools", settings.pools, "")
     yield from _each("pools", settings.pools, _pool)
     yield from _each("required_daemonsets", settings.required_daemonsets, lambda entry: _selector("nodes", entry.nodes))
@@ -119,6 +134,7 @@ def mistakes(config: Config) -> Mistakes:
     yield from _judging(config)
     for pattern, own in config.clusters.items():
         yield from _under(("clusters", pattern), _judging(own))
+        yield from _under(("clusters", pattern, "add"), _additions(config, own))
     yield from _each(
         "silences", config.silences, lambda silence: _rule_pattern(("rule",), silence.rule, _routed_rules())
     )

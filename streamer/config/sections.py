@@ -1,6 +1,7 @@
 """The shape of the configuration file."""
 
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -13,17 +14,43 @@ from streamer.log.settings import LogSettings
 from streamer.model.errors import StreamerError
 from streamer.model.secrets import Secret, Tls
 from streamer.model.settings import Section, Settings, WebAddress
+from streamer.model.text import some
 from streamer.sinks.api import Links
 from streamer.sinks.settings import AnySink, Heartbeat, Silence
 from streamer.sources.audit.settings import Audit
 
-# The judging keys again, each of them optional.
-ClusterSettings: Any = msgspec.defstruct(
-    "ClusterSettings",
-    [(key.name, key.type | msgspec.UnsetType, msgspec.UNSET) for key in fields(Settings)],
+# The judging keys that are lists. Under `add`, a cluster appends to them.
+Additions: Any = msgspec.defstruct(
+    "Additions",
+    [(key.name, key.type, ()) for key in fields(Settings) if key.default == ()],
     bases=(Section,),
     frozen=True,
 )
+# The judging keys again, each of them optional.
+ClusterSettings: Any = msgspec.defstruct(
+    "ClusterSettings",
+    [
+        *((key.name, key.type | msgspec.UnsetType, msgspec.UNSET) for key in fields(Settings)),
+        ("add", Additions, Additions()),
+    ],
+    bases=(Section,),
+    frozen=True,
+)
+
+
+def _overridden(settings: Settings, own: Any) -> Settings:
+    """Applies one entry of `clusters`. Its keys replace whole, and then its `add` appends."""
+    given = {key: value for key, value in asdict(own).items() if key != "add" and value is not msgspec.UNSET}
+    keys = asdict(settings) | given
+    for key, more in asdict(own.add).items():
+        keys[key] += more
+    keys["pools"] = tuple({pool.name: pool for pool in keys["pools"]}.values())
+    return Settings(**keys)
+
+
+def _protections(settings: Settings) -> list[str]:
+    pools = [f"pool {pool.name}" for pool in settings.pools]
+    return pools + [f"required DaemonSet {each.namespace}/{each.name}" for each in settings.required_daemonsets]
 
 
 class Web(Section, frozen=True, kw_only=True):
@@ -49,13 +76,28 @@ class Config(Settings, frozen=True, kw_only=True):
     external_url: WebAddress | None = None  # of the console
     unwatched_seconds: Annotated[float, Meta(ge=2)] = 60  # an idle watcher ticks every 10 s
 
-    def judging(self, cluster: str) -> Settings:
-        """Each pattern that matches replaces its keys whole, in the order of the file."""
-        keys = {key: getattr(self, key) for key in Settings.__struct_fields__}
+    def _layers(self, cluster: str) -> list[tuple[str, Settings]]:
+        """The top-level keys, and then what they become by each pattern that matches, in the order of the file."""
+        layers = [("", Settings(**{key: getattr(self, key) for key in Settings.__struct_fields__}))]
         for pattern, own in self.clusters.items():
             if fnmatchcase(cluster, pattern):
-                keys |= {key: value for key, value in asdict(own).items() if value is not msgspec.UNSET}
-        return Settings(**keys)
+                layers.append((pattern, _overridden(layers[-1][1], own)))
+        return layers
+
+    def judging(self, cluster: str) -> Settings:
+        return self._layers(cluster)[-1][1]
+
+    def dropped(self, cluster: str) -> list[str]:
+        """Says which pools and required DaemonSets the cluster loses because an entry of `clusters` replaces a list."""
+        layers, lines = self._layers(cluster), []
+        in_force = _protections(layers[-1][1])
+        for (_, before), (pattern, after) in pairwise(layers):
+            if lost := set(_protections(before)).difference(_protections(after), in_force):
+                lines.append(
+                    f"The entry {pattern} of `clusters` drops {some(lost, 10)} for {cluster}, since it replaces the "
+                    "whole list. To append instead, put the list under `add`."
+                )
+        return lines
 
     def links(self, log: str) -> Links:
         return Links(self.external_url, log if is_kafka(log) or log == "-" else str(Path(log).absolute()))

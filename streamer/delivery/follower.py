@@ -18,7 +18,7 @@ from streamer.log.packed import Packed
 from streamer.log.protocol import MISSING_KEY, ClusterLog, Entry, Outgoing, Overrun, Topic, Writer, replaced
 from streamer.log.records import event_id, outgoing_violation
 from streamer.log.verdicts import everything_open, open_before
-from streamer.model.events import Change, Gap
+from streamer.model.events import Trailed
 from streamer.model.times import MINUTE, REFUSAL_COUNTS, millis
 from streamer.sinks.api import Item, Outcome, Sink, Verdict
 from streamer.sinks.settings import Silence
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 _SAVE_EVERY = 500  # while there is a backlog; a crash repeats at most this many milliseconds of it
 _REFRESH_EVERY = MINUTE  # an idle sink's cursor shows that its deliverer is alive, and stays ahead of retention
 _NEWS = 60 * MINUTE
-_Read = tuple[Entry, Change | Gap | None, ChangeRecord | None]
+_Read = tuple[Entry, Trailed | None, ChangeRecord | None]
 
 
 class Trail(Protocol):
@@ -150,7 +150,7 @@ class Follower:
         if moved or abs(wall_clock() - cursor.time) > _REFRESH_EVERY:
             await self._save()
 
-    def _item(self, entry: Entry, event: Change | Gap | None, told: ChangeRecord | None) -> Item | None:
+    def _item(self, entry: Entry, event: Trailed | None, told: ChangeRecord | None) -> Item | None:
         name = self._cluster.name
         if entry.key == MISSING_KEY:
             self._overrun(f"rows of the {entry.topic} are missing, up to offset {entry.offset}")

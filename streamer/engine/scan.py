@@ -72,7 +72,7 @@ def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, ti
                 began = _began(state, target, check.wait(view, subject), subject)
                 if accepting:  # the finding is counted once, but none of these exceptions is idle
                     excepted.update(dict.fromkeys(accepting, 0) | {accepting[0]: 1})
-                elif snapshot.taken is not None and snapshot.taken < began + GRACE:
+                elif snapshot.taken and snapshot.taken < began + GRACE and not check.witnessed(view, subject):
                     too_young += 1
                 elif named := subjects.identity(target):
                     finding = check.describe(view, subject)

@@ -11,7 +11,7 @@ class ChangeRecord(Stored, frozen=True, kw_only=True):
 
     time: Moment
     cluster: str
-    verb: Literal["create", "update", "delete", "gap"]
+    verb: Literal["create", "update", "delete", "refused", "gap"]
     object: Subject | None
     summary: str
     old: tuple[str, ...] = ()

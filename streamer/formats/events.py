@@ -131,7 +131,23 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     skew: int = 0
 
 
-Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write
+class RefusedWrite(_Record, frozen=True, kw_only=True, tag="refused"):
+    """A write that one of the policies of `policy export` refused. `received` is by the server's clock."""
+
+    kind: str
+    namespace: str
+    name: str
+    attempt: Verb
+    policy: str
+    message: str
+    user: str
+    impersonated: str | None = None
+    received: Time
+    source_ip: str | None = None
+    user_agent: str | None = None
+
+
+Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write | RefusedWrite
 _FORMAT: Format[Event] = Format(Event, "a record of the events log")  # type: ignore[arg-type]
 _STORED: dict[str, Any] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _WORKING: dict[Any, Any] = {_STORED[kind.type]: kind for kind in get_args(working.Event)}

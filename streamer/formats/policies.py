@@ -25,6 +25,8 @@ class PoolSettings(Stored, frozen=True):
     allow: tuple[PodMatch, ...] | None = None
     confine: tuple[PodMatch, ...] = ()
     severity: Severity = "critical"
+    allow_daemonsets: tuple[PodMatch, ...] | None = None
+    maintainers: tuple[str, ...] = ()
 
 
 class RequiredDaemonSet(Stored, frozen=True):
@@ -55,6 +57,7 @@ class Settings(Stored, frozen=True):
     exceptions: tuple[Accepted, ...] = ()
     kubectl_context: str | None = None
     autoscaled: tuple[str, ...] = ()
+    master_maintainers: tuple[str, ...] = ()
 
 
 class PolicyChange(Stored, frozen=True, kw_only=True):

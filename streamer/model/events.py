@@ -11,6 +11,7 @@ Time = int
 Verb = Literal["create", "update", "delete"]
 # Which write can have made a version: one to the object itself, one to a node's status, or either of those.
 Part = Literal["object", "status", "either"]
+ADMISSION_PREFIX = "streamer-placement-"  # of the names of the policies that `policy export` prints
 NOT_INSTALLED = "the cluster does not have it"  # a reason why an optional kind is not read
 NOT_LISTED = "the watcher is starting"  # a reason for blindness; nothing opens while a first list is awaited
 
@@ -123,4 +124,23 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     skew: int = 0  # how far the server's clock was ahead of the log's; the engine sets this
 
 
-Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write
+class RefusedWrite(_Record, frozen=True, kw_only=True, tag="refused"):
+    """A write that one of the policies of `policy export` refused, from the API server's audit log."""
+
+    type = "refused"
+    kind: str
+    namespace: str
+    name: str  # empty if the server was to make one up
+    attempt: Verb
+    policy: str
+    message: str  # as the server gave it to the user
+    user: str
+    impersonated: str | None = None
+    received: Time  # by the server's clock
+    source_ip: str | None = None
+    user_agent: str | None = None
+
+
+Audited = Write | RefusedWrite  # what the audit log tells
+Trailed = Change | RefusedWrite | Gap  # what a SIEM is sent
+Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write | RefusedWrite

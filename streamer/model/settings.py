@@ -1,5 +1,6 @@
 """The part of the configuration that decides what is a violation."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -7,6 +8,7 @@ from msgspec import Meta, Struct
 from streamer.model.violations import Severity
 
 WebAddress = Annotated[str, Meta(pattern=r"^https?://[A-Za-z0-9._~:/?#@!$&*+,;=%\[\]-]+$", max_length=1000)]
+_NAMESPACE_PATTERN = re.compile(r"(?:[a-z0-9*?-]|\[[^\]]+\])+")
 _TaintKey = Annotated[str, Meta(pattern="^[^=:]+$")]
 
 
@@ -27,14 +29,29 @@ class PodMatch(Section, frozen=True, kw_only=True):
     namespace_labels: str | None = None
     workload: str | None = None
 
+    @property
+    def can_match(self) -> bool:
+        """False if `namespace` has something that no namespace's name has, such as a comma or a capital."""
+        return self.namespace is None or _NAMESPACE_PATTERN.fullmatch(self.namespace) is not None
+
+    def __str__(self) -> str:
+        given = ((key, getattr(self, key)) for key in self.__struct_fields__)
+        return "{" + ", ".join(f"{key}: {pattern}" for key, pattern in given if pattern is not None) + "}"
+
 
 class PoolSettings(Section, frozen=True, kw_only=True):
     name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
     nodes: str
     taints: tuple[str, ...] = ()
     allow: tuple[PodMatch, ...] | None = None  # absent: whatever tolerates every guard
+    allow_daemonsets: tuple[PodMatch, ...] | None = None  # absent: every DaemonSet
     confine: tuple[PodMatch, ...] = ()
+    maintainers: tuple[str, ...] = ()  # patterns of the users and groups that admission lets change its guards
     severity: Severity = "critical"
+
+    def entries(self) -> list[tuple[str, PodMatch]]:
+        """Each entry of the three lists of pods, with the key of its list."""
+        return [(key, entry) for key in ("allow", "allow_daemonsets", "confine") for entry in getattr(self, key) or ()]
 
 
 class RequiredDaemonSet(Section, frozen=True, kw_only=True):
@@ -64,6 +81,7 @@ class Settings(Section, frozen=True, kw_only=True):
     """The keys that decide what is a violation. The three lists of keys and namespaces extend the built-in ones."""
 
     masters: Literal["auto", "dedicated", "schedulable"] = "auto"
+    master_maintainers: tuple[str, ...] = ()  # as a pool's `maintainers`
     rules: dict[str, RuleSettings] = {}
     guard_keys: tuple[_TaintKey, ...] = ()
     transient_taints: tuple[_TaintKey, ...] = ()
@@ -76,3 +94,13 @@ class Settings(Section, frozen=True, kw_only=True):
 
     def enabled(self, rule: str) -> bool:
         return rule not in self.rules or self.rules[rule].enabled
+
+    def impossible_entries(self) -> list[str]:
+        """Names each entry of a pool's lists that could match nothing in any cluster."""
+        return [
+            f"In pool {pool.name}, the entry {entry} of `{key}` can match no namespace, and so does nothing. "
+            "Give each namespace an entry of its own, by its name or a pattern such as pay-*."
+            for pool in self.pools
+            for key, entry in pool.entries()
+            if not entry.can_match
+        ]

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from streamer.model.labels import parse_selector, selects
-from streamer.model.objects import Namespace, Node, Pod, Requirement, Taint, workload_name
+from streamer.model.objects import Namespace, Node, Pod, Requirement, Taint, lasting_workload, workload_name
 from streamer.model.settings import Accepted, PodMatch, PoolSettings, RequiredDaemonSet, Settings
 from streamer.model.times import millis
 from streamer.model.violations import RANK
@@ -16,9 +16,17 @@ REQUIRED_RULE = "required-daemonset-missing"
 _NAMESPACES = 16384
 
 
+def _is_of_workload(pod: Pod, pattern: str) -> bool:
+    """A CronJob's pod goes by the name of its Job, and by that of the CronJob."""
+    if fnmatchcase(workload_name(pod), pattern):
+        return True
+    kind, name = lasting_workload(pod)
+    return kind == "CronJob" and fnmatchcase(f"{kind}/{name}", pattern)
+
+
 def matches(entry: PodMatch, pod: Pod, namespace: Namespace | None) -> bool | None:
     """Whether an entry whose `namespace` fits matches the pod. Returns None if the namespace's labels are unknown."""
-    if entry.workload is not None and not fnmatchcase(workload_name(pod), entry.workload):
+    if entry.workload is not None and not _is_of_workload(pod, entry.workload):
         return False
     if entry.namespace_labels is None:
         return True
@@ -36,6 +44,14 @@ class DeclaredPool:
     settings: PoolSettings
     selector: tuple[Requirement, ...]
     guards: tuple[Taint, ...]  # one without a value takes any
+
+    def entries_for(self, of_daemonset: bool) -> tuple[PodMatch, ...] | None:
+        """The entries of which a pod must match one. None means that the pool has no list for such a pod."""
+        if not of_daemonset:
+            return self.settings.allow
+        if self.settings.allow_daemonsets is None:
+            return None
+        return self.settings.allow_daemonsets + (self.settings.allow or ())
 
     def standing(self, node: Node) -> Standing:
         carried = {
@@ -74,8 +90,10 @@ class Policy:
                 return entry
         return None
 
-    def _allowed(self, pool: str, namespace: str) -> tuple[PodMatch, ...]:
-        return _in_namespace(self.pools[pool].settings.allow or (), namespace)
+    def _allowed(self, pool: str, namespace: str, of_daemonset: bool) -> tuple[PodMatch, ...] | None:
+        """The entries that can let in such a pod. None means that the pool has no list for it."""
+        entries = self.pools[pool].entries_for(of_daemonset)
+        return None if entries is None else _in_namespace(entries, namespace)
 
     def _confined(self, namespace: str) -> tuple[tuple[str, PodMatch], ...]:
         pools = self.pools.items()

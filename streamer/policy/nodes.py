@@ -11,7 +11,7 @@ from streamer.policy.roles import CRITICAL_ADDONS, ROLE_KEYS, WORKER, role_label
 from streamer.scheduling.judge import Host
 from streamer.scheduling.taints import HARD, is_transient
 
-_IBM_WORKER = "ibm-cloud.kubernetes.io/worker-id"  # IBM Cloud gives its workers the master label
+IBM_WORKER = "ibm-cloud.kubernetes.io/worker-id"  # IBM Cloud gives its workers the master label
 
 
 class MasterPolicy(NamedTuple):
@@ -58,7 +58,7 @@ def guard_keys(settings: Settings, openshift: bool) -> frozenset[str]:
 
 
 def is_master(node: Node, runs_apiserver: bool) -> bool:
-    return _IBM_WORKER not in node.labels and (runs_apiserver or bool(role_labels(node)))
+    return IBM_WORKER not in node.labels and (runs_apiserver or bool(role_labels(node)))
 
 
 def _dedication(node: Node, guarded: bool, policy: MasterPolicy, settings: Settings) -> tuple[bool, str]:

@@ -63,6 +63,7 @@ class Arrival(NamedTuple):
     while_cordoned: bool = False
     lacked: tuple[Taint, ...] = ()  # the guards that its node was missing then
     joined: bool = False  # the pod was there first, and its node came into the pool
+    seen: bool = False  # the log shows it landing in the pool
 
 
 class Replica(NamedTuple):

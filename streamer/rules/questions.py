@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from streamer.model.checkpoint import MASTERS, Exposure
-from streamer.model.objects import Object, Placement, Pod
+from streamer.model.objects import Object, Placement, Pod, lasting_workload
 from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import RANK, Severity
 from streamer.policy import roles
@@ -82,5 +82,5 @@ def group_of(obj: Object) -> tuple[str, ...]:
     """The `group` of the findings about one workload, or about the pods of one owner."""
     if not isinstance(obj, Pod):
         return obj.kind, obj.namespace, obj.name
-    kind, name = obj.owner.workload if obj.owner else ("Pod", "")
+    kind, name = lasting_workload(obj)
     return kind, obj.namespace, name

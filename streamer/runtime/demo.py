@@ -12,7 +12,7 @@ from streamer.config import Config, load_config
 from streamer.log import open_log, stored
 from streamer.log.records import outgoing_event
 from streamer.model.errors import StreamerError
-from streamer.model.events import Event
+from streamer.model.events import Event, Write
 from streamer.model.violations import Violation
 from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
@@ -32,7 +32,7 @@ def _events(folder: Path) -> list[Event]:
     audited = [
         replace(w, time=w.completed)
         for w in writes
-        if w.verb != "bind" and watched[0].time < w.completed < watched[-1].time
+        if type(w) is Write and w.verb != "bind" and watched[0].time < w.completed < watched[-1].time
     ]
     return sorted([*watched, *(replace(write, lateness=1000) for write in audited)], key=lambda event: event.time)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from streamer.analysis import checked
+from streamer.analysis import idle_policy
 from streamer.clock import wall_clock
 from streamer.config import Config
 from streamer.delivery import retry
@@ -57,16 +57,17 @@ async def _cluster(server: ApiServer) -> list[Diagnosis]:
 
 async def _policy(server: ApiServer, where: Where, config: Config) -> list[Diagnosis]:
     settings = config.judging(name := where.name(server.context))
+    dropped = [Diagnosis("policy", "note", note) for note in config.dropped(name)]
     if not (settings.pools or settings.required_daemonsets or settings.exceptions):
-        return []
+        return dropped
     try:
         snapshot = await read_cluster(server, lambda _: None)
     except StreamerError as error:
-        return [Diagnosis("policy", "failed", str(error))]
+        return [*dropped, Diagnosis("policy", "failed", str(error))]
     state, now = state_of(snapshot, settings), wall_clock()
     used = scan(name, all_rules(), state, snapshot, now).excepted
-    notes = [*checked.empty_pools(state), *checked.exceptions(settings, used, now)]
-    return [Diagnosis("policy", "note", note) for note in notes] or [
+    notes = [*idle_policy.matches_nothing(state), *idle_policy.exceptions(settings, used, now)]
+    return [*dropped, *(Diagnosis("policy", "note", note) for note in notes)] or [
         Diagnosis("policy", "ok", "Every pool and every required DaemonSet has nodes.")
     ]
 

@@ -13,7 +13,7 @@ import msgspec
 
 from streamer.formats import violations
 from streamer.formats.changes import ChangeRecord
-from streamer.model.events import Change, Gap
+from streamer.model.events import Trailed
 from streamer.model.secrets import Secret
 from streamer.model.text import clean, shorten
 from streamer.model.violations import Violation
@@ -25,7 +25,7 @@ class Item(NamedTuple):
 
     id: str  # the same on every attempt, and on no other record
     cluster: str
-    record: Violation | Change | Gap
+    record: Violation | Trailed
     json: bytes
     told: ChangeRecord | None = None  # of a change: the difference, and its author
 

@@ -10,10 +10,9 @@ from streamer import __version__
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.codec import convert
 from streamer.formats.violations import Cause as StoredCause
-from streamer.model.events import Change, Gap
-from streamer.model.objects import path
+from streamer.model.events import Change, Gap, RefusedWrite
 from streamer.model.times import iso, millis
-from streamer.model.violations import Cause, Violation
+from streamer.model.violations import Cause, Subject, Violation
 from streamer.sinks.api import Item, Links
 
 _OCSF_SEVERITY = {"info": (1, "Informational"), "warning": (3, "Medium"), "critical": (5, "Critical")}
@@ -26,7 +25,7 @@ def time_of(item: Item) -> int:
 
 
 def type_of(item: Item) -> str:
-    return {Violation: "violation", Change: "change", Gap: "gap"}[type(item.record)]
+    return {Violation: "violation", Change: "change", RefusedWrite: "refused", Gap: "gap"}[type(item.record)]
 
 
 def trail_summary(item: Item) -> str:
@@ -37,18 +36,24 @@ def trail_summary(item: Item) -> str:
             f"Changes to {', '.join(record.kinds) or 'any kind'} since {iso(record.since)} may be missing: "
             f"{record.reason}"
         )
-    return (
-        item.told.summary
-        if item.told
-        else f"{path(record.object.kind, record.object.namespace, record.object.name)} {record.verb}d"
-    )
+    if item.told:
+        return item.told.summary
+    subject = _subject(record)
+    return f"{subject} refused" if isinstance(record, RefusedWrite) else f"{subject} {record.verb}d"
+
+
+def _subject(record: Change | RefusedWrite) -> Subject:
+    if isinstance(record, RefusedWrite):
+        return Subject(record.kind, record.namespace, record.name)
+    return Subject(record.object.kind, record.object.namespace, record.object.name, record.object.uid)
 
 
 def _told(item: Item) -> dict[str, Any]:
     """The words and the author of a change."""
-    if item.told is None or not isinstance(item.record, Change):
+    if item.told is None or not isinstance(item.record, Change | RefusedWrite):
         return {}
-    return {key: value for key, value in asdict(item.told).items() if key not in ("time", "cluster", "verb", "object")}
+    in_the_record = {"cluster", "object", *item.record.__struct_fields__}
+    return {key: value for key, value in asdict(item.told).items() if key not in in_the_record}
 
 
 def native(item: Item, url: str | None = None) -> bytes:
@@ -78,8 +83,10 @@ def _metadata(record_id: str) -> dict[str, Any]:
     return {"version": "1.8.0", "uid": record_id, "product": product}
 
 
-def _api_activity(item: Item, change: Change) -> dict[str, Any]:
-    activity, obj = {"create": 1, "update": 3, "delete": 4}[change.verb], change.object
+def _api_activity(item: Item, change: Change | RefusedWrite) -> dict[str, Any]:
+    verb = change.attempt if isinstance(change, RefusedWrite) else change.verb
+    failure = {"status_id": 2, "status_detail": change.message} if isinstance(change, RefusedWrite) else {}
+    activity, obj = {"create": 1, "update": 3, "delete": 4}[verb], _subject(change)
     resource = {"type": obj.kind, "name": obj.name, "namespace": obj.namespace, "uid": obj.uid}
     return {
         "class_uid": 6003,
@@ -89,8 +96,9 @@ def _api_activity(item: Item, change: Change) -> dict[str, Any]:
         "severity_id": 1,
         "message": trail_summary(item),
         "metadata": _metadata(item.id),
-        "api": {"operation": change.verb},
+        "api": {"operation": verb},
         "resources": [{key: value for key, value in resource.items() if value}],
+        **failure,
     } | _ocsf_author(item.told)
 
 
@@ -151,8 +159,10 @@ def _ecs(item: Item, url: str | None) -> dict[str, Any]:
     if not isinstance(record, Violation):
         # As one string: label keys such as `app` and `app.kubernetes.io/name` would collide in the mapping.
         event |= {"kind": "event", "type": ["change"], "action": type_of(item), "original": item.json.decode()}
-        if isinstance(record, Change):
-            obj = record.object
+        if isinstance(record, RefusedWrite):
+            event["outcome"] = "failure"
+        if isinstance(record, Change | RefusedWrite):
+            obj = _subject(record)
             orchestrator |= {
                 "namespace": obj.namespace or None,
                 "resource": {"type": obj.kind, "name": obj.name, "id": obj.uid},
@@ -183,7 +193,7 @@ def render(item: Item, format: str, links: Links) -> bytes:
         return orjson.dumps(_ecs(item, url))
     if format == "ocsf" and isinstance(record, Violation):
         return orjson.dumps(_finding(record, item.id, url))
-    if format == "ocsf" and isinstance(record, Change):
+    if format == "ocsf" and isinstance(record, Change | RefusedWrite):
         own = orjson.loads(native(item))
         unmapped = {key: own.pop(key) for key in _told(item)}  # OCSF's `actor` is no text
         return orjson.dumps(own | _api_activity(item, record) | {"unmapped": unmapped})

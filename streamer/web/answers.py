@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from streamer.analysis import checked
+from streamer.analysis import idle_policy
 from streamer.analysis.coverage import Coverage, coverage
 from streamer.analysis.pools import Pool, masters_of, pools_of
 from streamer.formats.changes import ChangeRecord
@@ -79,7 +79,7 @@ class Answers:
             state = engine.state
             pools = [*masters_of(state), *pools_of(state)]
             return Layout(
-                engine.now, pools, list(coverage(state)), state.settings.exceptions, checked.empty_pools(state)
+                engine.now, pools, list(coverage(state)), state.settings.exceptions, idle_policy.matches_nothing(state)
             )
 
         return await self.once(("layout", name, until), work)

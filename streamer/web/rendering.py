@@ -1,6 +1,8 @@
 """The templates, with all text from a cluster escaped and made inert."""
 
+from base64 import b64encode
 from functools import cache
+from hashlib import sha256
 from importlib.resources import files
 from typing import Any
 
@@ -41,3 +43,10 @@ def _environment() -> jinja2.Environment:
 
 def page(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
+
+
+def standalone_page(template: str, scripts: tuple[str, ...], **values: Any) -> str:
+    """A page that loads nothing. Its style and its scripts are inside it, and its policy lets only those run."""
+    inline = {"style": asset("page.css"), "script": "".join(map(asset, scripts))}
+    hashes = {name: b64encode(sha256(text.encode()).digest()).decode() for name, text in inline.items()}
+    return page(template, hashes=hashes, **inline, **values)

@@ -1,24 +1,17 @@
 """One HTML file that loads nothing: the incidents, on a timeline and one by one."""
 
-from base64 import b64encode
 from dataclasses import replace
-from hashlib import sha256
 
 from streamer.model.incidents import incidents
 from streamer.model.text import some
 from streamer.query.live.filters import Filters
 from streamer.query.story.what_happened import Past
 from streamer.web.cards import BLIND_PERIODS, Axis, cards
-from streamer.web.rendering import asset, page
+from streamer.web.rendering import standalone_page
 from streamer.web.shown import last_few
 
 
 def render(pasts: list[Past]) -> str:
-    style, script = asset("page.css"), asset("page.js") + asset("report.js")
-    hashes = {
-        name: b64encode(sha256(text.encode()).digest()).decode()
-        for name, text in (("style", style), ("script", script))
-    }
     by_cluster = {past.recording.cluster: past for past in pasts}
     axis = Axis(min(past.start for past in pasts), max(past.end for past in pasts))
     every = incidents(case for past in pasts for case in past.cases.values())
@@ -29,8 +22,9 @@ def render(pasts: list[Past]) -> str:
     ]
     shown = cards(every, axis.end, by_cluster)
     left_out = every[len(shown) :]
-    return page(
+    return standalone_page(
         "report.html",
+        ("page.js", "report.js"),
         cluster=some(by_cluster),
         several=len(pasts) > 1,
         axis=axis,
@@ -45,9 +39,6 @@ def render(pasts: list[Past]) -> str:
         blind_count=len(blind),
         kinds=sorted({kind for past in pasts for kind in past.engine.visibility.listed}),
         estimated=any(past.recording.estimated for past in pasts),
-        style=style,
-        script=script,
-        hashes=hashes,
         filters={},
         link=lambda violation: f"#violation-{violation.id}",
     )

@@ -122,7 +122,7 @@ class History:
             return Arrival(known.get("created"))
         exposure = None if binding.preset else self._exposure_at(node.name, pool, binding.time)
         cause = exposure.cause if exposure else self.change(pod)
-        return Arrival(cause, preset=binding.preset, while_cordoned=cordoned, lacked=binding.lacked)
+        return Arrival(cause, preset=binding.preset, while_cordoned=cordoned, lacked=binding.lacked, seen=True)
 
     def _exposure_at(self, node: str, pool: str, time: int) -> Exposure | None:
         """The exposure that let in a pod at that time. A node's events may come a little before or after a pod's."""

@@ -290,7 +290,8 @@ class Ledger:
 
     def _excused(self, check: Check[Any], target: Target, answer: _Answer) -> bool:
         """Whether a witnessed finding has turned out to be no fault after all."""
-        if check not in answer.asked or check.excused(self.view, answer.subject):
+        still_there = answer.subject is not None  # a pod that has finished, or lost its node, was there all the same
+        if still_there and (check not in answer.asked or check.excused(self.view, answer.subject)):
             return True
         return self._excepted(check.rule, target, self.view.now)
 

@@ -1,6 +1,6 @@
 """Names actors from audit log files, allowing for the skew between their clock and the recording's."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median_low
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from streamer.engine.core import Engine
 from streamer.engine.history.causes import When
 from streamer.model.checkpoint import NOBODY, Authors
-from streamer.model.events import Write
+from streamer.model.events import RefusedWrite, Write
 from streamer.model.objects import Object, Pod, path
 from streamer.model.text import count
 from streamer.model.times import MINUTE, SECOND, duration, iso, millis
@@ -92,6 +92,7 @@ def _named(
 class AuditLogs:
     def __init__(self, paths: Sequence[Path], warn: Callable[[str], None]) -> None:
         self._paths, self._warn = paths, warn
+        self.refused: list[RefusedWrite] = []  # the attempts that `authors` came across, by the recording's clock
 
     def authors(
         self, engine: Engine, causes: Iterable[Cause], landmarks: Landmarks, span: tuple[int, int]
@@ -102,7 +103,17 @@ class AuditLogs:
         """
         wanted, warn = list(causes), self._warn
         reader = AuditReader({cause.object.name for cause in wanted} | {obj.rpartition("/")[2] for obj, _ in landmarks})
-        named, skew = _named(engine, wanted, landmarks, read_writes(reader, self._paths))
+        refused = list[RefusedWrite]()
+
+        def writes() -> Iterator[Write]:
+            for found in read_writes(reader, self._paths):
+                if isinstance(found, RefusedWrite):
+                    refused.append(found)
+                else:
+                    yield found
+
+        named, skew = _named(engine, wanted, landmarks, writes())
+        self.refused = [replace(attempt, time=attempt.received - skew) for attempt in refused]
         if damaged := reader.tally[DAMAGED]:
             warn(f"skipped {count(damaged, 'damaged line')} of the audit log")
         if skew:

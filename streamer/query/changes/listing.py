@@ -13,16 +13,19 @@ from streamer.engine.history.authorship import KEPT_FOR
 from streamer.engine.history.causes import When, causes_of, whole_change
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.violations import Subject as StoredSubject
-from streamer.model.events import Change, Event, Gap, Listed, Sighting, Tick, Write
+from streamer.model.events import Change, Event, Gap, Listed, RefusedWrite, Sighting, Tick, Write
 from streamer.model.kinds import AUDITED_KINDS, KINDS, Kind
 from streamer.model.objects import Object, path
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Key
-from streamer.model.times import iso, millis
+from streamer.model.times import MINUTE, iso, millis
 from streamer.model.violations import Cause
 from streamer.query.changes.audit_files import AuditLogs, Landmarks
 from streamer.query.changes.edits import Edit, RecentEdits
 from streamer.query.recording.replay import Recording
+
+Happening = Edit | RefusedWrite | Gap
+_ATTEMPTS_KEPT = 10_000
 
 
 class Tracker:
@@ -34,6 +37,15 @@ class Tracker:
         self.engine.observer = self._changed
         self.recent, self._edits = RecentEdits(self.engine.authors), list[Edit]()
         self.landmarks = Landmarks()
+        self._attempts: dict[RefusedWrite, None] = {}  # the latest
+
+    def is_new(self, attempt: RefusedWrite) -> bool:
+        """An audit event can come twice, as when its sender tries again."""
+        known = (key := replace(attempt, time=0)) in self._attempts
+        self._attempts[key] = None
+        if len(self._attempts) > _ATTEMPTS_KEPT:
+            del self._attempts[next(iter(self._attempts))]
+        return not known
 
     def knows(self, key: Key) -> bool:
         return any(key[1:] in objects for kind, objects in self.engine.state.objects.items() if kind == key[0])
@@ -63,7 +75,25 @@ class Tracker:
             self.recent.add(edit)
 
 
-def record_of(cluster: str, what: Edit | Gap, correction: bool = False) -> ChangeRecord:
+def _record_of_refusal(cluster: str, attempt: RefusedWrite) -> ChangeRecord:
+    what = path(attempt.kind, attempt.namespace, attempt.name or "(unnamed)")
+    return ChangeRecord(
+        time=iso(attempt.time),
+        earliest=iso(attempt.received) if attempt.time - attempt.received > MINUTE else None,
+        cluster=cluster,
+        verb="refused",
+        object=StoredSubject(kind=attempt.kind, namespace=attempt.namespace or None, name=attempt.name),
+        summary=f"an attempt to {attempt.attempt} {what} was refused by {attempt.policy}: {attempt.message}",
+        actor=attempt.user,
+        impersonated=attempt.impersonated,
+        source_ip=attempt.source_ip,
+        user_agent=attempt.user_agent,
+    )
+
+
+def record_of(cluster: str, what: Happening, correction: bool = False) -> ChangeRecord:
+    if isinstance(what, RefusedWrite):
+        return _record_of_refusal(cluster, what)
     if isinstance(what, Gap):
         summary = f"changes to {', '.join(what.kinds) or 'any kind'} may be missing: {what.reason}"
         return ChangeRecord(
@@ -92,21 +122,26 @@ class Question:
             return tuple(kind for kind in KINDS if kind == self.target[0])
         return KINDS if self.pods else AUDITED_KINDS
 
-    def is_about(self, what: Edit | Gap) -> bool:
+    def is_about(self, what: Happening) -> bool:
         if isinstance(what, Gap):
             return not what.kinds or not set(what.kinds).isdisjoint(self.kinds)
+        if isinstance(what, RefusedWrite):  # that of a pod is rare, and is shown without being asked for
+            return self.target in (None, (what.kind, what.namespace, what.name))
         cause, (kind, namespace, name) = what.cause, self.target or ("", "", "")
         return cause.object.kind in self.kinds and (not kind or str(cause.object) == path(kind, namespace, name))
 
-    def is_by_actor(self, what: Edit | Gap) -> bool:
+    def is_by_actor(self, what: Happening) -> bool:
         if self.actor is None or isinstance(what, Gap):
             return True
-        names = (what.cause.actor, what.cause.impersonated, *what.cause.candidates)
+        if isinstance(what, RefusedWrite):
+            names = [what.user, what.impersonated]
+        else:
+            names = [what.cause.actor, what.cause.impersonated, *what.cause.candidates]
         return any(name == self.actor or fnmatchcase(name, self.actor) for name in names if name)
 
 
-def _time(what: Edit | Gap) -> int:
-    return what.time if isinstance(what, Gap) else millis(what.cause.time)
+def _time(what: Happening) -> int:
+    return millis(what.cause.time) if isinstance(what, Edit) else what.time
 
 
 class Changes:
@@ -117,10 +152,10 @@ class Changes:
         # The clock of an audit log is set by the pods and nodes that came meanwhile.
         self._tracker = Tracker(KINDS) if audit_logs else Tracker(question.kinds, question.target)
         self._tracker.engine.authors.keeps_everything = audit_logs is not None
-        self._waiting: deque[Edit | Gap] = deque()
+        self._waiting: deque[Happening] = deque()
         self.target_seen = question.target is None
 
-    async def batches(self) -> AsyncIterator[list[Edit | Gap]]:
+    async def batches(self) -> AsyncIterator[list[Happening]]:
         recording, target = self._recording, self._question.target
         if not self._audit_logs:
             recording.sieve.narrow(self._question.kinds, target[2] if target else "")
@@ -142,15 +177,15 @@ class Changes:
         yield list(self._ripe(2**62))
 
     def _take(self, event: Event) -> None:
-        found: list[Edit | Gap] = list(self._tracker.feed(event))
-        if type(event) is Gap:
+        found: list[Happening] = list(self._tracker.feed(event))
+        if type(event) is Gap or (type(event) is RefusedWrite and self._tracker.is_new(event)):
             found.append(event)
         for what in filter(self._question.is_about, found):
-            self.target_seen |= isinstance(what, Edit)
+            self.target_seen |= not isinstance(what, Gap)
             if _time(what) >= (self._recording.period.since or 0):
                 self._waiting.append(what)
 
-    def _ripe(self, before: int) -> Iterator[Edit | Gap]:
+    def _ripe(self, before: int) -> Iterator[Happening]:
         while self._waiting and _time(self._waiting[0]) < before:
             if self._question.is_by_actor(what := self._waiting.popleft()):
                 yield what
@@ -162,6 +197,10 @@ class Changes:
         for edit in edits:
             if edit.cause.key in named:
                 edit.cause = named[edit.cause.key].sign(edit.cause)
+        for attempt in logs.refused:
+            if span[0] <= attempt.time <= span[1] and self._question.is_about(attempt) and tracker.is_new(attempt):
+                self._waiting.append(attempt)
+        self._waiting = deque(sorted(self._waiting, key=_time))
 
     async def records(self) -> AsyncGenerator[ChangeRecord, None]:
         async for batch in self.batches():

@@ -11,13 +11,13 @@ from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import ClusterLog, Entry, scan
 from streamer.log.sieve import Sieve
 from streamer.model.differences import title
-from streamer.model.events import Change, Event, Gap, Tick, Write
+from streamer.model.events import Change, Event, Gap, RefusedWrite, Tick, Trailed, Write
 from streamer.model.kinds import AUDITED_KINDS
 from streamer.model.objects import Pod
 from streamer.model.times import MINUTE, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject
 from streamer.query.changes.edits import Edit
-from streamer.query.changes.listing import Tracker, record_of
+from streamer.query.changes.listing import Happening, Tracker, record_of
 
 _MAX_HELD = 50_000
 
@@ -33,8 +33,8 @@ def _untracked(change: Change) -> Edit:
 
 class _Held(NamedTuple):
     entry: Entry
-    event: Change | Gap | None  # None for a record that no SIEM is sent, which only moves the cursor
-    what: Edit | Gap | None
+    event: Trailed | None  # None for a record that no SIEM is sent, which only moves the cursor
+    what: Happening | None
     correction: bool = False
 
 
@@ -70,7 +70,7 @@ class Trail:
             self._wait = max(self._wait, event.lateness)
         return self._tracker.feed(event)
 
-    def ripe(self, entries: list[Entry]) -> list[tuple[Entry, Change | Gap | None, ChangeRecord | None]]:
+    def ripe(self, entries: list[Entry]) -> list[tuple[Entry, Trailed | None, ChangeRecord | None]]:
         """Takes what has been read, and gives back, in order, what need wait no longer."""
         for entry in entries:
             skipped = entry.key == b"listed" and not self._sieve.wants(entry)
@@ -82,9 +82,10 @@ class Trail:
                 self._held.append(_Held(entry, event, edit))
                 if edits:
                     self._unsent.add(edit.cause.key)
+            elif isinstance(event, Gap) or (isinstance(event, RefusedWrite) and self._tracker.is_new(event)):
+                self._held.append(_Held(entry._replace(value=b""), event, event))
             else:
-                gap = event if isinstance(event, Gap) else None
-                self._held.append(_Held(entry._replace(value=b""), gap, gap))
+                self._held.append(_Held(entry._replace(value=b""), None, None))
         now = self._now
         if not entries and self._held:  # a dead watcher's last changes go out all the same
             now = max(now, wall_clock() - MINUTE)

@@ -9,23 +9,14 @@ Severity: warning; info for `kubectl debug node` pods.
 Remedy: replace the toleration with ones that name the taints the pod needs, then move the pod.
 """
 
-from fnmatch import fnmatchcase
-
 from streamer.model.checkpoint import MASTERS
-from streamer.model.objects import Placement, Pod
+from streamer.model.objects import Pod
 from streamer.model.violations import Cause
-from streamer.policy.nodes import NodeFacts
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.questions import group_of, names_guard, tolerates_every_key
+from streamer.rules.isolation import on_master_by_blanket
+from streamer.rules.questions import group_of
 from streamer.rules.wording import dedication, pod_family, pod_title
-from streamer.scheduling.fit import labels_match
-
-PLATFORM_NAMESPACES = ("kube-*", "openshift", "openshift-*")
-
-
-def _worker_matches(placement: Placement, node: NodeFacts) -> bool:
-    return not node.master and labels_match(placement, node)
 
 
 class Blanket(OnMasters, Check[Pod]):
@@ -34,15 +25,7 @@ class Blanket(OnMasters, Check[Pod]):
     may_be_deliberate = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        platform = PLATFORM_NAMESPACES + cluster.settings.platform_namespaces
-        return (
-            cluster.node_of(pod).dedicated
-            and not pod.of_daemonset
-            and tolerates_every_key(pod.placement)
-            and not names_guard(cluster, pod)
-            and not any(fnmatchcase(pod.namespace, pattern) for pattern in platform)
-            and cluster.any_node(_worker_matches, pod.placement)
-        )
+        return cluster.node_of(pod).dedicated and on_master_by_blanket(cluster, pod)
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         arrival = cluster.arrival(pod, MASTERS)

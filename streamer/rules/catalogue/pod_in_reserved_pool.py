@@ -1,8 +1,11 @@
-"""An ordinary pod runs in a pool that is not meant for it.
+"""A pod runs in a pool that is not meant for it.
 
-In a declared pool, `allow` does not match the pod or, with no `allow`, the pod does not tolerate every guard. In an
-inferred pool, it does not tolerate a guard that its node lacks now, or lacked when the pod was seen to land. The
-guard's return evicts nothing, so it does not resolve this. Mirror pods and DaemonSets' pods are left alone.
+In a declared pool, `allow` does not match the pod or, with no `allow`, the pod does not tolerate every guard. It is
+reported however soon it goes, and however new its node is. A DaemonSet's pod is at fault there if `allow_daemonsets` is
+given and neither list matches it, or if it was seen to bind while a guard that it does not tolerate was missing.
+
+In an inferred pool, an ordinary pod does not tolerate a guard that its node lacks now, or lacked when the pod was seen
+to land. The guard's return evicts nothing, so it does not resolve this. Mirror pods are left alone.
 
 Severity: the declared pool's, which is critical unless set; warning in an inferred pool, after a minute.
 
@@ -11,14 +14,14 @@ of its workload or an eviction.
 """
 
 from streamer.model.labels import parse_selector
-from streamer.model.objects import Pod, Taint, workload_name
+from streamer.model.objects import Pod, Taint, lasting_workload
 from streamer.model.settings import PodMatch
 from streamer.model.violations import Cause, latest
-from streamer.policy.declared import matches
 from streamer.policy.nodes import NodeFacts, Standing
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.blame import label_aspects, template_or_creation
+from streamer.rules.isolation import allowed_in
 from streamer.rules.questions import pool_severity, pool_wait
 from streamer.rules.remedies import guards_to_restore
 from streamer.rules.wording import pod_title, pool_title, runs_on
@@ -37,13 +40,9 @@ def _untolerated(cluster: Cluster, pod: Pod, standing: Standing) -> list[Taint]:
 
 
 def _intrudes(cluster: Cluster, pod: Pod, standing: Standing) -> bool:
-    declared = cluster.policy.pools.get(standing.pool)
-    if declared is None or declared.settings.allow is None:
-        return bool(_untolerated(cluster, pod, standing))
-    for entry in cluster.policy.allowed(standing.pool, pod.namespace):
-        if matches(entry, pod, cluster.namespace(pod.namespace) if entry.namespace_labels else None) is not False:
-            return False
-    return True
+    if standing.pool in cluster.policy.pools:
+        return allowed_in(cluster, pod, standing.pool) is False
+    return not pod.of_daemonset and bool(_untolerated(cluster, pod, standing))
 
 
 def _broken(cluster: Cluster, pod: Pod) -> list[Standing]:
@@ -60,7 +59,13 @@ class PodInReservedPool(Check[Pod]):
         return any(standing.reserved for standing in node.other_pools)
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        return not pod.of_daemonset and bool(_broken(cluster, pod))
+        return bool(_broken(cluster, pod))
+
+    def witnessed(self, cluster: Cluster, pod: Pod) -> bool:
+        return any(standing.pool in cluster.policy.pools for standing in _broken(cluster, pod))
+
+    def excused(self, cluster: Cluster, pod: Pod) -> bool:
+        return not self.holds(cluster, pod)
 
     def wait(self, cluster: Cluster, pod: Pod) -> int:
         return pool_wait(cluster.node_of(pod))
@@ -70,7 +75,7 @@ class PodInReservedPool(Check[Pod]):
         for standing in _broken(cluster, pod):
             arrival, entries = cluster.arrival(pod, standing.pool), tuple[PodMatch, ...]()
             if standing.pool in cluster.policy.pools:
-                entries = cluster.policy.allowed(standing.pool, pod.namespace)
+                entries = cluster.policy.allowed(standing.pool, pod.namespace, pod.of_daemonset) or ()
             keys = {wish.key for entry in entries for wish in parse_selector(entry.namespace_labels or "") or ()}
             relabelled = cluster.change(cluster.namespace(pod.namespace), *label_aspects(keys)) if keys else None
             # A missing guard did not let in a pod that tolerates it.
@@ -87,10 +92,12 @@ class PodInReservedPool(Check[Pod]):
             if untolerated
             else "The pool does not allow it."
         )
-        source, advice = workload_name(pod) or "this pod", ""
+        source, advice = "/".join(lasting_workload(pod)) if pod.owner else "this pod", ""
         if cluster.arrival(pod, broken[0].pool).preset:
             why += " It was created with nodeName, which bypasses the scheduler."
             advice = "Take nodeName out of whatever creates this pod, or it will come back."
+        elif not untolerated and pod.of_daemonset:
+            advice = f"If {source} belongs there, add it to allow_daemonsets. If not, first narrow its tolerations."
         elif not untolerated:
             advice = (
                 f"First keep {source} out of the pool, by its tolerations or its nodeSelector, or it may come back."

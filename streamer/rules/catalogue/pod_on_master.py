@@ -3,7 +3,8 @@
 The pod is live, is no mirror pod, and has neither a toleration that names a guard key nor a key-less one that covers
 `NoSchedule`. It got there while the guard was missing, by `nodeName`, or before the master became dedicated. The
 guard's return evicts nothing, so it does not resolve this. Also reported: such a pod seen to bind to any cordoned
-master without tolerating the cordon.
+master without tolerating the cordon. A pod that is seen to bind to a dedicated master is reported however soon it goes,
+and however new the master is.
 
 Severity: critical; warning if the pod was seen there while the master was schedulable; info for `oc debug` pods.
 
@@ -16,7 +17,7 @@ from streamer.model.objects import Pod
 from streamer.model.violations import Cause, Severity
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.questions import names_guard, tolerates_every_key
+from streamer.rules.isolation import tolerates_masters
 from streamer.rules.wording import dedication, pod_title, runs_on
 from streamer.scheduling.taints import CORDON, untolerated
 
@@ -27,11 +28,17 @@ class PodOnMaster(OnMasters, Check[Pod]):
     cause_may_follow = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        if names_guard(cluster, pod) or tolerates_every_key(pod.placement):
+        if tolerates_masters(cluster, pod):
             return False
         if cluster.node_of(pod).dedicated:
             return True
         return bool(untolerated(pod.placement, (CORDON,))) and cluster.arrival(pod, MASTERS).while_cordoned
+
+    def witnessed(self, cluster: Cluster, pod: Pod) -> bool:
+        return cluster.node_of(pod).dedicated and cluster.arrival(pod, MASTERS).seen
+
+    def excused(self, cluster: Cluster, pod: Pod) -> bool:
+        return not self.holds(cluster, pod)
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         return cluster.arrival(pod, MASTERS).cause

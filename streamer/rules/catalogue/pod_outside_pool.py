@@ -1,7 +1,8 @@
 """A pod that is confined to a pool runs outside it.
 
 A pool's `confine` names the pods that may run nowhere else, such as those that handle card data. A toleration only lets
-a pod into the pool: it takes a nodeSelector or an affinity to keep it there.
+a pod into the pool: it takes a nodeSelector or an affinity to keep it there. The pod is reported however soon it goes,
+and however new its node is.
 
 Severity: the pool's, which is critical unless set.
 
@@ -15,10 +16,11 @@ from streamer.model.labels import parse_selector
 from streamer.model.objects import Placement, Pod, Term
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
-from streamer.policy.declared import DeclaredPool, matches
+from streamer.policy.declared import DeclaredPool
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.blame import label_aspects, template_or_creation
+from streamer.rules.isolation import matches_any
 from streamer.rules.questions import group_of, pool_severity
 from streamer.rules.wording import pod_family, pod_title, pool_title, runs_on
 from streamer.scheduling.fit import accepts, labels_match
@@ -30,8 +32,7 @@ def _left(cluster: Cluster, pod: Pod) -> list[str]:
     return [
         pool
         for pool, entry in cluster.policy.confined(pod.namespace)
-        if cluster.node_of(pod).standing(pool) is None
-        and matches(entry, pod, cluster.namespace(pod.namespace) if entry.namespace_labels else None)
+        if cluster.node_of(pod).standing(pool) is None and matches_any(cluster, [entry], pod)
     ]
 
 
@@ -50,6 +51,12 @@ class PodOutsidePool(Check[Pod]):
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         return bool(cluster.policy.confined(pod.namespace) and _left(cluster, pod))
+
+    def witnessed(self, cluster: Cluster, pod: Pod) -> bool:
+        return True
+
+    def excused(self, cluster: Cluster, pod: Pod) -> bool:
+        return not self.holds(cluster, pod)
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         pools = [cluster.policy.pools[name] for name in _left(cluster, pod)]

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 import msgspec
 from msgspec import Raw, Struct
 
-from streamer.model.events import Verb, Write
+from streamer.model.events import ADMISSION_PREFIX, Audited, RefusedWrite, Verb, Write
 from streamer.model.kinds import BY_PLURAL, RESOURCES
 from streamer.model.times import millis
 from streamer.sources.audit import envelopes
@@ -23,6 +23,10 @@ _MAX_LAYERS = 6
 _NULL = Raw(b"null")
 _VERBS: dict[str, Verb] = {"create": "create", "update": "update", "patch": "update", "delete": "delete"}
 _NODE_PREFIX = re.compile(rb"^[^\s{]+[ \t]+(?=\{)", re.MULTILINE)  # from `oc adm node-logs`, or an S3 export
+_DENIED = re.compile(
+    rf"ValidatingAdmissionPolicy '({ADMISSION_PREFIX}[a-z]+)' with binding '[^']*' denied request: (.*)", re.DOTALL
+)
+_KIND_OF: dict[str, str] = {"jobs": "Job", **BY_PLURAL}
 _DRY_RUN = re.compile(rb'"dryRun"\s*:\s*\[\s*"')
 
 
@@ -60,6 +64,7 @@ class _User(Struct):
 
 class _Status(Struct):
     code: int = 0
+    message: str = ""
 
 
 class _ResponseMetadata(Struct, rename="camel"):
@@ -108,15 +113,36 @@ def _version_returned(event: AuditEvent) -> str:
     return response.metadata.resource_version[:30] if isinstance(response, _Response) else ""
 
 
-def _write(event: AuditEvent, ref: _Reference) -> Write | None:
+def _refused(event: AuditEvent, ref: _Reference, status: _Status) -> RefusedWrite | None:
+    denied, user = _DENIED.search(status.message), _user.decode(event.user)
+    if not (denied and user and user.username) or _dry_run(event):
+        return None
+    impersonated = _user.decode(event.impersonated_user)
+    return RefusedWrite(
+        time=0,
+        kind=_KIND_OF[ref.resource],
+        namespace=ref.namespace[:253],
+        name=ref.name[:253],
+        attempt=_VERBS[event.verb],
+        policy=denied[1][:253],
+        message=denied[2][:500],
+        user=user.username[:500],
+        impersonated=impersonated.username[:500] if impersonated else None,
+        received=_time(event.request_received_timestamp),
+        source_ip=_address(event),
+        user_agent=(_text.decode(event.user_agent) or "")[:200] or None,
+    )
+
+
+def _write(event: AuditEvent, ref: _Reference, status: _Status) -> Write | None:
     kind, part = BY_PLURAL[ref.resource], (ref.resource, ref.subresource)
     binding, to_status = part == ("pods", "binding"), part == ("nodes", "status")
     if ref.api_group != RESOURCES[kind].group or (
         ref.subresource not in ("", "scale") and not binding and not to_status
     ):
         return None
-    status, user = _status.decode(event.response_status), _user.decode(event.user)
-    if not (status and 200 <= status.code < 300 and user and user.username) or _dry_run(event):
+    user = _user.decode(event.user)
+    if not (user and user.username) or _dry_run(event):
         return None
     verb = "create" if status.code == 201 else _VERBS[event.verb]  # a server-side apply can create
     if not RESOURCES[kind].audited and (kind, verb) != ("Pod", "create"):
@@ -141,7 +167,7 @@ def _write(event: AuditEvent, ref: _Reference) -> Write | None:
 
 
 class AuditReader:
-    """`names`, if given, are the only objects of interest."""
+    """`names`, if given, are the only objects whose successful writes are of interest."""
 
     def __init__(self, names: set[str] | None = None, tally: Counter[str] | None = None) -> None:
         self._names = names
@@ -149,7 +175,7 @@ class AuditReader:
         self.first: int | None = None
         self.last: int | None = None
 
-    def lines(self, block: bytes) -> list[Write]:
+    def lines(self, block: bytes) -> list[Audited]:
         """The writes in a block of whole lines."""
         if not block.startswith(b"{"):
             block = _NODE_PREFIX.sub(b"", block)
@@ -158,14 +184,14 @@ class AuditReader:
         except (ValueError, RecursionError):
             return self.each(line for line in _NODE_PREFIX.sub(b"", block).split(b"\n") if line.strip())
 
-    def document(self, text: bytes) -> list[Write]:
+    def document(self, text: bytes) -> list[Audited]:
         """The writes in a request or a message: one piece of JSON, or a line for each."""
         try:
             return self.each(_documents.decode_lines(text))
         except (ValueError, RecursionError):
             return self.lines(text)
 
-    def each(self, texts: Iterable[bytes | Raw]) -> list[Write]:
+    def each(self, texts: Iterable[bytes | Raw]) -> list[Audited]:
         """Each is an event, or an envelope."""
         return [write for text in texts for event in self._events(text, 0) for write in self._writes([event])]
 
@@ -183,24 +209,33 @@ class AuditReader:
         for each in inside or ():
             yield from self._events(each, layer + 1)
 
-    def _writes(self, events: list[AuditEvent]) -> list[Write]:
-        writes, names = list[Write](), self._names
+    def _writes(self, events: list[AuditEvent]) -> list[Audited]:
+        writes = list[Audited]()
         self.tally[EVENTS] += len(events)
         for event in events:
-            if event.verb in _VERBS and (ref := event.object_ref) and ref.name and ref.resource in BY_PLURAL:
+            if event.verb in _VERBS and (ref := event.object_ref) and ref.resource in _KIND_OF:
                 if event.stage != "ResponseComplete":
                     self.tally[UNFINISHED] += 1
-                elif (names is None or ref.name in names) and event.log_source == "kubeAPI":
+                elif event.log_source == "kubeAPI":
                     try:
-                        writes += filter(None, [_write(event, ref)])
+                        writes += filter(None, [self._outcome(event, ref)])
                     except (ValueError, RecursionError):
                         self.tally[DAMAGED] += 1
         for event in events[:1] + events[-1:]:
             with suppress(ValueError, RecursionError):
                 self._cover(_time(event.stage_timestamp))
         for write in writes:  # a cloud's are in no order
-            self._cover(write.completed)
+            self._cover(write.completed if isinstance(write, Write) else write.received)
         return writes
+
+    def _outcome(self, event: AuditEvent, ref: _Reference) -> Audited | None:
+        status = _status.decode(event.response_status)
+        if status is None:
+            return None
+        if status.code >= 400:
+            return _refused(event, ref, status)
+        wanted = ref.name and ref.resource in BY_PLURAL and (self._names is None or ref.name in self._names)
+        return _write(event, ref, status) if wanted and 200 <= status.code < 300 else None
 
     def _cover(self, time: int) -> None:
         self.first, self.last = min(self.first or time, time), max(self.last or time, time)

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from streamer.model.errors import StreamerError
-from streamer.model.events import Write
+from streamer.model.events import Audited
 from streamer.sources import files, yaml_text
 from streamer.sources.audit.events import DAMAGED, EVENTS, AuditReader
 
@@ -27,7 +27,7 @@ def _inside(folder: Path) -> list[Path]:
     return named or [path for path in every if path.name != "aws-logs-write-test"]
 
 
-def read_writes(reader: AuditReader, paths: Sequence[Path]) -> Iterator[Write]:
+def read_writes(reader: AuditReader, paths: Sequence[Path]) -> Iterator[Audited]:
     for path in paths:
         before, damaged = reader.tally[EVENTS], reader.tally[DAMAGED]
         for file in _inside(path) if path.is_dir() else [path]:
@@ -44,7 +44,7 @@ def read_writes(reader: AuditReader, paths: Sequence[Path]) -> Iterator[Write]:
             )
 
 
-def _read(reader: AuditReader, stream: io.BufferedReader, name: str) -> Iterator[Write]:
+def _read(reader: AuditReader, stream: io.BufferedReader, name: str) -> Iterator[Audited]:
     head = stream.peek(64)
     if _YAML.match(head):
         yield from reader.each(msgspec.json.encode(node.value) for node in yaml_text.nodes(stream))

@@ -6,12 +6,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from streamer.model.events import Write
+from streamer.model.events import Audited, RefusedWrite
 from streamer.model.times import HOUR, PATIENCE, SECOND
 from streamer.sources.audit.events import DAMAGED, LATE, AuditReader
 from streamer.sources.kube.recorder import Recorder
 
-Accept = Callable[[list[Write]], Awaitable[None]]
+Accept = Callable[[list[Audited]], Awaitable[None]]
 
 
 class Intake:
@@ -28,10 +28,13 @@ class Intake:
     async def stored(self) -> None:
         await self._journal.stored()
 
-    async def _accept(self, wait: int, writes: list[Write]) -> None:
+    async def _accept(self, wait: int, writes: list[Audited]) -> None:
         await self._journal.room()
         recorder = self._recorder
         for write in writes:
+            if isinstance(write, RefusedWrite):  # it needs no change to be matched with, so it is never too late
+                recorder.refused(write)
+                continue
             age = recorder.clock.now() + recorder.skew() - write.completed
             if age >= PATIENCE:
                 recorder.audit[LATE] += 1

@@ -16,6 +16,7 @@ from streamer.model.events import (
     KeyframeEnd,
     KeyframeStart,
     Listed,
+    RefusedWrite,
     Sighting,
     Started,
     Tick,
@@ -104,6 +105,9 @@ class Recorder:
         """Logs an audit event, unless it is a write to the status of a node that has not changed."""
         if not write.to_status or self._heartbeats.is_wanted(write, write.received - self.skew()):
             self._keep(write)
+
+    def refused(self, attempt: RefusedWrite) -> None:
+        self.journal.write(replace(attempt, time=self.clock.now()))
 
     def node_changed(self, name: str) -> None:
         for heartbeat in self._heartbeats.node_changed(name, self.clock.now(), self.journal.sure_until("Node")):

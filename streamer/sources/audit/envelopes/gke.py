@@ -33,6 +33,7 @@ class _Request(_Part, frozen=True):
 
 class _Status(_Part, frozen=True):
     code: int = 0  # gRPC's
+    message: str = ""
 
 
 class _Payload(_Part, frozen=True):
@@ -92,6 +93,7 @@ def _event(text: bytes | Raw) -> list[bytes]:
     found = _RESOURCE.fullmatch(payload.resource_name)
     if payload.service_name != "k8s.io" or not found or entry.timestamp.year < 2000:
         return []
+    failure = payload.status if payload.status and payload.status.code else None
     event = {
         "stage": "ResponseStarted" if entry.operation.first and not entry.operation.last else "ResponseComplete",
         "verb": payload.method_name.rpartition(".")[2],
@@ -100,7 +102,7 @@ def _event(text: bytes | Raw) -> list[bytes]:
         "user": {"username": payload.authentication_info.principal_email},
         "sourceIPs": [caller.caller_ip] if caller.caller_ip else [],
         "userAgent": caller.caller_supplied_user_agent,
-        "responseStatus": {"code": 500 if payload.status and payload.status.code else 200},
+        "responseStatus": {"code": 500, "message": failure.message} if failure else {"code": 200},
         "requestObject": payload.request,
         "responseObject": payload.response,
         "requestReceivedTimestamp": entry.timestamp - _REQUEST_LASTS,

@@ -1,0 +1,1 @@
+"""A policy as ValidatingAdmissionPolicies, with which the API server itself refuses what would break it."""

@@ -1,0 +1,1 @@
+"""Everything that happened in one pool in a period, and the verdict that follows from it."""

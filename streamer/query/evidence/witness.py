@@ -1,0 +1,255 @@
+"""Follows one pool through the changes that an engine sees: its nodes, their guards, and the pods."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamer.engine.core import Engine
+from streamer.engine.history.authorship import KEPT_FOR
+from streamer.engine.history.causes import When
+from streamer.engine.judging.view import View
+from streamer.formats.evidence import NodeInPool, PodStay, Row, Unguarded
+from streamer.model.checkpoint import ANY_GUARD, MASTERS, Authors
+from streamer.model.objects import Name, Namespace, Node, Object, Pod, Scheduler, Taint, lasting_workload, workload_name
+from streamer.model.settings import Settings
+from streamer.model.times import SETTLE, iso
+from streamer.model.violations import Cause
+from streamer.rules.isolation import allowed_in, confined_to, on_master_by_blanket, tolerates_masters
+
+MASTERS_BY_NAME = "masters"
+_LABELS_UNKNOWN = "it depends on the labels of its namespace, which the source does not hold"
+
+
+def pool_key(name: str, settings: Settings) -> str | None:
+    """The engine's name for the pool that a user has named. None means that these settings have no such pool."""
+    if any(pool.name == name for pool in settings.pools):
+        return name
+    return MASTERS if name == MASTERS_BY_NAME else None
+
+
+class _Judgement(NamedTuple):
+    in_pool: bool
+    allowed: bool | None
+    reason: str = ""
+
+
+@dataclass(slots=True)
+class _Stay:
+    pod: Pod
+    since: int
+    judgement: _Judgement
+    timed: bool  # it was seen to begin at that moment, and was not just found so
+
+
+@dataclass
+class _Lapse:
+    node: str
+    guard: Taint
+    since: int
+    cause: Cause | None
+    until: int = 0
+
+
+class Witness:
+    """Writes a row when a period ends, and so holds only what is in the pool now. It can go on with another engine."""
+
+    def __init__(self, pool: str, write: Callable[[Row], None]) -> None:
+        self._name, self._write = pool, write
+        self._nodes: dict[str, int] = {}  # since when each is in the pool
+        self._stays: dict[Name, _Stay] = {}
+        self._lapses: dict[str, dict[Taint, _Lapse]] = {}  # by node
+        self._ended: deque[_Lapse] = deque()  # their authors may yet come
+        self._by_cause: dict[str, list[_Lapse]] = {}
+        self._pool: str | None = None
+
+    def follow(self, engine: Engine) -> None:
+        self._engine, self._state, self._view = engine, engine.state, View(engine.state, engine.history)
+        engine.authors.listener = self.sign
+
+    def look(self, now: int) -> None:
+        """Takes in the whole cluster, as at the start or under a new policy."""
+        self._pool = pool_key(self._name, self._state.settings)
+        for node in sorted(self._nodes.keys() | self._state.nodes.keys()):
+            self._look_at_node(node, now)
+        self._look_at_pods([*self._stays, *self._state.objects["Pod"]], now, timed=False)
+
+    def changed(self, old: Object | None, new: Object | None, when: When) -> None:
+        obj, timed = new or old, when.earliest is None
+        if type(obj) is Pod:
+            if obj.finished and new and not (isinstance(old, Pod) and old.node):  # it came and went unseen
+                self._begin_stay(obj, self._judge(obj, when.time), when.earliest or when.time, timed=False)
+            self._look_at_pod((obj.namespace, obj.name), when.time, timed)
+            if obj.apiserver:
+                self._node_changed(obj.node, when)
+        elif isinstance(obj, Node):
+            self._node_changed(obj.name, when)
+        elif isinstance(obj, Namespace) and old and new and self._uses_labels:
+            self._look_at_pods([key for key in self._state.objects["Pod"] if key[0] == obj.name], when.time, timed)
+        elif isinstance(obj, Namespace):
+            doubtful = [key for key, stay in self._stays.items() if stay.judgement.allowed is None]
+            self._look_at_pods(doubtful, when.time, timed)
+        elif isinstance(obj, Scheduler):
+            self.look(when.time)
+
+    @property
+    def _uses_labels(self) -> bool:
+        return any(entry.namespace_labels for pool in self._state.settings.pools for _, entry in pool.entries())
+
+    def close(self, now: int) -> None:
+        """Ends every period, because nothing is known of what follows."""
+        for key in list(self._stays):
+            self._end_stay(key, now)
+        for node in list(self._nodes):
+            self._leave(node, now)
+        self._write_lapses(before=None)
+
+    # Nodes and their guards
+
+    def _node_changed(self, name: str, when: When) -> None:
+        self._look_at_node(name, when.time)
+        pods = [(pod.namespace, pod.name) for pod in self._state.pods.on(name)]
+        self._look_at_pods(pods, when.time, when.earliest is None)
+        if not self._engine.authors.keeps_everything:
+            self._write_lapses(before=when.time - KEPT_FOR)
+
+    def _look_at_node(self, name: str, now: int) -> None:
+        node = self._state.nodes.get(name)
+        standing = node.standing(self._pool) if node and self._pool is not None else None
+        if standing is None:
+            return self._leave(name, now)
+        self._nodes.setdefault(name, now)
+        # A master that is meant to be schedulable is not isolated either.
+        missing = (ANY_GUARD,) if standing.pool == MASTERS and not standing.guards else standing.missing
+        lapses = self._lapses.setdefault(name, {})
+        for guard in [guard for guard in lapses if guard not in missing]:
+            self._end_lapse(lapses.pop(guard), now)
+        for guard in missing:
+            if guard not in lapses:
+                lapses[guard] = self._begin_lapse(name, standing.pool, guard, now)
+
+    def _leave(self, name: str, now: int) -> None:
+        if name in self._nodes:
+            self._write(NodeInPool(node=name, since=iso(self._nodes.pop(name)), until=iso(now)))
+            for lapse in self._lapses.pop(name).values():
+                self._end_lapse(lapse, now)
+
+    def _begin_lapse(self, node: str, pool: str, guard: Taint, now: int) -> _Lapse:
+        exposures = self._engine.history.exposures(node, pool)
+        cause = next((each.cause for each in exposures if each.guard == guard and each.end is None), None)
+        lapse = _Lapse(node, guard, now, cause and self._engine.authors.sign(cause))
+        if cause:
+            self._engine.authors.follow(cause, self._engine.now)
+            self._by_cause.setdefault(cause.key, []).append(lapse)
+        return lapse
+
+    def _end_lapse(self, lapse: _Lapse, now: int) -> None:
+        lapse.until = now
+        self._ended.append(lapse)
+
+    def causes(self) -> list[Cause]:
+        """The changes that took guards away, of those periods that are not written yet."""
+        return [lapses[0].cause for lapses in self._by_cause.values() if lapses[0].cause]
+
+    def sign(self, key: str, authors: Authors) -> None:
+        for lapse in self._by_cause.get(key, ()):
+            lapse.cause = lapse.cause and authors.sign(lapse.cause)
+
+    def _write_lapses(self, before: int | None) -> None:
+        while self._ended and (before is None or self._ended[0].until < before):
+            lapse = self._ended.popleft()
+            if cause := lapse.cause:
+                self._by_cause[cause.key].remove(lapse)
+                if not self._by_cause[cause.key]:
+                    del self._by_cause[cause.key]
+            self._write(
+                Unguarded(
+                    node=lapse.node,
+                    guard="any guard" if lapse.guard == ANY_GUARD else str(lapse.guard),
+                    since=iso(lapse.since),
+                    until=iso(lapse.until),
+                    cause=cause.summary if cause else None,
+                    actor=cause.actor if cause else None,
+                    impersonated=cause.impersonated if cause else None,
+                    candidates=cause.candidates if cause else (),
+                )
+            )
+
+    # Pods
+
+    def _look_at_pods(self, keys: Iterable[Name], now: int, timed: bool) -> None:
+        for key in keys:
+            self._look_at_pod(key, now, timed)
+
+    def _look_at_pod(self, key: Name, now: int, timed: bool) -> None:
+        pod: Pod | None = self._state.objects["Pod"].get(key)
+        if pod is None or pod.finished or pod.node not in self._state.nodes:
+            return self._end_stay(key, now)
+        judgement, stay = self._judge(pod, now), self._stays.get(key)
+        if stay and stay.pod.uid == pod.uid:
+            if stay.judgement == judgement:
+                return
+            # As in the rules, a label that follows within the hold decides what the pod was all along.
+            follows = timed and stay.timed and now - stay.since < SETTLE
+            if follows and (not stay.judgement.allowed or (judgement and judgement.in_pool)):
+                now = self._stays.pop(key).since
+        self._end_stay(key, now)
+        self._begin_stay(pod, judgement, now, timed)
+
+    def _begin_stay(self, pod: Pod, judgement: _Judgement | None, now: int, timed: bool) -> None:
+        if judgement:
+            self._stays[pod.namespace, pod.name] = _Stay(pod, now, judgement, timed)
+
+    def _end_stay(self, key: Name, now: int) -> None:
+        if stay := self._stays.pop(key, None):
+            pod, (in_pool, allowed, reason) = stay.pod, stay.judgement
+            self._write(
+                PodStay(
+                    namespace=pod.namespace,
+                    name=pod.name,
+                    node=pod.node,
+                    workload="/".join(lasting_workload(pod)) if pod.owner else "",
+                    since=iso(stay.since),
+                    until=iso(now),
+                    in_pool=in_pool,
+                    allowed=allowed,
+                    reason=reason,
+                )
+            )
+
+    def _judge(self, pod: Pod, now: int) -> _Judgement | None:
+        """Returns None for a pod that has nothing to do with the pool."""
+        node, pool, view = self._state.nodes.get(pod.node), self._pool, self._view
+        if node is None or pool is None:
+            return None
+        if not (node.pools and node.standing(pool)):
+            if pod.mirror or not self._state.policy.confined(pod.namespace):
+                return None
+            confined = confined_to(view, pod, pool)
+            if confined is None:
+                return _Judgement(False, None, _LABELS_UNKNOWN)
+            if not confined:
+                return None
+            return self._fault(pod, now, "pod-outside-pool", _Judgement(False, False, "it is confined to the pool"))
+        if pod.mirror:
+            return _Judgement(True, True, "it is a static pod of the node")
+        if pool != MASTERS:
+            allowed = allowed_in(view, pod, pool)
+            if allowed is not False:
+                return _Judgement(True, allowed, "" if allowed else _LABELS_UNKNOWN)
+            return self._fault(pod, now, "pod-in-reserved-pool", _Judgement(True, False, "the pool does not allow it"))
+        if not tolerates_masters(view, pod):
+            return self._fault(pod, now, "pod-on-master", _Judgement(True, False, "it tolerates no guard"))
+        if on_master_by_blanket(view, pod):
+            blanket = _Judgement(True, False, "it tolerates every taint, and did not ask for a master")
+            return self._fault(pod, now, "blanket-toleration-on-master", blanket)
+        return _Judgement(True, True)
+
+    def _fault(self, pod: Pod, now: int, rule: str, judgement: _Judgement) -> _Judgement:
+        """Returns the judgement, unless an exception to that rule covers the pod."""
+        for exception, end in self._state.policy.exceptions(
+            rule, pod.namespace, pod.name, workload_name(pod), pod.node
+        ):
+            if end is None or now < end:
+                return _Judgement(judgement.in_pool, True, f"by exception: {exception.reason}")
+        return judgement
