@@ -50,14 +50,32 @@ def token_of(user):
     return f"token-of-{user.replace(':', '-')}"
 
 
+def _plural(kind):
+    return f"{kind.lower()}es" if kind.endswith("s") else f"{kind.lower()}s"
+
+
 def collection(obj):
     root = _ROOTS.get(obj["apiVersion"], f"/apis/{obj['apiVersion']}")
     namespace = obj["metadata"].get("namespace")
-    return f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{obj['kind'].lower()}s"
+    return f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{_plural(obj['kind'])}"
 
 
 class ControlPlane:
-    def __init__(self, folder, *, controllers=True, evicts=False, flags=(), audit_policy=None):
+    def __init__(
+        self,
+        folder,
+        *,
+        controllers=True,
+        evicts=False,
+        flags=(),
+        audit_policy=None,
+        more=(),
+        managing=(),
+        scheduling=(),
+    ):
+        """`more` names further controllers. The three sets of flags go to the API server, the manager and the
+        scheduler.
+        """
         self.folder, self.bin = Path(folder), tools.conda("kubernetes") / "bin"
         self.folder.mkdir(parents=True, exist_ok=True)
         self.port, self._etcd_url = free_port(), f"http://127.0.0.1:{free_port()}"
@@ -85,12 +103,14 @@ class ControlPlane:
             f"--audit-log-path={self.audit_log}", *flags,
         )  # fmt: skip
         quiet = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500")
-        running = "daemonset,deployment,replicaset,garbagecollector" + ",taint-eviction-controller" * evicts
+        running = ",".join(
+            ["daemonset,deployment,replicaset,garbagecollector", *["taint-eviction-controller"] * evicts, *more]
+        )
         self.controllers = [
-            self._process("kube-scheduler", f"--kubeconfig={self.kubeconfig('system:kube-scheduler')}", *quiet),
+            self._process("kube-scheduler", f"--kubeconfig={self.kubeconfig('system:kube-scheduler')}", *quiet, *scheduling),
             self._process(
                 "kube-controller-manager", f"--kubeconfig={self.kubeconfig('system:kube-controller-manager')}",
-                f"--controllers={running}", *quiet,
+                f"--controllers={running}", *quiet, *managing,
             ),
         ] * controllers  # fmt: skip
         self._stopping = threading.Event()
@@ -198,7 +218,7 @@ class ControlPlane:
 
         def key(obj):
             kind, metadata = obj["kind"], obj["metadata"]
-            plural = {"Node": "minions", "Scheduler": "config.openshift.io/schedulers"}.get(kind, f"{kind.lower()}s")
+            plural = {"Node": "minions", "Scheduler": "config.openshift.io/schedulers"}.get(kind, _plural(kind))
             return "/".join(filter(None, ["/registry", plural, metadata.get("namespace"), metadata["name"]])).encode()
 
         self.store_raw((key(obj), json.dumps(obj).encode()) for obj in objects)
@@ -262,6 +282,11 @@ class ControlPlane:
         self.store([builders.namespace() | {"status": {"phase": "Active"}}])
         for plural in ("daemonsets", "deployments", "replicasets", "statefulsets"):
             self.call("DELETE", f"/apis/apps/v1/namespaces/shop/{plural}")
+        self.call("DELETE", "/apis/policy/v1/namespaces/shop/poddisruptionbudgets")
+        for path in ("/api/v1/persistentvolumes", "/api/v1/namespaces/shop/persistentvolumeclaims"):
+            for each in self.call("DELETE", path)["items"] or ():
+                with contextlib.suppress(urllib.error.HTTPError):
+                    self.call("PATCH", f"{path}/{each['metadata']['name']}", {"metadata": {"finalizers": None}})
         wait_for(
             lambda: not self.call("DELETE", "/api/v1/namespaces/shop/pods?gracePeriodSeconds=0")["items"], "no pods"
         )
