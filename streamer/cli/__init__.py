@@ -24,6 +24,7 @@ from streamer.cli import (
     roles,
     rules,
     serve,
+    silence,
     status,
     whatif,
     why,
@@ -47,6 +48,7 @@ for _command in (
 ):  # fmt: skip
     app.command()(_command)
 app.add_typer(policy.app, name="policy")
+app.add_typer(silence.app, name="silence")
 
 
 def _version(asked: bool) -> None:

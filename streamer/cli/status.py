@@ -16,6 +16,7 @@ from streamer.model.times import duration, iso, millis
 from streamer.model.violations import SET_ASIDE, Violation
 
 if TYPE_CHECKING:
+    from streamer.log.silences import StoredSilence
     from streamer.query.live.status import Stage, Status
 
 _INCIDENTS_SHOWN = 50
@@ -27,10 +28,16 @@ def _word(stage: "Stage") -> str:
     return stage.name if stage.well else styled(f"NOT {stage.name.upper()}", "critical")
 
 
-def _line(found: "Status", still_open: Collection[Violation], patience: float, width: int) -> None:
+def _line(
+    found: "Status", still_open: Collection[Violation], silences: list["StoredSilence"], patience: float, width: int
+) -> None:
     stages = found.stages(patience)
     words = [_word(stage) for stage in stages]
     facts = [f"{render.tally(still_open)} open" if still_open else "nothing open"]
+    if active := [each for each in silences if each.state == "active"]:
+        facts.append(f"{count(len(active), 'silence')} in force: {some((each.silence.scope for each in active), 3)}")
+    if len(silences) > len(active):
+        facts.append(f"{count(len(silences) - len(active), 'silence')} yet to start")
     if found.gap_count:
         facts.append(count(found.gap_count, "gap"))
     if aside := [violation.subject.name for violation in still_open if violation.rule == SET_ASIDE]:
@@ -42,7 +49,7 @@ def _line(found: "Status", still_open: Collection[Violation], patience: float, w
     say("; ".join(facts), f"{styled(found.cluster.ljust(width))}  {', '.join(words)}  ")
 
 
-def _detail(found: "Status", still_open: Collection[Violation]) -> None:
+def _detail(found: "Status", still_open: Collection[Violation], silences: list["StoredSilence"]) -> None:
     from streamer.query.live.filters import Filters
     from streamer.query.live.index import Index
 
@@ -58,6 +65,7 @@ def _detail(found: "Status", still_open: Collection[Violation]) -> None:
         state = f"{sink.name}: {sink.state}, {count(sink.lag, 'record')} behind, {len(sink.rejected):,} rejected"
         rejected = (f"rejected {rejection.id}: {rejection.reason}" for rejection in sink.rejected[-5:])
         field("sink", [state, sink.problem, *sink.overruns, *rejected], width=10)
+    field("silences", [f"{each.id} {each.state}: {each}" for each in silences], width=10)
     say()
     with closing(Index()) as index:
         index.add(still_open)
@@ -67,14 +75,16 @@ def _detail(found: "Status", still_open: Collection[Violation]) -> None:
         field("", ["… and more incidents (-o jsonl lists every violation)"], width=0)
 
 
-def _published(found: "Status", still_open: Collection[Violation], patience: float) -> None:
+def _published(
+    found: "Status", still_open: Collection[Violation], silences: list["StoredSilence"], patience: float
+) -> None:
     from msgspec.structs import asdict
 
     from streamer.formats import events
     from streamer.formats.codec import convert
 
     own = asdict(found) | {"gaps": convert(found.gaps, list[events.Gap]), "stages": found.stages(patience)}
-    terminal.jsonl_with(own, "open", still_open)
+    terminal.jsonl_with(own | {"silences": silences}, "open", still_open)
 
 
 def status(
@@ -88,6 +98,7 @@ def status(
     from streamer.config import load_config
     from streamer.log import open_log
     from streamer.log.checkpoints import find_checkpoint
+    from streamer.log.silences import SilenceBook
     from streamer.log.verdicts import everything_open
     from streamer.query.live.status import read_status
     from streamer.query.recording.open_source import choose_clusters
@@ -100,15 +111,16 @@ def status(
                     saved = await find_checkpoint(chosen)
                     still_open = (await everything_open(chosen, saved)).values()
                     found = await read_status(chosen, saved)
+                    silences = (await SilenceBook(chosen.name).read_if_possible(chosen)).listed(wall_clock())
                 except StreamerError as error:  # one broken cluster must not hide the rest
                     failures.append(f"Cluster {chosen.name}: {error}")
                     continue
                 if output is Output.jsonl:
-                    _published(found, still_open, settings.unwatched_seconds)
+                    _published(found, still_open, silences, settings.unwatched_seconds)
                     continue
-                _line(found, still_open, settings.unwatched_seconds, max(len(each.name) for each in clusters))
+                _line(found, still_open, silences, settings.unwatched_seconds, max(len(each.name) for each in clusters))
                 if detail:
-                    _detail(found, still_open)
+                    _detail(found, still_open, silences)
         if failures:
             raise StreamerError("\n".join(failures))
 

@@ -10,6 +10,7 @@ from msgspec import UNSET
 from streamer.config.sections import Config
 from streamer.model.labels import parse_selector
 from streamer.model.settings import Accepted, PodMatch, PoolSettings
+from streamer.model.silences import Silence
 from streamer.model.times import millis
 from streamer.rules import all_rules
 from streamer.rules.api import Reporter, Rules
@@ -130,14 +131,16 @@ def _lists(settings: Any) -> Mistakes:
         yield from ((("autoscaled", index), text) for _, text in _selector("", selector))
 
 
+def silence_mistakes(silence: Silence) -> Mistakes:
+    return _rule_pattern(("rule",), silence.rule, _routed_rules())
+
+
 def mistakes(config: Config) -> Mistakes:
     yield from _judging(config)
     for pattern, own in config.clusters.items():
         yield from _under(("clusters", pattern), _judging(own))
         yield from _under(("clusters", pattern, "add"), _additions(config, own))
-    yield from _each(
-        "silences", config.silences, lambda silence: _rule_pattern(("rule",), silence.rule, _routed_rules())
-    )
+    yield from _each("silences", config.silences, silence_mistakes)
     for index, sink in enumerate(config.sinks):
         yield from _under(
             ("sinks", index), _each("rules", sink.rules, lambda rule: _rule_pattern((), rule, _routed_rules()))

@@ -14,9 +14,10 @@ from streamer.log.settings import LogSettings
 from streamer.model.errors import StreamerError
 from streamer.model.secrets import Secret, Tls
 from streamer.model.settings import Section, Settings, WebAddress
+from streamer.model.silences import Silence
 from streamer.model.text import some
 from streamer.sinks.api import Links
-from streamer.sinks.settings import AnySink, Heartbeat, Silence
+from streamer.sinks.settings import AnySink, Heartbeat
 from streamer.sources.audit.settings import Audit
 
 # The judging keys that are lists. Under `add`, a cluster appends to them.
@@ -56,6 +57,8 @@ def _protections(settings: Settings) -> list[str]:
 class Web(Section, frozen=True, kw_only=True):
     token: Secret | None = None
     tls: Tls | None = None
+    allow_silences: bool = False
+    user_header: Annotated[str, Meta(pattern="^[A-Za-z0-9-]+$")] | None = None  # in which a proxy names the user
 
     def __post_init__(self) -> None:
         if self.token and not self.token.reveal():

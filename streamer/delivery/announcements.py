@@ -154,7 +154,7 @@ def _correction(cause: Cause, before: str) -> str:
 
 def _links(incidents: list[Announcement], links: Links) -> dict[str, str]:
     lead = incidents[0].lead
-    found = {"The whole story": links.violation(lead.id), "Runbook": lead.runbook_url}
+    found = {"The whole story": links.incident(lead.incident), "Runbook": lead.runbook_url}
     found = found if len(incidents) == 1 else {"All of them": links.cluster(lead.cluster)}
     return {title: url for title, url in found.items() if url}
 

@@ -11,9 +11,9 @@ from streamer.delivery.digest import Digest
 from streamer.formats import deliveries
 from streamer.formats.codec import convert, to_json
 from streamer.log.protocol import MAX_RECORD, Outgoing, Topic
+from streamer.model.silences import Silence
 from streamer.model.times import iso
 from streamer.sinks.api import Item
-from streamer.sinks.settings import Silence
 
 
 class Cursor(Struct, kw_only=True):
@@ -26,6 +26,7 @@ class Cursor(Struct, kw_only=True):
     overruns: list[str] = field(default_factory=list)  # the latest few
     overran_at: int = 0  # when the last of those was found
     silences: list[Silence] = field(default_factory=list)  # those whose end is still to be told
+    silences_told: int = 0  # how many changes to the log's silences a SIEM has had
     digest: Digest = field(default_factory=Digest)
     identities: dict[str, str] = field(default_factory=dict)  # of the topics that the offsets are in
     last_violation: str = ""  # the time of the last record read

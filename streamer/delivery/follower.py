@@ -17,11 +17,12 @@ from streamer.log import stored
 from streamer.log.packed import Packed
 from streamer.log.protocol import MISSING_KEY, ClusterLog, Entry, Outgoing, Overrun, Topic, Writer, replaced
 from streamer.log.records import event_id, outgoing_violation
+from streamer.log.silences import SilenceBook
 from streamer.log.verdicts import everything_open, open_before
 from streamer.model.events import Trailed
-from streamer.model.times import MINUTE, REFUSAL_COUNTS, millis
+from streamer.model.silences import Silence
+from streamer.model.times import MINUTE, REFUSAL_COUNTS
 from streamer.sinks.api import Item, Outcome, Sink, Verdict
-from streamer.sinks.settings import Silence
 
 log = structlog.get_logger()
 
@@ -39,7 +40,7 @@ class Trail(Protocol):
 
 
 def in_force(silences: Sequence[Silence], now: int) -> list[Silence]:
-    return [silence for silence in silences if now < millis(silence.until)]
+    return [silence for silence in silences if silence.in_force(now)]
 
 
 class Follower:
@@ -52,7 +53,10 @@ class Follower:
         silences: Sequence[Silence],
         failed: Callable[[str], None],
         trail: Trail | None = None,
+        book: SilenceBook | None = None,
     ) -> None:
+        """`silences` are those of the configuration, and `book` has those of the log."""
+        self._book = book or SilenceBook(cluster.name)
         self._cluster, self._writer, self._sink, self._cursor, self._silences = cluster, writer, sink, cursor, silences
         self._outlet = outlet_for(sink, cursor)
         self._log = log.bind(cluster=cluster.name, sink=cursor.sink)
@@ -89,7 +93,6 @@ class Follower:
             await self._trail.resume(cursor.offsets["events"])
         async with self._cluster.reader(cursor.offsets) as reader:
             while True:
-                self._note_silences()
                 before = dict(reader.positions)
                 try:
                     entries = await reader.read(0.02 if self._outlet.busy else 0.25)
@@ -102,12 +105,14 @@ class Follower:
                     self._taken |= moved
                     await self._save()
                     continue
+                self._note_silences()
                 self._behind_since = (self._behind_since or time.monotonic()) if entries else None
                 read: list[_Read] = [(entry, None, None) for entry in entries if entry.topic != "events"]
                 if not entries:  # past Kafka's transaction markers, whose expiry is no loss
                     self._taken |= {topic: reader.positions[topic] for topic in ("notices", "violations")}
                 if self._trail:
                     read += self._trail.ripe([entry for entry in entries if entry.topic == "events"])
+                await self._tell_of_silences()
                 await self._forward(read)
                 if len(entries) < 200:  # a digest is written from the whole backlog, not from its first page
                     await self._tell_what_was_hidden(reader.positions)
@@ -207,8 +212,20 @@ class Follower:
 
     def _note_silences(self) -> None:
         if self._sink.audience != "siem":
-            self._outlet.silences = in_force(self._silences, wall_clock())
+            now = wall_clock()
+            self._outlet.silences = in_force([*self._silences, *self._book.not_ended(now)], now)
             self._cursor.silences = list(dict.fromkeys([*self._cursor.silences, *self._outlet.silences]))
+
+    async def _tell_of_silences(self) -> None:
+        changes, cursor, name = self._book.changes, self._cursor, self._cluster.name
+        if self._sink.audience == "siem" and len(changes) != cursor.silences_told and not self._book.trouble:
+            # Fewer than were told means that the topic was made anew.
+            untold = list(changes.values())[cursor.silences_told if len(changes) > cursor.silences_told else 0 :]
+            told = len(changes)
+            for change in untold:
+                await self._send([Item.of_silence(name, change)])
+            cursor.silences_told = told
+            await self._save()
 
     async def _tell_what_was_hidden(self, positions: dict[Topic, int]) -> None:
         """What a silence or an overrun kept from the sink, and is still open afterwards, is told then."""

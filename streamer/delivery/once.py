@@ -13,10 +13,11 @@ from streamer.delivery.cursors import Cursor
 from streamer.delivery.follower import in_force
 from streamer.delivery.outlets import outlet_for
 from streamer.model.errors import StreamerError
+from streamer.model.silences import Silence
 from streamer.model.violations import Violation
 from streamer.sinks import open_sinks
 from streamer.sinks.api import Item, Links, Outcome, Sink, Verdict
-from streamer.sinks.settings import Silence, SinkSettings
+from streamer.sinks.settings import SinkSettings
 from streamer.tasks import together
 
 log = structlog.get_logger()

@@ -12,11 +12,11 @@ from streamer.delivery.digest import Digest
 from streamer.log.packed import Packed
 from streamer.model.checkpoint import NOBODY
 from streamer.model.incidents import FRESH_AFTER
+from streamer.model.silences import Silence
 from streamer.model.times import SECOND, millis
 from streamer.model.violations import RANK, Violation, track_open
 from streamer.sinks.api import Item, Links, Page, Sink
 from streamer.sinks.chat import Message
-from streamer.sinks.settings import Silence
 
 _AT_ONCE = 2000
 _VICTIMS_FOLLOW = 15 * SECOND  # a guard can be back before the pods that it let in are reported

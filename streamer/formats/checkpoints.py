@@ -87,6 +87,7 @@ class Finding(Stored, frozen=True):
     remedy: str
     group: tuple[str, ...] = ()
     case: str = ""
+    pools: tuple[str, ...] = ()
 
 
 class Target(Stored, frozen=True, array_like=True):

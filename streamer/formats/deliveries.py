@@ -5,18 +5,8 @@ from typing import Literal
 from msgspec import Raw, field
 
 from streamer.formats.codec import Format, Stored
+from streamer.formats.silences import Silence
 from streamer.formats.violations import Cause, Violation
-
-
-class Silence(Stored, frozen=True, kw_only=True):
-    reason: str
-    until: str
-    rule: str = "*"
-    cluster: str = "*"
-    namespace: str = "*"
-    node: str = "*"
-    name: str = "*"
-    namespace_labels: str | None = None
 
 
 class Announcement(Stored, frozen=True):
@@ -68,6 +58,7 @@ class Cursor(Stored, frozen=True, kw_only=True, tag="cursor"):
     repeats_until: str = ""
     paged: dict[str, int] = {}
     retired: bool = False
+    silences_told: int = 0
 
 
 class Rejection(Stored, frozen=True, kw_only=True, tag="rejection"):

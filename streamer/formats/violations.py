@@ -74,6 +74,8 @@ class Violation(Stored, frozen=True, kw_only=True):
     reason: Literal["fixed", "deleted", "reconfigured"] | None = None
     runbook_url: str | None = None
     namespace_labels: tuple[str, ...] = ()
+    node_labels: tuple[str, ...] = ()
+    pools: tuple[str, ...] = ()
     group: tuple[str, ...] = ()
     case: str = ""
     revision: int = 0

@@ -1,4 +1,5 @@
-"""What a back end must do. Each cluster has its own topics; each topic has one order and one writer.
+"""What a back end must do. Each cluster has its own topics; each topic has one order and, the silences aside, one
+writer.
 
 Offsets rise but may skip. A reader sees only what is committed.
 """
@@ -9,8 +10,9 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol, get_args
 
-Topic = Literal["events", "violations", "checkpoints", "notices", "deliveries"]
-TOPICS: tuple[Topic, ...] = get_args(Topic)
+Topic = Literal["events", "violations", "checkpoints", "notices", "deliveries", "silences"]
+SILENCES: Topic = "silences"  # no role owns it, and it is made only when the first silence is stored
+TOPICS: tuple[Topic, ...] = tuple(topic for topic in get_args(Topic) if topic != SILENCES)  # that every log has
 KEYED: Topic = "deliveries"  # only the latest record under each key need be kept
 Role = Literal["watch", "detect", "deliver"]
 WRITES: dict[Role, tuple[Topic, ...]] = {
@@ -90,6 +92,11 @@ class ClusterLog(Protocol):
         A back end that can tell that one is still running refuses, unless it is told to `take_over`.
         """
 
+    async def add_silence(self, record: Outgoing) -> None:
+        """Appends to the silences, which any process may do at any time. They are kept for ever."""
+
+    async def exists(self, topic: Topic) -> bool: ...
+
     def reader(self, offsets: Mapping[Topic, int]) -> AbstractAsyncContextManager[Reader]: ...
 
     async def bounds(self, topic: Topic) -> tuple[int, int]:
@@ -122,7 +129,8 @@ class Member(Protocol):
 
 
 class Log(Protocol):
-    async def clusters(self) -> list[str]: ...
+    async def clusters(self) -> list[str]:
+        """Raises TopicDeleted if the whole log is gone, and must be opened again."""
 
     def cluster(self, name: str) -> ClusterLog: ...
 

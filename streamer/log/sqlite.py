@@ -20,6 +20,7 @@ from streamer.formats import events
 from streamer.log.protocol import (
     KEYED,
     MISSING_KEY,
+    SILENCES,
     TOPICS,
     WRITES,
     Entry,
@@ -31,6 +32,7 @@ from streamer.log.protocol import (
     Role,
     SoleMember,
     Topic,
+    TopicDeleted,
 )
 from streamer.log.settings import LogSettings
 from streamer.model.errors import NewerFormat, StreamerError
@@ -42,12 +44,10 @@ _POLL = 0.04
 _BATCH_BYTES = 1 << 20
 _REWRITE_UP_TO = 512 << 20
 _T = TypeVar("_T")
+_COLUMNS = "(offset INTEGER PRIMARY KEY, stored INTEGER NOT NULL, key TEXT, value TEXT NOT NULL)"
 _SCHEMA = [
     "CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
-    *(
-        f"CREATE TABLE {topic} (offset INTEGER PRIMARY KEY, stored INTEGER NOT NULL, key TEXT, value TEXT NOT NULL)"
-        for topic in TOPICS
-    ),
+    *(f"CREATE TABLE {topic} {_COLUMNS}" for topic in TOPICS),
     f"CREATE UNIQUE INDEX {KEYED}_key ON {KEYED} (key)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_VERSION}",
@@ -82,6 +82,15 @@ def _set_meta(db: sqlite3.Connection, name: str, value: str | int) -> None:
 
 def _offset(db: sqlite3.Connection, name: str) -> int:
     return int(_meta(db, name) or 0)
+
+
+def _append(db: sqlite3.Connection, topic: Topic, records: Iterable[Outgoing]) -> range:
+    """Returns the offsets that the records were given."""
+    end, verb, now = _offset(db, f"end {topic}"), "REPLACE" if topic == KEYED else "INSERT", wall_clock()
+    rows = ((offset, now, record.key, record.value) for offset, record in enumerate(records, end))
+    added = db.executemany(f"{verb} INTO {topic} VALUES (?, ?, ?, CAST(? AS TEXT))", rows).rowcount
+    _set_meta(db, f"end {topic}", end + added)
+    return range(end, end + added)
 
 
 def _reading_mode(path: Path) -> str:
@@ -123,8 +132,8 @@ class SqliteLog:
         """SQLite would go on writing to a file that nobody can open."""
         return not (self.path.exists() and os.path.samestat(self._file, self.path.stat()))
 
-    def connect(self) -> sqlite3.Connection:
-        uri = f"{self.path.absolute().as_uri()}?mode={self._mode}"
+    def connect(self, mode: str = "") -> sqlite3.Connection:
+        uri = f"{self.path.absolute().as_uri()}?mode={mode or self._mode}"
         db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
         db.execute("PRAGMA synchronous = FULL")
         db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
@@ -143,6 +152,8 @@ class SqliteLog:
                 self.db.executescript(f"BEGIN IMMEDIATE; {'; '.join(_SCHEMA)}; COMMIT")
 
     async def clusters(self) -> list[str]:
+        if self.deleted():
+            raise TopicDeleted(f"{self.path} was deleted or replaced")
         with _unavailable(self.path):
             name = _meta(self.db, "cluster")
         return [str(name)] if name else []
@@ -197,6 +208,18 @@ class SqliteCluster:
                 writer = _Writer(self._log, db, thread, role)
                 await writer.fence_others()
                 yield writer
+
+    async def add_silence(self, record: Outgoing) -> None:
+        def store() -> None:
+            with _unavailable(self._log.path), closing(self._log.connect("rw")) as db, db:
+                db.execute("BEGIN IMMEDIATE")
+                db.execute(f"CREATE TABLE IF NOT EXISTS {SILENCES} {_COLUMNS}")
+                _append(db, SILENCES, [record])
+
+        await asyncio.to_thread(store)
+
+    async def exists(self, topic: Topic) -> bool:
+        return topic in TOPICS or (await self.bounds(topic))[1] > 0
 
     @asynccontextmanager
     async def reader(self, offsets: Mapping[Topic, int]) -> AsyncIterator["_Reader"]:
@@ -297,13 +320,9 @@ class _Writer:
         def append() -> list[int]:
             if _meta(self._db, f"writer {self._role}") != self._name:
                 raise Fenced(f"another process has taken the {self._role} role in {self._log.path}")
-            offsets, now = list[int](), wall_clock()
+            offsets = list[int]()
             for topic, run in groupby(records, attrgetter("topic")):
-                end, verb = _offset(self._db, f"end {topic}"), "REPLACE" if topic == KEYED else "INSERT"
-                rows = ((offset, now, record.key, record.value) for offset, record in enumerate(run, end))
-                added = self._db.executemany(f"{verb} INTO {topic} VALUES (?, ?, ?, CAST(? AS TEXT))", rows).rowcount
-                offsets += range(end, end + added)
-                _set_meta(self._db, f"end {topic}", end + added)
+                offsets += _append(self._db, topic, run)
             if position is not None:
                 _set_meta(self._db, f"position {self._role}", position)
             return offsets

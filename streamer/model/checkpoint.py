@@ -10,6 +10,7 @@ from streamer.model.settings import Settings
 from streamer.model.violations import Cause, Finding, Subject, Violation
 
 MASTERS = ""  # their name among the pools
+MASTERS_BY_NAME = "masters"  # as people name that pool
 ANY_GUARD = Taint("", "")  # what a master lacks: any one of the guard keys will do
 
 

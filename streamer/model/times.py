@@ -43,10 +43,16 @@ def millis(moment: datetime | str) -> int:
     return span.days * 86_400_000 + span.seconds * 1000 + span.microseconds // 1000
 
 
+def parse_span(text: str) -> int | None:
+    """A length of time, such as 90m. Returns None for any other text."""
+    found = re.fullmatch(r"([0-9]{1,4})([smhd])", text)
+    return int(found[1]) * {"s": SECOND, "m": MINUTE, "h": HOUR, "d": 24 * HOUR}[found[2]] if found else None
+
+
 def parse_moment(text: str, now: int) -> int:
     """A time or an age, as a user gives it."""
-    if ago := re.fullmatch(r"([0-9]{1,4})([smhd])", text):
-        return max(now - int(ago[1]) * {"s": SECOND, "m": MINUTE, "h": HOUR, "d": 24 * HOUR}[ago[2]], 1)
+    if (age := parse_span(text)) is not None:
+        return max(now - age, 1)
     try:
         return min(max(millis(text.upper()), 1), 2**47 - 1)
     except ValueError:

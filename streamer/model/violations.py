@@ -93,6 +93,8 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
     reason: Reason | None = None
     runbook_url: str | None = None
     namespace_labels: tuple[str, ...] = ()  # `key=value`, as they were when it opened
+    node_labels: tuple[str, ...] = ()  # likewise
+    pools: tuple[str, ...] = ()  # that it is about, or that its node was in; the masters are one
     group: tuple[str, ...] = ()  # as in `Finding`
     case: str = ""  # as in `Finding`
     revision: int = 0  # how many `attributed` records it has had, this one included
@@ -121,6 +123,7 @@ class Finding(Struct, frozen=True):
     # are one incident.
     group: tuple[str, ...] = ()
     case: str = ""  # which case of its rule this is, for a rule that must know that later
+    pools: tuple[str, ...] = ()  # the declared ones that it is about, for a finding whose node is in none of them
 
 
 def stable_id(*identity: object) -> str:
@@ -170,6 +173,8 @@ class Sharing:
             "problem",
             "cause",
             "namespace_labels",
+            "node_labels",
+            "pools",
         )
         subject = violation.subject
         return replace(

@@ -31,7 +31,7 @@ def is_inferred(pool: str) -> bool:
 
 
 def short_name(pool: str) -> str:
-    return (pool.partition("=")[2] or pool.rpartition("/")[2]) if pool else "masters"
+    return (pool.partition("=")[2] or pool.rpartition("/")[2]) if pool else MASTERS_BY_NAME
 
 
 def selects_pool(placement: Placement, pool: str) -> bool:

@@ -15,8 +15,10 @@ from streamer.delivery.cursors import Cursor, retirements
 from streamer.delivery.follower import Follower
 from streamer.log import stored
 from streamer.log.protocol import TOPICS, ClusterLog, LogUnavailable, Writer
+from streamer.log.silences import SilenceBook
 from streamer.model.backoff import Backoff
 from streamer.model.errors import StreamerError
+from streamer.model.silences import Silence
 from streamer.query.changes.siem_trail import Trail
 from streamer.runtime import metrics
 from streamer.runtime.log_outage import LogOutageAlarm, NotedWriter
@@ -46,13 +48,17 @@ class DeliverJob:
         self._sinks, self._config = [sink for sink in sinks if sink.settings.serves(name)], config
         self._followers: dict[str, Follower] = {}
         self._alarm: UnwatchedAlarm | None = None
-        self._outage = LogOutageAlarm(name, self._sinks, config)
+        self._book = SilenceBook(name)
+        self._outage = LogOutageAlarm(name, self._sinks, config, self._silences)
         self._idle_since = time.monotonic()
         metrics.UNWATCHED.labels(name)
         for sink in (sink.settings.name for sink in self._sinks):
             metrics.SINK_LAG.labels(name, sink).set_function(partial(self._lag, sink))
             for verdict in ("retry", "pause", "rejected", "overrun"):  # from zero, or no rate would show the first one
                 metrics.SINK_FAILURES.labels(name, sink, verdict)
+
+    def _silences(self) -> list[Silence]:
+        return [*self._config.silences, *self._book.not_ended(wall_clock())]
 
     def _lag(self, sink: str) -> float:
         return self._followers[sink].lag() if self._followers else time.monotonic() - self._idle_since
@@ -75,6 +81,7 @@ class DeliverJob:
             known = (await stored.read_deliveries(cluster, rejections=False)).cursors
             if retired := retirements(known, {sink.settings.name for sink in self._sinks}):
                 await writer.commit(retired)
+            self._book = await SilenceBook(cluster.name).read_if_possible(cluster)
             try:
                 for sink in self._sinks:
                     name = sink.settings.name
@@ -86,6 +93,7 @@ class DeliverJob:
                     self._alarm.run(progress),
                     self._outage.record_afterwards(writer),
                     _expire(writer),
+                    self._book.follow(cluster),
                     *(self._keep_following(cluster, writer, sink) for sink in self._sinks),
                 )
             finally:
@@ -94,7 +102,7 @@ class DeliverJob:
     def _follower(self, cluster: ClusterLog, writer: Writer, sink: Sink[Any], cursor: Cursor) -> Follower:
         failed = partial(_count_failure, cluster.name, sink.settings.name)
         trail = Trail(cluster) if sink.settings.wants_events else None
-        return Follower(cluster, writer, sink, cursor, self._config.silences, failed, trail)
+        return Follower(cluster, writer, sink, cursor, self._config.silences, failed, trail, self._book)
 
     async def _keep_following(self, cluster: ClusterLog, writer: Writer, sink: Sink[Any]) -> None:
         """A bug in one sink starts that sink again from its stored cursor, and leaves the others alone."""

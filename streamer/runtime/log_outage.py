@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import structlog
@@ -13,6 +13,7 @@ from streamer.delivery import notices
 from streamer.delivery.once import keep_telling
 from streamer.log.protocol import Outgoing, Writer
 from streamer.log.records import outgoing_violation
+from streamer.model.silences import Silence
 from streamer.model.text import clean, shorten
 from streamer.model.times import duration
 from streamer.model.violations import UNWATCHED, Finding, Violation
@@ -25,7 +26,10 @@ log = structlog.get_logger()
 class LogOutageAlarm:
     """Outlives the deliverer's task, which fails again and again during such an outage."""
 
-    def __init__(self, cluster: str, sinks: Sequence[Sink[Any]], config: Config) -> None:
+    def __init__(
+        self, cluster: str, sinks: Sequence[Sink[Any]], config: Config, silences: Callable[[], list[Silence]]
+    ) -> None:
+        self._silences = silences
         self._cluster, self._config = cluster, config
         self._sinks = [sink for sink in sinks if sink.audience != "siem"]  # a SIEM gets the record afterwards
         self._worked_at = time.monotonic()
@@ -63,7 +67,7 @@ class LogOutageAlarm:
             raised = self._raised = self._raised or self._notice(self._failure[1])
             log.error(raised.message, rule=UNWATCHED)
             wanting = (sink for sink in self._sinks if sink.settings.takes(raised))
-            tasks = [asyncio.create_task(keep_telling(sink, raised, self._config.silences)) for sink in wanting]
+            tasks = [asyncio.create_task(keep_telling(sink, raised, self._silences())) for sink in wanting]
             try:
                 while self._failure:
                     await asyncio.sleep(0.25)

@@ -45,7 +45,7 @@ class AlertmanagerSink(HttpSink[Item]):
         notes = {"summary": violation.problem, "description": violation.message, "remedy": violation.remedy}
         notes |= {"cause": str(cause or ""), "actor": cause.author if cause else ""}
         notes["runbook_url"] = violation.runbook_url or ""
-        link = self.links.violation(violation.id)
+        link = self.links.incident(violation.incident)
         lasts = round(4000 * self.settings.resend_seconds)
         if violation.state == "resolved":
             brief = millis(violation.time) - millis(violation.opened) < _BRIEF

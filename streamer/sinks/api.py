@@ -11,11 +11,14 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from streamer.formats import violations
+from streamer.formats import silences, violations
 from streamer.formats.changes import ChangeRecord
+from streamer.formats.codec import convert
 from streamer.model.events import Trailed
 from streamer.model.secrets import Secret
+from streamer.model.silences import SilenceChange
 from streamer.model.text import clean, shorten
+from streamer.model.times import iso
 from streamer.model.violations import Violation
 from streamer.sinks.settings import SinkSettings
 
@@ -25,13 +28,25 @@ class Item(NamedTuple):
 
     id: str  # the same on every attempt, and on no other record
     cluster: str
-    record: Violation | Trailed
+    record: Violation | Trailed | SilenceChange
     json: bytes
     told: ChangeRecord | None = None  # of a change: the difference, and its author
 
     @classmethod
     def of(cls, violation: Violation, json: bytes | None = None) -> "Item":
         return cls(violation.record_id, violation.cluster, violation, json or violations.encode(violation))
+
+    @classmethod
+    def of_silence(cls, cluster: str, change: SilenceChange) -> "Item":
+        told = ChangeRecord(
+            time=iso(change.time),
+            cluster=cluster,
+            verb="create" if change.action == "added" else "delete",
+            object=convert(change.subject, violations.Subject),
+            summary=str(change),
+            actor=str(change.by),
+        )
+        return cls(f"{change.id}-{change.action}", cluster, change, silences.encode(change), told)
 
 
 class Page(NamedTuple):
@@ -49,6 +64,9 @@ class Links(NamedTuple):
 
     def violation(self, id_: str) -> str | None:
         return self.external_url and f"{self.external_url.rstrip('/')}/violations/{id_}"
+
+    def incident(self, id_: str) -> str | None:
+        return self.external_url and f"{self.external_url.rstrip('/')}/incidents/{quote(id_)}"
 
     def cluster(self, name: str) -> str | None:
         return self.external_url and f"{self.external_url.rstrip('/')}/clusters/{quote(name)}"

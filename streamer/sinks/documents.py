@@ -11,10 +11,12 @@ from streamer.formats.changes import ChangeRecord
 from streamer.formats.codec import convert
 from streamer.formats.violations import Cause as StoredCause
 from streamer.model.events import Change, Gap, RefusedWrite
+from streamer.model.silences import SilenceChange
 from streamer.model.times import iso, millis
 from streamer.model.violations import Cause, Subject, Violation
 from streamer.sinks.api import Item, Links
 
+_Deed = Change | RefusedWrite | SilenceChange  # what somebody did, or tried to
 _OCSF_SEVERITY = {"info": (1, "Informational"), "warning": (3, "Medium"), "critical": (5, "Critical")}
 _OCSF_ACTIVITY = {"open": (1, "Create"), "attributed": (2, "Update"), "resolved": (3, "Close")}
 _ECS_SEVERITY = {"info": 21, "warning": 47, "critical": 99}
@@ -25,7 +27,9 @@ def time_of(item: Item) -> int:
 
 
 def type_of(item: Item) -> str:
-    return {Violation: "violation", Change: "change", RefusedWrite: "refused", Gap: "gap"}[type(item.record)]
+    return {Violation: "violation", Change: "change", RefusedWrite: "refused", Gap: "gap", SilenceChange: "silence"}[
+        type(item.record)
+    ]
 
 
 def trail_summary(item: Item) -> str:
@@ -36,13 +40,18 @@ def trail_summary(item: Item) -> str:
             f"Changes to {', '.join(record.kinds) or 'any kind'} since {iso(record.since)} may be missing: "
             f"{record.reason}"
         )
-    if item.told:
-        return item.told.summary
-    subject = _subject(record)
-    return f"{subject} refused" if isinstance(record, RefusedWrite) else f"{subject} {record.verb}d"
+    return item.told.summary if item.told else f"{_subject(record)} {_verb(record)}d"
 
 
-def _subject(record: Change | RefusedWrite) -> Subject:
+def _verb(record: _Deed) -> str:
+    if isinstance(record, SilenceChange):
+        return "create" if record.action == "added" else "delete"
+    return record.attempt if isinstance(record, RefusedWrite) else record.verb
+
+
+def _subject(record: _Deed) -> Subject:
+    if isinstance(record, SilenceChange):
+        return record.subject
     if isinstance(record, RefusedWrite):
         return Subject(record.kind, record.namespace, record.name)
     return Subject(record.object.kind, record.object.namespace, record.object.name, record.object.uid)
@@ -50,7 +59,7 @@ def _subject(record: Change | RefusedWrite) -> Subject:
 
 def _told(item: Item) -> dict[str, Any]:
     """The words and the author of a change."""
-    if item.told is None or not isinstance(item.record, Change | RefusedWrite):
+    if item.told is None or not isinstance(item.record, _Deed):
         return {}
     in_the_record = {"cluster", "object", *item.record.__struct_fields__}
     return {key: value for key, value in asdict(item.told).items() if key not in in_the_record}
@@ -83,8 +92,8 @@ def _metadata(record_id: str) -> dict[str, Any]:
     return {"version": "1.8.0", "uid": record_id, "product": product}
 
 
-def _api_activity(item: Item, change: Change | RefusedWrite) -> dict[str, Any]:
-    verb = change.attempt if isinstance(change, RefusedWrite) else change.verb
+def _api_activity(item: Item, change: _Deed) -> dict[str, Any]:
+    verb = _verb(change)
     failure = {"status_id": 2, "status_detail": change.message} if isinstance(change, RefusedWrite) else {}
     activity, obj = {"create": 1, "update": 3, "delete": 4}[verb], _subject(change)
     resource = {"type": obj.kind, "name": obj.name, "namespace": obj.namespace, "uid": obj.uid}
@@ -161,7 +170,7 @@ def _ecs(item: Item, url: str | None) -> dict[str, Any]:
         event |= {"kind": "event", "type": ["change"], "action": type_of(item), "original": item.json.decode()}
         if isinstance(record, RefusedWrite):
             event["outcome"] = "failure"
-        if isinstance(record, Change | RefusedWrite):
+        if isinstance(record, _Deed):
             obj = _subject(record)
             orchestrator |= {
                 "namespace": obj.namespace or None,
@@ -193,7 +202,7 @@ def render(item: Item, format: str, links: Links) -> bytes:
         return orjson.dumps(_ecs(item, url))
     if format == "ocsf" and isinstance(record, Violation):
         return orjson.dumps(_finding(record, item.id, url))
-    if format == "ocsf" and isinstance(record, Change | RefusedWrite):
+    if format == "ocsf" and isinstance(record, _Deed):
         own = orjson.loads(native(item))
         unmapped = {key: own.pop(key) for key in _told(item)}  # OCSF's `actor` is no text
         return orjson.dumps(own | _api_activity(item, record) | {"unmapped": unmapped})

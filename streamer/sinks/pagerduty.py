@@ -19,7 +19,7 @@ class PagerDutySink(HttpSink[Page]):
 
     def _trigger(self, violation: Violation) -> dict[str, Any]:
         details = {"what": violation.message, "cause": str(violation.cause or ""), "fix": violation.remedy}
-        story = self.links.violation(violation.id)
+        story = self.links.incident(violation.incident)
         details |= {} if story else {"the whole story": self.links.explain(violation)}
         links = {"The whole story": story, "Runbook": violation.runbook_url}
         payload = {

@@ -1,4 +1,4 @@
-"""The `sinks` and `silences` sections of the configuration."""
+"""The `sinks` and `heartbeat` sections of the configuration."""
 
 import binascii
 import re
@@ -9,10 +9,9 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
-from streamer.model.labels import namespace_selected, parse_selector
 from streamer.model.secrets import Secret, Tls
 from streamer.model.settings import Section
-from streamer.model.times import millis
+from streamer.model.silences import check_selector, in_labelled_namespace
 from streamer.model.violations import RANK, Severity, Violation
 
 Format = Literal["native", "ocsf"]
@@ -23,15 +22,6 @@ def _matches(value: str, patterns: tuple[str, ...]) -> bool:
     return not patterns or any(fnmatchcase(value, pattern) for pattern in patterns)
 
 
-def _labelled(violation: Violation, selector: str | None) -> bool:
-    return selector is None or namespace_selected(selector, violation.subject.namespace, violation.namespace_labels)
-
-
-def _check_selector(selector: str | None) -> None:
-    if selector is not None and not parse_selector(selector):
-        raise ValueError(f"namespace_labels {selector!r} is no label selector. Write it as for `kubectl get -l`")
-
-
 def _check_url(name: str, url: Secret | None) -> None:
     try:
         parts = urlsplit(url.reveal()) if url else None
@@ -40,32 +30,6 @@ def _check_url(name: str, url: Secret | None) -> None:
         usable = False
     if not usable or (url and not all(" " < char <= "~" for char in url.reveal())):
         raise ValueError(f"{name} must be an http:// or https:// address, in ASCII and without blanks")
-
-
-class Silence(Section, frozen=True, kw_only=True):
-    """Mutes chat and pagers for what matches every pattern given. A date alone ends at its first moment, in UTC."""
-
-    reason: Annotated[str, Meta(min_length=1)]
-    until: Annotated[str, Meta(extra_json_schema={"pattern": "^[0-9]{4}"})]
-    rule: str = "*"
-    cluster: str = "*"
-    namespace: str = "*"
-    node: str = "*"
-    name: str = "*"
-    namespace_labels: str | None = None
-
-    def __post_init__(self) -> None:
-        _check_selector(self.namespace_labels)
-        try:
-            millis(self.until)
-        except ValueError:
-            raise ValueError(f"until must look like 2027-06-01 or 2027-06-01T12:00:00Z, not {self.until!r}") from None
-
-    def covers(self, violation: Violation) -> bool:
-        subject = violation.subject
-        values = (violation.rule, violation.cluster, subject.namespace or "", violation.node or "", subject.name)
-        patterns = (self.rule, self.cluster, self.namespace, self.node, self.name)
-        return all(map(fnmatchcase, values, patterns)) and _labelled(violation, self.namespace_labels)
 
 
 class Heartbeat(Section, frozen=True, kw_only=True):
@@ -92,7 +56,7 @@ class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
     timeout_seconds: Annotated[float, Meta(gt=0, le=120)] = 15
 
     def __post_init__(self) -> None:
-        _check_selector(self.namespace_labels)
+        check_selector("namespace_labels", self.namespace_labels)
 
     @property
     def type(self) -> str:
@@ -111,7 +75,7 @@ class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
             RANK[violation.severity] >= RANK[self.min_severity]
             and _matches(violation.rule, self.rules)
             and _matches(violation.subject.namespace or "", self.namespaces)
-            and _labelled(violation, self.namespace_labels)
+            and in_labelled_namespace(violation, self.namespace_labels)
         )
 
 

@@ -5,11 +5,13 @@ from functools import lru_cache
 
 from streamer.engine.lifecycle.incidents import action_of
 from streamer.engine.state.cluster import ClusterState
+from streamer.model.checkpoint import MASTERS_BY_NAME
 from streamer.model.labels import NAMESPACE_NAME
 from streamer.model.settings import RuleSettings
 from streamer.model.text import shorten
 from streamer.model.times import iso
 from streamer.model.violations import SET_ASIDE, Cause, Finding, Subject, Violation, stable_id
+from streamer.policy.inferred import short_name
 from streamer.rules.remedies import OR_ELSE, note
 
 _DEFAULTS = RuleSettings()
@@ -60,7 +62,9 @@ def make_violation(
     remedy = _in_context(
         finding.remedy, state.context if state.settings.kubectl_context is None else state.settings.kubectl_context
     )
-    namespace = state.namespace(subject.namespace or "")
+    namespace, host = state.namespace(subject.namespace or ""), state.nodes.get(node)
+    pools = [short_name(standing.pool) for standing in (host.pools if host else ())]
+    pools += finding.pools
     return Violation(
         id=stable_id(cluster, rule, subject, subject.uid, node, id_time),
         incident=_shared(stable_id(cluster, action_of(rule, finding.group, cause))),
@@ -78,6 +82,8 @@ def make_violation(
         cause=cause,
         runbook_url=own.runbook_url,
         namespace_labels=_pairs(tuple(namespace.labels.items())) if namespace and namespace.labels else (),
+        node_labels=_pairs(tuple(host.node.labels.items())) if host else (),
+        pools=_shared_group(tuple(dict.fromkeys(pools))),
         group=_shared_group(finding.group),
         case=finding.case,
     )

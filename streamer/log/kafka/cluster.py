@@ -12,8 +12,8 @@ from streamer.log.kafka.client import bounded, check
 from streamer.log.kafka.internals import shut
 from streamer.log.kafka.reader import KafkaReader
 from streamer.log.kafka.topics import ClusterTopics
-from streamer.log.kafka.writer import KafkaWriter
-from streamer.log.protocol import Role, Topic
+from streamer.log.kafka.writer import KafkaWriter, headers
+from streamer.log.protocol import SILENCES, Outgoing, Role, Topic
 
 # A crashed writer's open transaction keeps readers waiting this long, unless its successor starts sooner. It is longer
 # than the deadline of a commit, so a writer that is only waiting for a new leader is not fenced for it.
@@ -42,6 +42,19 @@ class KafkaCluster(ClusterTopics):
             async with bounded(f"taking the transactional id {identity}"):
                 await producer.start()
             yield KafkaWriter(self, producer, role)
+        finally:
+            await shut(producer)
+
+    async def add_silence(self, record: Outgoing) -> None:
+        await self._make_sure_of((SILENCES,))
+        name = self.partition(SILENCES).topic
+        producer = AIOKafkaProducer(**await self._brokers.client_options(), acks="all")
+        try:
+            async with bounded(f"writing to {name}"):
+                await producer.start()
+                await producer.send_and_wait(
+                    name, record.value, record.key.encode(), 0, None, headers(self.name, record)
+                )
         finally:
             await shut(producer)
 

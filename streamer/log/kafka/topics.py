@@ -8,7 +8,7 @@ from aiokafka.protocol.admin import CreateTopicsRequest
 
 from streamer.log.kafka.brokers import Brokers
 from streamer.log.kafka.client import REQUEST_SECONDS, bounded, spelled
-from streamer.log.protocol import KEYED, TOPICS, LogUnavailable, Role, Topic, TopicDeleted
+from streamer.log.protocol import KEYED, SILENCES, TOPICS, LogUnavailable, Role, Topic, TopicDeleted
 from streamer.log.settings import LogSettings
 from streamer.model.errors import StreamerError
 
@@ -36,11 +36,13 @@ def _configs(topic: Topic, settings: LogSettings, replicas: int) -> dict[str, st
         "min.insync.replicas": str(2 if replicas >= 3 else 1),
     }
     wanted = ours | settings.kafka.topic_settings
+    if topic == SILENCES:  # one may last longer than the log is kept
+        wanted["retention.ms"] = "-1"
     return {key: value for key, value in wanted.items() if key not in settings.kafka.omit_topic_settings}
 
 
 class ClusterTopics:
-    """The five topics of a cluster, as they were when this object first looked at them."""
+    """The topics of a cluster, as they were when this object first looked at them."""
 
     def __init__(self, brokers: Brokers, settings: LogSettings, name: str) -> None:
         self._brokers, self._settings, self.name = brokers, settings, name
@@ -54,7 +56,8 @@ class ClusterTopics:
 
     async def _describe(self) -> dict[Topic, str]:
         """The ids of those that exist now."""
-        wanted = names(self._settings, self.name)
+        # A topic that the ACLs do not name is described as one that does not exist.
+        wanted = names(self._settings, self.name) | {self.partition(SILENCES).topic: SILENCES}
         async with bounded(f"looking up the topics of {self.name}"):
             states = await self._brokers.topics(wanted)
         for name, state in states.items():
@@ -68,13 +71,15 @@ class ClusterTopics:
         return found
 
     async def prepare(self) -> None:
+        self._ids = {}
+        await self._make_sure_of(tuple(names(self._settings, self.name).values()))
+
+    async def _make_sure_of(self, topics: tuple[Topic, ...]) -> None:
         async with bounded(f"preparing the topics of {self.name}"):
-            self._ids = found = await self._describe()
-            if missing := {
-                name: topic for name, topic in names(self._settings, self.name).items() if topic not in found
-            }:
+            found = await self._describe()
+            if missing := {self.partition(topic).topic: topic for topic in topics if topic not in found}:
                 await _create(self._brokers, self._settings, missing)
-            while len(self._ids) < len(TOPICS):
+            while not self._ids.keys() >= set(topics):
                 await asyncio.sleep(0.1)
                 await self._describe()
 

@@ -11,10 +11,20 @@ from streamer.log.kafka.topics import ClusterTopics
 from streamer.log.protocol import WRITES, LogUnavailable, Outgoing, Role
 
 
+def headers(cluster: str, record: Outgoing) -> list[tuple[str, bytes]]:
+    return [
+        ("ce_specversion", b"1.0"),
+        ("ce_id", record.id.encode()),
+        ("ce_source", f"/streamer/{cluster}".encode()),
+        ("ce_type", f"streamer.{record.type}".encode()),
+        ("ce_time", record.time.encode()),
+        ("content-type", b"application/json"),
+    ]
+
+
 class KafkaWriter:
     def __init__(self, topics: ClusterTopics, producer: Any, role: Role) -> None:
         self._topics, self._producer, self._role = topics, producer, role
-        self._source = f"/streamer/{topics.name}".encode()
         self._one_at_a_time = asyncio.Lock()
         self._spent = False
 
@@ -48,7 +58,11 @@ class KafkaWriter:
         for topic, run in groupby(records, attrgetter("topic")):
             name, batch = self._topics.partition(topic).topic, self._producer.create_batch()
             for record in run:
-                fields = {"key": record.key.encode(), "value": record.value, "headers": self._headers(record)}
+                fields = {
+                    "key": record.key.encode(),
+                    "value": record.value,
+                    "headers": headers(self._topics.name, record),
+                }
                 if batch.append(timestamp=None, **fields) is None:
                     sent.append((batch.record_count(), await self._producer.send_batch(batch, name, partition=0)))
                     batch = self._producer.create_batch()
@@ -56,16 +70,6 @@ class KafkaWriter:
             sent.append((batch.record_count(), await self._producer.send_batch(batch, name, partition=0)))
         stored = await asyncio.gather(*(future for _, future in sent))
         return [first.offset + step for first, (size, _) in zip(stored, sent, strict=True) for step in range(size)]
-
-    def _headers(self, record: Outgoing) -> list[tuple[str, bytes]]:
-        return [
-            ("ce_specversion", b"1.0"),
-            ("ce_id", record.id.encode()),
-            ("ce_source", self._source),
-            ("ce_type", f"streamer.{record.type}".encode()),
-            ("ce_time", record.time.encode()),
-            ("content-type", b"application/json"),
-        ]
 
     async def expire(self) -> None:
         """The broker does it, by each topic's retention.ms."""

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from streamer.engine.core import Engine
 from streamer.engine.history.causes import When
 from streamer.formats.evidence import NodeInPool, PodStay, Row, Unguarded, Unseen, Verdict
-from streamer.model.checkpoint import PolicyChange
+from streamer.model.checkpoint import MASTERS_BY_NAME, PolicyChange
 from streamer.model.errors import NotCovered, StreamerError
 from streamer.model.events import NOT_LISTED, KeyframeEnd, KeyframeStart, Started, Tick
 from streamer.model.kinds import Kind
@@ -20,7 +20,7 @@ from streamer.model.times import SETTLE, iso, millis
 from streamer.model.violations import Cause
 from streamer.query.changes.audit_files import AuditLogs, Landmarks
 from streamer.query.evidence.policies import PolicyHistory, recorded_policies, spans
-from streamer.query.evidence.witness import MASTERS_BY_NAME, Witness, pool_key
+from streamer.query.evidence.witness import Witness, pool_key
 from streamer.query.recording.open_source import Recorded
 from streamer.query.recording.replay import Recording
 from streamer.query.recording.watched_periods import Period

@@ -10,14 +10,13 @@ from streamer.engine.history.authorship import KEPT_FOR
 from streamer.engine.history.causes import When
 from streamer.engine.judging.view import View
 from streamer.formats.evidence import NodeInPool, PodStay, Row, Unguarded
-from streamer.model.checkpoint import ANY_GUARD, MASTERS, Authors
+from streamer.model.checkpoint import ANY_GUARD, MASTERS, MASTERS_BY_NAME, Authors
 from streamer.model.objects import Name, Namespace, Node, Object, Pod, Scheduler, Taint, lasting_workload, workload_name
 from streamer.model.settings import Settings
 from streamer.model.times import SETTLE, iso
 from streamer.model.violations import Cause
 from streamer.rules.isolation import allowed_in, confined_to, on_master_by_blanket, tolerates_masters
 
-MASTERS_BY_NAME = "masters"
 _LABELS_UNKNOWN = "it depends on the labels of its namespace, which the source does not hold"
 
 

@@ -13,10 +13,11 @@ from streamer.log.protocol import ClusterLog, Topic, scan
 from streamer.log.records import TICK_KEY
 from streamer.model.events import NOT_INSTALLED, NOT_LISTED, Gap, Tick
 from streamer.model.kinds import OPTIONAL_KINDS, Kind, required_only, what_reading_adds
-from streamer.model.times import REFUSAL_COUNTS, iso, millis
+from streamer.model.times import REFUSAL_COUNTS, SECOND, iso, millis
 
 ALERT_TOPICS: tuple[Topic, ...] = ("violations", "notices")
 GAPS_KEPT = 20
+_STOP_TOGETHER = 15 * SECOND  # an idle watcher's last tick can be ten seconds before its end
 _DELIVERER_GONE = 180  # seconds; an idle deliverer stores its place every minute
 
 
@@ -53,7 +54,7 @@ class SinkStatus(Struct):
 
 
 class Stage(Struct):
-    """`well` is null where the question does not arise, as with no sink."""
+    """`well` is null where that is unknown, or where the question does not arise, as with no sink."""
 
     name: Literal["watched", "judged", "delivered"]
     well: bool | None
@@ -91,6 +92,15 @@ class Status(Struct):
     def judged(self, patience: float) -> bool:
         return not _older(self.unjudged_since, patience)
 
+    def vouches_for(self, sink: SinkStatus, patience: float) -> bool:
+        """Whether a sink's deliverer is known to be running. If the watcher has stopped, it may have gone too."""
+        if self.watched(patience):
+            return not _older(sink.heard, max(patience, _DELIVERER_GONE))
+        outlived = (
+            sink.heard and millis(sink.heard) > (millis(self.last_tick) if self.last_tick else 0) + _STOP_TOGETHER
+        )
+        return bool(outlived) and not _older(sink.heard, _DELIVERER_GONE)
+
     def stages(self, patience: float) -> list[Stage]:
         unseen = ""
         if self.blind:
@@ -99,11 +109,14 @@ class Status(Struct):
             unseen = f"no word from a watcher since {self.last_tick}" if self.last_tick else "no watcher has started"
         unjudged = "" if self.judged(patience) else f"no detector has read on since {self.unjudged_since}"
         failing = [trouble for sink in self.sinks if (trouble := sink.trouble(patience))]
-        return [
-            Stage("watched", not unseen, unseen),
-            Stage("judged", not unjudged, unjudged),
-            Stage("delivered", not failing, "; ".join(failing)) if self.sinks else Stage("delivered", None, "no sink"),
-        ]
+        judged, delivered = Stage("judged", not unjudged, unjudged), Stage("delivered", not failing, "; ".join(failing))
+        if not unjudged and not self.watched(patience):  # with nothing to read, a dead detector looks like a live one
+            judged = Stage("judged", None, "judging unknown")
+        if not self.sinks:
+            delivered = Stage("delivered", None, "no sink")
+        elif not failing and not all(self.vouches_for(sink, patience) for sink in self.sinks):
+            delivered = Stage("delivered", None, "delivery unknown")
+        return [Stage("watched", not unseen, unseen), judged, delivered]
 
 
 async def first_unread(cluster: ClusterLog, cursor: Cursor, topics: tuple[Topic, ...] = ALERT_TOPICS) -> str | None:

@@ -103,4 +103,5 @@ class PodOutsidePool(Check[Pod]):
             f"{pod_title(pod)} is confined to {pools} ({selectors}), but {runs_on(pod)} {pod.node}.",
             remedy,
             group=(*group_of(pod), *names),
+            pools=tuple(names),
         )

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from streamer.delivery.announcements import Announcement
 from streamer.delivery.digest import GATHER, Digest
 from streamer.delivery.outlets import Chat
+from streamer.model.silences import Silence
 from streamer.model.times import millis
 from streamer.sinks.api import NO_LINKS, Item
-from streamer.sinks.settings import Silence
 from tests import builders as b
 from tests.timeline import START, Timeline
 

@@ -10,8 +10,9 @@ from streamer.delivery.follower import Follower
 from streamer.log import open_log
 from streamer.log.records import outgoing_violation
 from streamer.log.settings import LogSettings
+from streamer.model.silences import Silence
 from streamer.sinks.api import ACCEPTED, Sink
-from streamer.sinks.settings import File, Silence
+from streamer.sinks.settings import File
 from tests import builders as b
 from tests.timeline import Timeline
 

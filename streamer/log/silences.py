@@ -1,0 +1,154 @@
+"""The silences that are stored in one cluster's log."""
+
+import asyncio
+from typing import Literal
+
+import structlog
+from msgspec import Struct
+from msgspec.structs import replace
+
+from streamer.clock import wall_clock
+from streamer.formats import silences
+from streamer.log import stored
+from streamer.log.protocol import SILENCES, ClusterLog, Entry, LogUnavailable, Outgoing, Overrun, scan
+from streamer.model.errors import StreamerError
+from streamer.model.silences import Author, Silence, SilenceChange
+from streamer.model.times import HOUR, iso, millis
+from streamer.model.violations import stable_id
+
+log = structlog.get_logger()
+_ASK_EVERY = 2  # seconds
+_LONGEST, _MOST, _MAX_TEXT = 366 * 24 * HOUR, 200, 500
+
+
+class BadSilence(StreamerError):
+    """What was asked for cannot be a silence, however well the log is."""
+
+
+class StoredSilence(Struct, kw_only=True):
+    """A silence of the log, as `silence list` prints it and the API serves it."""
+
+    id: str
+    cluster: str
+    state: Literal["scheduled", "active", "ended"]
+    added: str
+    by: Author
+    ended: str | None = None  # if somebody ended it early
+    ended_by: Author | None = None
+    silence: Silence
+
+    def __str__(self) -> str:
+        silence = self.silence
+        early = f", ended at {self.ended} by {self.ended_by}" if self.ended else ""
+        return f"{silence.scope}, from {silence.start} until {silence.until}, by {self.by}{early}: {silence.reason}"
+
+
+class SilenceBook:
+    """Knows each change to the silences of one cluster, as far as it has read."""
+
+    def __init__(self, cluster: str) -> None:
+        self._name, self._offset = cluster, 0
+        self.changes: dict[tuple[str, str], SilenceChange] = {}  # by id and action, in the order of their reading
+        self._standing: dict[str, Silence] = {}  # by id: those that nobody has ended, less some that have run out
+        self.trouble = ""  # why it may be out of date
+
+    def not_ended(self, now: int) -> list[Silence]:
+        self._standing = {id_: each for id_, each in self._standing.items() if now < millis(each.until)}
+        return list(self._standing.values())
+
+    def listed(self, now: int, ended_too: bool = False) -> list[StoredSilence]:
+        found = (self._stored(change, now) for change in self.changes.values() if change.action == "added")
+        return [each for each in found if ended_too or each.state != "ended"]
+
+    def _stored(self, added: SilenceChange, now: int) -> StoredSilence:
+        end, silence = self.changes.get((added.id, "ended")), added.silence
+        over = end is not None or now >= millis(silence.until)
+        return StoredSilence(
+            id=added.id,
+            cluster=self._name,
+            state="ended" if over else "active" if silence.in_force(now) else "scheduled",
+            added=iso(added.time),
+            by=added.by,
+            ended=iso(end.time) if end else None,
+            ended_by=end.by if end else None,
+            silence=silence,
+        )
+
+    def _note(self, change: SilenceChange) -> None:
+        self.changes.setdefault((change.id, change.action), change)
+        if (change.id, "ended") in self.changes:
+            self._standing.pop(change.id, None)
+        else:
+            self._standing[change.id] = change.silence
+
+    def _take(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self._offset = entry.offset + 1
+            if change := stored.decoded(silences.decode, entry, self._name):
+                self._note(change)
+
+    async def read(self, cluster: ClusterLog) -> "SilenceBook":
+        async for entries in scan(cluster, SILENCES, self._offset):
+            self._take(entries)
+        return self
+
+    async def read_if_possible(self, cluster: ClusterLog) -> "SilenceBook":
+        """Alerts must go on where the silences cannot be read, as when an ACL forbids that."""
+        try:
+            await self.read(cluster)
+            self.trouble = ""
+        except StreamerError as error:
+            self._failed(error)
+        return self
+
+    def _failed(self, error: Exception) -> None:
+        if self.trouble != str(error):
+            log.warning("cannot read the stored silences", cluster=self._name, reason=str(error))
+        self.trouble = str(error)
+
+    async def follow(self, cluster: ClusterLog) -> None:
+        while True:
+            try:
+                if await cluster.exists(SILENCES):
+                    async with cluster.reader({SILENCES: self._offset}) as reader:
+                        while True:
+                            self._take(await reader.read(1))
+                            self.trouble = ""
+            except (LogUnavailable, Overrun, StreamerError) as error:
+                self._failed(error)
+                self._offset = 0  # a change that is read twice changes nothing
+            await asyncio.sleep(_ASK_EVERY)
+
+    async def add(self, cluster: ClusterLog, silence: Silence, by: Author) -> StoredSilence:
+        now = wall_clock()
+        start, until = millis(silence.start or iso(now)), millis(silence.until)
+        if until <= max(start, now):
+            raise BadSilence(f"That silence would end at {iso(until)}, and so mute nothing.")
+        if until - now > _LONGEST:
+            raise BadSilence("A silence must end within a year. For what is meant to last, add an exception.")
+        if not silence.reason.strip() or not by.name.strip():
+            raise BadSilence("A silence needs a reason, and the name of its author.")
+        if max(len(silence.reason), len(silence.scope), len(by.name)) > _MAX_TEXT:
+            raise BadSilence(f"The reason, the name and the matchers may each have {_MAX_TEXT} characters at most.")
+        if len((await self.read(cluster)).not_ended(now)) >= _MOST:
+            raise BadSilence(f"Cluster {self._name} has {_MOST} silences, which is the limit. End some.")
+        silence = replace(silence, start=iso(start), until=iso(until))
+        id_ = stable_id(self._name, now, silence, by)[:10]
+        return await self._store(cluster, SilenceChange(id=id_, time=now, action="added", by=by, silence=silence))
+
+    async def end(self, cluster: ClusterLog, id_: str, by: Author) -> StoredSilence:
+        """Ending one that is over changes nothing."""
+        added, now = self.changes[id_, "added"], wall_clock()
+        if (found := self._stored(added, now)).state == "ended":
+            return found
+        return await self._store(cluster, replace(added, time=now, action="ended", by=by))
+
+    async def _store(self, cluster: ClusterLog, change: SilenceChange) -> StoredSilence:
+        record_id = f"{change.id}-{change.action}"
+        value = silences.encode(change)
+        try:
+            await cluster.add_silence(Outgoing(SILENCES, change.id, value, "silence", record_id, iso(change.time)))
+        except (LogUnavailable, StreamerError) as error:
+            raise StreamerError(f"The silence cannot be stored, and alerts go on as before. {error}") from None
+        self._note(change)
+        return self._stored(self.changes[change.id, "added"], change.time)
