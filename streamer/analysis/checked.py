@@ -1,7 +1,13 @@
 """What a check of a snapshot covered, and what it could not."""
 
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from streamer.analysis import idle_policy
 from streamer.analysis.pools import pools_of, unlisted_daemonsets
 from streamer.engine.judging.subjects import enabled_checks
+from streamer.engine.scan import scan, state_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import MASTERS
 from streamer.model.kinds import KINDS, OPTIONAL_KINDS, REQUIRED_KINDS, Kind, what_reading_adds
@@ -13,7 +19,9 @@ from streamer.model.times import iso
 from streamer.rules.api import Rules
 
 _POOLS_SHOWN = 20
-NOT_MODELLED = "Not modelled: volumes that are yet to be made or attached, device claims, quotas, and other schedulers."
+_NOT_MODELLED = (
+    "Not modelled: volumes that are yet to be made or attached, device claims, quotas, and other schedulers."
+)
 
 
 def _rules(rules: Rules, state: ClusterState, snapshot: Snapshot, able: bool) -> set[str]:
@@ -26,7 +34,30 @@ def _rules(rules: Rules, state: ClusterState, snapshot: Snapshot, able: bool) ->
     }
 
 
-def checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
+class Scope(Struct):
+    """What an all-clear covers. Every command and page that gives one says this beside it."""
+
+    checked: list[str]
+    policy: list[str]  # what the policy excepts, and those of its parts that do nothing
+    not_checked: list[str]
+    not_modelled: str = _NOT_MODELLED
+
+
+def scope_of(rules: Rules, state: ClusterState, snapshot: Snapshot, excepted: Iterable[str] = ()) -> Scope:
+    policy = [*idle_policy.matches_nothing(state), *excepted]
+    return Scope(_checked(rules, state, snapshot), policy, _not_checked(rules, state, snapshot))
+
+
+def scope_with_exceptions(rules: Rules, state: ClusterState, snapshot: Snapshot) -> Scope:
+    """For a state that was not scanned yet. It takes a scan to count what the exceptions take away."""
+    if not state.settings.exceptions:
+        return scope_of(rules, state, snapshot)
+    now = snapshot.present()
+    used = scan("", rules, state_of(snapshot, state.settings), snapshot, now).excepted
+    return scope_of(rules, state, snapshot, idle_policy.exceptions(state.settings, used, now))
+
+
+def _checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
     read = [count(len(state.objects[kind]), kind) for kind in KINDS if kind in snapshot.kinds and kind != "Scheduler"]
     flavour = "on OpenShift" if state.scheduler else "and no OpenShift Scheduler"
     lines = [f"{', '.join(read)} {flavour}, against {count(len(_rules(rules, state, snapshot, True)), 'rule')}."]
@@ -69,8 +100,10 @@ def unknown_to_the_filters(snapshot: Snapshot) -> list[str]:
     return lines
 
 
-def not_checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
+def _not_checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:
     lines = [f"{reason}." for reason in snapshot.unread]
+    if off := [rule for rule in state.settings.rules if not state.settings.enabled(rule)]:
+        lines.append(f"Switched off in the configuration: {some(off, 30)}.")
     if unknown := [kind for kind in REQUIRED_KINDS if kind not in snapshot.kinds]:
         run, silent = (_rules(rules, state, snapshot, able) for able in (True, False))
         effects = [

@@ -94,17 +94,17 @@ def footer(
     state: "ClusterState", snapshot: "Snapshot", output: str, more: Iterable[str] = (), notes: Iterable[str] = ()
 ) -> list[str]:
     """Returns what was not checked."""
-    from streamer.analysis import checked, idle_policy
+    from streamer.analysis.checked import scope_of
     from streamer.rules import all_rules
 
-    gaps = [*checked.not_checked(all_rules(), state, snapshot), *more]
-    policy = [*idle_policy.matches_nothing(state), *notes]
+    scope = scope_of(all_rules(), state, snapshot, notes)
+    gaps = [*scope.not_checked, *more]
     if output == Output.text:
-        field("checked", checked.checked(all_rules(), state, snapshot), width=13)
-        field("policy", policy, width=13)
-        field("not checked", [*gaps, checked.NOT_MODELLED], width=13)
+        field("checked", scope.checked, width=13)
+        field("policy", scope.policy, width=13)
+        field("not checked", [*gaps, scope.not_modelled], width=13)
     else:
-        for line in (*policy, *gaps):
+        for line in (*scope.policy, *gaps):
             terminal.warn(line)
     return gaps
 

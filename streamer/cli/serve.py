@@ -4,7 +4,8 @@ import asyncio
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -27,9 +28,10 @@ async def console(source: inputs.Source, clusters: Sequence[str], address: str, 
     import structlog
 
     from streamer.log import open_log
+    from streamer.log.protocol import LogUnavailable
     from streamer.query.changes.audit_files import AuditLogs
     from streamer.query.live.fleet import Fleet
-    from streamer.query.recording.open_source import file_source, is_log
+    from streamer.query.recording.open_source import choose_clusters, file_source, is_log
     from streamer.tasks import forever
     from streamer.web.console import serving
 
@@ -37,10 +39,14 @@ async def console(source: inputs.Source, clusters: Sequence[str], address: str, 
     fleet = Fleet(
         source.engine, config.unwatched_seconds, AuditLogs(audit_paths, terminal.warn_once) if audit_paths else None
     )
-    server = serving(fleet, address, config)
+    server, opened = serving(fleet, address, config), partial(open_log, location, config.log, create=False)
     async with AsyncExitStack() as stack:
         if live := is_log(location):
-            log = await stack.enter_async_context(aclosing(await open_log(location, config.log, create=False)))
+            async with aclosing(await opened()) as log:
+                # Beside `run`, or on an empty log, the cluster may be about to appear.
+                with suppress(LogUnavailable):
+                    if clusters and _BESIDE not in os.environ and await log.clusters():
+                        await choose_clusters(log, location, clusters)
         elif location == "-" or (Path(location).exists() and not Path(location).is_file()):
             raise StreamerError("The console reads its SOURCE more than once, so that must be a plain file or a log.")
         else:
@@ -49,7 +55,7 @@ async def console(source: inputs.Source, clusters: Sequence[str], address: str, 
         if _BESIDE in os.environ:
             os.nice(10)  # only now, or on a busy machine it would take minutes to start
         structlog.get_logger().info("serving", console=f"{'https' if config.web.tls else 'http'}://{address}")
-        await forever(_until_orphaned(), *([fleet.follow(log, clusters, config.log.retention)] if live else []))
+        await forever(_until_orphaned(), *([fleet.follow(opened, clusters, config.log.retention)] if live else []))
 
 
 def serve(
@@ -60,7 +66,7 @@ def serve(
     cluster: options.Clusters = None,
     output: options.Format = Output.text,
 ) -> None:
-    """A read-only web console and JSON API."""
+    """A web console and JSON API."""
     from streamer.tasks import until_signalled
 
     terminal.start_logging(output is Output.jsonl)

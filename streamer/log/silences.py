@@ -25,6 +25,10 @@ class BadSilence(StreamerError):
     """What was asked for cannot be a silence, however well the log is."""
 
 
+class NotStored(StreamerError):
+    """The log would not take a silence."""
+
+
 class StoredSilence(Struct, kw_only=True):
     """A silence of the log, as `silence list` prints it and the API serves it."""
 
@@ -149,6 +153,6 @@ class SilenceBook:
         try:
             await cluster.add_silence(Outgoing(SILENCES, change.id, value, "silence", record_id, iso(change.time)))
         except (LogUnavailable, StreamerError) as error:
-            raise StreamerError(f"The silence cannot be stored, and alerts go on as before. {error}") from None
+            raise NotStored(f"The silence cannot be stored, and alerts go on as before. {error}") from None
         self._note(change)
         return self._stored(self.changes[change.id, "added"], change.time)

@@ -28,6 +28,11 @@ class Case:
 class Incident:
     cases: list[Case]  # oldest first
     left_out: Counter[tuple[str, bool]] = field(default_factory=Counter)  # of a large one: by rule, and whether open
+    matching: int | None = None  # how many of its violations a filter matches, if there is one
+
+    @property
+    def id(self) -> str:
+        return self.cases[0].opened.incident
 
     @property
     def size(self) -> int:

@@ -1,5 +1,6 @@
 """The pools that a platform's own labels show, and the evidence that makes a taint the guard of one."""
 
+from streamer.model.checkpoint import MASTERS_BY_NAME
 from streamer.model.objects import Node, Placement, Requirement, Taint
 from streamer.policy.roles import ROLE_KEYS, WORKER
 

@@ -3,7 +3,7 @@
 import hmac
 import ipaddress
 import time
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -11,9 +11,10 @@ from aiohttp.typedefs import Handler
 from streamer import listen
 from streamer.config import Config
 from streamer.model.errors import StreamerError
-from streamer.web.replies import html, problem
+from streamer.query.live.filters import BadParameter
+from streamer.web.replies import CAN_SIGN_OUT, html, problem
 
-_COOKIE, _SIGNED_IN_FOR = "streamer", 14 * 86400
+_SIGNED_IN_FOR = 14 * 86400
 
 
 def _is_loopback(host: str | None) -> bool:
@@ -27,10 +28,30 @@ def _equal(offered: str, wanted: str) -> bool:
     return hmac.compare_digest(offered.encode(errors="replace"), wanted.encode())
 
 
+def own_page(place: object) -> str:
+    """The address, if it is one of the console's own. Otherwise, that of the fleet."""
+    text = str(place or "")
+    ours = text.startswith("/") and text[1:2] not in ("/", "\\") and text.isascii() and text.isprintable()
+    return text if ours else "/"
+
+
+def see_other(place: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": place})
+
+
+async def form_of(request: web.Request) -> dict[str, str]:
+    try:
+        return {name: str(value) for name, value in (await request.post()).items()}
+    except (ValueError, LookupError):
+        raise BadParameter("form", "it could not be read") from None
+
+
 class Access:
     def __init__(self, address: str, config: Config) -> None:
         self._token = config.web.token.reveal() if config.web.token else ""
         self._local, self._external = _is_loopback(listen.address(address)[0]), urlsplit(config.external_url or "")
+        # A browser shares cookies between the ports of a host.
+        self._cookie = f"streamer-{self._proof(str(listen.address(address)[1]))[-12:]}"
         if not self._local and not self._token:
             raise StreamerError(
                 f"The console on {address} could be read from other machines. Set web.token in the configuration, or "
@@ -42,10 +63,19 @@ class Access:
         return f"{ends}.{hmac.digest(self._token.encode(), ends.encode(errors='replace'), 'sha256').hex()}"
 
     def _signed_in(self, request: web.Request) -> bool:
-        cookie = request.cookies.get(_COOKIE, "")
+        cookie = request.cookies.get(self._cookie, "")
         ends = cookie.partition(".")[0]
         by_cookie = ends.isascii() and _equal(cookie, self._proof(ends)) and int(ends) > time.time()
-        return by_cookie or _equal(request.headers.get("Authorization", ""), f"Bearer {self._token}")
+        scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+        return by_cookie or (scheme.lower() == "bearer" and _equal(offered.strip(), self._token))
+
+    def _from_our_own_page(self, request: web.Request) -> bool:
+        """A browser says where a write comes from. A program that is no browser says nothing, and is nobody's dupe."""
+        if site := request.headers.get("Sec-Fetch-Site"):
+            return site == "same-origin"
+        origin = request.headers.get("Origin")
+        ours = (request.headers.get("Host"), self._external.netloc or None)
+        return origin is None or origin.partition("://")[2] in ours
 
     def _meant_for_us(self, request: web.Request) -> bool:
         """Another site can point its own name at 127.0.0.1."""
@@ -59,6 +89,9 @@ class Access:
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if not self._meant_for_us(request):
             return problem(request, 403, "The Host header is not this machine's. Behind a proxy, set external_url.")
+        if request.method not in ("GET", "HEAD") and not self._from_our_own_page(request):
+            return problem(request, 403, "That request came from another site.")
+        CAN_SIGN_OUT.set(bool(self._token) and self._signed_in(request))
         if (
             not self._token
             or request.path == "/login"
@@ -73,20 +106,27 @@ class Access:
         reply.headers["WWW-Authenticate"] = "Bearer"
         return reply
 
+    async def ask(self, request: web.Request) -> web.Response:
+        place, wrong = own_page(request.query.get("next")), "wrong" in request.query
+        if not self._token or (self._signed_in(request) and not wrong):
+            return see_other(place)
+        return html("login.html", status=401 if wrong else 200, next=place, wrong=wrong)
+
+    async def sign_out(self, _: web.Request) -> web.Response:
+        reply = see_other("/login")
+        reply.del_cookie(self._cookie)
+        return reply
+
     async def sign_in(self, request: web.Request) -> web.Response:
-        try:
-            form = await request.post()
-        except (ValueError, LookupError):
-            return problem(request, 400, "The form could not be read.")
-        place = str(form.get("next", ""))
-        ours = place.startswith("/") and place[1:2] not in ("/", "\\") and place.isascii() and place.isprintable()
-        place = place if ours else "/"
-        if not self._token or not _equal(str(form.get("token", "")).strip(), self._token):
-            return html("login.html", status=401, next=place, wrong=True)
-        reply = web.Response(status=303, headers={"Location": place})
+        """It always redirects, so that Back never sends the form again."""
+        form = await form_of(request)
+        place = own_page(form.get("next"))
+        if not self._token or not _equal(form.get("token", "").strip(), self._token):
+            return see_other(f"/login?{urlencode({'wrong': 1, 'next': place})}")
+        reply = see_other(place)
         # Lax, or a link from an alert would ask again.
         reply.set_cookie(
-            _COOKIE,
+            self._cookie,
             self._proof(str(int(time.time()) + _SIGNED_IN_FOR)),
             max_age=_SIGNED_IN_FOR,
             httponly=True,

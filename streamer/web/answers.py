@@ -3,35 +3,54 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
-from streamer.analysis import idle_policy
+from aiohttp import web
+
+from streamer.analysis.checked import Scope, scope_with_exceptions, unknown_to_the_filters
 from streamer.analysis.coverage import Coverage, coverage
+from streamer.analysis.node_states import NodeState, node_states
 from streamer.analysis.pools import Pool, masters_of, pools_of
+from streamer.analysis.why import Answer, waiting_pods, why
+from streamer.clock import wall_clock
+from streamer.config import did_you_mean
+from streamer.engine.state.cluster import ClusterState
 from streamer.formats.changes import ChangeRecord
-from streamer.model.errors import NotCovered
-from streamer.model.incidents import Case
+from streamer.log.protocol import LogUnavailable
+from streamer.model.errors import NotCovered, StreamerError
+from streamer.model.incidents import Case, Incident
+from streamer.model.objects import path
 from streamer.model.settings import Accepted
+from streamer.model.snapshot import Snapshot
+from streamer.model.text import some
+from streamer.model.times import SECOND
 from streamer.model.violations import UNWATCHED
 from streamer.query.changes.listing import Changes, Question
-from streamer.query.live.filters import Filters
+from streamer.query.live.filters import BadParameter, Filters
 from streamer.query.live.fleet import Fleet
-from streamer.query.recording.replay import replay
-from streamer.query.recording.state_at import latest
+from streamer.query.live.following import LOADING
+from streamer.query.recording.state_at import latest, snapshot_at
 from streamer.query.recording.watched_periods import BlindPeriod, Period
 from streamer.query.story.explain import Story, explain, story_without_events
-from streamer.web.cards import Card, card_for
+from streamer.query.story.targets import parse_target
+from streamer.rules import all_rules, registry
+from streamer.web.cards import Context, context_of
+from streamer.web.shown import Few, few
 
 _T = TypeVar("_T")
 _KEPT, _WAITING = 32, 16
 _FRESH_FOR, _TIMES_ITS_COST = 2, 10  # seconds; so that a page left open takes a tenth of a core at most
-CHANGES_SHOWN = 100
+CHANGES_SHOWN, _WAITING_SHOWN, _EXPLAINED = 100, 30, 100
 
 
-class Busy(Exception):
-    pass
+class NotYet(Exception):
+    """The answer is not known now, and may be in a moment. The text says why."""
+
+
+UNREADABLE = (LogUnavailable, StreamerError, NotYet)
 
 
 class Layout(NamedTuple):
@@ -39,13 +58,32 @@ class Layout(NamedTuple):
     pools: list[Pool]  # the masters first
     coverage: list[Coverage]
     exceptions: tuple[Accepted, ...]
-    notes: list[str]
+    scope: Scope
+    nodes: list[NodeState]
+    waiting: Few[str]  # the pods that have no node, as targets
 
 
 class Recent(NamedTuple):
     changes: list[ChangeRecord]  # newest first
     total: int
     blind: list[BlindPeriod]
+    start: int  # of what the source covers of the period; after `end` if that is nothing
+    end: int
+
+
+class Reasons(NamedTuple):
+    """What `why` says of one pod."""
+
+    headline: str
+    rows: list[tuple[str, str]]
+    closing: str
+    answer: Answer
+
+
+class Explained(NamedTuple):
+    time: int
+    pods: Few[Reasons]
+    unknown: list[str]
 
 
 class Answers:
@@ -56,7 +94,7 @@ class Answers:
     async def once(self, key: Hashable, work: Callable[[], Awaitable[_T]]) -> _T:
         if self._kept.get(key, (0,))[0] < time.monotonic():
             if self._waiting >= _WAITING:
-                raise Busy
+                raise NotYet("Too many readings of the log are waiting.")
             self._waiting += 1
             try:
                 async with self._turn:
@@ -69,40 +107,129 @@ class Answers:
         answer: _T = self._kept[key][1]
         return answer
 
+    def _missing(self, what: str) -> Exception:
+        if doubt := self.fleet.doubt():
+            return NotYet(doubt)
+        return web.HTTPNotFound(text=f"No {what} has that id. It may have ended before the log's retention began.")
+
+    def incident(self, id_: str, cases: int, skip: int = 0) -> Incident:
+        incident = self.fleet.index.incident(id_, cases, skip)
+        if incident is None or not incident.cases:
+            raise self._missing("incident")
+        if self.fleet.members[cluster := incident.lead.cluster].trouble == LOADING:  # only a part of it may be known
+            raise NotYet(self.fleet.doubt([cluster]))
+        return incident
+
+    def case(self, id_: str, cases: int) -> tuple[Case, Incident]:
+        if (case := self.fleet.index.case(id_)) is None:
+            raise self._missing("violation")
+        return case, self.incident(case.opened.incident, cases)
+
+    async def filters(self, request: web.Request, cluster: str = "") -> Filters:
+        """Refuses a cluster, rule or node that does not exist, since its empty list would look like an all-clear."""
+        filters, members = Filters.parse(request.query.items(), wall_clock()), self.fleet.members
+        for name in filters.cluster:
+            if name not in members and self.fleet.trouble:
+                raise NotYet(self.fleet.trouble)
+            if name not in members:
+                raise BadParameter("cluster", f"there is no cluster named {name}{did_you_mean(name, list(members))}")
+        for rule in filters.rule:
+            if rule not in registry():
+                raise BadParameter("rule", f"there is no rule {rule}{did_you_mean(rule, list(registry()))}")
+        clusters = [cluster] if cluster else filters.cluster or list(members)
+        for node in filters.node:
+            if not self.fleet.index.names_node(node) and not await self._has_node(clusters, node):
+                raise BadParameter(
+                    "node", f"no node named {node} is in the log of {some(clusters, 3) or 'any cluster'}"
+                )
+        return filters
+
+    async def _has_node(self, clusters: Sequence[str], node: str) -> bool:
+        async def work() -> bool:
+            for whole_log in (False, True):  # nearly always, it is a node that exists now
+                for name in clusters:
+                    recorded = self.fleet.members[name].recorded
+                    async with recorded.open(Period() if whole_log else await latest(recorded)) as recording:
+                        changes = Changes(recording, Question(("Node", "", node)))
+                        recording.asked = Period()
+                        with suppress(NotCovered):
+                            async for _ in changes.batches():
+                                pass
+                    if changes.target_seen:
+                        return True
+            return False
+
+        return await self.once(("node", tuple(clusters), node), work)
+
+    async def _cluster_at(self, name: str, until: int | None) -> tuple[ClusterState, Snapshot]:
+        recorded = self.fleet.members[name].recorded
+        async with recorded.open(Period(until, until) if until else await latest(recorded)) as recording:
+            snapshot = await snapshot_at(recording, engine := self.fleet.judge(recording))
+        return engine.state, snapshot
+
     async def layout(self, name: str, until: int | None = None) -> Layout:
         async def work() -> Layout:
-            recorded = self.fleet.members[name].recorded
-            async with recorded.open(Period(until, until) if until else await latest(recorded)) as recording:
-                recording.asked = recording.asked if until else Period()
-                async for _ in replay(recording, engine := self.fleet.judge(recording)):
-                    pass
-            state = engine.state
-            pools = [*masters_of(state), *pools_of(state)]
+            state, snapshot = await self._cluster_at(name, until)
+            waiting = sorted(
+                path("Pod", *key) for key, pod in state.objects["Pod"].items() if not pod.node and pod.live
+            )
             return Layout(
-                engine.now, pools, list(coverage(state)), state.settings.exceptions, idle_policy.matches_nothing(state)
+                snapshot.present(),
+                [*masters_of(state), *pools_of(state)],
+                list(coverage(state)),
+                state.settings.exceptions,
+                scope_with_exceptions(all_rules(), state, snapshot),
+                node_states(state),
+                few(waiting, _WAITING_SHOWN),
             )
 
         return await self.once(("layout", name, until), work)
 
-    async def recent(self, name: str, period: Period, filters: Filters, key: Hashable) -> Recent:
+    async def why(self, name: str, target: str) -> Explained:
+        """Explains one pod or workload or, given no target, the pods that wait."""
+
+        async def work() -> Explained:
+            state, snapshot = await self._cluster_at(name, None)
+            if "Pod" not in snapshot.kinds:
+                raise BadParameter("cluster", "its source holds no pods, so there is nothing to judge by")
+            try:
+                found = iter(why(state, parse_target(target)) if target else waiting_pods(state))
+            except StreamerError as error:
+                raise BadParameter("target", str(error)) from None
+            pods = [
+                Reasons(each.headline, each.rows, each.closing, each.answer()) for each in islice(found, _EXPLAINED)
+            ]
+            return Explained(snapshot.present(), Few(pods, sum(1 for _ in found)), unknown_to_the_filters(snapshot))
+
+        return await self.once(("why", name, target), work)
+
+    async def recent(self, name: str, period: Period, filters: Filters, skip: int, key: Hashable) -> Recent:
+        """A page of changes, after the newest `skip` of them."""
+
         async def work() -> Recent:
-            shown, total = deque[ChangeRecord](maxlen=CHANGES_SHOWN), 0
-            async with self.fleet.members[name].recorded.open(period) as recording:
+            last, total, member = deque[ChangeRecord](maxlen=skip + CHANGES_SHOWN), 0, self.fleet.members[name]
+            async with member.recorded.open(period) as recording:
                 with suppress(NotCovered):
                     async for record in Changes(recording, Question(), self.fleet.audit_logs).records():
                         if filters.keeps(record):
-                            shown.append(record)
+                            last.append(record)
                             total += 1
-            return Recent(
-                list(reversed(shown)), total, recording.covered.blind(period.since or 0, period.until or 2**62)
-            )
+            covered, now = recording.covered, member.now()
+            if not recording.afterwards and covered.end and now - covered.end > self.fleet.patience * SECOND:
+                covered.still_silent_at(now)
+            blind = covered.blind(period.since or 0, period.until or 2**62)
+            return Recent(list(reversed(last))[skip:], total, blind, *covered.within(period))
 
-        return await self.once(("recent", name, key), work)
+        return await self.once(("recent", name, skip, key), work)
 
-    async def story(self, case: Case) -> tuple[Story, Card]:
-        async def work() -> tuple[Story, Card]:
+    async def story(self, case: Case, incident: Incident) -> tuple[Story, Context]:
+        """The story of one violation, and what else the events tell of its incident."""
+
+        async def work() -> tuple[Story, Context]:
             member = self.fleet.members[case.opened.cluster]
             past = None if case.opened.rule == UNWATCHED else await member.past(case)
-            return explain(past, case.opened.id) if past else story_without_events(case), card_for(case, past)
+            if past is None:
+                return story_without_events(case), Context()
+            return explain(past, case.opened.id), context_of(past, incident.cases)
 
-        return await self.once(("story", case.opened, case.resolved), work)
+        return await self.once(("story", case.opened, case.resolved, incident.size, incident.open_count), work)

@@ -1,21 +1,19 @@
 """An incident as a page shows it: what happened, row by row, on a time axis of its own."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
 
 from streamer.model.checkpoint import ANY_GUARD
-from streamer.model.incidents import Case, Incident, fix_lines
-from streamer.model.times import duration, millis
+from streamer.model.incidents import FRESH_AFTER, Case, Incident, fix_lines
+from streamer.model.times import SETTLE, duration, millis
 from streamer.model.violations import Cause, Violation
+from streamer.query.recording.watched_periods import BlindPeriod
 from streamer.query.story.what_happened import Past
 
 # What one page holds, so that its size does not follow the storm's.
 CARDS = 100
 BLIND_PERIODS = 50
-_ROWS = 400
-_ROWS_BESIDE = 30  # a violation's own
+ROWS = 400
 _ROWS_UNFOLDED = 12
 FIX_CHARACTERS = 150_000
 _THINNEST = 0.5  # percent
@@ -50,19 +48,17 @@ class Row:
         """The CSS classes of its bar."""
         return _tone(self.violation, self.end) if self.violation else self.kind
 
-    @property
-    def facts(self) -> str:
-        """What the report's script filters a violation's row by, in the order that `report.js` expects."""
-        violation = self.violation
-        assert violation
-        where = (violation.subject.namespace or "", violation.node or "")
-        when = (str(self.start), str(self.end or ""))
-        author = self.cause.author if self.cause else ""
-        return "|".join([violation.cluster, violation.severity, violation.rule, *where, author, *when])
-
 
 def _tone(violation: Violation, end: int | None) -> str:
     return f"{violation.severity} over" if end else violation.severity
+
+
+@dataclass
+class Context:
+    """What the events tell of an incident, beyond its violations' own records."""
+
+    rows: list[Row] = field(default_factory=list)  # the repairs, and the periods without a guard
+    blind: list[BlindPeriod] = field(default_factory=list)
 
 
 @dataclass
@@ -76,11 +72,11 @@ class Card:
 
     @property
     def anchor(self) -> str:
-        return "incident-" + sha256(self.incident.cases[0].opened.id.encode()).hexdigest()[:8]
+        return f"incident-{self.incident.id}"
 
     @property
     def tone(self) -> str:
-        return self.incident.lead.severity if self.incident.still_open else "good"
+        return self.incident.lead.severity if self.incident.open_count else "good"
 
     @property
     def bar_tone(self) -> str:
@@ -111,37 +107,61 @@ def _change(cause: Cause) -> Row:
     return Row("change", millis(cause.time), millis(cause.time), cause.summary, bool(cause.earliest), cause)
 
 
-def _violation(case: Case) -> Row:
-    opened, resolved = case.opened, case.resolved
-    since, end = millis(opened.since), millis(resolved.time) if resolved else None
-    outcome = (
-        f"{resolved.reason or 'ended'} after {duration(millis(resolved.time) - since)}" if resolved else "still open"
+def outcome_of(case: Case, blind: Sequence[BlindPeriod]) -> str:
+    """Says how a violation ended. A fix that was made while nobody watched is seen only afterwards."""
+    if case.resolved is None:
+        return "still open"
+    since, end, cause = millis(case.opened.since), millis(case.resolved.time), case.opened.cause
+    seen_late = any(period.start <= end <= period.end + 2 * SETTLE for period in blind)
+    began_earlier = bool(cause and cause.earliest)
+    bound = {(True, False): "at most ", (False, True): "at least ", (True, True): "about "}.get(
+        (seen_late, began_earlier)
     )
-    late = bool(opened.cause and opened.cause.earliest)
-    return Row("violation", since, end, f"{opened.rule}: {opened.victim}", late, opened.cause, opened, outcome)
+    return f"{case.resolved.reason or 'ended'} after {bound or ''}{duration(end - since)}"
 
 
-def _context(past: Past, causes: list[Cause], cases: list[Case]) -> list[Row]:
-    """The repairs of these changes, and the periods without a guard that they began."""
+def _violation(case: Case, blind: Sequence[BlindPeriod]) -> Row:
+    opened, end = case.opened, millis(case.resolved.time) if case.resolved else None
+    late, text = bool(opened.cause and opened.cause.earliest), f"{opened.rule}: {opened.victim}"
+    return Row("violation", millis(opened.since), end, text, late, opened.cause, opened, outcome_of(case, blind))
+
+
+def _causes(cases: list[Case]) -> list[Cause]:
+    return list({case.opened.cause.key: case.opened.cause for case in cases if case.opened.cause}.values())
+
+
+def context_of(past: Past, cases: list[Case]) -> Context:
+    """Finds the repairs of the changes behind these cases, and the periods without a guard that they began."""
+    causes, blind = _causes(cases), past.recording.covered.blind()
     repairs = (past.repair(edit) for cause in causes if (edit := past.edit(cause)))
     rows, keys = [_change(repair.cause) for repair in repairs if repair], {cause.key for cause in causes}
+    bare = {case.opened.node for case in cases if case.opened.subject.kind == "Node" and not case.resolved}
     for node in dict.fromkeys(case.opened.node or "" for case in cases):
         for exposure in past.exposures.get(node, ()):
             if exposure.cause and exposure.cause.key in keys:
                 what = "no guard" if exposure.guard == ANY_GUARD else f"no {exposure.guard}"
+                if exposure.end is None and exposure.start + FRESH_AFTER < past.known_until and node not in bare:
+                    continue  # its end lies beyond the events that were read
                 lasted = "to the end" if exposure.end is None else f"for {duration(exposure.end - exposure.start)}"
+                if exposure.end and any(each.start <= exposure.end <= each.end + 2 * SETTLE for each in blind):
+                    lasted = f"for at most {duration(exposure.end - exposure.start)}"
                 late = bool(exposure.cause.earliest)
                 rows.append(Row("unguarded", exposure.start, exposure.end, f"{node} had {what}", late, outcome=lasted))
-    return rows
+    return Context(rows, blind)
 
 
-def _card(incident: Incident, now: int, past: Past | None, rows: int, characters: int) -> Card:
-    cases = sorted(incident.cases, key=lambda case: (case.opened is not incident.lead, bool(case.resolved)))[:rows]
-    causes = list({case.opened.cause.key: case.opened.cause for case in cases if case.opened.cause}.values())
-    listed = [*map(_change, causes), *(_context(past, causes, cases) if past else ()), *map(_violation, cases)]
+def _listed(incident: Incident, rows: int) -> list[Case]:
+    return sorted(incident.cases, key=lambda case: (case.opened is not incident.lead, bool(case.resolved)))[:rows]
+
+
+def card_of(incident: Incident, now: int, context: Context, rows: int = ROWS, characters: int = FIX_CHARACTERS) -> Card:
+    cases = _listed(incident, rows)
+    listed = [*map(_change, _causes(cases)), *context.rows, *(_violation(case, context.blind) for case in cases)]
     axis = Axis(min(row.start for row in listed), max(row.end or now for row in listed))
-    for blind in past.recording.covered.blind(axis.start, axis.end)[-5:] if past else ():
-        listed.append(Row("blind", blind.start, blind.end, blind.what[0].upper() + blind.what[1:]))
+    for blind in [each for each in context.blind if each.start <= axis.end and each.end >= axis.start][-5:]:
+        listed.append(
+            Row("blind", blind.start, blind.end, blind.what[0].upper() + blind.what[1:], outcome=blind.length)
+        )
     card = Card(incident, axis, sorted(listed, key=lambda row: row.start), incident.size - len(cases))
     # Only whole commands, and never less than the lead's own remedy.
     lines, kept, room = fix_lines(incident.cases), [], characters + len(incident.lead.remedy)
@@ -153,21 +173,8 @@ def _card(incident: Incident, now: int, past: Past | None, rows: int, characters
     return card
 
 
-def cards(incidents: list[Incident], now: int, pasts: Mapping[str, Past]) -> list[Card]:
-    """`pasts`, by cluster, add the repairs and the blind periods."""
+def cards(incidents: list[Incident], now: int, context: Callable[[list[Case]], Context]) -> list[Card]:
+    """Shares out what one page holds. `context` is asked about the cases that each card lists."""
     shown = incidents[:CARDS]
-    share = max(len(shown), 1)
-    return [_card(each, now, pasts.get(each.lead.cluster), _ROWS // share, FIX_CHARACTERS // share) for each in shown]
-
-
-def card_for(case: Case, past: Past | None) -> Card:
-    """Makes the card of one violation, with the others that its cause led to."""
-    own = past.cases.get(case.opened.id, case) if past else case
-    incident = next((each for each in past.incidents if any(one is own for one in each.cases)), None) if past else None
-    key = own.opened.cause and own.opened.cause.key
-    others = (each for each in (incident.cases if incident and key else ()) if each is not own)
-    same = [each for each in others if each.opened.cause and each.opened.cause.key == key]
-    cases = sorted([own, *same[:_ROWS_BESIDE]], key=lambda each: each.opened.opened)
-    left_out = Counter((each.opened.rule, not each.resolved) for each in same[_ROWS_BESIDE:])
-    now = max([past.end if past else 0, *(millis((each.resolved or each.opened).time) for each in cases)])
-    return _card(Incident(cases, left_out), now, past, len(cases), FIX_CHARACTERS)
+    rows, characters = (room // max(len(shown), 1) for room in (ROWS, FIX_CHARACTERS))
+    return [card_of(each, now, context(_listed(each, rows)), rows, characters) for each in shown]

@@ -9,21 +9,24 @@ from aiohttp.typedefs import Handler
 from streamer import listen
 from streamer.config import Config
 from streamer.log.protocol import LogUnavailable
+from streamer.log.silences import BadSilence, NotStored
 from streamer.model.errors import StreamerError
 from streamer.query.live.filters import BadParameter
 from streamer.query.live.fleet import Fleet
 from streamer.web.access import Access
-from streamer.web.answers import Answers, Busy
+from streamer.web.answers import Answers, NotYet
 from streamer.web.api import Api
+from streamer.web.incident_pages import IncidentPages
 from streamer.web.pages import Pages
 from streamer.web.rendering import asset
 from streamer.web.replies import problem
+from streamer.web.silencing import Silencing
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; "
     "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",  # with less, a browser would not name the origin of our own forms
     "Cache-Control": "no-store",
 }
 _STATIC = {
@@ -40,10 +43,22 @@ async def _failures(request: web.Request, handler: Handler) -> web.StreamRespons
         return problem(request, 400, f"Bad parameter {error}", error.name)
     except web.HTTPNotFound as error:
         return problem(request, 404, error.text or "")
-    except Busy:
-        return problem(request, 503, "Too many readings of the log are waiting. Try again shortly.")
+    except web.HTTPForbidden as error:
+        return problem(request, 403, error.text or "")
+    except BadSilence as error:
+        return problem(request, 400, str(error))
+    except (NotYet, NotStored) as error:
+        return _try_again(request, str(error))
     except (LogUnavailable, StreamerError) as error:
-        return problem(request, 503, f"The log cannot be read: {error}")
+        return _try_again(request, f"The log cannot be read: {error}")
+
+
+def _try_again(request: web.Request, why: str) -> web.Response:
+    reply = problem(request, 503, why)
+    reply.headers["Retry-After"] = "3"
+    if request.method == "GET":
+        reply.headers["Refresh"] = "3"
+    return reply
 
 
 async def _static(request: web.Request) -> web.Response:
@@ -58,16 +73,24 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 
 def serving(fleet: Fleet, address: str, config: Config) -> AbstractAsyncContextManager[None]:
     access, answers = Access(address, config), Answers(fleet)
-    app, pages = web.Application(middlewares=[access.guard, _failures], client_max_size=16_384), Pages(answers)
+    silencing = Silencing(fleet, config)
+    app = web.Application(middlewares=[access.guard, _failures], client_max_size=16_384)
+    pages, incidents = Pages(answers, silencing), IncidentPages(answers, silencing)
     app.on_response_prepare.append(_add_headers)
     app.add_routes(
         [
             web.get("/", pages.fleet),
             web.get("/clusters/{name}", pages.cluster),
-            web.get("/violations/{id}", pages.violation),
+            web.get("/clusters/{name}/why", pages.why),
+            web.get("/incidents/{id}", incidents.incident),
+            web.get("/violations/{id}", incidents.violation),
+            web.post("/silences", silencing.add_by_form),
+            web.post("/silences/{id}/end", silencing.end_by_form),
             web.get("/static/{name}", _static),
+            web.get("/login", access.ask),
             web.post("/login", access.sign_in),
-            *Api(answers).routes(),
+            web.post("/logout", access.sign_out),
+            *Api(answers, silencing).routes(),
         ]
     )
     tls = config.web.tls.context(ssl.Purpose.CLIENT_AUTH) if config.web.tls else None

@@ -1,12 +1,16 @@
 """The console's replies: a page, JSON, or an error in whichever of the two was asked for."""
 
+from contextvars import ContextVar
 from typing import Any
 
 from aiohttp import web
 from msgspec import Struct
 
 from streamer.formats.codec import to_json
+from streamer.query.live.filters import Filters, filters_among
 from streamer.web.rendering import page
+
+CAN_SIGN_OUT = ContextVar("can_sign_out", default=False)  # for the request that is being answered
 
 
 class Error(Struct):
@@ -15,7 +19,9 @@ class Error(Struct):
 
 
 def html(template: str, *, status: int = 200, **values: Any) -> web.Response:
-    shared = {
+    shared: dict[str, Any] = {
+        "values": {},
+        "can_sign_out": CAN_SIGN_OUT.get(),
         "served": True,
         "estimated": False,
         "filters": {},
@@ -31,4 +37,5 @@ def json(value: Any, status: int = 200) -> web.Response:
 def problem(request: web.Request, status: int, text: str, parameter: str | None = None) -> web.Response:
     if request.path.startswith(("/api/", "/openapi")):
         return json(Error(text, parameter), status)
-    return html("problem.html", status=status, text=text)
+    filters = filters_among(request.query.items()) if parameter in Filters.__struct_fields__ else {}
+    return html("problem.html", status=status, text=text, filters=filters, retries=status == 503)

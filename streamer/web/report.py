@@ -1,14 +1,72 @@
 """One HTML file that loads nothing: the incidents, on a timeline and one by one."""
 
+import zlib
+from base64 import b64encode
+from collections.abc import Iterator
 from dataclasses import replace
 
-from streamer.model.incidents import incidents
-from streamer.model.text import some
+from streamer.analysis.checked import scope_with_exceptions
+from streamer.formats.codec import to_json
+from streamer.model.incidents import Case, incidents
+from streamer.model.text import clean, clean_lines, some
+from streamer.model.times import millis
 from streamer.query.live.filters import Filters
+from streamer.query.recording.state_at import snapshot_after
+from streamer.query.recording.watched_periods import BlindPeriod
 from streamer.query.story.what_happened import Past
-from streamer.web.cards import BLIND_PERIODS, Axis, cards
+from streamer.rules import all_rules
+from streamer.web.cards import BLIND_PERIODS, Axis, cards, context_of, outcome_of
 from streamer.web.rendering import standalone_page
 from streamer.web.shown import last_few
+
+_OFFERED = 200
+
+
+def _searchable(case: Case, blind: list[BlindPeriod]) -> dict[str, object]:
+    """What `report.js` filters a violation by, and shows of it."""
+    violation, cause = case.opened, case.opened.cause
+    texts = {
+        "id": violation.id,
+        "incident": violation.incident,
+        "cluster": violation.cluster,
+        "state": "resolved" if case.resolved else "open",
+        "severity": violation.severity,
+        "rule": violation.rule,
+        "namespace": violation.subject.namespace or "",
+        "node": violation.node or "",
+        "actor": cause.author if cause else "",
+        "victim": violation.victim,
+        "message": violation.message,
+        "cause": str(cause) if cause else "The log holds none that explains it.",
+        "outcome": outcome_of(case, blind),
+    }
+    return {key: clean(text) for key, text in texts.items()} | {
+        "fix": "" if case.resolved else clean_lines(violation.remedy),
+        "start": millis(violation.since),
+        "end": case.resolved and millis(case.resolved.time),
+    }
+
+
+def _every_violation(pasts: list[Past]) -> Iterator[bytes]:
+    """A line of JSON for each, compressed. So one that is past the page's limits can still be found and linked to."""
+    packer = zlib.compressobj()
+    for past in pasts:
+        blind = past.recording.covered.blind()
+        for case in past.cases.values():
+            yield packer.compress(to_json(_searchable(case, blind)) + b"\n")
+    yield packer.flush()
+
+
+def _values(pasts: list[Past]) -> dict[str, list[str]]:
+    opened = [case.opened for past in pasts for case in past.cases.values()]
+    found = {
+        "cluster": {each.cluster for each in opened},
+        "rule": {each.rule for each in opened},
+        "namespace": {each.subject.namespace or "" for each in opened},
+        "node": {each.node or "" for each in opened},
+        "actor": {each.cause.actor or "" for each in opened if each.cause},
+    }
+    return {name: sorted(values - {""})[:_OFFERED] for name, values in found.items()}
 
 
 def render(pasts: list[Past]) -> str:
@@ -20,7 +78,7 @@ def render(pasts: list[Past]) -> str:
         for name, past in by_cluster.items()
         for period in past.recording.covered.blind(past.start, past.end)
     ]
-    shown = cards(every, axis.end, by_cluster)
+    shown = cards(every, axis.end, lambda cases: context_of(by_cluster[cases[0].opened.cluster], cases))
     left_out = every[len(shown) :]
     return standalone_page(
         "report.html",
@@ -35,10 +93,16 @@ def render(pasts: list[Past]) -> str:
         still_open=sum(len(incident.still_open) for incident in every),
         filter_fields=[name for name in Filters.__struct_fields__ if name != "cluster" or len(pasts) > 1],
         violations=sum(len(past.cases) for past in pasts),
+        packed=b64encode(b"".join(_every_violation(pasts))).decode(),
         blind=last_few(sorted(blind, key=lambda period: period.start), BLIND_PERIODS),
         blind_count=len(blind),
-        kinds=sorted({kind for past in pasts for kind in past.engine.visibility.listed}),
+        caveats=[caveat for past in pasts for caveat in past.recording.covered.caveats(past.recording.asked)[:1]],
+        scopes={
+            name: scope_with_exceptions(all_rules(), past.engine.state, snapshot_after(past.recording, past.engine))
+            for name, past in by_cluster.items()
+        },
         estimated=any(past.recording.estimated for past in pasts),
         filters={},
+        values=_values(pasts),
         link=lambda violation: f"#violation-{violation.id}",
     )

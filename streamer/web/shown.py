@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from aiohttp import web
+
 from streamer.model.settings import Accepted
 from streamer.model.times import millis
+from streamer.query.live.filters import BadParameter
 from streamer.query.live.status import SinkStatus, Stage
 
 _T = TypeVar("_T")
@@ -25,6 +28,14 @@ def last_few(items: Sequence[_T], limit: int) -> Few[_T]:
     return Few(items[-limit:], max(len(items) - limit, 0))
 
 
+def skip_of(request: web.Request) -> int:
+    """How many entries of a long list lie on the pages before this one."""
+    text = request.query.get("skip") or "0"
+    if not (text.isascii() and text.isdecimal() and len(text) < 7):
+        raise BadParameter("skip", "it takes a number below a million")
+    return int(text)
+
+
 class Tag(NamedTuple):
     tone: str  # its CSS classes
     text: str
@@ -36,9 +47,12 @@ def stage_tag(stage: Stage) -> Tag:
     return Tag("quiet good", stage.name) if stage.well else Tag("critical", f"not {stage.name}")
 
 
-def sink_tag(sink: SinkStatus) -> Tag:
+def sink_tag(sink: SinkStatus, served: bool) -> Tag:
+    """`served` says that its deliverer is known to be running."""
     if sink.state != "ok":
         return Tag("critical", sink.state)
+    if not served:
+        return Tag("quiet blind", "unknown")
     return Tag("quiet blind", "behind") if sink.waiting_since else Tag("quiet good", "up to date")
 
 

@@ -107,7 +107,9 @@ class ControlPlane:
             ["daemonset,deployment,replicaset,garbagecollector", *["taint-eviction-controller"] * evicts, *more]
         )
         self.controllers = [
-        """`more` names further controllers. `managing` and `scheduling` are flags for the manager and the scheduler."""
+            self._process(
+                "kube-scheduler", f"--kubeconfig={self.kubeconfig('system:kube-scheduler')}", *quiet, *scheduling,
+            ),
             self._process(
                 "kube-controller-manager", f"--kubeconfig={self.kubeconfig('system:kube-controller-manager')}",
                 f"--controllers={running}", *quiet, *managing,

@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from streamer.engine.lifecycle.incidents import action_of
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.checkpoint import MASTERS_BY_NAME
 from streamer.model.labels import NAMESPACE_NAME
 from streamer.model.settings import RuleSettings
 from streamer.model.text import shorten

@@ -14,16 +14,19 @@ from streamer.log import stored
 from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import ClusterLog, Entry, LogUnavailable, Overrun, Topic
 from streamer.log.records import TICK_KEY
+from streamer.log.silences import SilenceBook
 from streamer.log.verdicts import everything_open
 from streamer.model.errors import StreamerError
 from streamer.model.events import Gap, Tick
 from streamer.model.times import SECOND, iso, millis
 from streamer.query.live.index import Index
 from streamer.query.live.status import ALERT_TOPICS, GAPS_KEPT, SinkStatus, Stage, Status, first_unread, read_status
+from streamer.tasks import forever
 
 log = structlog.get_logger()
 _ASK_EVERY, _PRUNE_EVERY = 3, 3600  # seconds
 _NO_ANSWER = 15
+LOADING = "its log is still being read"
 _TOPICS: tuple[Topic, ...] = (*ALERT_TOPICS, "events", "deliveries")
 
 
@@ -31,18 +34,23 @@ class Follower:
     def __init__(self, name: str, index: Index, retention: int) -> None:
         self._name, self._index, self._retention = name, index, retention
         self.status: Status | None = None
-        self._trouble, self._heard = "its log is still being read", time.monotonic()
+        self.silences = SilenceBook(name)
+        self._trouble, self._heard = LOADING, time.monotonic()
         self._cursors: dict[str, Cursor] = {}
         self._ends: dict[Topic, int] = {}  # just past the last record that was read
         self._unjudged: deque[tuple[int, int]] = deque()  # some records that the detector is yet to pass: offset, time
 
+    @property
+    def trouble(self) -> str:
+        """Why the index may be behind the log. It is empty while the two agree."""
+        if not self._trouble and time.monotonic() - self._heard > _NO_ANSWER:
+            return "the log does not answer"
+        return self._trouble
+
     def stages(self, patience: float) -> list[Stage]:
         """What cannot be read is never said to be well."""
-        trouble = self._trouble
-        if not trouble and time.monotonic() - self._heard > _NO_ANSWER:
-            trouble = "the log does not answer"
-        if trouble or self.status is None:
-            return [Stage("watched", False, f"unknown, because {trouble}")]
+        if self.trouble or self.status is None:
+            return [Stage("watched", False, f"unknown, because {self.trouble}")]
         return self.status.stages(patience)
 
     async def run(self, cluster: Callable[[], ClusterLog], loading: asyncio.Semaphore) -> None:
@@ -50,7 +58,7 @@ class Follower:
             try:
                 async with loading:
                     offsets = await self._load(current := cluster())
-                await self._follow(current, offsets)
+                await forever(self._follow(current, offsets), self.silences.follow(current))
             except (LogUnavailable, Overrun, StreamerError) as error:
                 if self._trouble != (trouble := f"its log cannot be read: {error}"):
                     log.warning("cannot read a cluster's log", cluster=self._name, reason=str(error))
@@ -59,6 +67,8 @@ class Follower:
 
     async def _load(self, cluster: ClusterLog) -> dict[Topic, int]:
         """What the index has already stays there meanwhile, and is not added twice."""
+        await cluster.check(_TOPICS)
+        await self.silences.read_if_possible(cluster)
         offsets = {topic: (await cluster.bounds(topic))[1] for topic in _TOPICS}
         saved = await find_checkpoint(cluster)
         for topic in ALERT_TOPICS:

@@ -5,7 +5,7 @@ It is a temporary SQLite file, so a storm costs neither memory nor a slow first 
 
 import sqlite3
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,39 +13,48 @@ from msgspec.structs import replace
 from streamer.formats import violations
 from streamer.model.incidents import Case, Incident, weight
 from streamer.model.times import iso
-from streamer.model.violations import Violation
-from streamer.query.live.filters import Filters
+from streamer.model.violations import Cause, Violation
+from streamer.query.live.filters import EXACT, Filters
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -20000;
 CREATE TABLE violations (
     id TEXT UNIQUE, incident TEXT, open INT, weight INT, cluster, severity, rule, namespace, node, actor, text,
-    since, opened, ended, reason, record BLOB
+    since, opened, ended, reason, record BLOB, cause
 );
 CREATE INDEX newest ON violations (opened, id);
 CREATE INDEX newest_by_state ON violations (open, opened, id);
 CREATE INDEX newest_by_cluster ON violations (cluster, opened, id);
 CREATE INDEX worst ON violations (incident, open, weight);
-CREATE TABLE incidents (id TEXT PRIMARY KEY, cluster, open INT, weight INT, last);
+CREATE INDEX causes ON violations (incident, cause);
+CREATE INDEX nodes ON violations (node, cluster, open);
+CREATE TABLE incidents (id TEXT PRIMARY KEY, cluster, open INT, weight INT, last, began);
+CREATE INDEX newest_incidents ON incidents (began, id);
 CREATE INDEX worst_incidents ON incidents (cluster, open, weight, last);
 CREATE TABLE counts (incident TEXT, rule, open INT, number INT, PRIMARY KEY (incident, rule, open)) WITHOUT ROWID;
 """
 _WORST_FIRST = "ORDER BY open DESC, weight DESC"
+_SHORTEST_PREFIX = 6
+_OFFERED = 200  # values of each filter, for each cluster
 
 
 def _where(filters: Filters) -> tuple[str, list[Any]]:
-    tests: dict[str, Any] = {
-        f"{name} = ?": getattr(filters, name) for name in ("cluster", "severity", "rule", "namespace", "node")
-    }
-    tests |= {"instr(actor, ?)": filters.actor.lower(), "instr(text || actor, ?)": filters.q.lower()}
-    tests |= {
+    tests: dict[str, Sequence[Any]] = {}
+    for name in EXACT:
+        column, wanted = name, getattr(filters, name)
+        if name == "state":
+            column, wanted = "open", [state == "open" for state in wanted]
+        if wanted:
+            tests[f"{column} IN ({', '.join('?' * len(wanted))})"] = wanted
+    single = {
+        "instr(actor, ?)": filters.actor.lower(),
+        "instr(text || actor, ?)": filters.q.lower(),
         "(open OR ended >= ?)": filters.since and iso(filters.since),
         "since <= ?": filters.until and iso(filters.until),
     }
-    given = {test: value for test, value in tests.items() if value}
-    given |= {"open = ?": filters.state == "open"} if filters.state else {}
-    return " AND ".join(given) or "1", list(given.values())
+    tests |= {test: [value] for test, value in single.items() if value}
+    return " AND ".join(tests) or "1", [value for values in tests.values() for value in values]
 
 
 def _case(record: bytes, ended: str | None, reason: Any) -> Case:
@@ -58,6 +67,7 @@ class Index:
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
         self._open: dict[str, Counter[str]] = {}  # by cluster, then by severity
+        self._values: dict[str, dict[str, set[str]]] = {}  # by cluster, then by filter
 
     def close(self) -> None:
         self._db.close()
@@ -74,6 +84,7 @@ class Index:
                 incident, is_open, text = known or self._insert(
                     replace(record, state="open", time=record.opened, reason=None)
                 )
+                self._note_values(record)
                 if record.state == "attributed":
                     signed = violations.encode(replace(violations.decode(text), cause=record.cause))
                     db.execute(
@@ -86,18 +97,34 @@ class Index:
                     self._count(incident, record, False, 1)
                     self._sum_up(incident, record.time)
 
+    def _note_values(self, record: Violation) -> None:
+        known = self._values.setdefault(record.cluster, {})
+        author = record.cause.actor if record.cause else None
+        own = {"rule": record.rule, "namespace": record.subject.namespace, "node": record.node, "actor": author}
+        for name, value in own.items():
+            if value and len(values := known.setdefault(name, set())) < _OFFERED:
+                values.add(value)
+
+    def values(self, clusters: Iterable[str]) -> dict[str, list[str]]:
+        """Some of the values that each filter would find in these clusters."""
+        found: dict[str, set[str]] = {}
+        for cluster in clusters:
+            for name, values in self._values.get(cluster, {}).items():
+                found.setdefault(name, set()).update(values)
+        return {name: sorted(values)[:_OFFERED] for name, values in found.items()}
+
     def _insert(self, violation: Violation) -> tuple[str, bool, bytes]:
         db, cluster, incident, text = self._db, violation.cluster, violation.incident, violations.encode(violation)
-        db.execute("INSERT OR IGNORE INTO incidents VALUES (?, ?, 0, 0, '')", (incident, cluster))
+        db.execute("INSERT OR IGNORE INTO incidents VALUES (?, ?, 0, 0, '', ?)", (incident, cluster, violation.opened))
         rank, of_node = weight(violation)
         words = (violation.id, violation.rule, violation.problem, violation.message, violation.victim)
         row = (
             *(violation.id, incident, 2 * rank + of_node, cluster, violation.severity, violation.rule),
             *(violation.subject.namespace, violation.node, _actor(violation)),
             " ".join([*words, violation.cause.summary if violation.cause else "", ""]).lower(),
-            *(violation.since, violation.opened, text),
+            *(violation.since, violation.opened, text, violation.cause and violation.cause.key),
         )
-        db.execute("INSERT INTO violations VALUES (?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?)", row)
+        db.execute("INSERT INTO violations VALUES (?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?, ?)", row)
         self._count(incident, violation, True, 1)
         self._sum_up(incident, violation.opened)
         return incident, True, text
@@ -128,9 +155,65 @@ class Index:
             for table, column in (("violations", "incident"), ("counts", "incident"), ("incidents", "id")):
                 db.execute(f"DELETE FROM {table} WHERE {column} IN ({chosen})", (cluster, iso(ended_before)))
 
+    def drop(self, cluster: str) -> None:
+        with self._db as db:
+            db.execute("DELETE FROM counts WHERE incident IN (SELECT id FROM incidents WHERE cluster = ?)", (cluster,))
+            for table in ("violations", "incidents"):
+                db.execute(f"DELETE FROM {table} WHERE cluster = ?", (cluster,))
+        self._open.pop(cluster, None)
+        self._values.pop(cluster, None)
+
+    def _whole_id(self, table: str, start: str) -> str | None:
+        """The id that is so, or the only one that begins so."""
+        query = f"SELECT id FROM {table} WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT 2"
+        ids: list[str] = [id_ for (id_,) in self._db.execute(query, (start,))]
+        if start in ids:
+            return start
+        return ids[0] if len(ids) == 1 and len(start) >= _SHORTEST_PREFIX else None
+
     def case(self, id_: str) -> Case | None:
-        row = self._db.execute("SELECT record, ended, reason FROM violations WHERE id = ?", (id_,)).fetchone()
+        query = "SELECT record, ended, reason FROM violations WHERE id = ?"
+        row = self._db.execute(query, (self._whole_id("violations", id_),)).fetchone()
         return _case(*row) if row else None
+
+    def incident(self, id_: str, cases: int, skip: int = 0) -> Incident | None:
+        """With its worst few cases, the open ones first."""
+        whole = self._whole_id("incidents", id_)
+        return self._incident(whole, Filters(), cases, skip) if whole else None
+
+    def causes(self, incident: str, limit: int) -> tuple[list[Cause], int]:
+        """The first few changes behind an incident, and how many there are."""
+        chosen = "FROM violations INDEXED BY causes WHERE incident = ? AND cause IS NOT NULL"
+        ((total,),) = self._db.execute(f"SELECT count(DISTINCT cause) {chosen}", (incident,))
+        query = f"SELECT record FROM violations WHERE rowid IN (SELECT min(rowid) {chosen} GROUP BY cause LIMIT ?)"
+        found = (violations.decode(record).cause for (record,) in self._db.execute(query, (incident, limit)))
+        return sorted(filter(None, found), key=lambda cause: cause.order), total
+
+    def nodes_hit(self, cluster: str) -> set[str]:
+        """The nodes that have an open violation."""
+        query = "SELECT DISTINCT node FROM violations INDEXED BY nodes WHERE node > '' AND cluster = ? AND open"
+        return {node for (node,) in self._db.execute(query, (cluster,))} if self._open.get(cluster) else set()
+
+    def names_node(self, node: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM violations WHERE node = ? LIMIT 1", (node,)).fetchone())
+
+    def incident_page(self, filters: Filters, limit: int, after: tuple[str, str] | None) -> list[tuple[str, Incident]]:
+        """Incidents of which a violation matches, newest first, each with the time at which it began.
+
+        `state` is that of the incident itself.
+        """
+        own, own_values = _where(Filters(cluster=filters.cluster, state=filters.state))
+        where, values = _where(replace(filters, cluster=(), state=()))
+        rows = self._db.execute(
+            f"SELECT began, id FROM incidents WHERE {own} AND (began, id) < (?, ?) AND EXISTS (SELECT 1 FROM "
+            "violations "
+            f"INDEXED BY worst WHERE incident = incidents.id AND {where}) ORDER BY began DESC, id DESC LIMIT ?",
+            (*own_values, *(after or ("~", "")), *values, limit),
+        )
+        return [(began, self._incident(id_, Filters(), 1)) for began, id_ in rows.fetchall()]
+
+    def began(self, incident: str) -> str:
+        return str(self._db.execute("SELECT began FROM incidents WHERE id = ?", (incident,)).fetchone()[0])
 
     def page(self, filters: Filters, limit: int, after: tuple[str, str] | None) -> list[Violation]:
         """Returns the latest record of each violation, newest first. `after` is the opening and the id of the last one
@@ -146,17 +229,19 @@ class Index:
 
     def open_counts(self, cluster: str, filters: Filters) -> Counter[str]:
         """Counts the open violations that match, by severity."""
+        if not filters.admits("state", "open"):
+            return Counter()
         if not filters.narrow:
             return +self._open.get(cluster, Counter())
-        where, values = _where(replace(filters, cluster=cluster, state="open"))
+        where, values = _where(replace(filters, cluster=(cluster,), state=("open",)))
         return Counter(
             dict(self._db.execute(f"SELECT severity, count(*) FROM violations WHERE {where} GROUP BY 1", values))
         )
 
     def incidents(self, cluster: str, filters: Filters, limit: int, cases: int) -> tuple[list[Incident], bool]:
         """Open ones first, and then the worst, each with its worst few cases; and whether there are more."""
-        where, values = _where(replace(filters, cluster=cluster))
-        if filters.narrow or filters.state == "resolved":
+        where, values = _where(replace(filters, cluster=(cluster,)))
+        if filters.narrow or filters.state == ("resolved",):
             query = (
                 f"SELECT incident FROM violations WHERE {where} GROUP BY incident "
                 "ORDER BY max(100 * open + weight) DESC, max(opened) DESC LIMIT ?"
@@ -168,20 +253,17 @@ class Index:
             filters = Filters()
         return [self._incident(id_, filters, cases) for (id_,) in ids[:limit]], len(ids) > limit
 
-    def _incident(self, id_: str, filters: Filters, limit: int) -> Incident:
-        where, values = _where(replace(filters, cluster=""))
+    def _incident(self, id_: str, filters: Filters, limit: int, skip: int = 0) -> Incident:
+        """Its cases are among those that match. Its counts are of all, so that they are the same on every page."""
+        where, values = _where(replace(filters, cluster=()))
         chosen = f"FROM violations INDEXED BY worst WHERE incident = ? AND {where}"
-        rows = self._db.execute(f"SELECT record, ended, reason {chosen} {_WORST_FIRST} LIMIT ?", (id_, *values, limit))
+        query = f"SELECT record, ended, reason {chosen} {_WORST_FIRST} LIMIT ? OFFSET ?"
+        rows = self._db.execute(query, (id_, *values, limit, skip))
         cases = sorted((_case(*row) for row in rows), key=lambda case: case.opened.opened)
-        query = (
-            f"SELECT rule, open, count(*) {chosen} GROUP BY 1, 2"
-            if values
-            else "SELECT rule, open, number FROM counts WHERE incident = ?"
-        )
-        every = Counter(
-            {(rule, bool(is_open)): number for rule, is_open, number in self._db.execute(query, (id_, *values))}
-        )
-        return Incident(cases, every - Counter((case.opened.rule, not case.resolved) for case in cases))
+        counts = self._db.execute("SELECT rule, open, number FROM counts WHERE incident = ?", (id_,))
+        every = Counter({(rule, bool(is_open)): number for rule, is_open, number in counts})
+        matching = self._db.execute(f"SELECT count(*) {chosen}", (id_, *values)).fetchone()[0] if values else None
+        return Incident(cases, every - Counter((case.opened.rule, not case.resolved) for case in cases), matching)
 
 
 def _actor(violation: Violation) -> str:

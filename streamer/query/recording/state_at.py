@@ -18,6 +18,11 @@ async def snapshot_at(recording: Recording, engine: Engine) -> Snapshot:
         recording.asked = Period()
     async for _ in replay(recording, engine):
         pass
+    return snapshot_after(recording, engine)
+
+
+def snapshot_after(recording: Recording, engine: Engine) -> Snapshot:
+    """The cluster as an engine has it after the whole recording."""
     time, visibility = recording.covered.within(recording.period)[1], engine.visibility
     snapshot = Snapshot(
         kinds=set(visibility.listed),

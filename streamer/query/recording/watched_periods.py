@@ -8,7 +8,9 @@ from streamer.model.checkpoint import Checkpoint
 from streamer.model.errors import NotCovered
 from streamer.model.events import Change, Event, Gap, KeyframeEnd, Listed, Started, Tick
 from streamer.model.kinds import KINDS, REQUIRED_KINDS, Kind, required_only
-from streamer.model.times import MINUTE, SECOND, iso
+from streamer.model.times import MINUTE, SECOND, duration, iso
+
+_RESTART = "the watcher was stopped, or was starting"
 
 
 class Period(NamedTuple):
@@ -21,11 +23,19 @@ class Period(NamedTuple):
 
 @dataclass
 class BlindPeriod:
+    """Its ends are bounds: the last sign that the cluster was watched, and the next."""
+
     start: int
     end: int
     kinds: set[Kind]
     why: str
     lost: bool  # False: the watch resumed, so the changes are all there but their times are late
+    ongoing: bool = False  # `end` is only how far it has come
+
+    @property
+    def length(self) -> str:
+        span = duration(self.end - self.start)
+        return f"{span} so far" if self.ongoing else f"at most {span}"
 
     @property
     def what(self) -> str:
@@ -46,7 +56,7 @@ class Covered:
         self.more_before = False  # the source begins earlier than the reading did
         self._listed: set[Kind] = set()
         self._first: int | None = None
-        self._last = 0
+        self._last = self._silent_until = 0
         self._periods: list[BlindPeriod] = []
         self._ongoing: BlindPeriod | None = None
 
@@ -70,6 +80,11 @@ class Covered:
             time=self._last, since=blind.start, kinds=tuple(k for k in KINDS if k in blind.kinds), reason=blind.why
         )
 
+    def still_silent_at(self, now: int) -> None:
+        """Says that a live log has had no record from its last one until now, although a watcher would have ticked."""
+        self._blind(self._last, set(KINDS), "no watcher has written since")
+        self._silent_until = now
+
     def add_later(self, gaps: Iterable[Gap]) -> None:
         for gap in gaps:
             self._see(gap)
@@ -86,10 +101,13 @@ class Covered:
                 self._listed.update(event.kinds)
                 self._first = self._first or event.time
             case Started() if self._listed:
-                self._blind(self._last, set(KINDS), "no watcher was running")
+                self._blind(self._last, set(KINDS), _RESTART)
+            case Tick() if self._ongoing and self._ongoing.why == _RESTART and required_only(event.blind):
+                pass  # the last watcher was not hung. Where its place cannot be resumed, a gap says so
             case Tick() if kinds := required_only(event.blind).keys() & self._listed:
                 hung = min(event.complete.get(kind, event.time) for kind in kinds)  # before that was noticed
-                self._blind(min(hung, event.time), kinds, event.blind[min(kinds)])
+                seen_again = self._periods[-1].end + 1 if self._periods else 0
+                self._blind(min(max(hung, seen_again), event.time), kinds, event.blind[min(kinds)])
             case Tick() if self._ongoing:
                 self._ongoing.end = event.time
                 if event.time - self._ongoing.start >= SECOND:
@@ -109,13 +127,18 @@ class Covered:
         """Returns the blind periods in a span. Overlapping ones are joined, and one that has not ended may have lost
         changes.
         """
-        ongoing = [replace(self._ongoing, end=self._last, lost=True)] if self._ongoing else []
+        ongoing = (
+            [replace(self._ongoing, end=max(self._last, self._silent_until), lost=True, ongoing=True)]
+            if self._ongoing
+            else []
+        )
         merged: list[BlindPeriod] = []
         for period in sorted(self._periods + ongoing, key=lambda period: period.start):
             if merged and period.start <= (last := merged[-1]).end:
                 kinds = last.kinds | period.kinds if last.lost == period.lost else None
                 worse = period if period.lost and not last.lost else last
                 merged[-1] = replace(worse, start=last.start, end=max(last.end, period.end), kinds=kinds or worse.kinds)
+                merged[-1].ongoing = last.ongoing or period.ongoing
             else:
                 merged.append(period)
         return [period for period in merged if period.start <= end and period.end >= start]

@@ -74,8 +74,9 @@ async def _add_later_records(past: Past, cluster: ClusterLog, violation: Violati
     async for batch in stored.violations(cluster, "violations"):
         for record in batch:
             if (case := past.cases.get(record.id)) is None:
-                if record.time > end and record.cause and record.cause.key == cause:
-                    past.cases[record.id] = Case(record)
+                of_the_cause = record.cause is not None and record.cause.key == cause
+                if record.time > end and (of_the_cause or record.incident == violation.incident):
+                    past.cases[record.id] = Case(record, record if record.state == "resolved" else None)
             elif record.state == "open":  # another release may have grouped it otherwise, and its id was announced
                 case.opened = replace(case.opened, incident=record.incident)
             elif record.state == "resolved":

@@ -115,11 +115,12 @@ def _tell(past: Past, story: Story, main: Case, mine: list[Case], told: list[Edi
         objects = some({other.object.name for other in alike})
         story.add("Same incident", [f"{count(len(alike), 'more change')} like it, to {objects}, by {authors}."])
     story.add("Also", [_aside(case) for case in sorted(others, key=lambda case: bool(case.resolved))])
-    left = [case for case in cases + others if not case.resolved]
+    related = list({case.opened.id: case for case in (*cases, *others, *incident.cases)}.values())
+    left = [case for case in related if not case.resolved]
     story.add("Still wrong", [f"{case.opened.rule}: {case.opened.victim}" for case in left] or ["Nothing."])
-    story.add("Fix", fix_lines(cases + others), None)
+    story.add("Fix", fix_lines(related), None)
     start = millis(min(cause.earliest or cause.time, main.opened.since) if cause else main.opened.since)
-    end = past.known_until if left else millis(max(case.resolved.time for case in cases if case.resolved))
+    end = past.known_until if left else millis(max(case.resolved.time for case in related if case.resolved))
     _blind(past, story, start, end)
 
 

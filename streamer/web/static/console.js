@@ -1,8 +1,8 @@
 
-// The page asks for itself again, and swaps in the part that the server has rendered anew.
+// The page asks for itself again, and changes only what differs. So the focus, a selection and a form stay as they are.
 const EVERY = 3000;
 const PATIENCE = 15000;
-let shown = document.getElementById("live")?.innerHTML;
+const live = document.getElementById("live");
 let heard = new Date();
 
 function sayLost(why) {
@@ -14,22 +14,68 @@ function sayLost(why) {
   document.documentElement.classList.toggle("lost", Boolean(why));
 }
 
-function swapIn(fresh) {
-  const live = document.getElementById("live");
-  const selection = getSelection();
-  if (fresh.innerHTML === shown || (!selection.isCollapsed && live.contains(selection.anchorNode))) return;
-  shown = fresh.innerHTML;
-  for (const details of all("details[id]", live)) {
-    fresh.ownerDocument.getElementById(details.id)?.toggleAttribute("open", details.open);
+function updateAttributes(shown, fresh) {
+  for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    if (name === "open") continue; // the reader folds and unfolds
+    if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
+    else if (shown.getAttribute(name) !== fresh.getAttribute(name)) shown.setAttribute(name, fresh.getAttribute(name));
   }
-  const controls = "a, button, summary";
-  const focused = live.contains(document.activeElement) && document.activeElement;
-  const sameAsFocused = (control) => control.tagName === focused.tagName && control.href === focused.href
-    && control.parentElement.closest("[id]").id === place;
-  const place = focused && focused.parentElement.closest("[id]").id;
-  live.replaceChildren(...fresh.childNodes);
+}
+
+const sort = (node) => `${node.nodeName} ${node.id ?? ""}`;
+
+// Pairs each fresh child with one that is shown: one that is the same if there is any, or else the next of its sort.
+function pairUp(shown, fresh) {
+  const pairs = new Map();
+  const unused = new Set(shown.children);
+  for (const keyOf of [(node) => node.id || `${sort(node)} ${node.textContent}`, sort]) {
+    const waiting = new Map();
+    for (const node of unused) (waiting.get(keyOf(node)) ?? waiting.set(keyOf(node), []).get(keyOf(node))).push(node);
+    for (const node of fresh.children) {
+      const partner = pairs.has(node) ? null : waiting.get(keyOf(node))?.shift();
+      if (partner) {
+        pairs.set(node, partner);
+        unused.delete(partner);
+      }
+    }
+  }
+  for (const node of unused) node.remove();
+  return pairs;
+}
+
+function update(shown, fresh) {
+  if (shown.isEqualNode(fresh) || shown.matches(".copy")) return;
+  updateAttributes(shown, fresh);
+  const pairs = pairUp(shown, fresh);
+  let next = shown.firstChild;
+  for (const node of [...fresh.childNodes]) {
+    const partner = pairs.get(node);
+    while (partner && next?.nodeType === Node.TEXT_NODE) {
+      next = next.nextSibling;
+      (next?.previousSibling ?? shown.lastChild).remove();
+    }
+    if (partner) update(partner, node);
+    if (node.nodeType === Node.TEXT_NODE && next?.nodeType === Node.TEXT_NODE) {
+      if (next.data !== node.data) next.data = node.data;
+      next = next.nextSibling;
+    } else if (partner && partner === next) {
+      next = next.nextSibling;
+    } else {
+      shown.insertBefore(partner ?? node, next);
+    }
+  }
+  while (next) {
+    const stale = next;
+    next = next.nextSibling;
+    stale.remove();
+  }
+}
+
+function swapIn(fresh) {
+  const focused = document.activeElement;
+  update(live, fresh);
   offerCopying();
-  if (focused) all(controls, live).find(sameAsFocused)?.focus({ preventScroll: true });
+  if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
 async function refresh() {
@@ -52,6 +98,6 @@ async function refresh() {
 
 // A phone stops a page that is out of sight.
 document.addEventListener("visibilitychange", () => {
-  if (shown && !document.hidden && new Date() - heard > PATIENCE) sayLost("Catching up.");
+  if (live && !document.hidden && new Date() - heard > PATIENCE) sayLost("Catching up.");
 });
-if (shown) setTimeout(refresh, EVERY);
+if (live) setTimeout(refresh, EVERY);

@@ -3,7 +3,7 @@
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 function offerCopying() {
-  for (const button of all(".copy")) button.hidden = !navigator.clipboard;
+  for (const button of all(".copy")) button.hidden = false;
 }
 
 function revealTarget() {
@@ -13,10 +13,21 @@ function revealTarget() {
   target?.scrollIntoView();
 }
 
+// Over plain HTTP a page has no clipboard of its own, but may copy what is selected.
+async function copy(commands) {
+  try {
+    await navigator.clipboard.writeText(commands.textContent);
+    return true;
+  } catch {
+    getSelection().selectAllChildren(commands);
+    return document.execCommand("copy");
+  }
+}
+
 addEventListener("click", async ({ target }) => {
   if (!target.matches(".copy")) return;
-  await navigator.clipboard.writeText(target.previousElementSibling.textContent);
-  target.textContent = "Copied";
+  target.textContent = (await copy(target.nextElementSibling)) ? "Copied" : "Not copied: it is selected";
+  setTimeout(() => { target.textContent = "Copy"; }, 5000);
 });
 
 addEventListener("keydown", ({ key }) => {

@@ -4,18 +4,47 @@ const overview = document.getElementById("overview");
 const utc = (text) => Date.parse(/(Z|[+-]\d\d:\d\d)$/i.test(text) || text.length <= 10 ? text : `${text.replace(" ", "T")}Z`);
 const stamp = (time) => new Date(time).toISOString().slice(0, 19).replace("T", " ");
 
-function matches(row, card, wanted) {
-  const [cluster, severity, rule, namespace, node, ...rest] = row.dataset.facts.split("|");
-  const [start, end] = rest.splice(-2);
-  const exact = { cluster, severity, rule, namespace, node, state: end ? "resolved" : "open" };
-  const text = [...all("h3, dl", card), row].map((part) => part.textContent).concat(rule, rest).join(" ").toLowerCase();
-  return Object.entries(exact).every(([name, value]) => !wanted[name] || wanted[name] === value)
-    && rest.join("|").toLowerCase().includes((wanted.actor ?? "").toLowerCase())
-    && text.includes((wanted.q ?? "").toLowerCase())
+const found = document.getElementById("found");
+const EXACT = ["cluster", "severity", "rule", "namespace", "node", "state"];
+const SHOWN = 100;
+
+// The page lists only so many. Every violation is in this attribute, compressed, as a line of JSON.
+async function unpack() {
+  const bytes = Uint8Array.from(atob(found.dataset.violations), (character) => character.charCodeAt(0));
+  const text = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).text();
+  return text.split("\n").filter(Boolean).map((line) => JSON.parse(line));
+}
+let unpacked;
+const everyViolation = () => (unpacked ??= unpack());
+
+function matches(violation, wanted) {
+  const has = (text, part) => text.toLowerCase().includes((part ?? "").trim().toLowerCase());
+  const { id, rule, victim, message, cause, actor, start, end } = violation;
+  return EXACT.every((name) => !wanted[name] || wanted[name].trim() === violation[name])
+    && has(actor, wanted.actor) && has([id, rule, victim, message, cause].join(" "), wanted.q)
     && !(end && end < utc(wanted.since ?? "")) && !(start > utc(wanted.until ?? ""));
 }
 
-function drawOverview(wanted) {
+function cardOf(violation) {
+  const card = found.querySelector("template").content.firstElementChild.cloneNode(true);
+  const texts = { ...violation, since: `${stamp(violation.start)} UTC` };
+  for (const part of all("[data-show]", card)) part.textContent = texts[part.dataset.show];
+  for (const part of all(".if-open", card)) part.hidden = !violation.fix;
+  card.classList.add(violation.end ? "good" : violation.severity);
+  card.querySelector(".tag").classList.add(violation.severity);
+  card.querySelector("a").href = `#violation-${violation.id}`;
+  card.querySelector("pre").textContent = violation.fix;
+  return card;
+}
+
+function showFound(violations, total) {
+  const more = violations.length > SHOWN ? ` These are the first ${SHOWN}; narrow the filters for the rest.` : "";
+  found.querySelector("p").textContent = `${violations.length} of ${total} violations match.${more}`;
+  found.querySelector("div").replaceChildren(...violations.slice(0, SHOWN).map(cardOf));
+  offerCopying();
+}
+
+function drawOverview(wanted, incidents) {
   const from = utc(wanted.since ?? "") || Number(overview.dataset.start);
   const to = utc(wanted.until ?? "") || Number(overview.dataset.end);
   const percent = (time) => (100 * Math.min(Math.max(time - from, 0), to - from)) / Math.max(to - from, 1);
@@ -25,22 +54,22 @@ function drawOverview(wanted) {
   for (const row of all("li", overview)) {
     const { card, start, end } = row.dataset;
     const width = Math.max(percent(end) - percent(start), 0.5);
-    row.hidden = card ? document.getElementById(card).hidden : end < from || start > to;
+    row.hidden = card ? Boolean(incidents) && !incidents.has(card) : end < from || start > to;
     row.querySelector("rect").setAttribute("x", `${Math.min(percent(start), 100 - width)}%`);
     row.querySelector("rect").setAttribute("width", `${width}%`);
   }
 }
 
-function applyFilters() {
+async function applyFilters() {
+  const violations = await everyViolation();
   const given = [...new FormData(form)].filter(([, value]) => value.trim());
   const wanted = Object.fromEntries(given);
   const unreadable = ["since", "until"].filter((name) => wanted[name] && Number.isNaN(utc(wanted[name])));
-  for (const card of all("#incidents article")) {
-    const rows = all("li[data-facts]", card);
-    for (const row of rows) row.hidden = !matches(row, card, wanted);
-    card.hidden = rows.every((row) => row.hidden);
-  }
-  drawOverview(wanted);
+  const matching = given.length ? violations.filter((violation) => matches(violation, wanted)) : [];
+  showFound(matching, violations.length);
+  found.hidden = !given.length;
+  document.getElementById("incidents").hidden = !found.hidden;
+  drawOverview(wanted, given.length ? new Set(matching.map(({ incident }) => `incident-${incident}`)) : null);
   const notice = document.getElementById("filtered");
   notice.hidden = !given.length;
   notice.querySelector("span").textContent = given
@@ -48,7 +77,21 @@ function applyFilters() {
   history.replaceState(null, "", `?${new URLSearchParams(given)}${location.hash}`);
 }
 
+// A link may name what the filters hide, or a violation that is past the page's limits.
+async function followLink() {
+  const id = location.hash.slice(1);
+  if (!/^(violation|incident)-/.test(id)) return;
+  const target = document.getElementById(id);
+  if (target && found.hidden) return;
+  form.reset();
+  if (!target) form.elements.q.value = id.replace("violation-", "");
+  await applyFilters();
+  if (target) revealTarget();
+  else found.scrollIntoView();
+}
+
 if (form) {
+  addEventListener("hashchange", followLink);
   for (const [name, value] of new URLSearchParams(location.search)) {
     if (form.elements.namedItem(name)) form.elements.namedItem(name).value = value;
   }
@@ -66,4 +109,5 @@ if (form) {
     };
   }
   if (location.search.length > 1) applyFilters();
+  else followLink();
 }

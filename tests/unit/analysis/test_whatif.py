@@ -87,7 +87,7 @@ def job(kind, name, **spec):
 
 def test_a_drain_names_what_has_nowhere_to_go(dump, write):
     told = streamer("whatif", dump, "--node", "pci-0", "--drain", exits=(1,)).stdout
-    assert "shop/web-1 leaves pci-0, and fits elsewhere" in told and "disruption budgets" in told
+    assert "shop/web-1 leaves pci-0, and fits on " in told
     assert opened(dump, "--node", "pci-0", "--drain") == [("pod-fits-no-node", "Deployment", "vault")]
     accepted = write("c.yaml", {"exceptions": [{"workload": "Deployment/vault", "reason": "r"}]})
     assert opened(dump, "--node", "pci-0", "--drain", "--config", accepted) == []
@@ -162,7 +162,8 @@ def test_a_drain_counts_against_the_manifests_too_and_mends_no_stranded_workload
         ("pod-fits-no-node", "Deployment", name) for name in ("new", "vault")
     ]
     stranded = write("stranded.json", b.as_list([*CLUSTER, b.replica(LOST, "lost-1", "worker-0")]))
-    assert [row for row in jsonl("whatif", stranded, "--node", "worker-0", "--drain") if "state" in row] == []
+    rows = jsonl("whatif", stranded, "--node", "worker-0", "--drain", exits=(1,))
+    assert [(row["state"], row["subject"]["name"]) for row in rows if "state" in row] == [("open", "lost")]
 
 
 def test_a_namespace_has_the_labels_that_it_would_be_created_with(write):

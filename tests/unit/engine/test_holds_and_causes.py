@@ -35,7 +35,9 @@ def test_a_finding_settles_and_one_that_clears_meanwhile_leaves_nothing():
     stray = pod("p", "master-0")
     assert cluster().put(stray).wait(1.9).told() == []
     assert cluster().put(stray).wait(30).told() == [(12, "open", "pod-on-master", "p")]
-    assert cluster().put(stray).wait(1.9).delete(stray).wait(30).told() == []
+    blanket = pod("p", "master-0", tolerations=[{"operator": "Exists"}])
+    assert len(cluster().put(blanket).wait(30).told()) == 1
+    assert cluster().put(blanket).wait(1.9).delete(blanket).wait(30).told() == []
 
 
 def test_a_lost_guard_is_reported_however_briefly():

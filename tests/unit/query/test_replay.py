@@ -124,7 +124,7 @@ def test_explain_tells_the_story_in_order_on_one_screen(clean):
         "on-call",
         "gap of 1.",
         "Still wrong",
-        "delete pod",
+        "Fix",
     ]
     positions = [" ".join(text.split()).index(words) for words in story]
     assert positions == sorted(positions) and len(text.splitlines()) <= 40

@@ -10,16 +10,17 @@ import jsonschema
 import pytest
 
 from tests import builders as b
-from tests.lab.processes import ForkedStreamer, free_port, jsonl
+from tests.lab.processes import ForkedStreamer, free_port, jsonl, streamer
 from tests.lab.standins import TOKEN
 from tests.timeline import Timeline
 
 PODS = [b.pod(f"p{n}", "master-0", "ml" if n % 2 else "shop") for n in range(30)]
 
 
-def get(url, data=None, **headers):
+def get(url, data=None, method=None, **headers):
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
     try:
-        response = urllib.request.urlopen(urllib.request.Request(url, data, headers), timeout=30)
+        response = urllib.request.urlopen(urllib.request.Request(url, data, headers, method=method), timeout=30)
     except urllib.error.HTTPError as error:
         response = error
     text = response.read().decode()
@@ -41,12 +42,12 @@ def console(tmp_path_factory):
     serve.kill()
 
 
-def every(console, path):
+def every(console, path, limit=3):
     """All the pages, each held against the description."""
     described, items, after = console.get("/openapi.json").body, [], ""
     schema = described["paths"][path.partition("?")[0]]["get"]["responses"]["200"]["content"]["application/json"]
     while after is not None:
-        page = console.get(f"{path}{'&' if '?' in path else '?'}limit=3&after={after}").body
+        page = console.get(f"{path}{'&' if '?' in path else '?'}limit={limit}&after={after}").body
         jsonschema.validate(page, schema["schema"] | {"components": described["components"]})
         items, after = items + page["items"], page["next"]
     return items
@@ -67,13 +68,48 @@ def test_lists_are_what_the_commands_print(console):
     ("query", "number"),
     [
         *(("state=resolved", 2), ("namespace=ml&state=open", 15), ("actor=TUNER", 1), ("q=p29", 1), ("q=%25", 0)),
-        *(("severity=info", 0), ("rule=pod-on-master&node=master-0", 30), ("cluster=x", 0)),
+        *(("severity=info", 0), ("rule=pod-on-master&node=master-0", 30), ("node=worker-0", 0)),
+        *(("severity=warning&severity=critical", 31), ("namespace=ml&namespace=shop", 30)),
         ("since=2026-06-01T10:00:12Z", 29),
     ],
 )
 def test_filters(console, query, number):
     assert len(every(console, f"/api/v1/violations?{query}")) == number
     assert {console.get(f"{page}?{query}").status for page in ("/", "/clusters/test")} == {200}
+
+
+def test_incidents_are_filtered_and_paged_like_violations(console):
+    listed = every(console, "/api/v1/incidents")
+    assert sorted((each["state"], each["open"], each["total"]) for each in listed) == [
+        ("open", 29, 30),
+        ("resolved", 0, 1),
+    ]
+    (narrowed,) = every(console, "/api/v1/incidents?q=p29&state=open")
+    whole = console.get(f"/api/v1/incidents/{narrowed['id'][:8]}").body
+    assert narrowed.items() <= whole.items() and len(whole["violations"]) == whole["total"] == 30
+    assert any("p29" in line for line in whole["fix"]) and not any("p0" in line for line in whole["fix"])
+    assert "29 of 30 open" in console.get("/?q=p29").body and "(1 matching)" in console.get("/?q=p29").body
+
+
+def test_why_and_what_is_checked_are_what_the_commands_say(console):
+    target = "DaemonSet/shop/agent"
+    assert console.get(f"/api/v1/why?target={target}").body["items"] == jsonl("why", console.source, target)
+    assert console.get("/api/v1/why?target=Pod/shop/nobody").body["parameter"] == "target"
+    said = " ".join(streamer("check", console.source, exits=(1,)).stdout.split())
+    scope = console.get("/api/v1/checked").body
+    assert all(line in said for line in (*scope["checked"], *scope["not_checked"], scope["not_modelled"]))
+
+
+def test_a_bad_filter_keeps_its_form(console):
+    reply = console.get("/clusters/test?rule=pod-on-mastr&q=p2")
+    assert reply.status == 400 and "did you mean pod-on-master" in reply.body and 'value="p2"' in reply.body
+
+
+def test_a_console_writes_nothing_unless_it_is_allowed_to(console):
+    headers = {"Authorization": f"bearer {TOKEN}", "Content_Type": "application/json"}
+    reply = get(f"{console.url}/api/v1/silences", b'{"reason":"r","for":"1h"}', **headers)
+    assert reply.status == 403 and "web.allow_silences" in reply.body["error"]
+    assert get(f"{console.url}/login").status == 200
 
 
 def test_one_violation_has_its_story(console):
@@ -95,7 +131,7 @@ def test_one_violation_has_its_story(console):
         "since=soon",
         "q=%00",
         "until=9999999999-01-01",
-        "x=1",
+        *("x=1", "cluster=tset", "rule=pod-on-mastr", "node=mastr-0", "q=a&q=b"),
     ],
 )
 def test_a_bad_parameter_is_named(console, query):

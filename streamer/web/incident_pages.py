@@ -1,0 +1,69 @@
+"""The page that an alert links to, and that of one violation."""
+
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+
+from streamer.model.incidents import Case, Incident
+from streamer.query.story.explain import Story, story_without_events
+from streamer.web.answers import UNREADABLE, Answers
+from streamer.web.cards import ROWS, Context, card_of, outcome_of
+from streamer.web.replies import html
+from streamer.web.shown import Few, skip_of
+from streamer.web.silencing import Silencing
+
+_ROWS_BESIDE = 30  # a violation's own
+_CAUSES = 200
+_FROM_THE_INDEX = ("Fix", "Still wrong")  # a story's own can be some seconds old
+
+
+class IncidentPages:
+    def __init__(self, answers: Answers, silencing: Silencing) -> None:
+        self._answers, self._fleet, self._silencing = answers, answers.fleet, silencing
+
+    async def _story(self, case: Case, incident: Incident) -> tuple[Story, Context | None]:
+        """Whoever was paged gets the fix, whatever else fails. There is no context then."""
+        if not self._fleet.members[case.opened.cluster].trouble:
+            with suppress(*UNREADABLE):
+                return await self._answers.story(case, incident)
+        return story_without_events(case), None
+
+    def _shared(self, incident: Incident, context: Context | None) -> dict[str, Any]:
+        cluster = incident.lead.cluster
+        member, (stored, configured) = self._fleet.members[cluster], self._silencing.of_cluster(cluster)
+        violations = [case.opened for case in incident.cases]
+        return {
+            "card": card_of(incident, member.now(), context or Context()),
+            "whole": context is not None,
+            "stages": member.stages(),
+            "estimated": member.estimated,
+            "live": member.recorded.log is not None,
+            "stored": [each for each in stored if any(map(each.silence.covers, violations))],
+            "configured": [each for each in configured if any(map(each.covers, violations))],
+            "silencing": self._silencing,
+        }
+
+    async def incident(self, request: web.Request) -> web.Response:
+        skip = skip_of(request)
+        incident = self._answers.incident(request.match_info["id"], ROWS, skip)
+        _, context = await self._story(incident.cases[0], incident)
+        causes, total = self._fleet.index.causes(incident.id, _CAUSES)
+        return html(
+            "incident.html",
+            causes=Few(causes, total - len(causes)),
+            skip=skip,
+            step=ROWS,
+            **self._shared(incident, context),
+        )
+
+    async def violation(self, request: web.Request) -> web.Response:
+        case, incident = self._answers.case(request.match_info["id"], _ROWS_BESIDE)
+        story, context = await self._story(case, incident)
+        return html(
+            "violation.html",
+            case=case,
+            outcome=outcome_of(case, context.blind if context else ()),
+            sections={title: lines for title, lines in story.sections.items() if title not in _FROM_THE_INDEX},
+            **self._shared(incident, context),
+        )
