@@ -7,7 +7,7 @@ WORKERS := -n 4 --maxschedchunk 1
 # The random histories would take half of the time.
 QUICK := -n 3 tests/unit --ignore tests/unit/engine/test_properties.py
 
-.PHONY: demo test test-long test-quick test-image-python test-oldest lint lab bench faults precision generate
+.PHONY: demo test test-long test-quick test-image-python test-oldest lint lab bench faults soak authors precision generate
 
 demo: .venv/.product
 	@$(BIN)/streamer demo
@@ -49,6 +49,12 @@ bench: lab-tools
 
 faults: lab-tools
 	$(BIN)/python -m tests.campaign $(ARGS)
+
+soak: lab-tools
+	$(BIN)/python -m tests.campaign.soak $(ARGS)
+
+authors: lab-tools
+	$(BIN)/python -m tests.campaign.authors $(ARGS)
 
 precision: lab-tools
 	$(BIN)/python -m tests.campaign.precision $(ARGS)

@@ -4,14 +4,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import engine, files, full_size, logs, measure, trail, volume, watcher
+from benchmarks import admission, engine, files, full_size, logs, measure, planning, trail, volume, watcher
 
 ALL = {
     benchmark.__name__: benchmark
     for benchmark in (
         files.replay, files.growth, files.turnover, files.check, files.check_yaml, files.audit,
-        engine.pod_event, engine.storms, logs.kafka, logs.fleet, logs.drain, trail.trail, trail.trail_on_kafka,
-        volume.volume, volume.console, watcher.watcher, watcher.quiet, watcher.quiet_on_kafka, full_size.full_size,
+        files.released, planning.planning, planning.placing, engine.pod_event, engine.storms,
+        logs.kafka, logs.fleet, logs.drain, trail.trail, trail.trail_on_kafka,
+        volume.volume, volume.console, volume.churned_nodes, admission.admission,
+        watcher.watcher, watcher.watcher_in_bursts, watcher.quiet, watcher.quiet_on_kafka, full_size.full_size,
     )
 }  # fmt: skip
 

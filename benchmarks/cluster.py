@@ -1,6 +1,8 @@
 """A healthy OpenShift cluster of any size, and the pod events of its ordinary life.
 
-Ten DaemonSets run on every node, and forty on one pool each. The other pods belong to Deployments of twenty replicas.
+Ten DaemonSets run on every node, and forty on one pool each. The other pods belong to workloads of 32 replicas: at
+full size, 3,000 of them. A fifth are StatefulSets with a zonal volume for each pod, a fifth have a spread or an
+anti-affinity, and two thirds have a budget. The nodes are in three zones, and about half full.
 The policy declares 20 pools, one of which spans a fifth of the nodes; ten required DaemonSets; and 200 exceptions.
 """
 
@@ -14,7 +16,7 @@ from streamer.model.times import iso
 from tests import builders as b
 from tests.timeline import START
 
-POOLS, EVERYWHERE, REPLICAS, NAMESPACES = 40, 10, 20, 200
+POOLS, EVERYWHERE, REPLICAS, NAMESPACES = 40, 10, 32, 200
 MASTERS = ["master-0", "master-1", "master-2"]
 GUARDED, SECURE = 19, 8  # the first so many pools have a taint of their own, and a shared one
 POLICY = {
@@ -47,7 +49,10 @@ class Cluster:
     def __init__(self, nodes=5000, pods=150_000, encode=objects.pod):
         self.workers = [f"worker-{n}.compute.example.test" for n in range(nodes - len(MASTERS))]
         self.pools = min(POOLS, len(self.workers))
-        self.replicas = max(pods - nodes * EVERYWHERE - len(self.workers), 0)
+        self.per_pool = len(self.workers) // self.pools
+        self.services = max(pods - nodes * EVERYWHERE - len(self.workers), 0) // REPLICAS
+        self.deployments = self.services - self.services * 21 // 100  # the rest are StatefulSets
+        self.replicas = self.deployments * REPLICAS
         self._encode = encode
         self._replaced = 0
 
@@ -56,10 +61,34 @@ class Cluster:
 
     def worker(self, number, labels=None, taints=(), secured=True, **more):
         pool = number % self.pools
-        labels = {b.WORKER: "", "pool": f"pool-{pool}", "tier": "secure" if pool < SECURE else "open"} | (labels or {})
+        own = {b.WORKER: "", "pool": f"pool-{pool}", "tier": "secure" if pool < SECURE else "open"}
+        labels = {b.ZONE: self._zone(number)} | own | (labels or {})
         guards = [f"dedicated=pool-{pool}:NoSchedule"] * (pool < GUARDED)
         guards += ["secure:NoSchedule"] * (pool < SECURE and secured)
         return objects.node(self.workers[number], labels, [*guards, *taints], **more)
+
+    def _zone(self, worker):
+        return f"zone-{worker // self.pools % 3}"
+
+    def _variant(self, service):
+        """A pool of few nodes has no room to keep replicas apart."""
+        if service % 10 == 0 and self.per_pool >= 3:
+            return "spread"
+        return "apart" if service % 10 == 1 and self.per_pool > 2 * REPLICAS else ""
+
+    def _worker_of(self, service, ordinal):
+        spread = (service // self.pools * REPLICAS + ordinal) % self.per_pool
+        return service % NAMESPACES % self.pools + self.pools * spread
+
+    def workload(self, service, **changes):
+        name, namespace = f"service-{service}", f"team-{service % NAMESPACES}"
+        spec = self._in_pool(service % NAMESPACES) | objects.wishes(self._variant(service), name) | changes
+        if service < self.deployments:
+            return b.workload("Deployment", name, namespace, REPLICAS, **spec)
+        return b.database(name, REPLICAS, namespace=namespace, uid=objects.uid(service, 5).decode(), **spec)
+
+    def _stateful(self):
+        return itertools.product(range(self.deployments, self.services), range(REPLICAS))
 
     def all_but_pods(self):
         yield b.scheduler()
@@ -70,8 +99,13 @@ class Cluster:
         for n in range(EVERYWHERE + POOLS):
             where = {"tolerations": b.EVERYTHING} if n < EVERYWHERE else self._in_pool(n - EVERYWHERE)
             yield b.daemonset(f"agent-{n}", namespace="agents", uid=objects.uid(n, 1).decode(), **where)
-        for n in range(self.replicas // REPLICAS):
-            yield b.workload("Deployment", f"service-{n}", f"team-{n % NAMESPACES}", **self._in_pool(n % NAMESPACES))
+        for n in range(self.services):
+            yield self.workload(n)
+            if n % 3:
+                yield b.budget(f"service-{n}", f"team-{n % NAMESPACES}", maxUnavailable=2)
+        for n, ordinal in self._stateful():
+            zone = self._zone(self._worker_of(n, ordinal))
+            yield from b.disk(f"data-service-{n}-{ordinal}", zone, f"team-{n % NAMESPACES}")
 
     def _in_pool(self, number):
         return {"selector": {"pool": f"pool-{number % self.pools}"}, "tolerations": objects.TOLERANT}
@@ -81,6 +115,7 @@ class Cluster:
             for n in [*range(EVERYWHERE), *[EVERYWHERE + index % self.pools] * (node not in MASTERS)]:
                 name = b"agent-%d-%05x" % (n, index)
                 fields = {
+                    "app": b"agent-%d" % n,
                     "owner": b"agent-%d" % n,
                     "owner_uid": objects.uid(n, 1),
                     "uid": objects.uid(index * 64 + n, 2),
@@ -88,22 +123,45 @@ class Cluster:
                 body = self._encode("DaemonSet", name=name, namespace=b"agents", node=node.encode(), **fields)
                 yield Pod(b"agents", name, body)
         yield from map(self.replica, range(self.replicas))
+        for n, ordinal in self._stateful():
+            owner, uids = b"service-%d" % n, (objects.uid(n, 5), objects.uid(n * REPLICAS + ordinal, 6))
+            yield self._pod("StatefulSet", n, ordinal, owner, b"%b-%d" % (owner, ordinal), *uids)
 
-    def replica(self, number, node=None, **how):
+    def replica(self, number, **how):
         """Numbers past the first generation are the same Deployments' later ReplicaSets."""
-        service, replica_set = number % self.replicas // REPLICAS, number // REPLICAS
-        owner, namespace = b"service-%d-%010x" % (service, replica_set), b"team-%d" % (service % NAMESPACES)
-        pool, name = service % NAMESPACES % self.pools, b"%b-%05x" % (owner, number % REPLICAS)
-        spread = (service // self.pools * REPLICAS + number % REPLICAS) % (len(self.workers) // self.pools)
-        node = node or self.workers[pool + self.pools * spread]
-        fields = {"owner": owner, "owner_uid": objects.uid(replica_set, 3), "uid": objects.uid(number, 4)}
-        fields |= {
+        service, (replica_set, ordinal) = number % self.replicas // REPLICAS, divmod(number, REPLICAS)
+        owner, uids = (
+            b"service-%d-%010x" % (service, replica_set),
+            (objects.uid(replica_set, 3), objects.uid(number, 4)),
+        )
+        return self._pod("ReplicaSet", service, ordinal, owner, b"%b-%05x" % (owner, ordinal), *uids, **how)
+
+    def _pod(self, kind, service, ordinal, owner, name, owner_uid, uid, node=None, **how):
+        namespace = b"team-%d" % (service % NAMESPACES)
+        fields = {
+            "app": b"service-%d" % service,
+            "owner": owner,
+            "owner_uid": owner_uid,
+            "uid": uid,
             "name": name,
             "namespace": namespace,
-            "node": node.encode(),
-            "pool": b"pool-%d" % pool,
+            "node": (node or self.workers[self._worker_of(service, ordinal)]).encode(),
+            "pool": b"pool-%d" % (service % NAMESPACES % self.pools),
         }
-        return Pod(namespace, name, self._encode("ReplicaSet", **fields, **how))
+        return Pod(namespace, name, self._encode(kind, variant=self._variant(service), **fields, **how))
+
+    def lives(self, events):
+        """One pod after another is created, bound and updated three times, the last to Ready; and an old one goes."""
+
+        def steps():
+            while True:
+                old, self._replaced = self._replaced, self._replaced + 1
+                yield b"ADDED", self.replica(old + self.replicas, bound=False, ready=False)
+                for beat in range(4):
+                    yield b"MODIFIED", self.replica(old + self.replicas, beat=beat, ready=beat == 3)
+                yield b"DELETED", self.replica(old)
+
+        return itertools.islice(steps(), events)
 
     def churn(self, events, status_updates=3):
         """Pods are replaced fifty at a time: created, bound, updated in status alone, and the old one deleted."""

@@ -16,6 +16,7 @@ from streamer.model.settings import Settings
 from streamer.rules import all_rules
 from streamer.sources.capture import VERBS
 from streamer.sources.trim import DECODERS
+from tests import builders as b
 from tests.timeline import START
 
 
@@ -33,7 +34,7 @@ class Loaded:
         self.engine.feed(KeyframeEnd(time=START, kinds=KINDS))
         assert self.play([]) and not self.opened, "the cluster is healthy"
 
-    def play(self, events):
+    def play(self, events, then=61_000):
         """(kind, type, JSON) each. Returns the CPU seconds of each, and last of the tick that ends every hold."""
         events, costs, self.opened = list(events), [], 0
         gc.collect()
@@ -43,7 +44,7 @@ class Loaded:
                 self.now += 1
                 record = Change(time=self.now, verb=VERBS[event[1]], object=DECODERS[event[0]].decode(event[2]).trim())
             else:
-                self.now += 61_000
+                self.now += then
                 record = Tick(time=self.now)
             found = self.engine.feed(record)
             costs.append(time.thread_time() - began)
@@ -68,11 +69,12 @@ def storms(folder):
     def nodes(objects):
         return [("Node", "MODIFIED", orjson.dumps(obj)) for obj in objects]
 
-    def storm(what, events, opens):
-        costs = loaded.play(events)
+    def storm(what, events, opens, then=61_000):
+        costs = loaded.play(events, then)
         assert loaded.opened == opens, loaded.opened
         detail = f"{len(events):,} events in {sum(costs):.2f} s; the longest step {max(costs) * 1000:,.0f} ms"
         report(f"storm, per event against a quiet one: {what}", sum(costs) / len(events) / quiet, "x", detail)
+        return max(costs)
 
     down = {"taints": ["node.kubernetes.io/unreachable:NoExecute"], "ready": False}
     storm("reboots", nodes(cluster.worker(n, **how) for n in workers for how in (down, {})), 0)
@@ -80,8 +82,16 @@ def storms(folder):
     secure = [n for n in workers if n % cluster.pools < SECURE]
     blip = nodes(cluster.worker(n, secured=secured) for secured in (False, True) for n in secure)
     storm(f"a pool of {len(secure):,} nodes loses its taint", blip, len(secure))
+    stuck = [
+        ("Pod", "ADDED", orjson.dumps(b.replica(cluster.workload(n), f"big-{n}-{i}", cpu="15", why="no room")))
+        for n in range(500)
+        for i in range(10)
+    ]
+    longest = storm("5,000 pods of 500 workloads find no room", stuck, 5000, then=20 * 60_000)
+    report("that storm: the longest step of the engine", longest, "s", at_most=1)
+    loaded.play((kind, "DELETED", pod) for kind, _, pod in stuck)
     strays = [
-        ("Pod", type_, cluster.replica(10 * cluster.replicas + n, MASTERS[n % 3], bound=type_ != "ADDED").body)
+        ("Pod", type_, cluster.replica(10 * cluster.replicas + n, node=MASTERS[n % 3], bound=type_ != "ADDED").body)
         for n in range(5000)
         for type_ in ("ADDED", "MODIFIED")
     ]

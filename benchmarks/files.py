@@ -10,7 +10,7 @@ import orjson
 import yaml
 
 from benchmarks import objects
-from benchmarks.cluster import Cluster, policy_file
+from benchmarks.cluster import POLICY, Cluster, policy_file
 from benchmarks.measure import cost, cpu, orjson_lines, python, ratio, report, side_by_side, streamer
 from tests.lab.processes import memory
 from tests.lab.tools import ROOT
@@ -67,12 +67,13 @@ def turnover(folder):
     ratio("memory after a million pods have come and gone", after, before, "MiB", at_most=1.1)
 
 
-def check(folder):
-    def dump(name, nodes, pods):
-        items = (b"," * bool(n) + json for n, json in enumerate(Cluster(nodes, pods).everything()))
-        return _write(folder / name, [b'{"apiVersion":"v1","kind":"List","items":['], items, [b"]}"])
+def dump(path, nodes=5000, pods=150_000):
+    items = (b"," * bool(n) + json for n, json in enumerate(Cluster(nodes, pods).everything()))
+    return _write(path, [b'{"apiVersion":"v1","kind":"List","items":['], items, [b"]}"])
 
-    small, large = dump("small.json", 500, 15_000), dump("large.json", 5000, 150_000)
+
+def check(folder):
+    small, large = dump(folder / "small.json", 500, 15_000), dump(folder / "large.json")
     # Without the collector and without freeing, either of which would make the baseline several times slower.
     loads = python(
         "import gc, os, sys, orjson; gc.disable(); x = orjson.loads(open(sys.argv[1], 'rb').read()); os._exit(0)", large
@@ -83,6 +84,31 @@ def check(folder):
     ratio("check: CPU against orjson.loads", ours.cpu, baseline.cpu, at_most=2)
     ratio("check: CPU against a tenth of the size", ours.cpu, tenth.cpu, at_most=12)
     report("check: peak memory", ours.peak, "MiB", f"a dump of {large.stat().st_size / 2**20:,.0f} MiB", at_most=400)
+
+
+def released(folder):
+    """Against the last release, with the rules that it had. It needs the project's git history."""
+    (old := folder / "released").mkdir()
+    subprocess.run(f"git archive 7f4b589 streamer | tar x -C {old}", shell=True, check=True, cwd=ROOT)
+    newer = {rule: {"enabled": False} for rule in ("drain-blocked", "replicas-not-spread")}
+    (config := folder / "same-rules.yaml").write_bytes(orjson.dumps(POLICY | {"rules": newer}))
+    program = f"import sys; sys.path.insert(0, {str(old)!r}); from streamer.cli import main; main()"
+    inputs = {
+        "replay": _capture(folder / "capture", 1000, 30_000, 60_000),
+        "check": dump(folder / "dump", 1000, 30_000),
+    }
+    for command, path in inputs.items():
+        ours, theirs = side_by_side(
+            streamer(command, path, "--config", config), python(program, command, path, "--config", policy_file(folder))
+        )
+        ratio(f"{command}: CPU against 7f4b589", ours.cpu, theirs.cpu, at_most=1.1)
+    sizes = []
+    for exporter in (streamer, partial(python, program)):
+        cost(*exporter("export", inputs["replay"], "--out", folder / "export.gz"))
+        with gzip.open(folder / "export.gz") as lines:
+            changes = [len(line) for line in lines if line.startswith(b'{"type":"change"')]
+        sizes.append(sum(changes) / len(changes))
+    ratio("a pod's change in the log, against 7f4b589", *sizes, "B", at_most=1.3)
 
 
 def check_yaml(folder):

@@ -102,7 +102,7 @@ def _full_size(folder, plane, cluster, name, log):
         relist = '"kind": "Pod", "reason": "the server no'
         wait_for(lambda: '"event": "watching"' in watch.logged().partition(relist)[2], watch.logged, 900, 1)
         time.sleep(15)
-        for role, process, most in (("watch, through a relist", watch, 250), ("detect", detect, 200)):
+        for role, process, most in (("watch, through a relist", watch, 300), ("detect", detect, 250)):
             report(f"{name}: peak memory of {role}", memory(process.child.pid), "MiB", at_most=most)
         for role, process, event in (("watch", watch, "watching"), ("detect", detect, "detecting")):
             process.kill()

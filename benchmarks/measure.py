@@ -22,13 +22,13 @@ def cpu(pid):
     return (int(threads[11]) + int(threads[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def cost(*command):
+def cost(*command, exits=0):
     """The peak is polled: the one that wait4 gives includes the parent's memory at the fork."""
     child, peak = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE), 0
     while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
         time.sleep(0.02)
         peak = memory(child.pid) or peak
-    assert ended[1] == 0, child.stderr.read().decode()
+    assert os.waitstatus_to_exitcode(ended[1]) == exits, child.stderr.read().decode()
     return Cost(ended[2].ru_utime + ended[2].ru_stime, peak)
 
 

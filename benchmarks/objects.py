@@ -37,8 +37,9 @@ def _managed(obj, **parts):
 
 
 def node(name, labels, taints=(), ready=True):
-    known = {f"topology.example.test/{key}": f"{key}-{len(name) % 3}" for key in ("zone", "region", "rack", "type")}
-    obj = b.node(name, {"kubernetes.io/os": "linux"} | known | labels, taints, ready, cordoned=not ready)
+    known = {f"topology.example.test/{key}": f"{key}-{len(name) % 3}" for key in ("region", "rack", "type")}
+    room = {"cpu": "16", "memory": "64Gi", "pods": "110", "ephemeral-storage": "100Gi"}
+    obj = b.node(name, {"kubernetes.io/os": "linux"} | known | labels, taints, ready, cordoned=not ready, room=room)
     pressures = ("MemoryPressure", "DiskPressure", "PIDPressure")
     obj["status"]["conditions"][:0] = [
         {"type": kind, "status": "False", "lastHeartbeatTime": b.OLD} for kind in pressures
@@ -48,19 +49,25 @@ def node(name, labels, taints=(), ready=True):
     return _managed(obj, spec="kube-controller-manager", status="kubelet")
 
 
+def wishes(variant, app):
+    """What a pod, and the template that it is made from, asks for beyond its pool."""
+    return {"": {}, "spread": {"spread": (app, b.ZONE)}, "apart": {"apart": app}}[variant] | {"cpu": "250m"}
+
+
 @cache
-def _template(owner_kind, bound, slim):
+def _template(owner_kind, bound, slim, variant, ready):
     owner = {"kind": owner_kind, "metadata": {"name": "%(owner)b", "uid": "%(owner_uid)b"}}
     if owner_kind == "DaemonSet":
         pin = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["%(node)b"]}]}]
         placement = {"terms": pin, "tolerations": b.EVERYTHING + _LIMITED}
     else:
-        placement = {"selector": {"pool": "%(pool)b"}, "tolerations": TOLERANT + _LIMITED}
+        placement = {"selector": {"pool": "%(pool)b"}, "tolerations": TOLERANT + _LIMITED} | wishes(variant, "%(app)b")
+    placement |= {"labels": {"app": "%(app)b"}, "claims": ["data-%(name)b"] * (owner_kind == "StatefulSet")}
     obj = b.pod("%(name)b", "%(node)b" if bound else None, "%(namespace)b", owner=owner, uid="%(uid)b", **placement)
     if not slim:
         image = "registry.example.test/team/service:4.17.2"
         probe = {"httpGet": {"path": "/healthz", "port": 8080, "scheme": "HTTP"}, "periodSeconds": 10}
-        obj["metadata"]["labels"] = {"app": "%(owner)b", "pod-template-hash": "6d4b75cb6d", "tier": "backend"}
+        obj["metadata"]["labels"] |= {"pod-template-hash": "6d4b75cb6d", "tier": "backend"}
         obj["metadata"]["annotations"] = {"prometheus.io/scrape": "true", "checksum/config": "c" * 64}
         obj["spec"]["containers"][0] |= {
             "image": image,
@@ -71,12 +78,15 @@ def _template(owner_kind, bound, slim):
             "readinessProbe": probe,
             "volumeMounts": [{"name": name, "mountPath": f"/etc/{name}", "readOnly": True} for name in ("a", "b")],
         }
-        obj["spec"]["volumes"] = [{"name": name, "configMap": {"name": name, "defaultMode": 420}} for name in "ab"]
+        maps = [{"name": name, "configMap": {"name": name, "defaultMode": 420}} for name in "ab"]
+        obj["spec"]["volumes"] = [*obj["spec"].get("volumes", ()), *maps]
         obj["spec"] |= {"restartPolicy": "Always", "dnsPolicy": "ClusterFirst", "schedulerName": "default-scheduler"}
         running = {"name": "app", "ready": True, "image": image, "imageID": f"{image}@sha256:{'d' * 64}"}
         running |= {"containerID": "cri-o://%(beat)b", "state": {"running": {"startedAt": b.OLD}}, "restartCount": 0}
         obj["status"] |= {
-            "conditions": [{"type": kind} | _STAMP for kind in _CONDITIONS],
+            "conditions": [
+                {"type": kind} | _STAMP | {"status": str(ready or "Ready" not in kind)} for kind in _CONDITIONS
+            ],
             "containerStatuses": [running],
             "hostIP": "192.0.2.10",
             "podIP": "198.51.100.20",
@@ -95,6 +105,6 @@ def values(beat, fields):
     return {key.encode(): value for key, value in fields.items()} | {b"beat": b"%064x" % beat}
 
 
-def pod(owner_kind, *, bound=True, slim=False, beat=0, **fields):
+def pod(owner_kind, *, bound=True, slim=False, variant="", ready=True, beat=0, **fields):
     """`beat` changes only the status, as most updates do. A `slim` pod has only the fields that Streamer keeps."""
-    return _template(owner_kind, bound, slim) % values(beat, fields)
+    return _template(owner_kind, bound, slim, variant, ready) % values(beat, fields)

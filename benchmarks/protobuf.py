@@ -12,15 +12,15 @@ class Protobuf:
     def __init__(self, plane):
         self._plane, self._templates = plane, {}
 
-    def pod(self, owner_kind, *, bound=True, beat=0, **fields):
-        shape = owner_kind, bound, *map(len, fields.values())
+    def pod(self, owner_kind, *, bound=True, variant="", ready=True, beat=0, **fields):
+        shape = owner_kind, bound, variant, ready, *map(len, fields.values())
         if shape not in self._templates:
-            self._templates[shape] = self._template(owner_kind, bound, fields)
+            self._templates[shape] = self._template(owner_kind, fields, bound=bound, variant=variant, ready=ready)
         return self._templates[shape] % objects.values(beat, fields)
 
-    def _template(self, owner_kind, bound, fields):
+    def _template(self, owner_kind, fields, **how):
         marks = {key: (b"~%d" % n).ljust(len(value), b"~") for n, (key, value) in enumerate(fields.items())}
-        self._plane.store_raw([(_KEY, objects.pod(owner_kind, bound=bound, beat=_BEAT, **marks))])
+        self._plane.store_raw([(_KEY, objects.pod(owner_kind, beat=_BEAT, **how, **marks))])
         encoded = self._plane.call("GET", _PATH, headers={"Accept": "application/vnd.kubernetes.protobuf"})
         self._plane.store_raw([(_KEY, None)])
         template = encoded.replace(b"%", b"%%")

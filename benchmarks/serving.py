@@ -22,22 +22,22 @@ def apply(plane, events):
     )
 
 
-def paced(plane, events):
-    """At `RATE` a second. Returns the rate that was reached."""
+def paced(plane, events, rate=RATE, burst=50):
+    """Returns the rate that was reached."""
     began, sent = time.monotonic(), 0
-    while part := list(itertools.islice(events, 50)):
-        time.sleep(max(began + sent / RATE - time.monotonic(), 0))
+    while part := list(itertools.islice(events, burst)):
+        time.sleep(max(began + sent / rate - time.monotonic(), 0))
         apply(plane, part)
         sent += len(part)
     return sent / (time.monotonic() - began)
 
 
 @contextmanager
-def serving(*size):
+def serving(*size, cached=False):
     """Without its watch cache, the server can send any stream twice, and holds 150,000 pods in little memory."""
     with ExitStack() as stack:
         in_memory = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))  # the disk is left to the log
-        plane = ControlPlane(in_memory, controllers=False, flags=["--watch-cache=false"])
+        plane = ControlPlane(in_memory, controllers=False, flags=[f"--watch-cache={str(cached).lower()}"])
         # With so small a heap, Go would collect all the time, and the server could not keep up with the load.
         plane.apiserver.env = os.environ | {"GOGC": "400"}
         stack.enter_context(plane)

@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from benchmarks.cluster import MASTERS, Cluster
+from benchmarks.cluster import MASTERS, Cluster, policy_file
 from benchmarks.logs import prepared
 from benchmarks.measure import cost, ratio, report, streamer
 from streamer.model.times import iso
@@ -21,12 +21,13 @@ async def _write(log):
     cluster = Cluster(50, 2500)
     timeline = Timeline(*cluster.all_but_pods())
     pods = [DECODERS["Pod"].decode(pod.body).trim() for pod in cluster.pods()]
+    replicas = [pod for pod in pods if pod.owner.kind == "ReplicaSet"]
     timeline.events.clear()
     timeline.objects |= {("Pod", pod.namespace, pod.name): pod for pod in pods}
     for keyframe in range(_KEYFRAMES):
         timeline.keyframe()
         for step in range(_ROUNDS):
-            for pod in (pods[-1 - (step * _PODS + n) % 1000] for n in range(_PODS)):
+            for pod in (replicas[(step * _PODS + n) % 1000] for n in range(_PODS)):
                 timeline.remove(pod).put_trimmed(replace(pod, node=""), pod)
             if (keyframe, step) == (42, _ROUNDS // 2):
                 timeline.put(cluster.master(MASTERS[0], False), cluster.master(MASTERS[0]))
@@ -53,6 +54,14 @@ def _questions(folder, name, location):
     report(f"{name}: a full replay", whole, "s", f"{records:,} records")
     ratio(f"{name}: explain ID", cost(*streamer("explain", location, opened["id"])).cpu, whole, at_most=0.1)
     ratio(f"{name}: check --at", cost(*streamer("check", location, "--at", blip)).cpu, whole, at_most=0.1)
+    evidence, its_quarter = (
+        cost(
+            *streamer("evidence", location, "--pool", "secure", "--config", policy_file(folder), "--since", t), exits=1
+        )
+        for t in (iso(START), blip)
+    )
+    ratio(f"{name}: evidence", evidence.cpu, whole, at_most=1.2)
+    ratio(f"{name}: its memory, against a quarter of the log", evidence.peak, its_quarter.peak, "MiB", at_most=1.2)
     one, quarter = (
         cost(*streamer("changes", location, f"Node/{MASTERS[0]}", "--since", t)) for t in (iso(START), blip)
     )

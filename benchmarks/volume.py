@@ -30,7 +30,7 @@ def _storm():
     timeline = Timeline(*(b.master(name) for name in MASTERS), b.worker(), start=int(time.time() - 600) * 1000).wait(5)
     timeline.put(*(b.master(name, []) for name in MASTERS))
     for n in range(OPEN):
-        pod = DECODERS["Pod"].decode(cluster.replica(n, MASTERS[n % 3]).body).trim()
+        pod = DECODERS["Pod"].decode(cluster.replica(n, node=MASTERS[n % 3]).body).trim()
         timeline.put_trimmed(replace(pod, node=""), pod)
     return timeline.put(*map(b.master, MASTERS)).wait(5).keyframe().wait(1)
 
@@ -76,7 +76,7 @@ def console(folder):
     async def fill(start, end):
         for number in range(100):
             alike = (
-                replace(stray, id=f"{number:08x}{n:08x}", cluster=f"c{number}", problem=f"{stray.problem} {n % 10}")
+                replace(stray, id=f"{number:08x}{n:08x}", cluster=f"c{number}", incident=f"{number:08x}{n % 10}")
                 for n in range(start, end)
             )
             async with prepared(broker.url, f"c{number}") as cluster, cluster.writer("detect") as writer:
@@ -95,12 +95,14 @@ def console(folder):
         )
 
         def loaded():
-            items = json.loads(fetch("/api/v1/clusters")[1])["items"]
+            items = json.loads(fetch("/api/v1/clusters")[1])["items"]  # a 503 until then
             return sum(each["open"].get("critical", 0) for each in items) == total and "unknown" not in str(items)
 
         wait_for(loaded, serve.logged, 600, 1)
         times = [statistics.median(fetch(path)[0] for _ in range(21)) * 1000 for path in ("/", "/api/v1/violations")]
-        size = max(len(fetch(path)[1]) for path in ("/", "/clusters/c0", f"/violations/{0:016x}"))
+        size = max(
+            len(fetch(path)[1]) for path in ("/", "/clusters/c0", f"/violations/{0:016x}", f"/incidents/{0:09x}")
+        )
         peak = memory(serve.child.pid)
         serve.kill()
         return *times, size, peak
@@ -115,3 +117,19 @@ def console(folder):
     ratio("console: a first page of violations, the same", many[1], few[1], "ms", at_most=2)
     report("console: the largest page", many[2] / 1e6, "MB", at_most=1)
     report("console: peak memory", many[3], "MiB", at_most=300)
+
+
+def churned_nodes(folder):
+    """`report` of a log in which nodes came and went, each with a start-up taint and a label that came later."""
+
+    def export(nodes):
+        timeline = Timeline(b.master(), b.worker())
+        for n in range(nodes):
+            name, labels = f"spot-{n}.compute.example.test", {f"example.test/label-{key}": str(n) for key in range(20)}
+            timeline.put(b.worker(name, [b.STARTING], labels, ready=False)).wait(5).put(b.worker(name, (), labels))
+            timeline.wait(50).delete(b.worker(name))
+        (path := folder / f"{nodes}.jsonl").write_bytes(timeline.wait(5).export())
+        return path
+
+    few, many = (cost(*streamer("report", export(n), "--out", folder / "report.html")).peak for n in (5000, 20_000))
+    ratio("report: memory for 20,000 nodes that came and went, against 5,000", many, few, "MiB", at_most=1.2)

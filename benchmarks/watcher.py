@@ -10,7 +10,7 @@ from benchmarks.serving import ask, paced, serving
 from tests import builders as b
 from tests.lab import tools
 from tests.lab.broker import Broker
-from tests.lab.processes import Process, Streamer, wait_for
+from tests.lab.processes import Process, Streamer, memory, wait_for
 
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 
@@ -29,31 +29,62 @@ def _watching(folder, plane):
     return watch, log
 
 
-def watcher(folder):
-    """Both at once, at 1,000 events a second, so that a slow spell of the machine hits them alike."""
-    events, program = 20_000, _informer()
+def _beside_an_informer(folder, name, size, cached, load, events):
+    """Both read the same stream at once, so that a slow spell of the machine hits them alike."""
+    program = _informer()
 
-    def one_round(marker):
-        before = [cpu(each.child.pid) for each in (watch, informer)]
-        paced(plane, cluster.churn(events))
+    def one_round(marker, *readers):
+        """The CPU per event of each reader, and last of the API server."""
+        processes = (*readers, plane.apiserver)
+        before = [cpu(each.child.pid) for each in processes]
+        load(plane, cluster, events)
         plane.create(b.pod(marker, namespace="agents"))
         logged = "SELECT count(*) FROM (SELECT key FROM events ORDER BY offset DESC LIMIT 100) WHERE key = ?"
-        wait_for(
-            lambda: ask(log, logged, f"Pod/agents/{marker}") and marker in informer.out.read_text(), marker, 120, 0.2
-        )
-        return [(cpu(each.child.pid) - was) / events * 1e6 for each, was in zip((watch, informer), before, strict=True)]
+        if watch in readers:
+            wait_for(lambda: ask(log, logged, f"Pod/agents/{marker}"), marker, 120, 0.2)
+        if informer in readers:
+            wait_for(lambda: marker in informer.out.read_text(), marker, 120, 0.2)
+        return [(cpu(each.child.pid) - was) / events * 1e6 for each, was in zip(processes, before, strict=True)]
 
-    with serving(500, 15_000) as (plane, cluster):
-        (watch, log), informer = _watching(folder, plane), Process([program, plane.kubeconfig()], folder / "go").start()
+    with serving(*size, cached=cached) as (plane, cluster):
+        watch, informer, listing = None, Process([program, plane.kubeconfig()], folder / "go"), []
+        plane.call("GET", "/api/v1/pods?limit=1", timeout=120)  # it waits for the cache to be filled
+        before = cpu(plane.apiserver.child.pid)
+        informer.start()
         wait_for(lambda: "synced" in informer.out.read_text(), informer.logged, 300)
-        size = ask(log, _SIZE)
-        ours, theirs = map(statistics.median, zip(*(one_round(f"round-{n}") for n in range(3)), strict=True))
-        grown = ask(log, _SIZE) - size
+        listing.append(cpu(plane.apiserver.child.pid) - before)
+        serving_the_informer = one_round("informer-alone", informer)[-1]
+        before = cpu(plane.apiserver.child.pid)
+        watch, log = _watching(folder, plane)
+        listing.insert(0, cpu(plane.apiserver.child.pid) - before)
+        size = ask(log, _SIZE), ask(log, "SELECT count(*) FROM events")
+        rounds = [one_round(f"round-{n}", watch, informer) for n in range(3)]
+        ours, theirs, _ = map(statistics.median, zip(*rounds, strict=True))
+        grown = (ask(log, _SIZE) - size[0]) / (ask(log, "SELECT count(*) FROM events") - size[1])
+        peaks = [memory(each.child.pid) for each in (watch, informer)]
         informer.kill()
+        serving_us = one_round("watch-alone", watch)[-1]
         watch.stop()
         assert "changes may have been missed" not in watch.logged()
-    ratio("watcher: CPU per event against a client-go informer", ours, theirs, "µs", at_most=0.75)
-    report("SQLite: bytes per change", grown / (3 * events // 2), "B")
+    ratio(f"watcher, {name}: CPU per event against the informer", ours, theirs, "µs", at_most=0.75)
+    ratio(f"watcher, {name}: peak memory against the informer", *peaks, "MiB", at_most=0.8)
+    ratio(f"watcher, {name}: the server's CPU for the first list", *listing)
+    ratio(f"watcher, {name}: the server's CPU per event", serving_us, serving_the_informer, "µs")
+    report(f"watcher, {name}: bytes per record in SQLite", grown, "B")
+
+
+def watcher(folder):
+    def load(plane, cluster, events):
+        paced(plane, cluster.churn(events))
+
+    _beside_an_informer(folder, "steady", (500, 15_000), False, load, 20_000)
+
+
+def watcher_in_bursts(folder):
+    def load(plane, cluster, events):
+        paced(plane, cluster.lives(events), rate=400, burst=20)
+
+    _beside_an_informer(folder, "in bursts", (1000, 30_000), True, load, 9600)
 
 
 def quiet(folder):

@@ -19,17 +19,34 @@ func trim(object any) (any, error) {
 	if !ok {
 		return object, nil
 	}
+	var containers []v1.Container
+	for _, each := range pod.Spec.Containers {
+		containers = append(containers, v1.Container{Resources: v1.ResourceRequirements{Requests: each.Resources.Requests}})
+	}
+	var claims []v1.Volume
+	for _, each := range pod.Spec.Volumes {
+		if each.PersistentVolumeClaim != nil {
+			claims = append(claims, each)
+		}
+	}
+	var ready []v1.PodCondition
+	for _, each := range pod.Status.Conditions {
+		if each.Type == v1.PodReady {
+			ready = append(ready, each)
+		}
+	}
 	return &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: pod.Name, Namespace: pod.Namespace, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
-			CreationTimestamp: pod.CreationTimestamp, OwnerReferences: pod.OwnerReferences,
+			CreationTimestamp: pod.CreationTimestamp, OwnerReferences: pod.OwnerReferences, Labels: pod.Labels,
 		},
 		Spec: v1.PodSpec{
 			NodeName: pod.Spec.NodeName, NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity,
 			Tolerations: pod.Spec.Tolerations, HostNetwork: pod.Spec.HostNetwork,
-			PriorityClassName: pod.Spec.PriorityClassName,
+			PriorityClassName: pod.Spec.PriorityClassName, Containers: containers, Volumes: claims,
+			TopologySpreadConstraints: pod.Spec.TopologySpreadConstraints,
 		},
-		Status: v1.PodStatus{Phase: pod.Status.Phase},
+		Status: v1.PodStatus{Phase: pod.Status.Phase, Conditions: ready},
 	}, nil
 }
 

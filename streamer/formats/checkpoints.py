@@ -58,8 +58,12 @@ class Exposure(Stored, frozen=True):
     guard: Taint = Taint("", "")
 
 
+class NodeAsItWas(Node, frozen=True, kw_only=True, tag="Node"):
+    allocatable: tuple[tuple[str, int], ...] = ()  # type: ignore[assignment]
+
+
 class FormerNode(Stored, frozen=True):
-    node: Node
+    node: NodeAsItWas
     until: int
     deleted: bool
 

@@ -1,19 +1,24 @@
 """Cluster objects, as the events hold them."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from sys import intern
-from typing import ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
+from msgspec import field
 from msgspec.structs import replace
 
-from streamer.formats.codec import Stored, convert
+from streamer.formats.codec import Stored, Undecodable, convert
 from streamer.model import objects as working
+from streamer.model import quantities
 
 Kind = Literal[
     "Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod",
     "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool",
 ]  # fmt: skip
-Amounts = tuple[tuple[str, int], ...]  # cpu in thousandths, and all else in whole units
+# A search index gives each path of a document one type. So no list mixes names and numbers, and the labels of pods,
+# which are pairs, have another key than those of nodes, which are a map.
+Amounts = str  # as `cpu=500,memory=1024`: cpu in thousandths, and all else in whole units
 Labels = tuple[tuple[str, str], ...]
 
 
@@ -94,7 +99,7 @@ class Spread(_Value, frozen=True):
 class Demands(_Value, frozen=True):
     """What a pod asks for beyond a node's labels and taints. Requests of cpu are in thousandths."""
 
-    requests: Amounts = ()
+    requests: Amounts = ""
     ports: tuple[Port, ...] = ()
     near: tuple[PodTerm, ...] = ()
     apart: tuple[PodTerm, ...] = ()
@@ -141,7 +146,7 @@ class Node(_Object, frozen=True, kw_only=True):
     kubelet: str = ""
     unready_since: int = 0
     tainted_since: dict[str, int] = {}
-    allocatable: Amounts = ()
+    allocatable: Amounts = ""
 
 
 class Pod(_Object, frozen=True, kw_only=True):
@@ -157,7 +162,7 @@ class Pod(_Object, frozen=True, kw_only=True):
     unschedulable: str = ""
     pull_fails: bool = False
     no_such_platform: bool = False
-    labels: Labels = ()
+    labels: Labels = field(default=(), name="pod_labels")
     demands: Demands | None = None
     claims: tuple[str, ...] = ()
     unready: bool = False
@@ -180,7 +185,7 @@ class _Workload(_Object, frozen=True, kw_only=True):
     terminating: bool = False
     managed_by: str = ""
     gitops: str = ""
-    labels: Labels = ()
+    labels: Labels = field(default=(), name="pod_labels")
     demands: Demands | None = None
     claims: tuple[str, ...] = ()
     replicas: int | None = None
@@ -229,7 +234,7 @@ class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
 class RuntimeClass(_Object, frozen=True, kw_only=True):
     kind = "RuntimeClass"
     placement: Placement = _ANYWHERE
-    overhead: Amounts = ()
+    overhead: Amounts = ""
 
 
 class NodePool(_Object, frozen=True, kw_only=True):
@@ -267,13 +272,40 @@ def _working_placement(placement: Placement) -> working.Placement:
 
 
 @lru_cache(maxsize=4096)
+def _stored_amounts(amounts: quantities.Amounts) -> Amounts:
+    return ",".join(f"{resource}={amount}" for resource, amount in amounts)
+
+
+@lru_cache(maxsize=4096)
+def _working_amounts(amounts: Amounts) -> quantities.Amounts:
+    pairs = (pair.rpartition("=") for pair in amounts.split(",") if pair)
+    try:
+        return tuple((intern(resource), int(amount)) for resource, _, amount in pairs)
+    except ValueError:
+        raise Undecodable(f"{amounts[:50]!r} is no list of amounts") from None
+
+
+@lru_cache(maxsize=4096)
 def _stored_demands(demands: working.Demands) -> Demands:
-    return convert(demands, Demands)
+    return convert(replace(demands, requests=_stored_amounts(demands.requests)), Demands)
 
 
 @lru_cache(maxsize=4096)
 def _working_demands(demands: Demands) -> working.Demands:
-    return working.shared_demands(convert(demands, working.Demands))
+    return working.shared_demands(
+        convert(replace(demands, requests=_working_amounts(demands.requests)), working.Demands)
+    )
+
+
+def _with_amounts(obj: Any, amounts: Callable[[Any], Any], demands: Callable[[Any], Any]) -> Any:
+    """Puts the fields that `convert` cannot translate into the form that it is about to expect."""
+    if obj.kind == "Node":
+        return replace(obj, allocatable=amounts(obj.allocatable))
+    if obj.kind == "RuntimeClass":
+        return replace(obj, overhead=amounts(obj.overhead))
+    if getattr(obj, "demands", None) is not None:
+        return replace(obj, demands=demands(obj.demands))
+    return obj
 
 
 @lru_cache(maxsize=1024)
@@ -288,7 +320,7 @@ def _working_owner(owner: Owner) -> working.Owner:
 
 def to_stored(obj: working.Object) -> Object:
     if type(obj) is not working.Pod:
-        return convert(obj, _STORED[obj.kind])
+        return convert(_with_amounts(obj, _stored_amounts, _stored_demands), _STORED[obj.kind])
     owner = obj.owner
     return Pod(
         name=obj.name,
@@ -323,7 +355,7 @@ def to_working(obj: Object) -> working.Object:
     if type(obj) is PersistentVolume and obj.affinity:
         return replace(convert(obj, working.PersistentVolume), affinity=_working_terms(obj.affinity))
     if type(obj) is not Pod:
-        return convert(obj, _WORKING[obj.kind])
+        return convert(_with_amounts(obj, _working_amounts, _working_demands), _WORKING[obj.kind])
     return working.Pod(
         name=obj.name,
         namespace=intern(obj.namespace),

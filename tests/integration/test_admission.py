@@ -306,6 +306,8 @@ def test_from_a_suggested_policy_through_a_breach_to_a_pool_that_holds(plane, st
     )
     assert denial(plane, "PATCH", "/api/v1/nodes/pci-0", {"spec": {"taints": []}}, "node-tuner")
     expected = [("Pod", "on-call"), ("Node", "node-tuner")]
-    wait_for(lambda: [(r["kind"], r["actor"]) for r in siem.accepted if r.get("verb") == "refused"] == expected)
-    assert [(r["object"]["kind"], r["actor"]) for r in jsonl("changes", log) if r["verb"] == "refused"] == expected
+    wait_for(lambda: [(r["kind"], r["actor"]) for r in siem.accepted if r.get("verb") == "refused"][-2:] == expected)
+    assert [
+        (r["object"]["kind"], r["actor"]) for r in jsonl("changes", log, "--since", since) if r["verb"] == "refused"
+    ] == expected
     wait_for(lambda: jsonl("evidence", log, "--pool", pool, "--since", since, exits=(0, 1))[0]["verdict"] == "held")

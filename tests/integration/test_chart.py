@@ -11,6 +11,7 @@ import urllib.request
 import pytest
 import yaml
 
+from streamer.model.kinds import KINDS
 from tests import builders as b
 from tests.integration.test_run import blip
 from tests.lab import standins, tools
@@ -159,7 +160,7 @@ def test_the_charts_arguments_configuration_and_token_catch_a_lost_taint(plane, 
     ]
     granted = [rule for rule in rules if not rule["resources"][0].startswith("selfsubject")]
     assert {verb for rule in granted for verb in rule["verbs"]} == {"get", "list", "watch"}
-    assert sum(len(rule["resources"]) for rule in granted) == 7
+    assert sum(len(rule["resources"]) for rule in granted) == len(KINDS)
     with pytest.raises(urllib.error.HTTPError, match="403"):
         plane.set_taints("master-0", token=token)
 

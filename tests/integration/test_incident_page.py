@@ -60,7 +60,7 @@ def test_the_alert_its_page_and_the_api_agree_through_a_flap_on_two_masters(plan
         assert page.evaluate("getSelection().toString()") == "What"
         assert page.get_by_label("Reason").input_value() == "<b>half typed"
         assert page.evaluate("document.activeElement.name") in ("reason", None)
-        wait_for(lambda: "3 of 5 still open" in str(chat.accepted[-1]), lambda: chat.accepted[-1], 120)
+        wait_for(lambda: "3 of 5 violations still open" in str(chat.accepted[-1]), lambda: chat.accepted[-1], 120)
 
         mended = next(r for r in run.records(state="resolved") if r["node"] == "master-0")
         page.goto(f"{url}/violations/{mended['id'][:8]}")

@@ -7,7 +7,7 @@ from streamer.log import open_log
 from streamer.log.settings import KafkaSettings, LogSettings
 from streamer.model.times import iso
 from tests import builders as b
-from tests.lab.processes import jsonl, refusal, streamer, wait_for
+from tests.lab.processes import jsonl, refusal, wait_for
 from tests.timeline import START, Timeline
 
 
@@ -31,7 +31,7 @@ def test_a_slice_of_either_log_replays_and_exports_to_the_same_records(log_flags
     (written,) = jsonl("export", *source, "--since", since, "--until", until, "--out", out := tmp_path / "slice.gz")
     assert written["records"] < len(timeline.events) / 2, "it began at the nearest keyframe"
     assert jsonl("replay", out) == wanted
-    assert "does not tolerate" in streamer("explain", source[0], "Pod/shop/homeless", *source[1:]).stdout
+    assert "does not tolerate" in str(jsonl("explain", source[0], "Pod/shop/homeless", *source[1:]))
 
     lines = gzip.decompress(out.read_bytes()).splitlines(keepends=True)
     out.write_bytes(b"".join(lines[:-3]))

@@ -37,5 +37,6 @@ def assert_accessible(page):
         page.set_viewport_size(size)
         page.emulate_media(color_scheme=scheme)
         found = page.evaluate("axe.run({preload: false})")
-        assert [(v["id"], v["nodes"][0]["html"]) for v in found["violations"]] == [] and found["passes"]
-        assert fits_the_screen(page)
+        faults = [(v["id"], v["nodes"][0]["html"]) for v in found["violations"]]
+        assert faults == [] and found["passes"], faults
+        assert fits_the_screen(page), size

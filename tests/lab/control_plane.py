@@ -24,6 +24,7 @@ from tests.lab.processes import Process, free_port, wait_for
 
 ADMINS = ("admin", "node-tuner", "on-call", "system:kube-scheduler", "system:kube-controller-manager", "lab-kubelet")
 UNPRIVILEGED = ("reader", "nobody")
+_QUIET = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500")
 _ROOTS = {"v1": "/api/v1"}
 _SCHEDULERS = {
     "apiVersion": "apiextensions.k8s.io/v1",
@@ -102,23 +103,24 @@ class ControlPlane:
             f"--audit-policy-file={audit_policy or tools.ROOT / 'deploy/audit-policy.yaml'}",
             f"--audit-log-path={self.audit_log}", *flags,
         )  # fmt: skip
-        quiet = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500")
         running = ",".join(
             ["daemonset,deployment,replicaset,garbagecollector", *["taint-eviction-controller"] * evicts, *more]
         )
         self.controllers = [
-            self._process(
-                "kube-scheduler", f"--kubeconfig={self.kubeconfig('system:kube-scheduler')}", *quiet, *scheduling,
-            ),
+            self.scheduler(*scheduling),
             self._process(
                 "kube-controller-manager", f"--kubeconfig={self.kubeconfig('system:kube-controller-manager')}",
-                f"--controllers={running}", *quiet, *managing,
+                f"--controllers={running}", *_QUIET, *managing,
             ),
         ] * controllers  # fmt: skip
         self._stopping = threading.Event()
 
     def _process(self, program, *flags):
         return Process([self.bin / program, *flags], self.folder / program, os.environ | {"GOGC": "300"})
+
+    def scheduler(self, *flags):
+        kubeconfig = self.kubeconfig("system:kube-scheduler")
+        return self._process("kube-scheduler", f"--kubeconfig={kubeconfig}", *_QUIET, *flags)
 
     def _write_secrets(self):
         self.authority = authority = trustme.CA()

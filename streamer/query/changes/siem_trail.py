@@ -60,6 +60,8 @@ class Trail:
         async for batch in stored.events(cluster, saved.keyframe if saved else 0, offset, self._sieve):
             for event in batch:
                 self._feed(event)
+                if isinstance(event, RefusedWrite):
+                    self._tracker.is_new(event)  # it has been sent
             self._revised.clear()
 
     def _feed(self, event: Event) -> list[Edit]:

@@ -32,14 +32,14 @@ class Intake:
         await self._journal.room()
         recorder = self._recorder
         for write in writes:
-            if isinstance(write, RefusedWrite):  # it needs no change to be matched with, so it is never too late
-                recorder.refused(write)
-                continue
-            age = recorder.clock.now() + recorder.skew() - write.completed
+            ended = write.received if isinstance(write, RefusedWrite) else write.completed
+            age = recorder.clock.now() + recorder.skew() - ended
             if age >= PATIENCE:
                 recorder.audit[LATE] += 1
             elif age < -HOUR:
                 recorder.audit[DAMAGED] += 1  # no clock is that far ahead
+            elif isinstance(write, RefusedWrite):
+                recorder.refused(write)
             elif write.verb != "bind":
                 recorder.audited(replace(write, lateness=min(max(wait - age, SECOND), wait)))
         await asyncio.sleep(0)

@@ -83,7 +83,7 @@ def assert_incremental_equals_fresh(rules, seeds, steps=100):
 def test_every_rule_agrees_with_a_fresh_judgement_after_each_event():
     checks = enabled_checks(all_rules(), POLICY)
     wanted = {(check.rule, kind) for check in checks for kind, _ in check.shapes}
-    assert assert_incremental_equals_fresh(all_rules(), range(40)) == wanted
+    assert assert_incremental_equals_fresh(all_rules(), [*range(40), 60]) == wanted
 
 
 def is_ready_with(label, node):

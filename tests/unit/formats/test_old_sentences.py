@@ -34,6 +34,13 @@ def test_a_sentence_gives_its_difference(summary, difference):
     assert [Difference(*facts) for facts in old_sentences.differences_in(summary)] == [difference]
 
 
+# The sorts of difference that a release had words for.
+RELEASED = {
+    *("created", "appeared", "deleted", "bound", "ended", "taint", "label", "cordon", "ready", "kubelet", "selector"),
+    *("mastersSchedulable", "defaultNodeSelector"),
+}
+
+
 def as_released(record):
     stored = json.loads(violations.encode(record))
     for field in ("incident", "group", "case", "revision"):
@@ -49,7 +56,7 @@ def test_a_record_without_facts_gets_them_back():
             continue
         old = as_released(record)
         assert old.case == record.case and (record.case != "start-up" or old.group == record.group)
-        if cause := old.cause:
+        if (cause := old.cause) and {each.what for each in record.cause.differences} <= RELEASED:
             assert (
                 summarize(cause.object.kind, cause.object.namespace, cause.object.name, cause.differences)
                 == cause.summary

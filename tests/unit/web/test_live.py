@@ -96,7 +96,8 @@ def test_nothing_is_said_to_be_missing_while_the_log_is_being_read():
 
 def test_any_page_size_gives_the_same_changes(serve):
     timeline = recent(ago=HOUR).wait(10).put(b.worker(labels={"a": "1"})).wait(60)
-    timeline.audit("one", "master-0").audit("other", "master-0").wait(120)
+    timeline.add(Tick, complete={"Node": timeline.now}).wait(1, blind=["Node"])
+    timeline.audit("one", "master-0").audit("other", "master-0").wait(120, blind=["Node"])
     timeline.add(Gap, kinds=("Node",), since=timeline.now - 150_000, reason="it expired")
     timeline.objects |= {("Node", "", "master-0"): Timeline(b.master(taints=[])).objects["Node", "", "master-0"]}
     timeline.keyframe().wait(5)
