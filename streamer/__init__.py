@@ -1,3 +1,3 @@
 """Streamer audits where pods may run in a Kubernetes or OpenShift cluster."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -75,7 +75,7 @@ def _return_large_blocks() -> None:
 
 def _run() -> None:
     try:
-        app(prog_name="streamer")
+        app(prog_name="kubectl streamer" if os.path.basename(sys.argv[0]).startswith("kubectl-") else "streamer")
     except SystemExit as ending:
         if isinstance(ending.__context__, BrokenPipeError):  # Typer would exit 1, which here means "violations"
             raise ending.__context__ from None

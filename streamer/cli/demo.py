@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import inputs, options, render, serve, terminal
+from streamer.cli import inputs, options, render, serve, terminal, why
 from streamer.cli.options import Output
 from streamer.cli.terminal import say
 from streamer.model.violations import Violation, track_open
@@ -48,6 +48,17 @@ def _show(address: str, config: Path | None, output: Output) -> None:
     terminal.run(until_signalled(serve.console(source, (), address, [BUNDLED / "audit.log.gz"])))
 
 
+def _tell_why() -> None:
+    from streamer.analysis.why import waiting_pods
+    from streamer.engine.scan import state_of
+    from streamer.runtime.demo import BUNDLED
+
+    say("In another cluster a database is Pending, and no taint is to blame. As `streamer why` explains it:")
+    say()
+    found = inputs.present([str(BUNDLED / "stuck.json.gz")], None, None, None, None, None)
+    why.tell(waiting_pods(state_of(found.snapshot, found.settings)), everything=False)
+
+
 def _tell(records: list[Violation], save: Path | None) -> None:
     say("A recording from a real control plane, played through the log and the detector. As `streamer run` shows it:")
     say()
@@ -56,6 +67,8 @@ def _tell(records: list[Violation], save: Path | None) -> None:
     track_open(still_open, records)
     say("Both taints are back, and kubectl shows a healthy master and a healthy PCI pool.")
     say(f"Still open: {render.tally(list(still_open.values()))}.")
+    say()
+    _tell_why()
     if save:
         say(
             f"Next: streamer explain {save}/capture.jsonl.gz "

@@ -41,6 +41,7 @@ def _serve(
     standby: bool = False,
     web: str | None = None,
 ) -> None:
+    terminal.dump_stacks_if_silent()
     from streamer.runtime.roles import Where, serve
     from streamer.tasks import until_signalled
 

@@ -1,5 +1,6 @@
 """Writing to standard output and standard error. All text is made inert on its way out."""
 
+import faulthandler
 import shutil
 import signal
 import sys
@@ -17,6 +18,7 @@ from streamer.model.text import clean, no_workflow_command
 from streamer.model.violations import Violation
 
 COLOURS = {"critical": "red", "warning": "yellow", "info": "blue", "resolved": "green", "attributed": "cyan"}
+_SILENT_START = 30  # seconds
 _T = TypeVar("_T")
 
 
@@ -106,10 +108,16 @@ def progress(doing: str = "reading ") -> Iterator[Callable[[str], None]]:
         yield step
 
 
+def dump_stacks_if_silent() -> None:
+    """A start that logs nothing for half a minute prints where each thread is. That works whatever it is stuck in."""
+    faulthandler.dump_traceback_later(_SILENT_START)
+
+
 def start_logging(as_json: bool, quiet: bool = False) -> None:
     import structlog
 
     def inert(_: Any, __: str, event: Any) -> Any:
+        faulthandler.cancel_dump_traceback_later()  # the process has spoken
         return {
             key: clean(value) if isinstance(value, str) and key != "exception" else value
             for key, value in event.items()

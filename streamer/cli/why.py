@@ -47,14 +47,14 @@ def why(
     answers = analysis.why(state, target) if target else analysis.waiting_pods(state, namespace)
     if output is Output.jsonl:
         terminal.jsonl(each.answer() for each in answers)
-    elif not _tell(answers, everything):
+    elif not tell(answers, everything):
         where = f" in {namespace}" if namespace else ""
         say(f"None of the {count(len(state.objects['Pod']), 'pod')} that were read waits for a node{where}.")
     for line in checked.unknown_to_the_filters(snapshot):
         terminal.warn(line)
 
 
-def _tell(answers: Iterable["Why"], everything: bool) -> bool:
+def tell(answers: Iterable["Why"], everything: bool) -> bool:
     """Pods of one owner that get the same answer are told once. Returns whether there was any."""
     alike: dict[object, list[Why]] = {}
     for number, each in enumerate(answers):

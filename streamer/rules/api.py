@@ -237,6 +237,10 @@ class Check(ABC, Generic[S]):
         """Returns False to spare the check a node, and every pod and DaemonSet on it."""
         return True
 
+    def depends_on(self, node: NodeFacts, /) -> object:
+        """For a check of pods: all that its verdict takes from a pod's node. It is asked again only if that changes."""
+        return node
+
     @abstractmethod
     def holds(self, cluster: Cluster, subject: S, /) -> bool: ...
 

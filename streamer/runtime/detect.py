@@ -156,6 +156,8 @@ class Detector:
         for rule in self._job.rules:
             metrics.OPEN.labels(cluster.name, rule).set(counts[rule])
         metrics.RULES_ASIDE.labels(cluster.name).set(counts[SET_ASIDE])
+        metrics.OPEN_BY_PLACE.counts.pop(cluster.name, None)
+        metrics.OPEN_BY_PLACE.add(cluster.name, self._engine.open_violations(), 1)
         return position
 
     async def _violations_are_lost(self, saved: Saved | None) -> bool:
@@ -224,6 +226,7 @@ class Detector:
             if record.state == "attributed":
                 continue
             step = 1 if record.state == "open" else -1
+            metrics.OPEN_BY_PLACE.add(self._cluster.name, [record], step)
             if record.rule == SET_ASIDE:
                 metrics.RULES_ASIDE.labels(self._cluster.name).inc(step)
             else:

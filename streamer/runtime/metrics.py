@@ -1,6 +1,13 @@
 """Every metric. Each has a `cluster` label."""
 
-from prometheus_client import Counter, Gauge, disable_created_metrics
+import collections
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import REGISTRY, Counter, Gauge, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from streamer.model.violations import Violation
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 EVENT_AGE = Gauge(
@@ -17,10 +24,44 @@ SINK_FAILURES = Counter("streamer_sink_failures", "Sends that did not wholly suc
 UNWATCHED = Gauge("streamer_cluster_unwatched", "1 while cluster-unwatched is open", ["cluster"])
 STOPPED = Gauge("streamer_cluster_stopped", "1 while a role has given up on a cluster", ["cluster", "role"])
 
+_PLACES, _OTHER = 100, "(other)"  # for each cluster
+_Place = tuple[str, str, str]  # severity, namespace and pool
+
+
+class OpenByPlace(Collector):
+    """Open violations by severity, namespace and pool. Only the largest counts get a series of their own."""
+
+    def __init__(self) -> None:
+        self.counts: dict[str, collections.Counter[_Place]] = {}  # by cluster
+
+    def add(self, cluster: str, violations: Iterable[Violation], step: int) -> None:
+        counts = self.counts.setdefault(cluster, collections.Counter())
+        for each in violations:
+            place = each.severity, each.subject.namespace or "", each.pools[0] if each.pools else ""
+            counts[place] += step
+            if counts[place] <= 0:
+                del counts[place]
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        labels = ["cluster", "severity", "namespace", "pool"]
+        family = GaugeMetricFamily("streamer_open_violations_by_place", "Violations that are open", labels=labels)
+        for cluster, counts in list(self.counts.items()):
+            shown = collections.Counter[_Place]()
+            for rank, (place, number) in enumerate(counts.most_common()):
+                shown[place if rank < _PLACES else (place[0], _OTHER, _OTHER)] += number
+            for place, number in shown.items():
+                family.add_metric([cluster, *place], number)
+        yield family
+
+
+OPEN_BY_PLACE = OpenByPlace()
+REGISTRY.register(OPEN_BY_PLACE)
 _OF_ROLE = {"watch": (EVENT_AGE, BLIND), "detect": (DETECT_LAG, OPEN, RULES_ASIDE), "deliver": (SINK_LAG, UNWATCHED)}
 
 
 def hide(role: str, cluster: str, *more: Gauge) -> None:
+    if role == "detect":
+        OPEN_BY_PLACE.counts.pop(cluster, None)
     for gauge in (*_OF_ROLE.get(role, ()), *more):
         for sample in next(iter(gauge.collect())).samples:
             if sample.labels["cluster"] == cluster and sample.labels.get("role", role) == role:

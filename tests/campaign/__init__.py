@@ -22,6 +22,7 @@ def _evidence(rig, cluster, upsets):
         faults=rig.driver.faults,
         writes=rig.driver.writes,
         upsets=upsets,
+        silences=[each["id"] for each in rig.driver.silences if each["cluster"] == cluster],
         events=[*chain(*removed.get("events", ())), *rig.stored("events", cluster)],
         topics=[*removed.get("violations", ()), *removed.get("expired", ()), rig.stored("violations", cluster)],
         replayed=None if removed.get("events") else rig.replay(cluster),

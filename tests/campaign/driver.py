@@ -35,6 +35,7 @@ class Fault:
     name: str
     mend: Callable | None = None  # None once it is mended
     fleeting: list[Write] = field(default_factory=list)  # the writes that alone show a fault that is over at once
+    author: str = "admin"  # of the change that caused it
     undone: bool = False  # by a restore of etcd, which may have come before anyone saw it
 
 
@@ -42,15 +43,15 @@ class Driver:
     def __init__(self, rig, random):
         self._rig, self._plane, self._random = rig, rig.plane, random
         self._masters, self._numbers, self._innocent = list(rig.masters), itertools.count(), []
-        self.faults, self.writes = [], []
+        self.faults, self.writes, self.silences = [], [], []
         self.turn = threading.Lock()  # held by whoever is writing to the cluster
 
-    def _write(self, method, path, body=None):
+    def _write(self, method, path, body=None, user="admin"):
         """Each write can be repeated. One that took effect without our hearing of it is left out of the ledger."""
 
         def attempt():
             try:
-                return self._plane.call(method, path, body, timeout=10)
+                return self._plane.call(method, path, body, user, timeout=10)
             except urllib.error.HTTPError as error:
                 if (method, error.code) in (("POST", 409), ("DELETE", 404)):
                     return {"kind": "Status"}
@@ -69,8 +70,8 @@ class Driver:
         path = f"{collection(obj)}/{obj['metadata']['name']}?gracePeriodSeconds=0"
         return lambda: self._write("DELETE", path)
 
-    def _taint(self, node, *taints):
-        self._write("PATCH", f"/api/v1/nodes/{node}", {"spec": {"taints": [b.taint(text) for text in taints]}})
+    def _taint(self, node, *taints, user="admin"):
+        self._write("PATCH", f"/api/v1/nodes/{node}", {"spec": {"taints": [b.taint(text) for text in taints]}}, user)
 
     def _label(self, node, key, value):
         self._write("PATCH", f"/api/v1/nodes/{node}", {"metadata": {"labels": {key: value}}})
@@ -82,19 +83,19 @@ class Driver:
 
     def blip(self, meanwhile=None):
         master = self._masters.pop()
-        self._taint(master)
+        self._taint(master, user="node-tuner")
         removal = self.writes[-1]
         if meanwhile:
             meanwhile(master)
-        self._taint(master, b.GUARD)
-        self.faults.append(Fault("master-taint-missing", master, fleeting=[removal]))
+        self._taint(master, b.GUARD, user="on-call")
+        self.faults.append(Fault("master-taint-missing", master, fleeting=[removal], author="node-tuner"))
 
     def gap_that_lets_a_pod_in(self):
         def schedule(master):
             name = self._name("scheduled")
             remove = self._create(b.pod(name, selector={"kubernetes.io/hostname": master}))
             wait_for(lambda: "nodeName" in self._plane.call("GET", f"{_PODS}/{name}")["spec"], "the scheduler", 180)
-            self.faults.append(Fault("pod-on-master", name, remove))
+            self.faults.append(Fault("pod-on-master", name, remove, author="node-tuner"))
 
         self.blip(schedule)
 
@@ -123,6 +124,13 @@ class Driver:
         node, guard = self._random.choice([("worker-1", ()), (self._rig.masters[0], (b.GUARD,))])
         self._taint(node, *guard, "node.kubernetes.io/unreachable:NoSchedule")
         self._taint(node, *guard)
+
+    def change_a_budget(self):
+        self._create(b.budget("web", name=self._name("budget"), maxUnavailable=1))()
+
+    def add_a_silence(self):
+        if self._random.random() < 0.1 or not self.silences:
+            self.silences += self._rig.silence(self._name("maintenance"))
 
     def roll_a_pod(self):
         on = self._random.choice(["worker-0", CONVERGED, self._rig.masters[0]])
@@ -157,7 +165,7 @@ class Driver:
     def _step(self):
         faults = [self.pinned_pod, self.daemonset_that_misses]
         faults += [self.blip, self.blip, self.gap_that_lets_a_pod_in, self.lost_label] * (len(self._masters) > 8)
-        harmless = [self.relabel, self.reboot, self.roll_a_pod, self.mend]
+        harmless = [self.relabel, self.reboot, self.roll_a_pod, self.mend, self.change_a_budget, self.add_a_silence]
         self._random.choice(faults if self._random.random() < 0.2 else harmless)()
 
     @contextmanager
@@ -174,6 +182,7 @@ class Driver:
 
         self.blip()
         self.pinned_pod()
+        self.add_a_silence()
         (thread := threading.Thread(target=work, daemon=True)).start()
         try:
             yield

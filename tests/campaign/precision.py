@@ -1,6 +1,6 @@
 """`whatif` against the real controllers: predict a seeded change to a random small cluster, make it, and compare.
 
-Run it as `make precision`.
+Run it as `make precision`. This file tries taints, labels and templates; `drains.py` tries the rest of the scheduler.
 """
 
 import json
@@ -12,6 +12,7 @@ import time
 from collections import Counter
 
 from tests import builders as b
+from tests.campaign import drains
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import jsonl
 
@@ -161,8 +162,23 @@ def compare(plane, seeds):
     return disagreements, counts
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, ControlPlane(folder, evicts=True) as real:
-        wrong, tally = compare(real, range(*map(int, sys.argv[1:] or [200])))
+def _edits(folder, number):
+    with ControlPlane(folder, evicts=True) as real:
+        wrong, tally = compare(real, range(number or 200))
     print(f"{len(wrong)} disagreements in {dict(tally)}")
-    sys.exit(bool(wrong))
+    return wrong
+
+
+def _drains(folder, number):
+    with drains.real_plane(folder) as real:
+        counts = drains.compare(real, range(number or 300))
+    print(f"said, and ended stuck: {dict(counts)}; missed: {(missed := drains.missed_targets(counts))}")
+    return missed
+
+
+if __name__ == "__main__":
+    parts, failed = {"edits": _edits, "drains": _drains}, False
+    for name in sys.argv[1:2] or parts:
+        with tempfile.TemporaryDirectory() as temporary:
+            failed |= bool(parts[name](temporary, int(sys.argv[2]) if sys.argv[2:] else 0))
+    sys.exit(failed)

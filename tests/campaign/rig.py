@@ -85,7 +85,14 @@ class Rig:
         flags = ["--log", self.log, "--config", self._config]
         if role == "watch":
             kubeconfig = self.plane.kubeconfig(port=self.proxies["the API server"][0].port)
-            flags += ["--cluster", cluster.partition("+")[0], "--kubeconfig", kubeconfig]
+            flags += [
+                "--cluster",
+                cluster.partition("+")[0],
+                "--kubeconfig",
+                kubeconfig,
+                "--audit-log",
+                self.plane.audit_log,
+            ]
             flags += ["--standby"] * bool(self.broker and name in ("watch-lab", STANDBY))
         if role == "detect" and self._sabotage:
             options["program"] = [sys.executable, "-m", "tests.campaign.sabotage", self._sabotage, self.folder / "died"]
@@ -159,6 +166,12 @@ class Rig:
 
     def replay(self, cluster):
         return jsonl("replay", self.log, "--config", self._config, "--cluster", cluster)
+
+    def silence(self, reason):
+        """Stores one for every cluster. It mutes nothing here, since each sink is a SIEM."""
+        clusters = [word for cluster in self.clusters for word in ("--cluster", cluster)]
+        flags = ("--log", self.log, "--config", self._config, *clusters, "--for", "1m", "--reason", reason)
+        return jsonl("silence", "add", *flags, "--by", "on-call", exits=(0, 2))
 
     def memory(self):
         """For each role: MiB once it had read its clusters, and the most that it ever took."""

@@ -27,6 +27,16 @@ def kill(rig, random, role):
     rig.held_down.remove(role)
 
 
+def stay_down(rig, random, role):
+    """For long enough that somebody must be told."""
+    names = {name for name in rig.roles if name.startswith(role)}
+    rig.held_down |= names
+    for name in names:
+        rig.roles[name].kill()
+    yield 35
+    rig.held_down -= names
+
+
 def _frozen(process, seconds):
     process.signal(signal.SIGSTOP)
     yield seconds
@@ -183,6 +193,8 @@ def _deck(rig):
     deck += [(partial(upset), {"the brokers"}) for upset in _OF_BROKERS if rig.broker]
     pair = {"watch-lab", STANDBY}
     deck += [(partial(lose_watcher, role=role), pair) for role in sorted(pair) if rig.broker]
+    everything = {"the brokers", "the API server", *rig.roles}
+    deck += [(partial(stay_down, role=role), everything) for role in ("watch", "detect")]
     return [*deck, (partial(overrun_sinks), {"the brokers", *rig.roles})]
 
 

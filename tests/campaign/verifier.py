@@ -3,11 +3,13 @@
 import bisect
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 
 UNDONE = "undone"  # marks the writes that a restore of etcd takes back
 _CATCH_UP = 120  # seconds; a watcher that is upset again and again may be this far behind when history is lost
 _MEMORY_GROWTH = 1.5
+_STAYS_DOWN = 35  # seconds
 _SLEW = 0.1  # how fast the log's clock may drift from the true one
 
 
@@ -26,6 +28,7 @@ class Evidence:
     received: dict = field(default_factory=dict)
     memory: dict = field(default_factory=dict)
     logged: str = ""
+    silences: list = field(default_factory=list)  # the ids of those that were stored
 
     def __post_init__(self):
         self.faults, self.writes = [replace(f, mend=bool(f.mend)) for f in self.faults], list(self.writes)
@@ -85,7 +88,7 @@ def _in_order(record):
 
 
 def _key(record):
-    return record["id"], record["state"]
+    return record["id"], record["state"], record.get("revision", 0) if record["state"] == "attributed" else 0
 
 
 def _subject(record):
@@ -121,7 +124,8 @@ def violations_are_logged_exactly_once(evidence):
                 yield f"{key} is written {times} times"
     told = defaultdict(list)
     for record in evidence.violations:
-        told[_subject(record)].append(record)
+        if record["state"] != "attributed":
+            told[_subject(record)].append(record)
     for fault in evidence.faults:
         records = told.pop((fault.rule, fault.name), [])
         states, expected = [record["state"] for record in records], ["open"] + ["resolved"] * (not fault.mend)
@@ -161,10 +165,12 @@ def records_reach_every_sink(evidence):
             place, copy = first.pop(_key(record), (None, None))
             if copy != record and record not in rejected and (copy or _key(record) not in removed):
                 yield f"{sink} never got {_key(record)}, {_subject(record)}"
-            elif copy and record["state"] == "open" and first.get((record["id"], "resolved"), (place,))[0] < place:
+            elif copy and record["state"] == "open" and first.get((record["id"], "resolved", 0), (place,))[0] < place:
                 yield f"{sink} got the resolution of {record['id']} before its opening"
         for key in first:
             yield f"{sink} got {key}, which is not in the log"
+        for id_ in set(evidence.silences) - {record.get("silence_id") for record in received}:
+            yield f"{sink} never got the silence {id_}"
         if sink == "siem":
             trail = {_change(record) for record in received + rejected if record.get("type") == "change"}
             deleted = [p for p, e in enumerate(evidence.events) if overrun and "were deleted" in e.get("reason", "")]
@@ -180,7 +186,8 @@ def _change(event):
 def restarts_keep_ids(evidence):
     """That no restart announced anything again is shown above. This is the change of configuration."""
     rule, records = evidence.after_retiring
-    last = {record["id"]: record for record in evidence.violations}
+    records = [record for record in records if record["state"] != "attributed"]
+    last = {record["id"]: record for record in evidence.violations if record["state"] != "attributed"}
     due = sorted(id_ for id_, record in last.items() if record["state"] == "open" and record["rule"] == rule)
     known = set(map(_subject, evidence.violations))
     told = sorted((record["id"], record["reason"] or "") for record in records if _subject(record) in known)
@@ -199,19 +206,41 @@ def no_cluster_falls_silent(evidence):
     for upset in evidence.upsets:
         if upset.alerted_after is None:
             yield f"some cluster did not alert again after {upset.name} of {upset.target}"
+    alarms = [
+        datetime.fromisoformat(notice["time"]).timestamp()
+        for notice in evidence.notices
+        if (notice["rule"], notice["state"]) == ("cluster-unwatched", "open")
+    ]
+    for upset in evidence.upsets:
+        if upset.name == "stay_down" and not any(0 < upset.ended - alarm < _STAYS_DOWN for alarm in alarms):
+            yield f"nobody was told of the outage that ended at {upset.ended:.0f}"
 
 
-GUARANTEES = (
-    changes_are_logged_or_in_a_gap, violations_are_logged_exactly_once, records_reach_every_sink, restarts_keep_ids,
-    memory_is_bounded, no_cluster_falls_silent,
-)  # fmt: skip
+def no_innocent_is_named(evidence):
+    """A name may be corrected, so the last record that has a cause counts."""
+    authors = {(fault.rule, fault.name): fault.author for fault in evidence.faults}
+    causes = {_subject(record): record["cause"] for record in evidence.violations if record["state"] != "resolved"}
+    for subject, cause in causes.items():
+        # A pod that got in during a gap may have only its own creation for a cause.
+        author = "admin" if cause and cause["object"]["kind"] == "Pod" else authors.get(subject)
+        if cause and cause["actor"] not in (None, author):
+            yield f"{subject} is put down to {cause['actor']}, and not to {author}"
+
+
+GUARANTEES = {
+    1: changes_are_logged_or_in_a_gap,
+    2: violations_are_logged_exactly_once,
+    3: records_reach_every_sink,
+    4: restarts_keep_ids,
+    5: memory_is_bounded,
+    6: no_cluster_falls_silent,
+    8: no_innocent_is_named,
+}
 
 
 def verify(evidence):
     breaches = [
-        f"guarantee {number}: {breach}"
-        for number, guarantee in enumerate(GUARANTEES, 1)
-        for breach in guarantee(evidence)
+        f"guarantee {number}: {breach}" for number, guarantee in GUARANTEES.items() for breach in guarantee(evidence)
     ]
     _, crashed, traceback = evidence.logged.partition("Traceback (most recent call last)")
     return breaches + [f"a role printed a traceback: {traceback[:3000]}"] * bool(crashed)

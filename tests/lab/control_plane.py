@@ -1,4 +1,7 @@
-"""etcd, kube-apiserver, kube-scheduler and kube-controller-manager. A thread plays the kubelets' part in deletion."""
+"""etcd, kube-apiserver, kube-scheduler and kube-controller-manager. A thread plays the kubelets' part in deletion.
+
+With `readies`, that thread also reports each bound pod as Running and Ready.
+"""
 
 import base64
 import contextlib
@@ -72,7 +75,7 @@ class ControlPlane:
         audit_policy=None,
         more=(),
         managing=(),
-        scheduling=(),
+        readies=False,
     ):
         """`more` names further controllers. The three sets of flags go to the API server, the manager and the
         scheduler.
@@ -107,13 +110,13 @@ class ControlPlane:
             ["daemonset,deployment,replicaset,garbagecollector", *["taint-eviction-controller"] * evicts, *more]
         )
         self.controllers = [
-            self.scheduler(*scheduling),
+            self.scheduler(),
             self._process(
                 "kube-controller-manager", f"--kubeconfig={self.kubeconfig('system:kube-controller-manager')}",
                 f"--controllers={running}", *_QUIET, *managing,
             ),
         ] * controllers  # fmt: skip
-        self._stopping = threading.Event()
+        self._stopping, self._readies = threading.Event(), readies
 
     def _process(self, program, *flags):
         return Process([self.bin / program, *flags], self.folder / program, os.environ | {"GOGC": "300"})
@@ -121,6 +124,16 @@ class ControlPlane:
     def scheduler(self, *flags):
         kubeconfig = self.kubeconfig("system:kube-scheduler")
         return self._process("kube-scheduler", f"--kubeconfig={kubeconfig}", *_QUIET, *flags)
+
+    def configure_scheduler(self, **keys):
+        """Call it before the start."""
+        connection = {"kubeconfig": str(self.kubeconfig("system:kube-scheduler")), "qps": 500, "burst": 500}
+        settings = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+        (path := self.folder / "scheduler.json").write_text(
+            json.dumps(settings | {"clientConnection": connection} | keys)
+        )
+        self.controllers[0] = self.scheduler(f"--config={path}")
+        return self
 
     def _write_secrets(self):
         self.authority = authority = trustme.CA()
@@ -298,12 +311,16 @@ class ControlPlane:
         return self
 
     def _finish_deletions(self):
-        while not self._stopping.wait(0.5):
+        while not self._stopping.wait(0.1 if self._readies else 0.5):
             with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
                 for pod in self.items("/api/v1/pods?resourceVersion=0&fieldSelector=metadata.namespace%3Dshop"):
                     if "deletionTimestamp" in pod["metadata"]:
                         path = f"/api/v1/namespaces/shop/pods/{pod['metadata']['name']}?gracePeriodSeconds=0"
                         self.call("DELETE", path, user="lab-kubelet")
+                    elif self._readies and pod["spec"].get("nodeName") and pod["status"]["phase"] == "Pending":
+                        running = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+                        path = f"/api/v1/namespaces/shop/pods/{pod['metadata']['name']}/status"
+                        self.call("PATCH", path, running, user="lab-kubelet")
 
 
 def _base64(data):

@@ -77,5 +77,20 @@ def main():
         (demo / "audit.log.gz").write_bytes(gzip.compress(plane.audit_log.read_bytes(), mtime=0))
 
 
+def record_stuck_pod():
+    """A database's volume is in one zone, and the only node there has no room for it."""
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(folder, more=["statefulset"], readies=True) as plane:
+        zones = {"worker-0": "north-1a", "worker-1": "north-1b", "worker-2": "north-1b"}
+        plane.reset(
+            [b.master(), *(b.worker(name, labels={b.ZONE: zone}, room={"cpu": "4"}) for name, zone in zones.items())]
+        )
+        plane.create(*b.disk("data-db-0", "north-1a"), b.pod("reports", "worker-0", cpu="3"), b.database(cpu="2"))
+        wait_for(lambda: plane.call("GET", "/api/v1/namespaces/shop/pods/db-0")["status"].get("conditions"))
+        kinds = "nodes,namespaces,pods,ds,deploy,sts,pv,pvc"
+        dump = json.loads(plane.shell(f"kubectl get {kinds} -A -o json"))
+        (ROOT / "streamer/demo/stuck.json.gz").write_bytes(gzip.compress(json.dumps(dump).encode(), mtime=0))
+
+
 if __name__ == "__main__":
     main()
+    record_stuck_pod()

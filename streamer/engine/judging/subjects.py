@@ -58,6 +58,7 @@ class Subjects:
         self._known = state.listed
         self._on_node: dict[str, _OnNode] = {}
         self._shared: dict[_OnNode, _OnNode] = {}  # most nodes have the same checks, and share one tuple
+        self._pods_judged_by: dict[str, list[object]] = {}  # by node: what its pods' checks last took from it
         self.reconfigure()
 
     def reconfigure(self) -> None:
@@ -206,7 +207,7 @@ class Subjects:
             on = self._on_node.get(name, _NONE)
             if on.node or before[name].node:
                 yield Target("Node", "", name, name)
-            every = on.pods or before[name].pods
+            every = self._matters_to_pods(name) or on.pods != before[name].pods or (changed.everything and on.pods)
             yield from [
                 Target("Pod", pod.namespace, pod.name, name) for pod in state.pods.on(name) if every or pod.pull_fails
             ]
@@ -228,6 +229,14 @@ class Subjects:
             for (namespace, name), pod in state.objects["Pod"].items():
                 if namespace in changed.namespaces:
                     yield Target("Pod", namespace, name, pod.node)
+
+    def _matters_to_pods(self, name: str) -> bool:
+        """Whether a node has changed in a way that the checks of its pods depend on."""
+        before = self._pods_judged_by.pop(name, [])
+        now = [check.depends_on(self._state.nodes[name]) for check in self._on_node.get(name, _NONE).pods]
+        if now:
+            self._pods_judged_by[name] = now
+        return now != before
 
     def _choose_checks(self, name: str) -> _OnNode:
         """Decides afresh which checks apply to a node. Returns the checks that applied until now."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from streamer.clock import wall_clock
 from streamer.engine.core import Engine
@@ -21,6 +21,8 @@ from streamer.query.changes.audit_files import AuditLogs, Landmarks
 from streamer.query.changes.edits import Edit, RecentEdits
 from streamer.query.recording.replay import Recording, replay
 from streamer.scheduling.taints import is_transient
+
+_GONE_KEPT = 2000  # beside those that some violation has to do with
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Past:
         self.exposures: dict[str, list[Exposure]] = {}
         self.landings: dict[tuple[str, str], Landing] = {}  # by path and uid: a name can come back as another pod
         self.gone: dict[str, Object] = {}  # the last version of deleted objects that matter here
+        self._gone_kept = 0  # for their violations' sake, by the last clean-up
         self._landmarks = Landmarks()
         self.audited = False
         self._recent_landings: dict[tuple[str, str], Landing] = {}
@@ -124,6 +127,8 @@ class Past:
         self._landmarks.note(old, new, when)
         if new is None and (type(obj) is not Pod or obj.name == self._follow or key in self._at_fault):
             self.gone[key] = obj
+            if len(self.gone) > 2 * self._gone_kept + _GONE_KEPT:
+                self._forget_bystanders()
         if type(obj) is Pod:
             if lands:
                 landing = Landing(when, obj, self.engine.state.nodes.get(obj.node), old is None and not when.listed)
@@ -133,6 +138,23 @@ class Past:
             self._recent_edits.add(edit)
         if isinstance(obj, Node) or obj.kind == "Scheduler":
             self._note_exposures(obj.name if isinstance(obj, Node) else None)
+
+    def _forget_bystanders(self) -> None:
+        """Forgets the objects that went longest ago, with their edits, unless some violation has to do with them."""
+        involved = set(self._at_fault)
+        for case in self.cases.values():
+            involved.add(path("Node", "", case.opened.node or ""))
+            involved.add(str(case.opened.cause.object) if case.opened.cause else "")
+        for key in [key for key in list(self.gone)[: -_GONE_KEPT // 2] if key not in involved]:
+            if self.gone[key].name != self._follow:
+                del self.gone[key]
+        self._gone_kept = len(self.gone) - _GONE_KEPT // 2
+
+        def is_known(kind: str, namespace: str | None, name: str) -> bool:
+            return self.find(kind, namespace or "", name) is not None
+
+        self.edits = [edit for edit in self.edits if is_known(*astuple(edit.cause.object)[:3])]
+        self.exposures = {node: each for node, each in self.exposures.items() if is_known("Node", "", node)}
 
     def _note_landing(self, key: str, landing: Landing) -> None:
         recent = self._recent_landings

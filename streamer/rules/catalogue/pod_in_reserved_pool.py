@@ -58,6 +58,9 @@ class PodInReservedPool(Check[Pod]):
     def applies_to(self, node: NodeFacts) -> bool:
         return any(standing.reserved for standing in node.other_pools)
 
+    def depends_on(self, node: NodeFacts) -> object:
+        return node.node.uid, node.pools
+
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         return bool(_broken(cluster, pod))
 

@@ -17,6 +17,7 @@ from streamer.model.objects import Placement, Pod, Term
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import DeclaredPool
+from streamer.policy.nodes import NodeFacts
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.blame import label_aspects, template_or_creation
@@ -48,6 +49,9 @@ class PodOutsidePool(Check[Pod]):
 
     def wanted(self, settings: Settings) -> bool:
         return any(pool.confine for pool in settings.pools)
+
+    def depends_on(self, node: NodeFacts) -> object:
+        return node.node.uid, node.pools
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         return bool(cluster.policy.confined(pod.namespace) and _left(cluster, pod))

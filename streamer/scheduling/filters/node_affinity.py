@@ -17,6 +17,8 @@ class SelectorUnmet(Refusal, frozen=True):
         return f"its nodeSelector wants {self.key}={self.value or repr('')}"
 
     def mend(self, host: Host) -> str:
+        if self.key.startswith("node-role."):  # a label does not make a node a master
+            return f"take {self.key} out of the nodeSelector, or let it run on a node of that role"
         return f"label it {self.key}={self.value}, or take that out of the nodeSelector"
 
 

@@ -1,7 +1,6 @@
 """Pods, and the few facts that are kept of their status."""
 
 import re
-from contextlib import suppress
 from sys import intern
 
 import msgspec
@@ -27,7 +26,7 @@ from streamer.sources.trim.parts import (
 )
 from streamer.sources.trim.placement import pinned_to
 
-_STAMP = re.compile(rb'(?:Time|At)": ?"([0-9]{4}-[0-9T:-]{14}Z)"')
+_STAMP = re.compile(rb'"(20[0-9]{2}-[0-9T:-]{14}Z)"')
 # As containerd, CRI-O and Docker word it.
 _NO_SUCH_PLATFORM = re.compile(
     r"no match for platform|no image found in (?:manifest list|image index) for architecture|no matching manifest for"
@@ -158,10 +157,13 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
         return max(time_of(self.metadata.deletion_timestamp) - max(grace, 0), 1)
 
     def last_heard(self) -> int:
-        parts = (self.status.conditions, self.status.container_statuses) if self.status else ()
-        with suppress(ValueError):
-            return millis(max(stamp for part in parts for stamp in _STAMP.findall(part)).decode())
-        return 0
+        stamps = (
+            _STAMP.findall(b"".join((self.status.conditions, self.status.container_statuses))) if self.status else ()
+        )
+        try:
+            return millis(max(stamps).decode()) if stamps else 0
+        except ValueError:
+            return 0
 
 
 def _scheduler_says(status: _PodStatus, created: int) -> tuple[str, int]:

@@ -1,0 +1,127 @@
+"""`whatif --drain` against real drains, with room, budgets, spread, anti-affinity, zonal volumes and priorities."""
+
+import random
+import time
+import urllib.error
+from collections import Counter
+
+from tests import builders as b
+from tests.lab.control_plane import ControlPlane
+from tests.lab.processes import jsonl
+
+_PODS = "/api/v1/namespaces/shop/pods"
+_QUIET = 0.6  # seconds in which nothing changes, after which the controllers are taken to be done
+_URGENT = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000}
+
+
+def real_plane(folder):
+    plane = ControlPlane(folder, more=["statefulset", "disruption"], readies=True)
+    return plane.configure_scheduler(podMaxBackoffSeconds=1)
+
+
+def _workload(rng, name, zones, nodes):
+    """A workload, and the volumes and the budget that go with it."""
+    spec = {"cpu": rng.choice(["250m", "500m", "1", "1", "2"])}
+    spec |= rng.choice(
+        [{}, {}, {}, {"apart": name}, {"spread": (name, b.ZONE)}, {"selector": {b.ZONE: rng.choice(zones)}}]
+    )
+    if rng.random() < 0.2:
+        spec["priorityClassName"] = "urgent"
+    replicas = rng.randint(1, min(nodes, 4))
+    if rng.random() < 0.25:
+        disks = [each for n in range(replicas) for each in b.disk(f"data-{name}-{n}", rng.choice(zones))]
+        made = [*disks, b.database(name, replicas, **spec)]
+    else:
+        made = [b.workload("Deployment", name, replicas=replicas, **spec)]
+    limits = [{"maxUnavailable": 1}] * 4 + [{"minAvailable": "50%"}, {"minAvailable": 1}]
+    return [*made, b.budget(name, **rng.choice(limits))] if rng.random() < 0.4 else made
+
+
+class Drain:
+    def __init__(self, plane, seed):
+        self.plane, rng = plane, random.Random(seed)
+        zones, size = ["a", "b", "c"][: rng.randint(2, 3)], rng.choice([3, 4, 5, 6, 8, 12, 20])
+        room = ({"cpu": rng.choice(["4", "4", "8"])} for _ in range(size))
+        plane.reset([b.node(f"n{n}", {b.ZONE: zones[n % len(zones)]}, room=each) for n, each in enumerate(room)])
+        time.sleep(0.3)  # for the scheduler to hear of the nodes
+        count = rng.randint(2, min(size + 1, 10))
+        plane.create(*(obj for n in range(count) for obj in _workload(rng, f"w{seed}x{n}", zones, size)))
+        # What does not fit today is no part of the question.
+        while waiting := {name.split("-")[0] for name, state in self.settled().items() if state == "waits"}:
+            for name in waiting:
+                plane.shell(f"kubectl -n shop delete deploy,sts,pdb --field-selector metadata.name={name}")
+        used = sorted({pod["spec"]["nodeName"] for pod in plane.items(_PODS)}) or ["n0"]
+        whole_zone = [f"n{n}" for n in range(0, size, len(zones))]
+        self.nodes = rng.choice([rng.sample(used, 1), rng.sample(used, min(2, len(used))), whole_zone])
+
+    def states(self):
+        """Each pod: its node once it is Ready, `waits` if the scheduler has refused it, and None in between."""
+        found = {}
+        for pod in self.plane.items(f"{_PODS}?resourceVersion=0"):
+            status, state = pod["status"], None
+            if status["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]:
+                state = pod["spec"]["nodeName"]
+            elif "nodeName" not in pod["spec"] and status.get("conditions"):
+                state = "waits"
+            found[pod["metadata"]["name"]] = state
+        return found
+
+    def settled(self, quiet=_QUIET, meanwhile=None):
+        last, since, deadline = None, 0, time.monotonic() + 120
+        while (pods := self.states()) != last or time.monotonic() < since + quiet:
+            assert time.monotonic() < deadline, f"never settled: {pods}"
+            if pods != last or None in pods.values():
+                last, since = pods, time.monotonic()
+            if meanwhile:
+                meanwhile(pods)
+            time.sleep(0.1)
+        return pods
+
+    def _evict(self, pods):
+        """As `kubectl drain` does, but with no five seconds between its tries."""
+        for name, node in pods.items():
+            if node in self.nodes:
+                eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+                try:
+                    self.plane.call("POST", f"{_PODS}/{name}/eviction", eviction)
+                except urllib.error.HTTPError as error:
+                    assert error.code in (404, 409, 429), error
+
+    def run(self):
+        """Returns what `whatif` said, and whether the drain ended stuck."""
+        flags = [word for node in self.nodes for word in ("--node", node)]
+        rows = jsonl("whatif", "--kubeconfig", self.plane.kubeconfig(), *flags, "--drain", exits=(0, 1))
+        if any(row.get("state") == "open" and row["severity"] != "info" for row in rows):
+            said = "unsafe"
+        else:
+            said = next((row["verdict"] for row in rows if row.get("type") == "verdict"), "safe")
+        for node in self.nodes:
+            self.plane.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+        time.sleep(0.2)
+        for quiet in (2.5 * _QUIET, 10 * _QUIET):  # a busy machine gets a second, longer look
+            stuck = any(state == "waits" or state in self.nodes for state in self.settled(quiet, self._evict).values())
+            if stuck == (said == "unsafe"):
+                break
+        return said, stuck
+
+
+def compare(plane, seeds):
+    """Counts the drains by what was said and whether they ended stuck."""
+    plane.create(_URGENT)
+    counts = Counter()
+    for seed in seeds:
+        counts[outcome := Drain(plane, seed).run()] += 1
+        if outcome in (("safe", True), ("unsafe", False)) or not counts.total() % 25:
+            print(f"seed {seed}: {outcome}; so far {dict(counts)}", flush=True)
+    return counts
+
+
+def missed_targets(counts):
+    total, stuck = counts.total(), sum(number for (_, ended_stuck), number in counts.items() if ended_stuck)
+    met = {
+        "at least a third end stuck": 3 * stuck >= total,
+        "none that was called safe ends stuck": not counts["safe", True],
+        "at most 10% are called tight": 10 * (counts["tight", True] + counts["tight", False]) <= total,
+        "at most 2% are false alarms": 50 * counts["unsafe", False] <= total,
+    }
+    return [target for target, is_met in met.items() if not is_met]
