@@ -258,3 +258,42 @@ def test_the_compose_file_is_valid():
         [compose, "-f", tools.ROOT / "docker/compose.yaml", "config", "--services"], capture_output=True, text=True
     )
     assert sorted(done.stdout.split()) == ["deliver", "detect", "kafka", "watch"], done.stderr
+
+
+def test_whatif_says_that_the_single_pod_cannot_outlive_its_volumes_zone_and_that_kafka_can(write):
+    nodes = [b.worker(f"node-{zone}", labels={b.ZONE: zone, b.OS: "linux"}) for zone in "abc"]
+
+    def lose_a_zone(values):
+        objects = [b.namespace("audit"), *nodes]
+        for deployment in rendered(write, values, "Deployment"):
+            deployment["metadata"]["namespace"], template = "audit", deployment["spec"]["template"]
+            claims = [
+                each["persistentVolumeClaim"]["claimName"]
+                for each in template["spec"]["volumes"]
+                if "persistentVolumeClaim" in each
+            ]
+            owner = b.workload("ReplicaSet", f"{deployment['metadata']['name']}-5d9c")
+            pod = b.pod(
+                f"{owner['metadata']['name']}-0", "node-a", "audit", owner=owner, labels=template["metadata"]["labels"]
+            )
+            objects += [deployment, pod | {"spec": template["spec"] | {"nodeName": "node-a"}}]
+            objects += [each for claim in claims for each in b.disk(claim, "a", "audit")]
+        rows = jsonl("whatif", write("dump.json", b.as_list(objects)), "-l", f"{b.ZONE}=a", "--lose", exits=(0, 1))
+        return [row["rule"] for row in rows if row.get("state") == "open"]
+
+    assert lose_a_zone({}) == ["pod-fits-no-node"]
+    assert lose_a_zone(KAFKA) == []
+
+
+def test_the_rbac_of_the_last_release_raises_no_alarm_and_is_told_what_it_misses(plane, start, tmp_path, cleanup):
+    role = "kubectl create clusterrole old --verb=get,list,watch --resource=nodes,pods,namespaces,ds,deploy,sts"
+    plane.shell(f"{role}; kubectl create clusterrolebinding old --clusterrole=old --user=reader")
+    cleanup.callback(plane.shell, "kubectl delete clusterrole,clusterrolebinding old")
+    schedulers = {"apiGroups": ["config.openshift.io"], "resources": ["schedulers"], "verbs": ["get", "list", "watch"]}
+    path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/old"
+    plane.call("PATCH", path, {"rules": [*plane.call("GET", path)["rules"], schedulers]})
+    run = start("run", "--kubeconfig", plane.kubeconfig("reader"), "--log", log := tmp_path / "log.db").ready()
+    blip(plane)
+    assert {record["rule"] for record in run.wait_records(2)} == {"master-taint-missing"}
+    (status,) = jsonl("status", "--log", log)
+    assert status["stages"][0]["well"] and "RBAC" in status["unread"]["PodDisruptionBudget"]

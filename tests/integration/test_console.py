@@ -7,8 +7,10 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from streamer.clock import wall_clock
 from tests import builders as b
 from tests.integration.test_kafka import feed
+from tests.lab.broker import Broker
 from tests.lab.browser import assert_accessible, browse
 from tests.lab.processes import free_port, jsonl, refusal, streamer, wait_for
 from tests.lab.standins import TOKEN
@@ -98,3 +100,22 @@ def test_run_detects_while_its_console_is_frozen_and_takes_it_along(plane, start
     wait_for(lambda: get(f"http://127.0.0.1:{port}/api/v1/violations/{opened['id']}").status == 200, run.logged)
     run.kill()
     wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", port)), "the console to end")
+
+
+def test_the_fleet_page_through_a_brokers_outage_and_a_retired_cluster(start, tmp_path):
+    timeline, address = Timeline(b.master(), b.worker(), start=wall_clock()).wait(1), f"127.0.0.1:{free_port()}"
+    with Broker(tmp_path / "broker") as broker:
+        for name in ("kept", "retired"):
+            feed(broker, "streamer", name, timeline)
+        (config := tmp_path / "config.yaml").write_text("unwatched_seconds: 3600")
+        start("serve", broker.url, "--web", address, "--config", config).wait_logged("serving")
+        with browse(f"http://{address}/") as page:
+            expect(page.locator(".card.good")).to_have_count(2, **SOON)
+            broker.process.kill()
+            expect(page.locator(".card.good")).to_have_count(0, **SOON)
+            assert get(f"http://{address}/api/v1/violations").status == 503
+            broker.start()
+            expect(page.locator(".card.good")).to_have_count(2, timeout=120_000)
+            broker.delete_topic("streamer.events.retired")
+            expect(page.locator("#totals")).to_contain_text("1 cluster.", **SOON)
+            page.trouble.clear()  # Chromium tells of a 503

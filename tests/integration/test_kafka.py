@@ -23,12 +23,13 @@ from confluent_kafka.admin import (
 
 from streamer.formats import violations
 from streamer.log.kafka import KafkaLog
+from streamer.log.protocol import TOPICS
 from streamer.log.settings import KafkaSettings, LogSettings
 from streamer.model.events import KeyframeStart
 from tests import builders as b
 from tests.integration.test_run import blip
 from tests.lab.broker import PASSWORD, Broker
-from tests.lab.processes import free_port, jsonl, refusal, wait_for
+from tests.lab.processes import free_port, jsonl, refusal, streamer, wait_for
 from tests.lab.tools import ROOT
 from tests.timeline import START, Timeline
 
@@ -262,3 +263,30 @@ def test_a_log_of_the_first_release_is_taken_over_with_the_same_ids(broker, pref
     detect = start("detect", *log_flags).ready()
     wait_for(lambda: jsonl("status", *log_flags)[0]["detector_lag"] == 0)
     assert before["open"] and jsonl("status", *log_flags)[0]["open"] == before["open"] and detect.alive
+
+
+def test_acls_that_lack_the_silences_topic_stop_nothing_else_and_are_named(plane, broker, prefix, write, start):
+    feed(broker, prefix, "lab", Timeline(b.master()), 0, 0)
+    rights = [
+        (ResourceType.TOPIC, f"{prefix}.{topic}.", op)
+        for topic in TOPICS
+        for op in (AclOperation.READ, AclOperation.WRITE)
+    ]
+    rights += [
+        (ResourceType.GROUP, prefix, AclOperation.READ),
+        (ResourceType.TRANSACTIONAL_ID, prefix, AclOperation.WRITE),
+    ]
+    admin = broker.admin()
+    acls = [
+        AclBinding(kind, name, ResourcePatternType.PREFIXED, "User:limited", "*", op, AclPermissionType.ALLOW)
+        for kind, name, op in rights
+    ]
+    for grant in admin.create_acls(acls).values():
+        grant.result()
+    flags = secured(broker, prefix, write, "SASL", sasl=login(username="limited"))
+    run = start("run", "--kubeconfig", plane.kubeconfig(), *flags).ready()
+    said = refusal("silence", "add", "--for", "1h", "--reason", "r", "--by", "me", *flags)
+    assert "cannot be stored" in said and f"{prefix}.silences.lab" in said
+    blip(plane)
+    run.wait_records(state="open")
+    assert "watched" in streamer("status", *flags).stdout

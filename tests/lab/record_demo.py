@@ -8,6 +8,7 @@ import ssl
 import tempfile
 import threading
 import time
+import urllib.error
 import urllib.request
 from datetime import UTC, datetime
 
@@ -26,7 +27,10 @@ def capture(plane, events):
     """What `kubectl get --watch` would show of every kind, with the time of each event."""
 
     def follow(kind, resource):
-        listed = plane.call("GET", resource.path)
+        try:
+            listed = plane.call("GET", resource.path)
+        except urllib.error.HTTPError:
+            return  # the cluster has no such kind
         for item in listed["items"]:
             events.append(
                 _stamp({"type": "ADDED", "object": {"kind": kind, "apiVersion": listed["apiVersion"]} | item})

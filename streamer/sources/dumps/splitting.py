@@ -28,7 +28,9 @@ class Unusable(ValueError):
     """The file is whole, but not in a form that can be judged."""
 
 
-_GO_FIELD_NAMES = re.compile(rb'(?=.{0,400}?"(?i:resourceVersion|selfLink|metadata|ListMeta)").{0,600}?"Items"\s*:', re.DOTALL)
+_GO_FIELD_NAMES = re.compile(
+    rb'(?=.{0,400}?"(?i:resourceVersion|selfLink|metadata|ListMeta)").{0,600}?"Items"\s*:', re.DOTALL
+)
 
 
 class Header(Struct, rename="camel"):
@@ -84,7 +86,9 @@ def _whole(text: bytes, document: _Document, line: int) -> Iterator[Item | End]:
     items = document.items if isinstance(document, Header) else document  # Go writes an empty list as null
     if items is msgspec.UNSET:
         if isinstance(document, Header) and not document.kind and _GO_FIELD_NAMES.match(text):
-            raise Unusable("its lists have `Items` in capitals, as kubectl wrote them in 2017, and it is too old to judge")
+            raise Unusable(
+                "its lists have `Items` in capitals, as kubectl wrote them in 2017, and it is too old to judge"
+            )
         yield Item(text, line)
     place = 0
     for item in items or ():

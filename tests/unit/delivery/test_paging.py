@@ -2,6 +2,7 @@
 
 import pytest
 from msgspec import Raw
+from msgspec.structs import replace
 
 from streamer.clock import wall_clock
 from streamer.delivery.cursors import Cursor, retirements
@@ -38,3 +39,22 @@ def test_a_sink_that_is_taken_out_is_retired_and_keeps_its_place():
     (retired,) = (DELIVERY.decode(record.value) for record in retirements(stored, {"a"}))
     back = Cursor.resume("b", retired)
     assert (retired.sink, retired.retired, back.retired, back.offsets) == ("b", True, False, {"violations": 7})
+
+
+def test_a_critical_overtakes_the_warnings_that_wait():
+    (critical,) = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[])).wait(5).records()
+    warnings = [replace(critical, id=f"w{n}", incident=f"i{n}", severity="warning") for n in range(300)]
+    outlet = Paging({})
+    outlet.take(list(map(Item.of, warnings)), 0)
+    assert len(outlet.due(0)) == 1
+    outlet.take([Item.of(critical)], 0)
+    assert [page.lead for page in outlet.due(0)] == [critical]
+
+
+def test_an_alert_gains_the_author_that_is_found_later():
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[])).wait(5)
+    outlet, pages = Paging({}), []
+    for record in timeline.audit("tuner", "master-0", ago=5.02).wait(9).records():
+        outlet.take([Item.of(record)], 0)
+        pages += outlet.due(0)
+    assert [page.lead.cause.actor for page in pages] == [None, "tuner"] and pages[0].id == pages[1].id

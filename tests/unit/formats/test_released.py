@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab import standins
-from tests.lab.processes import jsonl, wait_for
+from tests.lab.processes import jsonl, streamer, wait_for
 
 
 @pytest.fixture
@@ -54,3 +54,21 @@ def test_the_roles_go_on_from_its_checkpoint_and_cursors(log, written, write, st
             start(role, "--log", log, "--config", config).ready()
         first, *_ = wait_for(lambda: siem.accepted, "the resolution")
     assert (first["id"], first["reason"]) == (before["open"][0]["id"], "reconfigured")
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_every_command_answers(version, write, tmp_path):
+    log = write("log.db", gzip.decompress((Path(__file__).parents[2] / f"released/{version}/log.db.gz").read_bytes()))
+    assert jsonl("evidence", log, "--pool", "masters", exits=(1,))[0]["verdict"] == "breached"
+    (added,) = jsonl("silence", "add", "--log", log, "--for", "1h", "--reason", "r", "--by", "me")
+    assert jsonl("status", "--log", log)[0]["silences"] == [added]
+    for command in (
+        ["check"],
+        ["why"],
+        ["coverage"],
+        ["changes"],
+        ["whatif", "--each", "kubernetes.io/hostname", "--drain"],
+    ):
+        assert streamer(*command, log, exits=(0, 1)).stdout
+    for command in ("report", "export"):
+        streamer(command, log, "--out", tmp_path / command)

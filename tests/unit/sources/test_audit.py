@@ -83,3 +83,35 @@ def test_a_folder_whose_files_are_named_in_two_ways(write, tmp_path):
     write("audit.log", e.lines(EVENTS[:1]))
     write("master-1.jsonl", e.lines(EVENTS[1:]))
     assert [user for user, *_ in told(tmp_path)] == ["tuner", "deployer"]
+
+
+def test_an_event_that_aks_has_cut_off_keeps_its_author():
+    whole = {key: value for key, value in EVENTS[0].items() if not key.endswith("Timestamp")} | {
+        "responseObject": "x" * 20_000
+    }
+    record = {"category": "kube-audit", "time": iso(START), "properties": {"log": json.dumps(whole)[:16_384]}}
+    (found,) = AuditReader().document(json.dumps(record).encode())
+    assert found.user == "tuner" and found.received <= START <= found.completed
+
+
+def test_gke_marks_a_dry_run_by_a_label_and_does_not_tell_an_apply_that_creates():
+    entry = e.log_entry(EVENTS[1])
+    assert AuditReader().document(json.dumps(entry | {"labels": {"command.gke.io/dryRun": "All"}}).encode()) == []
+    entry["protoPayload"]["response"] = {"metadata": {"creationTimestamp": iso(START), "generation": 1}}
+    assert {found.verb for found in AuditReader().document(json.dumps(entry).encode())} == {"create", "update"}
+
+
+def test_an_event_from_the_year_9999_is_damaged():
+    reader = AuditReader()
+    assert reader.document(json.dumps(e.event("tuner", "n1", "9999-12-31T23:59:59Z")).encode()) == []
+    assert reader.tally[DAMAGED] == 1
+
+
+def test_a_refusal_by_our_policies_is_a_change_of_its_own_and_any_other_failure_is_not(write):
+    def refused(policy):
+        message = f"ValidatingAdmissionPolicy '{policy}' with binding '{policy}' denied request: No."
+        return e.event("tuner", "worker-0", iso(START + 5000), responseStatus={"code": 422, "message": message})
+
+    audit = write("audit.log", e.lines([refused("streamer-placement-nodes")] * 2 + [refused("somebody-elses")]))
+    (row,) = jsonl("changes", write("log", Timeline(b.worker()).wait(9).export()), "--audit-log", audit)
+    assert (row["verb"], row["actor"], row["object"]["name"]) == ("refused", "tuner", "worker-0")

@@ -283,3 +283,9 @@ def test_a_pods_status_can_be_the_newest_time_in_a_dump(write):
     assert jsonl("check", write("then.json", b.as_list(objects))) == []
     dump = write("now.json", b.as_list([*objects, b.pod("runs", "worker-0") | {"status": later}]))
     assert [row["rule"] for row in jsonl("check", dump, exits=(1,))] == ["pod-fits-no-node"]
+
+
+def test_a_dump_with_go_field_names_is_too_old(write):
+    old = json.dumps({"SelfLink": "/api/v1/nodes", "ResourceVersion": "7", "Items": [{"Name": "node-1"}]}, indent=4)
+    with pytest.raises(StreamerError, match="too old"):
+        read_dumps([write("dump.txt", f"{old}\n{old}\n")])

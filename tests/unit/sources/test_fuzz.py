@@ -16,8 +16,10 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from streamer.analysis.admission.manifests import manifests
 from streamer.analysis.whatif import WhatIf
 from streamer.analysis.whatif.proposals import Proposal
+from streamer.analysis.why import waiting_pods
 from streamer.config import Config, load_config
 from streamer.engine.core import Engine
 from streamer.engine.scan import scan, state_of
@@ -242,3 +244,36 @@ def test_input_past_a_limit_is_refused_within_a_cap_on_memory_and_cpu(tmp_path, 
     make(path := tmp_path / "input")
     process = Streamer(tmp_path / "run", *command.split(), path, prepare=cap).start()
     assert process.child.wait(120) == 2 and cause in process.logged(), process.logged()
+
+
+DEMANDING = b.database(cpu="1", port=80, apart="db", near="web", spread=("db", b.ZONE))
+NEWER_KINDS = [
+    b.worker(labels={b.ZONE: "a"}, cordoned=True),
+    DEMANDING,
+    b.replica(DEMANDING, "db-0", "worker-0"),
+    b.replica(DEMANDING, "db-1", why="no room"),
+    *b.disk("data-db-0", "a"),
+    b.budget("db", minAvailable="50%"),
+    b.runtime_class("sandbox", {"a": "b"}),
+    b.node_pool("batch", [b.GPU_GUARD], requirements=["zone In a"]),
+    b.cron_job("nightly", cpu="2"),
+]
+
+
+@fuzz
+@given(damaged(b.as_list(NEWER_KINDS)))
+def test_room_volumes_and_budgets(write, data):
+    with contextlib.suppress(StreamerError):
+        snapshot = read_dumps([write("dump", data)])
+        state = state_of(snapshot, Config())
+        assert scan("c", all_rules(), state, snapshot, 0).failures == {}
+        assert all(each.headline for each in waiting_pods(state))
+        WhatIf("c", all_rules(), snapshot, Config(), 0).forecast(Proposal(["worker-0"], drain=True))
+
+
+@fuzz
+@given(damaged({"pools": [b.PCI | {"maintainers": ["a*"], "allow_daemonsets": []}], "clusters": {"*": {"add": {}}}}))
+def test_a_policy_that_is_exported(write, data):
+    with contextlib.suppress(StreamerError):
+        export = manifests(load_config(write("config.yaml", data)).judging("c"), enforce=True, now=0)
+        assert len(list(yaml.safe_load_all(export))) == 6
