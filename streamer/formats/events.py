@@ -128,6 +128,7 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     to_status: bool = False
     version: str = ""
     base_version: str = ""
+    only_annotates: bool = False
     skew: int = 0
 
 

@@ -121,6 +121,7 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     to_status: bool = False  # of a node: it can change labels and readiness, but no taint
     version: str = ""  # the resourceVersion of the response, where the audit log has bodies
     base_version: str = ""  # the resourceVersion that a PUT started from
+    only_annotates: bool = False  # its body is known, and asked for no change to a node but in annotations
     skew: int = 0  # how far the server's clock was ahead of the log's; the engine sets this
 
 

@@ -55,11 +55,10 @@ def _contest(plane, rng, number, threads):
     writes = [(author, rng.choice([path, path, f"{path}/status"]), {"metadata": {"labels": {"round": f"r{number}"}}})]
     for user in others:
         heartbeat = {"status": {"nodeInfo": {"bootID": f"{number}-{user}"}}}
-        harmless = [
-            (path, {"metadata": {"annotations": {user: str(number)}}}),
-            (path, {}),
-            (f"{path}/status", heartbeat),
-        ]
+        annotation, unchanged = (
+            {"metadata": {"annotations": pair}} for pair in ({user: str(number)}, {"absent": None})
+        )
+        harmless = [(path, annotation), (path, unchanged), (f"{path}/status", heartbeat)]
         writes.append((user, *rng.choice(harmless)))
 
     def write(delay, user, where, body):

@@ -246,7 +246,7 @@ def test_a_week_of_autoscaling_spot_loss_and_upgrades_is_quiet(plane, write):
         later = began + 10 * (moment - began) + 8 * HOUR * sum(pause <= moment for pause in pauses)
         return iso(round(later)) if moment > began - 60_000 else stamp[0]
 
-    lines = (json.dumps(event) + "\n" for event in sorted(list(events), key=lambda event: event["time"]))
+    lines = (json.dumps(event) + "\n" for event in sorted(events[:], key=lambda event: event["time"]))
     week = write("week", re.sub(r"20\d\d-\d\d-\d\dT[\d:.]+Z", stretched, "".join(lines)))
     assert [record for record in jsonl("replay", week) if record["severity"] != "info"] == []
     first, last = re.findall(r"20\S+Z", streamer("replay", week).stdout)[-2:]

@@ -4,6 +4,7 @@ Each version comes from exactly one write, and versions come in the order of the
 version, and none if it changed nothing. So a write is ruled out for a version if:
 
 - it is of another verb, or to another part of the object;
+- its body asks for nothing but annotations, and the version changed a node's placement;
 - its response shows another resourceVersion, or its request started from a later one;
 - it came after the watcher had seen the version, or ended before a moment up to which the log is known to be complete;
 - the version before or after would then be left with no write of its own.
@@ -52,7 +53,7 @@ def _could_make(request: Request, version: Version, previous: int) -> bool:
     write, number = request.write, version_number(version.resource_version)
     if write.verb != version.verb or version.part == ("object" if write.to_status else "status"):
         return False
-    if request.completed + CLOCKS_DIFFER < version.after:
+    if request.completed + CLOCKS_DIFFER < version.after or (write.only_annotates and version.cause):
         return False
     if returned := version_number(write.version):
         return returned == number if number else returned > previous

@@ -76,6 +76,16 @@ class _Response(Struct):
     metadata: _ResponseMetadata = msgspec.field(default_factory=_ResponseMetadata)
 
 
+class _Annotations(Struct, forbid_unknown_fields=True, rename="camel"):
+    annotations: Raw = _NULL
+    resource_version: Raw = _NULL
+
+
+class _AnnotationPatch(Struct, forbid_unknown_fields=True):
+    metadata: _Annotations | None = None
+
+
+_annotation_patch = msgspec.json.Decoder(_AnnotationPatch)
 _response: Any = msgspec.json.Decoder(_Response | str | None)  # AKS puts a word in place of a large body
 _event = msgspec.json.Decoder(AuditEvent)
 _documents = msgspec.json.Decoder(Raw)
@@ -111,6 +121,15 @@ def _version_returned(event: AuditEvent) -> str:
     """All that is kept of a response's body. That of a delete says nothing of which version it made."""
     response = None if event.verb == "delete" else _response.decode(event.response_object)
     return response.metadata.resource_version[:30] if isinstance(response, _Response) else ""
+
+
+def _only_annotates(event: AuditEvent) -> bool:
+    """An apply names its kind, and so never passes for such a patch: it can remove fields by leaving them out."""
+    try:
+        _annotation_patch.decode(event.request_object)
+    except ValueError:
+        return False
+    return event.verb == "patch"
 
 
 def _refused(event: AuditEvent, ref: _Reference, status: _Status) -> RefusedWrite | None:
@@ -161,6 +180,7 @@ def _write(event: AuditEvent, ref: _Reference, status: _Status) -> Write | None:
         source_ip=_address(event),
         user_agent=(_text.decode(event.user_agent) or "")[:200] or None,
         to_status=to_status,
+        only_annotates=kind == "Node" and _only_annotates(event),
         version="" if binding else _version_returned(event),
         base_version=ref.resource_version[:30] if event.verb == "update" else "",
     )
