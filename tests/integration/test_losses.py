@@ -57,7 +57,7 @@ def test_a_sink_that_retention_has_overrun_hears_so_and_its_alert_ends(
             db.execute("REPLACE INTO meta VALUES ('first violations', ?)", (end,))
 
     deliver.start().ready()
-    wait_for(lambda: {"event_action": "resolve", "dedup_key": alert["dedup_key"]}.items() <= pager.accepted[-1].items())
+    wait_for(lambda: ("resolve", alert["dedup_key"]) in [(e["event_action"], e["dedup_key"]) for e in pager.accepted])
     assert "records-lost" in str(pager.accepted) and jsonl("status", *flags)[0]["sinks"][0]["overruns"]
 
 

@@ -77,6 +77,6 @@ def test_a_pod_fits_exactly_the_nodes_that_pass_the_real_filters(tmp_path):
                 wait_for(all_refused)
                 for answer in jsonl("why", "--kubeconfig", plane.kubeconfig()):
                     if answer["name"].startswith("p"):
-                        assert sorted(answer["fits"]) == extender.offered.get(answer["name"], []), answer
+                        assert sorted(answer["fits"]) == extender.offered.get(answer["name"], []), json.dumps(answer)
                         objections.update(each["by"] for each in answer["refused"])
     assert len(objections) >= 7 and len(extender.offered) > 200, objections

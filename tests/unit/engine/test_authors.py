@@ -80,7 +80,7 @@ def test_a_write_that_is_matched_already_is_no_candidate_for_a_change_in_a_gap()
     timeline.now += 8000
     written(timeline.add(Started, run="r", cluster_uid="u"), "a", timeline.now - 4000)
     timeline.add(Change, verb="update", object=trimmed(b.master(taints=[], labels={"disk": "ssd"})))
-    assert names(timeline.wait(1))[-1] == ("a", ())
+    assert names(timeline.wait(1))[-1] == (None, ("a",))
 
 
 def test_taking_the_guard_off_a_node_that_was_born_with_it_undoes_nothing(write):

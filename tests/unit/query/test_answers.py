@@ -101,7 +101,7 @@ def test_a_report_puts_the_open_incident_first_with_its_whole_fix_and_every_auth
     for n in range(30):
         timeline.put(b.pod(f"p{n}"), b.pod(f"p{n}", "master-1"))
     page = streamer("report", write("x", timeline.wait(5).export()), "--out", "-").stdout
-    first = page.split("<article")[1]
+    first = page.split("<article id=")[1]
     assert "61 incidents" in page and "kubectl taint node master-1" in first and first.count(" pod p") == 30
     assert page.count("by <b>user-0</b>") == page.count("by <b>user-1</b>") == 60
 
