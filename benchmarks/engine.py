@@ -56,7 +56,7 @@ class Loaded:
 
 
 def pod_event(folder):
-    small, large = Loaded(Cluster(50, 1500)), Loaded(Cluster())
+    small, large = Loaded(Cluster(83, 1500)), Loaded(Cluster())
     rounds = [(large.pod_event(), small.pod_event()) for _ in range(5)]
     medians = (statistics.median(costs) * 1e6 for costs in zip(*rounds, strict=True))
     ratio("one pod event, with 150,000 pods against 1,500", *medians, "µs", at_most=1.5)

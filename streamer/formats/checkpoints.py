@@ -59,6 +59,8 @@ class Exposure(Stored, frozen=True):
 
 
 class NodeAsItWas(Node, frozen=True, kw_only=True, tag="Node"):
+    """No SIEM reads a checkpoint, so its amounts stay numbers and need no conversion."""
+
     allocatable: tuple[tuple[str, int], ...] = ()  # type: ignore[assignment]
 
 

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import jsonschema
-import msgspec
 import pytest
 
 from streamer.config import load_config
+from streamer.formats import events, violations
 from streamer.model.errors import StreamerError
 from tests.generated import ROOT, generated
 from tests.histories import random_timeline
@@ -28,11 +28,11 @@ USES = ("log", "watching", "sending")
 
 def test_real_records_satisfy_the_schemas():
     timeline = random_timeline(1, 100, upsets=True)
-    for name, records in (("event", timeline.events), ("violation", timeline.records())):
+    for name, format, records in (("event", events, timeline.events), ("violation", violations, timeline.records())):
         validator = jsonschema.Draft202012Validator(json.loads((ROOT / f"schemas/{name}.v1.json").read_text()))
         assert records
         for record in records:
-            validator.validate(json.loads(msgspec.json.encode(record)))
+            validator.validate(json.loads(format.encode(record)))
 
 
 def test_secrets_come_from_the_environment_or_a_file_and_stay_values(write, monkeypatch):

@@ -21,7 +21,7 @@ from tests.lab.tools import ROOT
 def attributes(shape, found):
     """Those of every struct that is reachable from here, by the struct's name."""
     if isinstance(shape, inspect.StructType):
-        found[shape.cls.__name__] = {field.name for field in shape.fields} - {"schema"}
+        found[shape.cls.__name__.removesuffix("AsItWas")] = {field.name for field in shape.fields} - {"schema"}
     parts = [field.type for field in getattr(shape, "fields", ())]
     parts += [*getattr(shape, "types", ()), *getattr(shape, "item_types", ())]
     for part in [*parts, getattr(shape, "item_type", None), getattr(shape, "value_type", None)]:

@@ -165,7 +165,8 @@ async def test_every_sink_links_to_the_console(pair):
     sink, receiver = pair
     sink.links = Links("https://streamer.example.test/")
     await send_all(sink, one(sink))
-    assert f"https://streamer.example.test/violations/{RECORDS[0].id}" in receiver.requests[0].body.decode()
+    page = f"violations/{RECORDS[0].id}" if sink.audience == "siem" else f"incidents/{RECORDS[0].incident}"
+    assert f"https://streamer.example.test/{page}" in receiver.requests[0].body.decode()
     assert not receiver.breaches
 
 
