@@ -1,6 +1,7 @@
 """Commands that can be pasted. Every word from the cluster is quoted; advice goes on `#` lines."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -20,6 +21,7 @@ from streamer.scheduling.judge import Host
 from streamer.scheduling.taints import eviction_delay
 
 OR_ELSE = " 2>/dev/null || "
+_NOT_PLAIN = re.compile(r"[^\w .,:/=+@-]")
 
 
 def kubectl(*words: str) -> str:
@@ -28,7 +30,7 @@ def kubectl(*words: str) -> str:
 
 def note(text: str) -> str:
     # Interactive zsh does not take `#` as a comment, so nothing that a shell acts on may follow it.
-    return "# " + "".join(char if char.isalnum() or char in " .,:/=_-+@" else " " for char in text)
+    return "# " + _NOT_PLAIN.sub(" ", text)
 
 
 def steps(*lines: str) -> str:

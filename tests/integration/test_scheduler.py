@@ -28,9 +28,10 @@ def _node(chance, name):
     labels = {b.ZONE: chance.choice(ZONES)} if chance.random() < 0.9 else {}
     labels |= {"disk": "ssd"} if chance.random() < 0.5 else {}
     room = {"cpu": chance.choice(["2", "4"]), "pods": chance.choice(["3", "110", "110"])}
-    return b.node(
-        name, labels, ["team:NoSchedule"] * (chance.random() < 0.2), cordoned=chance.random() < 0.1, room=room
-    )
+    taints, cordoned = ["team:NoSchedule"] * (chance.random() < 0.2), chance.random() < 0.1
+    if cordoned:  # no node controller runs here to add it, and `nodeTaintsPolicy` goes by the taint alone
+        taints.append("node.kubernetes.io/unschedulable:NoSchedule")
+    return b.node(name, labels, taints, cordoned=cordoned, room=room)
 
 
 def _pod(chance, name, on=None):
