@@ -103,6 +103,8 @@ def add(
     matchers |= {"namespace_labels": namespace_labels, "node_labels": node_labels}
     if empty := [key for key, value in matchers.items() if value is not None and not value.strip()]:
         raise StreamerError(f"--{empty[0].replace('_', '-')} is empty. Without it, the silence would mute far more.")
+    if start is not None and not start.strip():
+        raise StreamerError("--from is empty. Without it, the silence would start now.")
     wanted = requested_silence(matchers | {"for": lasts, "reason": reason, "from": start}, wall_clock())
 
     async def work() -> None:

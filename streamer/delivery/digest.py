@@ -1,7 +1,7 @@
 """Decides when chat hears what: one message per incident, the rest as digests, and never a flood."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -128,7 +128,9 @@ class Digest(Struct):
                 self._fold(violation, 1)
             ids.add(violation.id)
         for key, incident in self.incidents.items():
-            if (gone := incident.still_open - totals[key]) > 0:
+            # The counts alone would hide one that resolved behind another that opened.
+            gone = max(incident.still_open - totals[key], min(len(incident.fixes.keys() - ids), incident.still_open))
+            if gone > 0:
                 incident.resolved, incident.new_resolved = incident.resolved + gone, incident.new_resolved + gone
                 incident.fixes = {id_: fix for id_, fix in incident.fixes.items() if id_ in ids}
                 _schedule(incident, now)
@@ -153,8 +155,10 @@ class Digest(Struct):
                 del self.incidents[key]
         return len(self.incidents) < limit
 
-    def due(self, now: int, everything: bool = False, links: Links = NO_LINKS) -> list[Message]:
-        waiting = {key: incident for key, incident in self.incidents.items() if incident.due is not None}
+    def due(
+        self, now: int, everything: bool = False, links: Links = NO_LINKS, muted: Collection[str] = ()
+    ) -> list[Message]:
+        waiting = {key: each for key, each in self.incidents.items() if each.due is not None and key not in muted}
         ripe = {key for key, incident in waiting.items() if everything or (incident.due or 0) <= now}
         budget = _BURST if everything else _BURST - max(self.spent_until - now + _REFILL - 1, 0) // _REFILL
         messages: list[Message] = []

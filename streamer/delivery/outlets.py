@@ -63,6 +63,10 @@ class Outlet:
     def muted(self, violation: Violation) -> bool:
         return any(silence.covers(violation) for silence in self.silences)
 
+    def wholly_muted(self, incident: str, lead: Violation) -> bool:
+        """Whether news of the incident that is already waiting must be kept back too."""
+        return any(silence.covers_whole(lead.cluster, incident) for silence in self.silences)
+
 
 def violations_among(items: Sequence[Item]) -> Iterable[tuple[Item, Violation]]:
     return ((item, item.record) for item in items if isinstance(item.record, Violation))
@@ -165,9 +169,21 @@ class Paging(Outlet):
 
     def due(self, now: int, everything: bool = False) -> Sequence[Page]:
         """Gives one page at a time, so that a worse one that is read meanwhile can overtake the rest."""
+        if self.silences:
+            self._withdraw_muted_pages()
         pages = self._pop(len(self._queue)) if everything else []
         self._queue_resolutions(now, everything)
         return pages + self._pop(len(self._queue) if everything else 1)
+
+    def _withdraw_muted_pages(self) -> None:
+        """What is still open when the silence ends is paged for then."""
+        for incident, page in list(self._queue.items()):
+            if page.lead and self.wholly_muted(incident, page.lead):
+                del self._queue[incident]
+                if incident in self._paged:
+                    self._asked[incident] = self._paged[incident]
+                else:
+                    self._asked.pop(incident, None)
 
     def _pop(self, number: int) -> list[Page]:
         pages = heapq.nlargest(number, self._queue.values(), key=_urgency)
@@ -216,7 +232,8 @@ class Chat(Outlet):
         return ()
 
     def due(self, now: int, everything: bool = False) -> Sequence[Message]:
-        return self._digest.due(now, everything, self._links)
+        muted = {key for key, each in self._digest.incidents.items() if self.wholly_muted(key, each.lead)}
+        return self._digest.due(now, everything, self._links, muted)
 
     def sent(self, what: Message, now: int) -> None:
         self._digest.told(what, now)

@@ -47,6 +47,15 @@ class StoredSilence(Struct, kw_only=True):
         return f"{silence.scope}, from {silence.start} until {silence.until}, by {self.by}{early}: {silence.reason}"
 
 
+def _check_texts(*texts: str) -> None:
+    if max(map(len, texts)) > _MAX_TEXT:
+        raise BadSilence(f"The reason, the name and the matchers may each have {_MAX_TEXT} characters at most.")
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError:
+        raise BadSilence("The reason, the name and the matchers must be text in UTF-8.") from None
+
+
 class SilenceBook:
     """Knows each change to the silences of one cluster, as far as it has read."""
 
@@ -132,8 +141,7 @@ class SilenceBook:
             raise BadSilence("A silence must end within a year. For what is meant to last, add an exception.")
         if not silence.reason.strip() or not by.name.strip():
             raise BadSilence("A silence needs a reason, and the name of its author.")
-        if max(len(silence.reason), len(silence.scope), len(by.name)) > _MAX_TEXT:
-            raise BadSilence(f"The reason, the name and the matchers may each have {_MAX_TEXT} characters at most.")
+        _check_texts(silence.reason, silence.scope, by.name)
         if len((await self.read(cluster)).not_ended(now)) >= _MOST:
             raise BadSilence(f"Cluster {self._name} has {_MOST} silences, which is the limit. End some.")
         silence = replace(silence, start=iso(start), until=iso(until))
@@ -142,6 +150,7 @@ class SilenceBook:
 
     async def end(self, cluster: ClusterLog, id_: str, by: Author) -> StoredSilence:
         """Ending one that is over changes nothing."""
+        _check_texts(by.name)
         added, now = self.changes[id_, "added"], wall_clock()
         if (found := self._stored(added, now)).state == "ended":
             return found

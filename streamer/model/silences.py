@@ -70,6 +70,11 @@ class Silence(Section, frozen=True, kw_only=True):
             and _on_labelled_node(violation, self.node_labels)
         )
 
+    def covers_whole(self, cluster: str, incident: str) -> bool:
+        """Whether it mutes every violation that the incident could have."""
+        narrower = any(getattr(self, key) not in (None, "*") for key in MATCHERS if key not in ("cluster", "incident"))
+        return not narrower and fnmatchcase(cluster, self.cluster) and self.incident in (None, incident)
+
     @property
     def scope(self) -> str:
         given = [f"{key}={value}" for key in MATCHERS if (value := getattr(self, key)) not in (None, "*")]

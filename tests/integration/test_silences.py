@@ -38,4 +38,6 @@ def test_a_silence_mutes_a_pager_and_its_end_tells_what_is_still_open(plane, sta
     wait_for(lambda: muted["incident"] in [event["dedup_key"] for event in pager.accepted])
     wait_for(lambda: siem.accepted[-1].get("action") == "ended")
     assert [each["state"] for each in jsonl("silence", "list", "--all", *flags)] == ["ended", "scheduled", "active"]
-    assert "names none" in refusal(*add, "--incident", "zzz") and "is empty" in refusal(*add, "--node", "")
+    assert "names none" in refusal(*add, "--incident", "zzz")
+    assert "is empty" in refusal(*add, "--node", "") and "is empty" in refusal(*add, "--from", "")
+    assert "500 characters" in refusal(*add, "--by", "x" * 501) and "UTF-8" in refusal(*add, "--node", "\udcff")
