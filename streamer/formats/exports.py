@@ -17,6 +17,7 @@ class Header(Stored, frozen=True, kw_only=True):
     until: Time | None
     checkpoint_parts: int = 0  # that many lines follow, each a JSON string with a slice of the checkpoint
     policies: list[PolicyChange] = []  # since that checkpoint
+    estimated: bool = False  # made from a capture without times
 
 
 HEADER = Format(Header, "the export")

@@ -38,3 +38,21 @@ def test_a_slice_of_either_log_replays_and_exports_to_the_same_records(log_flags
     assert "cut off" in refusal("replay", out)
     out.write_bytes(b"".join(lines).replace(b'"schema":1', b'"schema":2', 1))
     assert "format version 2" in refusal("replay", out)
+
+
+def test_evidence_under_another_policy_knows_how_a_pod_came_to_the_pool_before_the_period(start, write, tmp_path):
+    agent, log = b.daemonset(tolerations=[]), tmp_path / "log.db"
+    timeline = (
+        Timeline(b.pci(), b.master(), b.worker(), agent).wait(10).put(b.pci(taints=())).wait(5)
+    )
+    timeline.put(b.daemon_pod(agent, "pci-0")).wait(5).put(b.pci()).wait(30).keyframe().wait(30)
+    timeline.put(b.master(taints=[])).wait(5)  # once this is open, the checkpoint has been stored
+
+    async def write_log():
+        await timeline.write((await open_log(str(log), LogSettings(), create=True)).cluster("t"))
+
+    asyncio.run(write_log())
+    start("detect", "--log", log)
+    wait_for(lambda: jsonl("status", "--log", log)[0]["open"])
+    asked = ("--pool", "pci", "--config", write("policy.yaml", {"pools": [b.PCI]}), "--since", iso(START + 60_000))
+    assert jsonl("evidence", log, *asked, exits=(1,))[0]["reasons"] == ["1 pod ran where the policy does not allow it."]

@@ -33,6 +33,8 @@ _DIFFERENCES = (
     "A master is known by its role label alone, and CriticalAddonsOnly counts as its guard, on OpenShift too. A pod "
     "stays off the masters by asking for the worker label, or for a node without a master's label.",
     "A template is not judged if its namespace or its RuntimeClass will add to it. Its pods are.",
+    "A template has no pod's name yet, so an exception by `name` passes every template that its other keys match. The "
+    "pods are judged by their own names.",
 )
 
 _OF_NODE = {

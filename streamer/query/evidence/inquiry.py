@@ -39,9 +39,12 @@ class _Gap(NamedTuple):
 
 
 class _Reading:
-    """Shows one source to the witness. `start` is when that began, and is None until then."""
+    """Shows one source to the witness, from `since` on. `start` is when that began, and is None until then."""
 
-    def __init__(self, recording: Recording, engine: Engine, witness: Witness, begins: Callable[[int], None]) -> None:
+    def __init__(
+        self, recording: Recording, engine: Engine, witness: Witness, since: int, begins: Callable[[int], None]
+    ) -> None:
+        self._since = max(since, recording.period.since or 0)
         self.recording, self.engine, self._witness, self._begins = recording, engine, witness, begins
         self.start: int | None = None
         self.pods_known: int | None = None  # since when
@@ -95,7 +98,7 @@ class _Reading:
         if self.start is not None:
             self._witness.look(now)
         elif self._ready is None and "Node" in self._listed and (self.pods_known is not None or not awaited):
-            self._ready = self._next_look = max(now, self.recording.period.since or 0)
+            self._ready = self._next_look = max(now, self._since)
 
     def _pass_time(self, until: int) -> None:
         """Looks at the whole cluster at the start, and whenever the policy changes or an exception ends."""
@@ -151,6 +154,7 @@ class Inquiry:
         self._witness, self._policies = Witness(pool, self._count), PolicyHistory(pool)
         self._counts = Counter[str]()
         self._gaps: list[_Gap] = []
+        self._still_blind: _Gap | None = None  # at the end of what has been read; the next source may show no loss
         self._start: int | None = None
         self._end = self._complete_until = 0  # of what has been read
         self._cluster, self._estimated = "", False
@@ -174,12 +178,14 @@ class Inquiry:
         since, until = self._period
         if self._start is not None and until is not None and self._end >= until:
             return
-        async with source.open(Period(self._end or since, until)) as recording:
+        since = self._end or since
+        from_the_start = since is not None and await self._judged_otherwise(source, since)
+        async with source.open(Period(None if from_the_start else since, until)) as recording:
             self._cluster, self._estimated = recording.cluster, self._estimated or recording.estimated
             instead, recorded = self._instead(recording.cluster), recorded_policies(recording)
             engine = recording.engine({_RULE: all_rules()[_RULE]}, instead)
             engine.authors.keeps_everything = audit_logs is not None
-            await (reading := _Reading(recording, engine, self._witness, self._begins)).read()
+            await (reading := _Reading(recording, engine, self._witness, since or 0, self._begins)).read()
         applied = [PolicyChange(time=0, settings=instead or Settings())] if instead or not recorded else recorded
         self._pools.update(pool.name for change in applied for pool in change.settings.pools)
         if reading.start is None:
@@ -198,17 +204,32 @@ class Inquiry:
             self._policies.add(settings, first, last, "log", applied=False)
         self._note_blindness(reading, start, end, applied)
 
+    async def _judged_otherwise(self, source: Recorded, since: int) -> bool:
+        """Whether a log's checkpoint was made under another policy, and so may not say how a pod came to the pool."""
+        if source.log is None or (instead := self._instead(source.log.name)) is None:
+            return False
+        async with source.open(Period(since)) as recording:
+            return recording.checkpoint is not None and recording.checkpoint.settings != instead
+
     def _note_blindness(self, reading: _Reading, start: int, end: int, applied: list[PolicyChange]) -> None:
         if reading.pods_known is None or reading.pods_known > start:
             self._gaps.append(_Gap(start, reading.pods_known or end, "the source holds no list of the pods"))
         pools = [pool for change in applied for pool in change.settings.pools if pool.name == self._pool]
         by_labels = any(entry.namespace_labels for pool in pools for _, entry in pool.entries())
         self._end, self._complete_until = end, max(reading.complete_until, start)
-        for blind in reading.recording.covered.blind(start, end):
+        covered, earlier, self._still_blind = reading.recording.covered, self._still_blind, None
+        if earlier and covered.start <= earlier.start:
+            start = earlier.start
+        elif earlier:
+            self._gaps.append(earlier)
+        for blind in covered.blind(start, end):
             if blind.kinds.isdisjoint(("Node", "Pod", "Namespace") if by_labels else ("Node", "Pod")):
                 continue
-            if blind.lost:
-                self._gaps.append(_Gap(max(blind.start, start), min(blind.end, end), blind.what))
+            gap = _Gap(max(blind.start, start), min(blind.end, end), blind.what)
+            if blind.ongoing:
+                self._still_blind = gap
+            elif blind.lost:
+                self._gaps.append(gap)
             elif blind.end + SETTLE > end:  # none of its changes was lost, but they came after the end
                 self._complete_until = max(min(self._complete_until, blind.start), start)
 
@@ -227,6 +248,8 @@ class Inquiry:
             return self._verdict(since, until, [_Gap(since, until, _NOT_HELD)])
         self._witness.close(self._end)
         since, gaps = since or self._start, self._gaps
+        if self._still_blind:
+            gaps.append(self._still_blind)
         if since < self._start:
             gaps.append(_Gap(since, self._start, f"{_NOT_HELD}, which is before the first"))
         if until is None:
@@ -257,12 +280,16 @@ class Inquiry:
             faults.append(f"A node lacked a guard in {count(counts['lapses'], 'period')}.")
         if gaps:
             doubts.append(f"The period has {count(len(gaps), 'gap')}.")
+        if self._estimated:
+            doubts.append("The source has no times, so it cannot show that any period was watched.")
         if counts["doubtful"]:
             doubts.append(f"Of {count(counts['doubtful'], 'pod')} it is unknown whether the policy allows it.")
         if not counts["nodes"] and self._start is not None:
             doubts.append("No node was in the pool at any time, so its selector may be wrong.")
         verdict: Literal["held", "breached", "unknown"] = "breached" if faults else "unknown" if doubts else "held"
         seen = 1 - unseen / (until - since) if until > since else float(not gaps)
+        if self._estimated:
+            seen = 0
         return Verdict(
             verdict=verdict,
             cluster=self._cluster,

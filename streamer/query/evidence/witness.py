@@ -13,11 +13,14 @@ from streamer.formats.evidence import NodeInPool, PodStay, Row, Unguarded
 from streamer.model.checkpoint import ANY_GUARD, MASTERS, MASTERS_BY_NAME, Authors
 from streamer.model.objects import Name, Namespace, Node, Object, Pod, Scheduler, Taint, lasting_workload, workload_name
 from streamer.model.settings import Settings
-from streamer.model.times import SETTLE, iso
+from streamer.model.times import MINUTE, SETTLE, iso
 from streamer.model.violations import Cause
 from streamer.rules.isolation import allowed_in, confined_to, on_master_by_blanket, tolerates_masters
+from streamer.rules.questions import tolerates_every_key
 
 _LABELS_UNKNOWN = "it depends on the labels of its namespace, which the source does not hold"
+_NODE_UNKNOWN = "it is confined to the pool, and the source does not hold its node"
+_COLLECTED_WITHIN = 2 * MINUTE  # Kubernetes deletes a pod whose node does not exist
 
 
 def pool_key(name: str, settings: Settings) -> str | None:
@@ -41,6 +44,15 @@ class _Stay:
     timed: bool  # it was seen to begin at that moment, and was not just found so
 
 
+@dataclass(slots=True)
+class _Unplaced:
+    """A pod that was bound to a node which the source has not shown. The node's event may only be late."""
+
+    pod: Pod
+    since: int
+    until: int | None = None
+
+
 @dataclass
 class _Lapse:
     node: str
@@ -56,7 +68,9 @@ class Witness:
     def __init__(self, pool: str, write: Callable[[Row], None]) -> None:
         self._name, self._write = pool, write
         self._nodes: dict[str, int] = {}  # since when each is in the pool
+        self._deleted: dict[str, int] = {}  # when each of its recent nodes was deleted; a kubelet can outlive that
         self._stays: dict[Name, _Stay] = {}
+        self._unplaced: dict[str, _Unplaced] = {}  # by uid
         self._lapses: dict[str, dict[Taint, _Lapse]] = {}  # by node
         self._ended: deque[_Lapse] = deque()  # their authors may yet come
         self._by_cause: dict[str, list[_Lapse]] = {}
@@ -71,13 +85,16 @@ class Witness:
         self._pool = pool_key(self._name, self._state.settings)
         for node in sorted(self._nodes.keys() | self._state.nodes.keys()):
             self._look_at_node(node, now)
+        self._place_pods(now)
         self._look_at_pods([*self._stays, *self._state.objects["Pod"]], now, timed=False)
 
     def changed(self, old: Object | None, new: Object | None, when: When) -> None:
         obj, timed = new or old, when.earliest is None
         if type(obj) is Pod:
-            if obj.finished and new and not (isinstance(old, Pod) and old.node):  # it came and went unseen
-                self._begin_stay(obj, self._judge(obj, when.time), when.earliest or when.time, timed=False)
+            if new and obj.node and not (isinstance(old, Pod) and old.node):
+                self._bound(obj, when)
+            if obj.uid in self._unplaced and (obj.finished or not new):
+                self._unplaced[obj.uid].until = self._unplaced[obj.uid].until or when.time
             self._look_at_pod((obj.namespace, obj.name), when.time, timed)
             if obj.apiserver:
                 self._node_changed(obj.node, when)
@@ -97,6 +114,8 @@ class Witness:
 
     def close(self, now: int) -> None:
         """Ends every period, because nothing is known of what follows."""
+        for uid in list(self._unplaced):
+            self._give_up_on_node(self._unplaced.pop(uid), now)
         for key in list(self._stays):
             self._end_stay(key, now)
         for node in list(self._nodes):
@@ -108,6 +127,12 @@ class Witness:
     def _node_changed(self, name: str, when: When) -> None:
         self._look_at_node(name, when.time)
         pods = [(pod.namespace, pod.name) for pod in self._state.pods.on(name)]
+        if name not in self._state.nodes:
+            for key in pods:
+                self._end_stay(key, when.time)
+        self._place_pods(when.time)
+        if self._pool == MASTERS:  # whether a pod had a worker to go to depends on every node
+            pods += [key for key, stay in self._stays.items() if tolerates_every_key(stay.pod.placement)]
         self._look_at_pods(pods, when.time, when.earliest is None)
         if not self._engine.authors.keeps_everything:
             self._write_lapses(before=when.time - KEPT_FOR)
@@ -115,6 +140,10 @@ class Witness:
     def _look_at_node(self, name: str, now: int) -> None:
         node = self._state.nodes.get(name)
         standing = node.standing(self._pool) if node and self._pool is not None else None
+        self._deleted.pop(name, None)
+        if node is None and name in self._nodes:
+            self._deleted = {other: time for other, time in self._deleted.items() if now - time < KEPT_FOR}
+            self._deleted[name] = now
         if standing is None:
             return self._leave(name, now)
         self._nodes.setdefault(name, now)
@@ -176,14 +205,42 @@ class Witness:
 
     # Pods
 
+    def _bound(self, pod: Pod, when: When) -> None:
+        since = when.earliest or when.time
+        if pod.node not in self._state.nodes and pod.node not in self._deleted:
+            self._unplaced[pod.uid] = _Unplaced(pod, since)
+        elif pod.finished or pod.node in self._deleted:  # no later look would find it on a node of the pool
+            self._begin_stay(pod, self._judge(pod, when.time), since, timed=False)
+
+    def _place_pods(self, now: int) -> None:
+        """Judges the pods whose node has now been shown, from the moment of their binding."""
+        for uid, each in list(self._unplaced.items()):
+            if each.pod.node in self._state.nodes:
+                del self._unplaced[uid]
+                judgement = self._judge(each.pod, now)
+                if each.until is None:
+                    self._begin_stay(each.pod, judgement, each.since, timed=True)
+                elif judgement:
+                    self._write_stay(each.pod, judgement, each.since, each.until)
+            elif each.until is not None and now - each.until > KEPT_FOR:
+                self._give_up_on_node(self._unplaced.pop(uid), now)
+
+    def _give_up_on_node(self, unplaced: _Unplaced, now: int) -> None:
+        pod, until = unplaced.pod, unplaced.until or now
+        lasted = until - unplaced.since > _COLLECTED_WITHIN
+        if lasted and self._pool is not None and confined_to(self._view, pod, self._pool) is not False:
+            self._write_stay(pod, _Judgement(False, None, _NODE_UNKNOWN), unplaced.since, until)
+
     def _look_at_pods(self, keys: Iterable[Name], now: int, timed: bool) -> None:
         for key in keys:
             self._look_at_pod(key, now, timed)
 
     def _look_at_pod(self, key: Name, now: int, timed: bool) -> None:
         pod: Pod | None = self._state.objects["Pod"].get(key)
-        if pod is None or pod.finished or pod.node not in self._state.nodes:
+        if pod is None or pod.finished or not pod.node:
             return self._end_stay(key, now)
+        if pod.node not in self._state.nodes:
+            return
         judgement, stay = self._judge(pod, now), self._stays.get(key)
         if stay and stay.pod.uid == pod.uid:
             if stay.judgement == judgement:
@@ -201,27 +258,31 @@ class Witness:
 
     def _end_stay(self, key: Name, now: int) -> None:
         if stay := self._stays.pop(key, None):
-            pod, (in_pool, allowed, reason) = stay.pod, stay.judgement
-            self._write(
-                PodStay(
-                    namespace=pod.namespace,
-                    name=pod.name,
-                    node=pod.node,
-                    workload="/".join(lasting_workload(pod)) if pod.owner else "",
-                    since=iso(stay.since),
-                    until=iso(now),
-                    in_pool=in_pool,
-                    allowed=allowed,
-                    reason=reason,
-                )
+            self._write_stay(stay.pod, stay.judgement, stay.since, now)
+
+    def _write_stay(self, pod: Pod, judgement: _Judgement, since: int, until: int) -> None:
+        self._write(
+            PodStay(
+                namespace=pod.namespace,
+                name=pod.name,
+                node=pod.node,
+                workload="/".join(lasting_workload(pod)) if pod.owner else "",
+                since=iso(since),
+                until=iso(until),
+                in_pool=judgement.in_pool,
+                allowed=judgement.allowed,
+                reason=judgement.reason,
             )
+        )
 
     def _judge(self, pod: Pod, now: int) -> _Judgement | None:
         """Returns None for a pod that has nothing to do with the pool."""
         node, pool, view = self._state.nodes.get(pod.node), self._pool, self._view
-        if node is None or pool is None:
+        # A DaemonSet's controller often makes one last pod for a node that has just gone.
+        on_deleted_node = pod.node in self._deleted and not pod.of_daemonset
+        if pool is None or (node is None and not on_deleted_node):
             return None
-        if not (node.pools and node.standing(pool)):
+        if node and not (node.pools and node.standing(pool)):
             if pod.mirror or not self._state.policy.confined(pod.namespace):
                 return None
             confined = confined_to(view, pod, pool)

@@ -39,6 +39,7 @@ async def write(recording: Recording, out: IO[bytes]) -> int:
         until=until,
         checkpoint_parts=len(parts),
         policies=convert(recording.policies, list[PolicyChange]),
+        estimated=recording.estimated,
     )
     with gzip.GzipFile("", "wb", 6, out) as file:
 

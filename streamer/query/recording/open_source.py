@@ -82,7 +82,7 @@ async def _from_file(
             if name not in (None, header.cluster):
                 raise StreamerError(f"{source} holds no cluster named {name}. It holds: {header.cluster}.")
             limits, policies = Period(header.since, header.until), convert(header.policies, list[PolicyChange])
-            yield Recording(header.cluster, checkpoint, _batches(records), period, limits, policies)
+            yield Recording(header.cluster, checkpoint, _batches(records), period, limits, policies, header.estimated)
         else:
             capture = Capture(stream, source, warn)
             yield Recording(name or "default", None, _batches(capture.records()), period, estimated=not capture.timed)

@@ -152,6 +152,46 @@ def test_the_masters(ask):
         assert ask(quiet().wait(9).put(change).wait(1), pool="masters")["verdict"] == "breached"
 
 
+def test_a_blanket_toleration_on_a_master_is_a_breach_from_when_a_worker_could_have_taken_it(ask):
+    blanket = b.pod("blanket", "master-0", tolerations=b.EVERYTHING)
+    found = ask(Timeline(b.master(), blanket).wait(10).put(b.worker()).wait(90), pool="masters")
+    assert [(row["allowed"], row["until"]) for row in found["pod"]] == [(True, at(10)), (False, at(100))]
+
+
+def test_a_pod_counts_although_its_node_is_shown_late_or_has_been_deleted(ask):
+    miner = b.pod("miner", "pci-1", **TOLERANT)
+    late = quiet().wait(10).put(miner).wait(0.3).delete(miner).wait(0.2).put(b.pci("pci-1")).wait(60)
+    deleted = quiet(b.pci("pci-1")).wait(9).delete(b.pci("pci-1")).wait(1).put(miner).wait(0.3).delete(miner).wait(60)
+    for timeline in (late, deleted):
+        assert spans(row for row in ask(timeline)["pod"] if not row["allowed"]) == [(at(10), at(10.3))]
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(60, "held"), (600, "unknown")])
+def test_a_confined_pod_that_lasts_on_a_node_which_is_never_shown_is_a_doubt(ask, seconds, verdict):
+    timeline = quiet().wait(10).put(b.pod("pay", "gone", "payments")).wait(seconds)
+    assert ask(timeline, policy={"pools": [b.PCI | {"confine": [{"namespace": "payments"}]}]})["verdict"] == verdict
+
+
+def test_an_export_that_ends_blind_is_made_good_by_the_next_if_nothing_was_lost(ask):
+    def blind_at_100():
+        return quiet().wait(100).wait(5, blind=("Pod",)).wait(5, blind=("Pod",))
+
+    assert ask(blind_at_100())["verdict"] == "unknown"
+    assert ask(blind_at_100(), blind_at_100().wait(5).wait(50))["verdict"] == "held"
+    lost = blind_at_100().wait(5).add(Gap, since=START + 104_000, kinds=("Pod",), reason="expired").wait(50)
+    assert ask(blind_at_100(), lost)["verdict"] == "unknown"
+
+
+def test_a_capture_without_times_proves_nothing_and_neither_does_its_export(write, tmp_path):
+    later = b.pod("later", "pci-0", "payments", created="2026-12-01T00:00:00Z", **TOLERANT)
+    events = [("ADDED", b.pci()), ("ADDED", LEDGER), ("MODIFIED", LEDGER), ("ADDED", later)]
+    capture = write("capture.json", "\n".join(json.dumps({"type": type_, "object": obj}) for type_, obj in events))
+    streamer("export", capture, "--out", export := tmp_path / "export.gz")
+    for source in (capture, export):
+        verdict, *_ = jsonl("evidence", source, "--pool", "pci", "--config", write("p", {"pools": [b.PCI]}), exits=(1,))
+        assert (verdict["verdict"], verdict["seen"], verdict["estimated"]) == ("unknown", 0, True)
+
+
 def test_each_form_keeps_text_as_text(write, tmp_path):
     name = "=cmd|'<b>\x1b[2J"
     source = write("log.jsonl", quiet(b.pod(name, "pci-0")).wait(9).export())
