@@ -55,4 +55,5 @@ def test_evidence_under_another_policy_knows_how_a_pod_came_to_the_pool_before_t
     start("detect", "--log", log)
     wait_for(lambda: jsonl("status", "--log", log)[0]["open"])
     asked = ("--pool", "pci", "--config", write("policy.yaml", {"pools": [b.PCI]}), "--since", iso(START + 60_000))
-    assert jsonl("evidence", log, *asked, exits=(1,))[0]["reasons"] == ["1 pod ran where the policy does not allow it."]
+    verdict, *rows = jsonl("evidence", log, *asked, exits=(1,))
+    assert verdict["verdict"] == "breached" and [row["allowed"] for row in rows if row["type"] == "pod"] == [False]

@@ -10,12 +10,15 @@ from streamer.log.kafka.topics import ClusterTopics
 from streamer.log.protocol import Entry, LogUnavailable, Overrun, Topic
 
 _SILENCE = 15  # seconds; longer than an idle watcher's ticks
+_RECORDS_AT_ONCE = 2000
+_CHECKPOINT_PARTS_AT_ONCE = 2  # each is large, and after an outage every sink of every cluster reads them together
 
 
 class KafkaReader:
     def __init__(self, topics: ClusterTopics, consumer: Any, positions: dict[Topic, int]) -> None:
         self._cluster, self._consumer, self.positions = topics, consumer, positions
         self._topics = {topics.partition(topic): topic for topic in positions}
+        self._at_once = _CHECKPOINT_PARTS_AT_ONCE if "checkpoints" in positions else _RECORDS_AT_ONCE
         self._heard = time.monotonic()
         self._ends: dict[TopicPartition, int] = {}
         consumer.assign(list(self._topics))
@@ -25,7 +28,7 @@ class KafkaReader:
     async def read(self, wait: float) -> list[Entry]:
         async with bounded(f"reading the topics of {self._cluster.name}", wait + 20):
             try:
-                batches = await self._consumer.getmany(timeout_ms=round(wait * 1000), max_records=2000)
+                batches = await self._consumer.getmany(timeout_ms=round(wait * 1000), max_records=self._at_once)
             except errors.OffsetOutOfRangeError as error:
                 await self._cluster.check(self.positions)
                 if lost := await self._skip_to_oldest(list(error.args[0])):
