@@ -52,10 +52,14 @@ def placing(folder):
         wait_for(lambda: "nodeName" in plane.call("GET", "/api/v1/namespaces/agents/pods/marker")["spec"], timeout=300)
         before = cpu(scheduler.child.pid)
         plane.store(waiting)
-        unbound = "/api/v1/pods?resourceVersion=0&fieldSelector=spec.nodeName%3D"
-        wait_for(lambda: plane.items(unbound), every=0.01)
-        wait_for(lambda: not plane.items(unbound), timeout=900, every=3)
-        theirs = len(waiting) / (cpu(scheduler.child.pid) - before)
+        bound, spent, fewest, last_progress = 0, 0.0, len(waiting), time.monotonic()
+        # Only the time until its last binding counts, so that a pod which it keeps retrying does not flatter us.
+        while fewest and time.monotonic() - last_progress < 20:
+            time.sleep(3)
+            if (left := len(plane.items("/api/v1/pods?resourceVersion=0&fieldSelector=spec.nodeName%3D"))) < fewest:
+                fewest, last_progress = left, time.monotonic()
+                bound, spent = len(waiting) - left, cpu(scheduler.child.pid) - before
         scheduler.kill()
-    assert placed == len(waiting)
-    ratio("pods placed per CPU second, against kube-scheduler", ours, theirs, "pods", at_least=10)
+    assert placed == len(waiting) and bound >= 0.9 * placed, (placed, bound)
+    report("pods that kube-scheduler bound", bound, "", f"of {placed:,}")
+    ratio("pods placed per CPU second, against kube-scheduler", ours, bound / spent, "pods", at_least=10)
