@@ -157,13 +157,17 @@ def records_reach_every_sink(evidence):
         # What was taken from the log may be lost, but only if the sink's cursor says so.
         overrun = any(record.get("overruns") for record in mine)
         removed = {_key(record) for part in evidence.topics[:-1] for record in part if overrun}
-        first = {}
+        first, copies = {}, defaultdict(list)
         for place, record in enumerate(received):
             if "rule" in record:
                 first.setdefault(_key(record), (place, record))
+                copies[_key(record)].append(record)
         for record in records:
             place, copy = first.pop(_key(record), (None, None))
-            if copy != record and record not in rejected and (copy or _key(record) not in removed):
+            # What is open is written again after its topic is deleted, with the author that is known by then.
+            got = copies[_key(record)]
+            excused = _key(record) in removed and all(any(each in part for part in evidence.topics) for each in got)
+            if record not in got and record not in rejected and not excused:
                 yield f"{sink} never got {_key(record)}, {_subject(record)}"
             elif copy and record["state"] == "open" and first.get((record["id"], "resolved", 0), (place,))[0] < place:
                 yield f"{sink} got the resolution of {record['id']} before its opening"

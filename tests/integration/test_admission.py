@@ -209,6 +209,7 @@ def test_a_write_to_a_node_is_refused_if_the_rules_report_it_or_the_node_leaves_
 
 def test_the_author_of_a_workload_sees_the_error_and_can_still_scale_it_down(plane, write):
     old = b.workload("Deployment", "old", tolerations=[b.tolerate("compliance")], replicas=0)
+    wait_for(lambda: not denial_of(plane, old), "the server to forget the policies of another test")
     plane.create(old)
     apply_export(plane, write("policy.yaml", POLICY), "--enforce")
     tolerant = {"tolerations": [b.tolerate("compliance")]}

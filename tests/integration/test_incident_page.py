@@ -89,7 +89,7 @@ def test_the_map_leads_to_a_nodes_changes_and_a_waiting_pod_to_why(served):
         return b.worker(name, labels={b.ZONE: zone}, room={"cpu": "2"}, **more)
 
     timeline = Timeline(b.master(), node("down", "a", ready=False), node("full", "a"), node("well", "b"))
-    timeline.put(b.pod("big", "full", cpu="2"), b.pod("huge", cpu="3"), b.master(taints=[]))
+    timeline.put(b.pod("big", "full", cpu="2"), b.pod("huge", cpu="3"), b.master(taints=[], room={"cpu": "2"}))
     for number in range(130):
         timeline.wait(1).put(node("closed", "b", cordoned=not number % 2 or number > 128))
     with browse(f"{served(timeline.wait(5))}/clusters/test") as page:

@@ -181,10 +181,15 @@ def test_deleted_topics_come_back_as_ours_with_a_gap_and_the_same_ids(plane, bro
     assert gap["since"] < deleted and jsonl("status", *flags)[0]["gap_count"] > 0
 
     plane.call("DELETE", "/api/v1/namespaces/shop/pods/first?gracePeriodSeconds=0")
-    wait_for(lambda: hook.accepted[-1]["state"] == "resolved" and "All resolved" in str(chat.accepted[-1]))
+
+    def of_first():
+        return [text for text in map(str, chat.accepted) if first["problem"] in text]
+
+    wait_for(lambda: "All resolved" in of_first()[-1])
+    wait_for(lambda: any((record["id"], record["state"]) == (first["id"], "resolved") for record in hook.accepted))
     told = [record for record in hook.accepted + stored("violations") if record["rule"] != "records-lost"]
     assert {record["id"] for record in told} == {first["id"]}
-    assert sum(first["problem"] in message["text"] for message in chat.accepted) == 2
+    assert len(of_first()) == 2
     admin = broker.admin()
     for name in topics.values():  # this broker creates any topic that is asked for, with a week's retention
         resource = ConfigResource(ResourceType.TOPIC, name)

@@ -42,9 +42,7 @@ def test_a_slice_of_either_log_replays_and_exports_to_the_same_records(log_flags
 
 def test_evidence_under_another_policy_knows_how_a_pod_came_to_the_pool_before_the_period(start, write, tmp_path):
     agent, log = b.daemonset(tolerations=[]), tmp_path / "log.db"
-    timeline = (
-        Timeline(b.pci(), b.master(), b.worker(), agent).wait(10).put(b.pci(taints=())).wait(5)
-    )
+    timeline = Timeline(b.pci(), b.master(), b.worker(), agent).wait(10).put(b.pci(taints=())).wait(5)
     timeline.put(b.daemon_pod(agent, "pci-0")).wait(5).put(b.pci()).wait(30).keyframe().wait(30)
     timeline.put(b.master(taints=[])).wait(5)  # once this is open, the checkpoint has been stored
 

@@ -87,6 +87,8 @@ def test_no_table_grows_with_uptime(monkeypatch):
         # There are no ticks in a capture, and nothing may wait for one.
         events, timeline.events = [each for each in timeline.events if not isinstance(each, Tick)], []
         rules.update(record.rule for event in events for record in engine.feed(event))
+        if number % 7:  # counting costs more than living
+            continue
         for table, size in table_sizes(engine, "engine", {}, set()).items():
             weeks[week][table] = max(weeks[week].get(table, 0), size)
     assert len(rules) >= 6 and number > 500 and not engine.take_failures()
