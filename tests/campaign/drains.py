@@ -45,11 +45,14 @@ class Drain:
         plane.reset([b.node(f"n{n}", {b.ZONE: zones[n % len(zones)]}, room=each) for n, each in enumerate(room)])
         time.sleep(0.3)  # for the scheduler to hear of the nodes
         count = rng.randint(2, min(size + 1, 10))
-        plane.create(*(obj for n in range(count) for obj in _workload(rng, f"w{seed}x{n}", zones, size)))
+        made = [obj for n in range(count) for obj in _workload(rng, f"w{seed}x{n}", zones, size)]
+        self.replicas = {obj["metadata"]["name"]: obj["spec"]["replicas"] for obj in made if "replicas" in obj["spec"]}
+        plane.create(*made)
         # What does not fit today is no part of the question.
         while waiting := {name.split("-")[0] for name, state in self.settled().items() if state == "waits"}:
             for name in waiting:
                 plane.shell(f"kubectl -n shop delete deploy,sts,pdb --field-selector metadata.name={name}")
+                self.replicas.pop(name, None)
         used = sorted({pod["spec"]["nodeName"] for pod in plane.items(_PODS)}) or ["n0"]
         whole_zone = [f"n{n}" for n in range(0, size, len(zones))]
         self.nodes = rng.choice([rng.sample(used, 1), rng.sample(used, min(2, len(used))), whole_zone])
@@ -66,11 +69,18 @@ class Drain:
             found[pod["metadata"]["name"]] = state
         return found
 
+    def _controllers_are_done(self, pods):
+        """On a busy machine, a quiet moment does not show that. A StatefulSet stops at a pod that waits."""
+        counts = Counter(name.split("-")[0] for name in pods)
+        waiting = {name.split("-")[0] for name, state in pods.items() if state == "waits"}
+        whole = all(counts[name] == wanted or name in waiting for name, wanted in self.replicas.items())
+        return whole and counts.keys() <= self.replicas.keys()
+
     def settled(self, quiet=_QUIET, meanwhile=None):
         last, since, deadline = None, 0, time.monotonic() + 120
         while (pods := self.states()) != last or time.monotonic() < since + quiet:
             assert time.monotonic() < deadline, f"never settled: {pods}"
-            if pods != last or None in pods.values():
+            if pods != last or None in pods.values() or not self._controllers_are_done(pods):
                 last, since = pods, time.monotonic()
             if meanwhile:
                 meanwhile(pods)
