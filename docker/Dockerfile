@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f docker/Dockerfile -t streamer:0.1.0 .
+# From the repository's root: docker build -f docker/Dockerfile -t streamer:0.4.0 .
 FROM python:3.13-slim AS build
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./

@@ -7,7 +7,7 @@
 name: streamer
 
 x-role: &role
-  image: streamer:0.1.0
+  image: streamer:0.4.0
   build: {context: .., dockerfile: docker/Dockerfile}
   restart: unless-stopped
   environment: {STREAMER_LOG: "kafka://kafka:9092", STREAMER_CONFIG: /config.yaml}

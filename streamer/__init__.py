@@ -1,3 +1,3 @@
 """Streamer audits where pods may run in a Kubernetes or OpenShift cluster."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -1,9 +1,12 @@
-"""Serving HTTP on an address that the user gave."""
+"""Serving HTTP on an address that the user gave, and slowing down those who guess at its token."""
 
+import hmac
 import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import structlog
 from aiohttp import web
 
 from streamer.model.errors import StreamerError
@@ -15,6 +18,36 @@ def address(listen: str) -> tuple[str | None, int]:
     if not colon or not port.isdecimal() or int(port) > 65535:
         raise StreamerError(f"{listen!r} is no address to listen on. Write it as 127.0.0.1:9090 or :9090.")
     return host.strip("[]") or None, int(port)
+
+
+class Guesses:
+    """Counts the wrong tokens from each address. After a burst of them, it may try one every few seconds."""
+
+    _BURST = 20
+    _SECONDS_EACH = 5
+    _ADDRESSES = 10_000
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._forgiven_at: dict[str | None, float] = {}
+
+    def is_right(self, request: web.Request, offered: str, wanted: str) -> bool:
+        """Compares a token. Raises HTTPTooManyRequests, without a look at it, if its sender must still wait."""
+        now = time.monotonic()
+        forgiven_at = max(self._forgiven_at.get(request.remote, now), now)
+        if forgiven_at - now > self._BURST * self._SECONDS_EACH:
+            raise web.HTTPTooManyRequests(
+                text="Too many wrong tokens. Wait a few seconds.", headers={"Retry-After": str(self._SECONDS_EACH)}
+            )
+        if hmac.compare_digest(offered.encode(errors="replace"), wanted.encode()):
+            return True
+        if offered:
+            structlog.get_logger().warning("refused a wrong token", at=self._what, sender=request.remote)
+            self._forgiven_at.pop(request.remote, None)
+            self._forgiven_at[request.remote] = forgiven_at + self._SECONDS_EACH
+            if len(self._forgiven_at) > self._ADDRESSES:
+                del self._forgiven_at[next(iter(self._forgiven_at))]
+        return False
 
 
 @asynccontextmanager

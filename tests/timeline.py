@@ -83,7 +83,7 @@ class Timeline:
     def export(self):
         """As a SOURCE."""
         header = b'{"format":"streamer-export","schema":1,"cluster":"test","since":null,"until":null}'
-        return b"\n".join([header, *map(events.encode, self.events), END, b""])
+        return b"\n".join([header, *map(events.encode, self.events), END + b"}", b""])
 
     async def write(self, cluster, start=0, end=None):
         await cluster.prepare()

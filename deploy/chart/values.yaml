@@ -15,7 +15,8 @@ secretEnv: []
 # Existing Secrets to mount at /etc/streamer/secrets/NAME, for ${file:PATH} and certificates.
 secretFiles: []
 
-# With no brokers: one pod, with its log on this volume. The claim outlives `helm uninstall`.
+# With no brokers: one pod, with its log on this volume. The log drops its oldest history to stay within it.
+# The claim outlives `helm uninstall`.
 storage:
   size: 10Gi
   className: ""
@@ -91,8 +92,6 @@ tolerations:
   - {key: node-role.kubernetes.io/master, operator: Exists}
   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   - {key: node-role.kubernetes.io/controlplane, operator: Exists}
-  # Do not be evicted by the very taint that needs reporting.
-  - {operator: Exists, effect: NoExecute}
 
 # The first two need the Prometheus Operator. The dashboard is a ConfigMap for Grafana's sidecar.
 monitoring:

@@ -90,6 +90,7 @@ def _run() -> None:
 
 
 def main() -> None:
+    os.umask(os.umask(0o077) | 0o007)  # whatever it writes tells of the cluster, and of who did what there
     _return_large_blocks()
     try:
         _run()

@@ -24,20 +24,20 @@ def doctor(
     from streamer.runtime.doctor import examine
     from streamer.runtime.roles import Where
 
-    async def work() -> bool:
-        failed = False
+    async def work() -> int:
+        status = 0
         async for found in examine(
             Where(log, cluster, kubeconfig, context),
             running_config(config, audit_log, "watching", "sending"),
             send_test,
         ):
-            failed |= found.result == "failed"
+            status = max(status, {"found": 1, "failed": 2}.get(found.result, 0))
             if output is Output.jsonl:
                 terminal.jsonl([found])
             else:
-                colour = {"ok": "resolved", "note": "info", "failed": "critical"}[found.result]
+                colour = {"ok": "resolved", "note": "info", "found": "warning", "failed": "critical"}[found.result]
                 say(f"{found.check}: {found.detail}", styled(f"{found.result:<8}", colour))
-        return failed
+        return status
 
     terminal.start_logging(output is Output.jsonl)
-    raise typer.Exit(2 if terminal.run(work()) else 0)
+    raise typer.Exit(terminal.run(work()))

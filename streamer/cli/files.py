@@ -29,6 +29,10 @@ def writing(out: Path, *sources: str) -> Iterator[IO[bytes]]:
     draft = out.with_name(f".{out.name}.partial")
     try:
         with draft.open("wb") as file:
+            if out.exists():  # it may have been made more private than a new one is
+                before = out.stat()
+                readers = 0o770 if before.st_gid == draft.stat().st_gid else 0o700
+                draft.chmod(before.st_mode & readers)
             yield file
         draft.replace(out)
     except OSError as error:

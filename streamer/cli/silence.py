@@ -17,7 +17,7 @@ from streamer.model.text import count, some
 
 if TYPE_CHECKING:
     from streamer.log.protocol import ClusterLog
-    from streamer.log.silences import StoredSilence
+    from streamer.log.silences import SilenceBook, StoredSilence
     from streamer.model.silences import Author
 
 app = typer.Typer(help="Mute chat and pagers for a while. A SIEM still gets everything.", no_args_is_help=True)
@@ -48,6 +48,14 @@ async def _clusters(log: str, config: Path | None, wanted: list[str] | None) -> 
         yield await choose_clusters(opened, log, wanted or ())
 
 
+async def _book(cluster: "ClusterLog") -> "SilenceBook":
+    from streamer.log.silences import SilenceBook
+
+    book = await SilenceBook(cluster.name).read(cluster)
+    await book.clock.set_by(cluster)
+    return book
+
+
 def _tell(silences: Iterable["StoredSilence"], output: Output) -> None:
     if output is Output.jsonl:
         return terminal.jsonl(silences)
@@ -58,8 +66,8 @@ def _tell(silences: Iterable["StoredSilence"], output: Output) -> None:
 async def _whole_id(cluster: "ClusterLog", incident: str) -> str:
     """The id of the one incident that begins so."""
     from streamer.log import stored
+    from streamer.log.protocol import ALERT_TOPICS
     from streamer.log.verdicts import everything_open
-    from streamer.query.live.status import ALERT_TOPICS
 
     ids = {each.incident for each in (await everything_open(cluster)).values() if each.incident.startswith(incident)}
     for topic in () if ids else ALERT_TOPICS:
@@ -96,7 +104,6 @@ def add(
     from msgspec.structs import replace
 
     from streamer.config.silence_request import requested_silence
-    from streamer.log.silences import SilenceBook
     from streamer.log.verdicts import everything_open
 
     matchers = {"rule": rule, "namespace": namespace, "node": node, "name": name, "pool": pool, "incident": incident}
@@ -105,18 +112,23 @@ def add(
         raise StreamerError(f"--{empty[0].replace('_', '-')} is empty. Without it, the silence would mute far more.")
     if start is not None and not start.strip():
         raise StreamerError("--from is empty. Without it, the silence would start now.")
-    wanted = requested_silence(matchers | {"for": lasts, "reason": reason, "from": start}, wall_clock())
+    keys = matchers | {"for": lasts, "reason": reason, "from": start}
+    requested_silence(keys, wall_clock())  # so that a mistake is named before any log is opened
 
     async def work() -> None:
         async with _clusters(log, config, cluster) as clusters:
             if len(clusters) > 1 and not cluster:
                 raise StreamerError(f"{log} holds several clusters. Give --cluster: {some(c.name for c in clusters)}.")
             for each in clusters:
-                silence = replace(wanted, incident=await _whole_id(each, incident)) if incident else wanted
-                _tell([await SilenceBook(each.name).add(each, silence, _author(by))], output)
+                book = await _book(each)
+                silence = requested_silence(keys, book.clock.now())
+                if incident:
+                    silence = replace(silence, incident=await _whole_id(each, incident))
+                added = await book.add(each, silence, _author(by))
+                _tell([added], output)
                 if output is Output.text:
                     still_open = await everything_open(each)
-                    covered = sum(map(silence.covers, still_open.values()))
+                    covered = sum(map(added.silence.covers, still_open.values()))
                     say(f"It matches {covered:,} of {count(len(still_open), 'open violation')}.")
 
     terminal.run(work())
@@ -131,12 +143,16 @@ def list_(
     output: options.Format = Output.text,
 ) -> None:
     """The silences of the log that are in force, or are yet to start."""
+
     from streamer.log.silences import SilenceBook
 
     async def work() -> list["StoredSilence"]:
         async with _clusters(log, config, cluster) as clusters:
-            books = [await SilenceBook(each.name).read(each) for each in clusters]
-        return [silence for book in books for silence in book.listed(wall_clock(), everything)]
+            found = []
+            for each in clusters:
+                book = await SilenceBook(each.name).read(each)
+                found += await book.listed_by_the_log(each, everything)
+        return found
 
     _tell(found := terminal.run(work()), output)
     if not found and output is Output.text:
@@ -153,12 +169,11 @@ def end(
     output: options.Format = Output.text,
 ) -> None:
     """End a silence now. What it hid, and is still open, is then told."""
-    from streamer.log.silences import SilenceBook
 
     async def work() -> "StoredSilence":
         async with _clusters(log, config, cluster) as clusters:
             for each in clusters:
-                book = await SilenceBook(each.name).read(each)
+                book = await _book(each)
                 if (id_, "added") in book.changes:
                     return await book.end(each, id_, _author(by))
         raise StreamerError(f"No silence has the id {id_}. `streamer silence list` shows them.")

@@ -33,7 +33,8 @@ def _line(
 ) -> None:
     stages = found.stages(patience)
     words = [_word(stage) for stage in stages]
-    facts = [f"{render.tally(still_open)} open" if still_open else "nothing open"]
+    facts = [stage.detail for stage in stages if stage.well is False]
+    facts.append(f"{render.tally(still_open)} open" if still_open else "nothing open")
     if active := [each for each in silences if each.state == "active"]:
         facts.append(f"{count(len(active), 'silence')} in force: {some((each.silence.scope for each in active), 3)}")
     if len(silences) > len(active):
@@ -45,7 +46,6 @@ def _line(
     if found.missing:
         facts.append(found.missing)
     facts += [f"{sink.name} rejected {len(sink.rejected):,}" for sink in found.sinks if sink.rejected]
-    facts += [stage.detail for stage in stages if stage.well is False]
     say("; ".join(facts), f"{styled(found.cluster.ljust(width))}  {', '.join(words)}  ")
 
 
@@ -111,7 +111,8 @@ def status(
                     saved = await find_checkpoint(chosen)
                     still_open = (await everything_open(chosen, saved)).values()
                     found = await read_status(chosen, saved)
-                    silences = (await SilenceBook(chosen.name).read_if_possible(chosen)).listed(wall_clock())
+                    book = await SilenceBook(chosen.name).read_if_possible(chosen)
+                    silences = await book.listed_by_the_log(chosen)
                 except StreamerError as error:  # one broken cluster must not hide the rest
                     failures.append(f"Cluster {chosen.name}: {error}")
                     continue

@@ -126,7 +126,10 @@ def load_config(path: Path | None, *uses: Use) -> Config:
             data = stream.read(MAX_CONFIG + 1)
         if len(data) > MAX_CONFIG:
             raise ValueError("it is larger than the limit of 1 MiB")
-        document, *more = list(yaml_text.documents(data, lines)) or [{}]
+        documents = list(yaml_text.documents(data, lines))
+        if not documents and b"#" not in data:
+            raise ValueError("it is empty, as after a write that failed. If no settings are meant, put {} in it")
+        document, *more = documents or [{}]
         if more:
             raise ValueError("it holds more than one YAML document")
         return _config(document, uses)

@@ -12,10 +12,11 @@ from msgspec.structs import asdict, fields
 from streamer.log import is_kafka
 from streamer.log.settings import LogSettings
 from streamer.model.errors import StreamerError
-from streamer.model.secrets import Secret, Tls
+from streamer.model.secrets import Secret, Tls, check_hard_to_guess
 from streamer.model.settings import Section, Settings, WebAddress
 from streamer.model.silences import Silence
 from streamer.model.text import some
+from streamer.policy.declared import protections
 from streamer.sinks.api import Links
 from streamer.sinks.settings import AnySink, Heartbeat
 from streamer.sources.audit.settings import Audit
@@ -49,11 +50,6 @@ def _overridden(settings: Settings, own: Any) -> Settings:
     return Settings(**keys)
 
 
-def _protections(settings: Settings) -> list[str]:
-    pools = [f"pool {pool.name}" for pool in settings.pools]
-    return pools + [f"required DaemonSet {each.namespace}/{each.name}" for each in settings.required_daemonsets]
-
-
 class Web(Section, frozen=True, kw_only=True):
     token: Secret | None = None
     tls: Tls | None = None
@@ -61,8 +57,7 @@ class Web(Section, frozen=True, kw_only=True):
     user_header: Annotated[str, Meta(pattern="^[A-Za-z0-9-]+$")] | None = None  # in which a proxy names the user
 
     def __post_init__(self) -> None:
-        if self.token and not self.token.reveal():
-            raise ValueError("token is empty")
+        check_hard_to_guess("token", self.token)
         if self.tls and not self.tls.cert_file:
             raise ValueError("tls needs cert_file, the certificate that the console serves")
 
@@ -93,9 +88,9 @@ class Config(Settings, frozen=True, kw_only=True):
     def dropped(self, cluster: str) -> list[str]:
         """Says which pools and required DaemonSets the cluster loses because an entry of `clusters` replaces a list."""
         layers, lines = self._layers(cluster), []
-        in_force = _protections(layers[-1][1])
+        in_force = protections(layers[-1][1])
         for (_, before), (pattern, after) in pairwise(layers):
-            if lost := set(_protections(before)).difference(_protections(after), in_force):
+            if lost := set(protections(before)).difference(protections(after), in_force):
                 lines.append(
                     f"The entry {pattern} of `clusters` drops {some(lost, 10)} for {cluster}, since it replaces the "
                     "whole list. To append instead, put the list under `add`."

@@ -48,6 +48,11 @@ class Announcement(Struct):
         return max(self.opened - self.resolved, 0)
 
     @property
+    def told_as_over(self) -> bool:
+        """Whether the last that the channel heard of it was the all-clear."""
+        return self.announced and not (self.still_open or self.new_opened or self.new_resolved)
+
+    @property
     def severity(self) -> Severity | None:
         """A fault that came and went before anyone could be told is still an alarm, not an all-clear."""
         untold = not self.announced or (self.repeats and self.new_opened)

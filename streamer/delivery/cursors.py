@@ -37,7 +37,6 @@ class Cursor(Struct, kw_only=True):
     @classmethod
     def resume(cls, sink: str, stored: deliveries.Cursor | None) -> "Cursor":
         cursor = convert(stored, cls) if stored else cls(sink=sink)
-        cursor.digest.regroup()
         cursor.retired = False
         return cursor
 

@@ -59,16 +59,6 @@ class Digest(Struct):
             for severity, key in _OTHERS.items()
         )
 
-    def regroup(self) -> None:
-        """An earlier release keyed its incidents otherwise, and their resolutions must still find them."""
-        stored, self.incidents = self.incidents, {}
-        for key, incident in stored.items():
-            kept = self.incidents.setdefault(key if key in _OTHERS.values() else incident.lead.incident, incident)
-            if kept is not incident:
-                kept.opened, kept.resolved = kept.opened + incident.opened, kept.resolved + incident.resolved
-                kept.announced &= incident.announced
-                kept.due, kept.fixes = kept.due or incident.due, kept.fixes | incident.fixes
-
     def add(self, record: Violation, now: int) -> None:
         key = record.incident
         if key not in self.incidents and record.state == "open":
@@ -90,6 +80,10 @@ class Digest(Struct):
         if record.state == "open" and incident.announced and now - incident.last_record > FRESH_AFTER:
             left = incident.still_open
             incident = self.incidents[key] = replace(Announcement.of(record), opened=left, fixes=incident.fixes)
+        elif record.state == "open" and record.severity == "critical" and incident.told_as_over:
+            # Each all-clear still waits longer than the last, which bounds the messages about a flap.
+            again = replace(Announcement.of(record), times_told=incident.times_told, repeats=incident.repeats + 1)
+            incident = self.incidents[key] = again
         if record.state == "open" and RANK[record.severity] > RANK[incident.lead.severity]:
             incident.due = min(incident.due or now + GATHER, now + GATHER)
         if incident.add(record):

@@ -9,7 +9,7 @@ import structlog
 from streamer.clock import wall_clock
 from streamer.delivery import retry
 from streamer.delivery.cursors import Cursor, rejection
-from streamer.delivery.notices import records_lost
+from streamer.delivery.notices import outage_incident, records_lost
 from streamer.delivery.outlets import outlet_for
 from streamer.formats import events
 from streamer.formats.changes import ChangeRecord
@@ -22,7 +22,7 @@ from streamer.log.verdicts import everything_open, open_before
 from streamer.model.events import Trailed
 from streamer.model.silences import Silence
 from streamer.model.times import MINUTE, REFUSAL_COUNTS
-from streamer.sinks.api import Item, Outcome, Sink, Verdict
+from streamer.sinks.api import Item, Outcome, Page, Sink, Verdict
 
 log = structlog.get_logger()
 
@@ -89,6 +89,9 @@ class Follower:
         if self._sink.audience.endswith("pager"):
             self._outlet.recall(await self._still_open(), (), wall_clock())
         await self._save()
+        if self._sink.audience == "incident pager":
+            # The log takes writes. A process that paged because it did not may have died, and could store nothing.
+            await self._send([Page(outage_incident(self._cluster.name), None)])
         if self._trail:
             await self._trail.resume(cursor.offsets["events"])
         async with self._cluster.reader(cursor.offsets) as reader:
@@ -212,8 +215,7 @@ class Follower:
 
     def _note_silences(self) -> None:
         if self._sink.audience != "siem":
-            now = wall_clock()
-            self._outlet.silences = in_force([*self._silences, *self._book.not_ended(now)], now)
+            self._outlet.silences = in_force([*self._silences, *self._book.not_ended()], self._book.clock.now())
             self._cursor.silences = list(dict.fromkeys([*self._cursor.silences, *self._outlet.silences]))
 
     async def _tell_of_silences(self) -> None:

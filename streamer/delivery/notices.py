@@ -36,6 +36,11 @@ def resolution(opened: Violation, now: int) -> Violation:
     return replace(opened, state="resolved", time=iso(now), reason="fixed")
 
 
+def outage_incident(cluster: str) -> str:
+    """Names the incident of every outage of a cluster's log. It is always the same, since it cannot be stored."""
+    return stable_id(cluster, "the log takes no writes")
+
+
 def records_lost(cluster: str, sink: Sink[Any], what: str, now: int) -> list[Violation]:
     """Says that a sink will never get some records. Nothing can mend that, so it opens and resolves together."""
     name, for_people = sink.settings.name, sink.audience != "siem"

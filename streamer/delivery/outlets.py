@@ -63,9 +63,9 @@ class Outlet:
     def muted(self, violation: Violation) -> bool:
         return any(silence.covers(violation) for silence in self.silences)
 
-    def wholly_muted(self, incident: str, lead: Violation) -> bool:
+    def wholly_muted(self, incident: str, lead: Violation, last_news: int) -> bool:
         """Whether news of the incident that is already waiting must be kept back too."""
-        return any(silence.covers_whole(lead.cluster, incident) for silence in self.silences)
+        return any(silence.covers_whole(lead, incident, last_news) for silence in self.silences)
 
 
 def violations_among(items: Sequence[Item]) -> Iterable[tuple[Item, Violation]]:
@@ -178,7 +178,7 @@ class Paging(Outlet):
     def _withdraw_muted_pages(self) -> None:
         """What is still open when the silence ends is paged for then."""
         for incident, page in list(self._queue.items()):
-            if page.lead and self.wholly_muted(incident, page.lead):
+            if page.lead and self.wholly_muted(incident, page.lead, millis(page.lead.opened)):
                 del self._queue[incident]
                 if incident in self._paged:
                     self._asked[incident] = self._paged[incident]
@@ -232,7 +232,8 @@ class Chat(Outlet):
         return ()
 
     def due(self, now: int, everything: bool = False) -> Sequence[Message]:
-        muted = {key for key, each in self._digest.incidents.items() if self.wholly_muted(key, each.lead)}
+        incidents = self._digest.incidents.items()
+        muted = {key for key, each in incidents if self.wholly_muted(key, each.lead, each.last_record)}
         return self._digest.due(now, everything, self._links, muted)
 
     def sent(self, what: Message, now: int) -> None:

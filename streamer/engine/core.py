@@ -155,8 +155,7 @@ class Engine:
 
     def memory(self) -> Memory:
         """All that the log has shown and that the objects cannot tell."""
-        carried = self.state.inference.carried_by_all
-        return replace(self.history.memory, master_taints=self.state.master_taints, carried_by_all=carried)
+        return self.state.remembered(self.history.memory)
 
     def checkpoint(self) -> Checkpoint:
         """Call this only right after the end of a full keyframe, and store it before the next record is fed."""
@@ -188,10 +187,10 @@ class Engine:
             change = self.policies.pop(0)
             self._advance(change.time)
             if change.settings != self.state.settings:
+                before = self.state.settings
                 self.state.reconfigure(change.settings)
                 self._infer_guards()
-                self._ledger.reconfigure()
-                self._out += self._ledger.review(self.now)
+                self._out += self._ledger.reconfigure(before, self.now)
 
     def _infer_guards(self) -> None:
         self.state.infer_guards(whole="Node" in self.visibility.listed)
@@ -344,7 +343,7 @@ class Engine:
         self.now, self.visibility = saved.time, saved.visibility
         self._next_expiry = saved.time - saved.time % MINUTE + MINUTE
         self.state.context = saved.visibility.context
-        self.state.recall_guards(saved.history.master_taints, saved.history.carried_by_all)
+        self.state.recall(saved.history)
         self.state.infer_guards(whole=True)
         self.state.transitions.clear()
         self.history.memory = saved.history

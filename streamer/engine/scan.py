@@ -33,7 +33,7 @@ def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
         state.put(kind, (namespace, name), obj)
     state.context = snapshot.context or ""
     if snapshot.memory:
-        state.recall_guards(snapshot.memory.master_taints, snapshot.memory.carried_by_all)
+        state.recall(snapshot.memory)
     state.infer_guards(state.all_nodes_known)
     return state
 

@@ -84,6 +84,7 @@ class Memory(Stored, frozen=True):
     deleted: dict[str, Cause] = {}
     former_nodes: list[FormerNode] = []
     began: int = 0
+    tenants: dict[str, dict[str, set[str]]] = {}
 
 
 class Finding(Stored, frozen=True):
@@ -145,6 +146,7 @@ class AuditMemory(Stored, frozen=True):
 class RecentIncident(Stored, frozen=True):
     id: str
     last: int
+    changed: int = 0
 
 
 class Checkpoint(Stored, frozen=True, kw_only=True):

@@ -6,7 +6,12 @@ from streamer.formats.codec import Format, Stored
 from streamer.formats.events import Time
 from streamer.formats.policies import PolicyChange
 
-END = b'{"format":"streamer-export-end"}'
+END = b'{"format":"streamer-export-end"'  # how the last line begins
+
+
+class EndMark(Stored, frozen=True, kw_only=True):
+    format: Literal["streamer-export-end"] = "streamer-export-end"
+    records: int | None = None  # how many lines of events come before it
 
 
 class Header(Stored, frozen=True, kw_only=True):
@@ -18,6 +23,7 @@ class Header(Stored, frozen=True, kw_only=True):
     checkpoint_parts: int = 0  # that many lines follow, each a JSON string with a slice of the checkpoint
     policies: list[PolicyChange] = []  # since that checkpoint
     estimated: bool = False  # made from a capture without times
+    counted: bool = False  # its end mark says how many records it has
 
 
 HEADER = Format(Header, "the export")

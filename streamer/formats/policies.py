@@ -58,6 +58,7 @@ class Settings(Stored, frozen=True):
     kubectl_context: str | None = None
     autoscaled: tuple[str, ...] = ()
     master_maintainers: tuple[str, ...] = ()
+    master_guard_effect: Literal["NoSchedule", "NoExecute"] | None = None
 
 
 class PolicyChange(Stored, frozen=True, kw_only=True):

@@ -21,6 +21,7 @@ class Silence(Stored, frozen=True, kw_only=True):
     node_labels: str | None = None
     pool: str | None = None
     incident: str | None = None
+    began_at: tuple[str, ...] | None = None
 
 
 class Author(Stored, frozen=True):

@@ -21,6 +21,10 @@ async def open_log(location: str, settings: LogSettings, *, create: bool) -> Log
     if is_kafka(location):
         from streamer.log.kafka import KafkaLog
 
+        if settings.max_size:
+            raise StreamerError(
+                "log.max_size is for a SQLite log. On Kafka, set retention.bytes under log.kafka.topic_settings."
+            )
         return await KafkaLog.connect(location, settings)
     from streamer.log.sqlite import SqliteLog
 

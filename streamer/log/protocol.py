@@ -14,6 +14,7 @@ Topic = Literal["events", "violations", "checkpoints", "notices", "deliveries", 
 SILENCES: Topic = "silences"  # no role owns it, and it is made only when the first silence is stored
 TOPICS: tuple[Topic, ...] = tuple(topic for topic in get_args(Topic) if topic != SILENCES)  # that every log has
 KEYED: Topic = "deliveries"  # only the latest record under each key need be kept
+ALERT_TOPICS: tuple[Topic, ...] = ("violations", "notices")
 Role = Literal["watch", "detect", "deliver"]
 WRITES: dict[Role, tuple[Topic, ...]] = {
     "watch": ("events",),
@@ -27,6 +28,10 @@ _STALL = 30
 
 class LogUnavailable(Exception):
     """The log cannot be reached at the moment. After a failed commit, only the log shows whether it took effect."""
+
+
+class VolumeFull(LogUnavailable):
+    """The log's volume has no room, and the log has no history left that it could drop."""
 
 
 class Fenced(LogUnavailable):
@@ -60,6 +65,15 @@ class Entry(NamedTuple):
 class Flaw(NamedTuple):
     text: str
     loses_data: bool
+
+
+class Room(NamedTuple):
+    """How full a log is that keeps itself within a limit."""
+
+    used: int  # bytes
+    limit: int  # what it may use: `log.max_size`, or less if its volume has less
+    cut_at: int  # when it last dropped history to stay within that; zero if it never has
+    oldest: int  # when its oldest event was stored
 
 
 class Reader(Protocol):
@@ -103,6 +117,9 @@ class ClusterLog(Protocol):
         """The oldest offset, and the one after the last that is committed."""
 
     async def position(self, role: Role) -> int | None: ...
+
+    async def room(self) -> Room | None:
+        """Returns None if the back end sees to its own room."""
 
     async def identity(self, topic: Topic) -> str:
         """Returns a mark to store beside an offset, which changes when the topic is deleted. It is empty if there is

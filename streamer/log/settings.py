@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from streamer.model.quantities import parse_amount
 from streamer.model.secrets import Sasl, Tls
 from streamer.model.settings import Section
 
@@ -22,12 +23,19 @@ class KafkaSettings(Section, frozen=True, kw_only=True):
 class LogSettings(Section, frozen=True, kw_only=True):
     retention_days: Annotated[float, Meta(gt=0, le=36500)] = 14
     keyframe_hours: Annotated[float, Meta(gt=0, le=144)] = 6  # Kafka forgets an idle group's offsets after 7 days
+    max_size: str | None = None  # such as 8Gi
     kafka: KafkaSettings = KafkaSettings()
 
     def __post_init__(self) -> None:
+        if self.max_bytes is not None and self.max_bytes < 2**20:
+            raise ValueError("max_size must be at least 1Mi. Write it as for a volume, such as 8Gi")
         if self.keyframe_hours * 2 > self.retention_days * 24:
             raise ValueError("retention_days must cover two keyframes: raise it, or lower keyframe_hours")
 
     @property
     def retention(self) -> int:
         return round(self.retention_days * 86_400_000)
+
+    @property
+    def max_bytes(self) -> int | None:
+        return None if self.max_size is None else parse_amount("max_size", self.max_size)

@@ -1,24 +1,29 @@
 """The silences that are stored in one cluster's log."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Literal
 
 import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streamer.clock import wall_clock
 from streamer.formats import silences
 from streamer.log import stored
-from streamer.log.protocol import SILENCES, ClusterLog, Entry, LogUnavailable, Outgoing, Overrun, scan
+from streamer.log.clock import LogClock
+from streamer.log.protocol import ALERT_TOPICS, SILENCES, ClusterLog, Entry, LogUnavailable, Outgoing, Overrun, scan
+from streamer.log.verdicts import everything_open
 from streamer.model.errors import StreamerError
 from streamer.model.silences import Author, Silence, SilenceChange
 from streamer.model.times import HOUR, iso, millis
-from streamer.model.violations import stable_id
+from streamer.model.violations import OWN_ALARMS, Violation, stable_id
 
 log = structlog.get_logger()
 _ASK_EVERY = 2  # seconds
-_LONGEST, _MOST, _MAX_TEXT = 366 * 24 * HOUR, 200, 500
+_LONGEST = 366 * 24 * HOUR
+_MOST = 200
+_MAX_TEXT = 500
+_MOST_ORIGINS = 50  # an incident on more nodes than this is silenced whole, so that every cursor can hold 200 silences
 
 
 class BadSilence(StreamerError):
@@ -56,6 +61,27 @@ def _check_texts(*texts: str) -> None:
         raise BadSilence("The reason, the name and the matchers must be text in UTF-8.") from None
 
 
+async def _for_what_is_known(cluster: ClusterLog, silence: Silence, incident: str) -> Silence:
+    """Narrows the silence of an incident to what its author can have seen of that."""
+    origins, rules = set[str](), set[str]()
+
+    def note(violations: Iterable[Violation]) -> None:
+        for violation in violations:
+            if violation.incident == incident:
+                origins.add(violation.origin)
+                rules.add(violation.rule)
+
+    note((await everything_open(cluster)).values())
+    for topic in ALERT_TOPICS:
+        async for batch in stored.violations(cluster, topic):
+            note(batch)
+    if silence.rule == "*" and len(rules) == 1 and rules <= set(OWN_ALARMS):
+        silence = replace(silence, rule=rules.pop())
+    if len(origins) > _MOST_ORIGINS:
+        return silence
+    return replace(silence, began_at=tuple(sorted(origins - {""})))
+
+
 class SilenceBook:
     """Knows each change to the silences of one cluster, as far as it has read."""
 
@@ -64,14 +90,28 @@ class SilenceBook:
         self.changes: dict[tuple[str, str], SilenceChange] = {}  # by id and action, in the order of their reading
         self._standing: dict[str, Silence] = {}  # by id: those that nobody has ended, less some that have run out
         self.trouble = ""  # why it may be out of date
+        self.clock = LogClock()
 
-    def not_ended(self, now: int) -> list[Silence]:
+    def not_ended(self) -> list[Silence]:
+        now = self.clock.now()
         self._standing = {id_: each for id_, each in self._standing.items() if now < millis(each.until)}
         return list(self._standing.values())
 
-    def listed(self, now: int, ended_too: bool = False) -> list[StoredSilence]:
+    def listed(self, ended_too: bool = False) -> list[StoredSilence]:
+        now = self.clock.now()
         found = (self._stored(change, now) for change in self.changes.values() if change.action == "added")
         return [each for each in found if ended_too or each.state != "ended"]
+
+    async def listed_by_the_log(self, cluster: ClusterLog, ended_too: bool = False) -> list[StoredSilence]:
+        """As `listed`, for a command that has not been following the log and so does not know its clock."""
+        added = [change for change in self.changes.values() if change.action == "added"]
+
+        def matters(then: int) -> bool:
+            return any(self._stored(each, then) != self._stored(each, self.clock.now()) for each in added)
+
+        if added:
+            await self.clock.set_by(cluster, matters)
+        return self.listed(ended_too)
 
     def _stored(self, added: SilenceChange, now: int) -> StoredSilence:
         end, silence = self.changes.get((added.id, "ended")), added.silence
@@ -133,7 +173,8 @@ class SilenceBook:
             await asyncio.sleep(_ASK_EVERY)
 
     async def add(self, cluster: ClusterLog, silence: Silence, by: Author) -> StoredSilence:
-        now = wall_clock()
+        """Stores a silence. One for an incident covers only the nodes that the incident has reached so far."""
+        now = self.clock.now()
         start, until = millis(silence.start or iso(now)), millis(silence.until)
         if until <= max(start, now):
             raise BadSilence(f"That silence would end at {iso(until)}, and so mute nothing.")
@@ -142,16 +183,24 @@ class SilenceBook:
         if not silence.reason.strip() or not by.name.strip():
             raise BadSilence("A silence needs a reason, and the name of its author.")
         _check_texts(silence.reason, silence.scope, by.name)
-        if len((await self.read(cluster)).not_ended(now)) >= _MOST:
-            raise BadSilence(f"Cluster {self._name} has {_MOST} silences, which is the limit. End some.")
+        too_many = BadSilence(f"Cluster {self._name} has {_MOST} silences, which is the limit. End some.")
+        if len((await self.read(cluster)).not_ended()) >= _MOST:
+            raise too_many
         silence = replace(silence, start=iso(start), until=iso(until))
+        if silence.incident:
+            silence = await _for_what_is_known(cluster, silence, silence.incident)
         id_ = stable_id(self._name, now, silence, by)[:10]
-        return await self._store(cluster, SilenceChange(id=id_, time=now, action="added", by=by, silence=silence))
+        added = await self._store(cluster, SilenceChange(id=id_, time=now, action="added", by=by, silence=silence))
+        # Others may have been adding too. The order of the log decides, and whoever came too late withdraws.
+        if id_ in list(self._standing)[_MOST:]:
+            await self.end(cluster, id_, by)
+            raise too_many
+        return added
 
     async def end(self, cluster: ClusterLog, id_: str, by: Author) -> StoredSilence:
         """Ending one that is over changes nothing."""
         _check_texts(by.name)
-        added, now = self.changes[id_, "added"], wall_clock()
+        added, now = self.changes[id_, "added"], self.clock.now()
         if (found := self._stored(added, now)).state == "ended":
             return found
         return await self._store(cluster, replace(added, time=now, action="ended", by=by))
@@ -163,5 +212,6 @@ class SilenceBook:
             await cluster.add_silence(Outgoing(SILENCES, change.id, value, "silence", record_id, iso(change.time)))
         except (LogUnavailable, StreamerError) as error:
             raise NotStored(f"The silence cannot be stored, and alerts go on as before. {error}") from None
+        await self.read_if_possible(cluster)
         self._note(change)
         return self._stored(self.changes[change.id, "added"], change.time)

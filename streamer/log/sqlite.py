@@ -17,6 +17,7 @@ from typing import TypeVar
 
 from streamer.clock import wall_clock
 from streamer.formats import events
+from streamer.log import tables, volume
 from streamer.log.protocol import (
     KEYED,
     MISSING_KEY,
@@ -30,11 +31,13 @@ from streamer.log.protocol import (
     Outgoing,
     Overrun,
     Role,
+    Room,
     SoleMember,
     Topic,
     TopicDeleted,
 )
 from streamer.log.settings import LogSettings
+from streamer.log.volume import Volume
 from streamer.model.errors import NewerFormat, StreamerError
 from streamer.model.events import Gap
 
@@ -43,11 +46,11 @@ _VERSION = 1
 _POLL = 0.04
 _BATCH_BYTES = 1 << 20
 _REWRITE_UP_TO = 512 << 20
+_TIDY_EVERY = 1  # seconds
 _T = TypeVar("_T")
-_COLUMNS = "(offset INTEGER PRIMARY KEY, stored INTEGER NOT NULL, key TEXT, value TEXT NOT NULL)"
 _SCHEMA = [
     "CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
-    *(f"CREATE TABLE {topic} {_COLUMNS}" for topic in TOPICS),
+    *(f"CREATE TABLE {topic} {tables.COLUMNS}" for topic in TOPICS),
     f"CREATE UNIQUE INDEX {KEYED}_key ON {KEYED} (key)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_VERSION}",
@@ -66,31 +69,9 @@ def _unavailable(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:
-        raise LogUnavailable(f"{path}: {error}") from None
+        raise volume.no_room(path) if volume.is_full(path) else LogUnavailable(f"{path}: {error}") from None
     except sqlite3.DatabaseError as error:
         raise _damaged(path, error) from None
-
-
-def _meta(db: sqlite3.Connection, name: str) -> str | int | None:
-    row = db.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchone()
-    return row[0] if row else None
-
-
-def _set_meta(db: sqlite3.Connection, name: str, value: str | int) -> None:
-    db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (name, value))
-
-
-def _offset(db: sqlite3.Connection, name: str) -> int:
-    return int(_meta(db, name) or 0)
-
-
-def _append(db: sqlite3.Connection, topic: Topic, records: Iterable[Outgoing]) -> range:
-    """Returns the offsets that the records were given."""
-    end, verb, now = _offset(db, f"end {topic}"), "REPLACE" if topic == KEYED else "INSERT", wall_clock()
-    rows = ((offset, now, record.key, record.value) for offset, record in enumerate(records, end))
-    added = db.executemany(f"{verb} INTO {topic} VALUES (?, ?, ?, CAST(? AS TEXT))", rows).rowcount
-    _set_meta(db, f"end {topic}", end + added)
-    return range(end, end + added)
 
 
 def _reading_mode(path: Path) -> str:
@@ -99,7 +80,16 @@ def _reading_mode(path: Path) -> str:
     return "ro&immutable=1" if alone and not os.access(path.resolve().parent, os.W_OK) else "ro"
 
 
-def _unopenable(path: Path, error: Exception) -> StreamerError:
+def _make_private(path: Path) -> None:
+    """Takes from other users the right to read a log that an earlier release has created."""
+    for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
+        with suppress(FileNotFoundError, PermissionError):
+            file.chmod(file.stat().st_mode & ~0o007)
+
+
+def _unopenable(path: Path, error: Exception) -> Exception:
+    if volume.is_full(path):
+        return volume.no_room(path)
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code == sqlite3.SQLITE_CORRUPT:
         return _damaged(path, error)
@@ -114,19 +104,29 @@ class SqliteLog:
         if not create and not path.exists():
             raise StreamerError(f"There is no log at {path}. Give the --log that `streamer run` was started with.")
         try:
+            if create:
+                volume.release_spare_room(path)
             self.db = self.connect()
             if create:
                 self._create()
             self._file = path.stat()
-            application, version = (
-                self.db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
-            )
+            application = tables.pragma(self.db, "application_id")
+            version = tables.pragma(self.db, "user_version")
         except (sqlite3.Error, OSError) as error:
             raise _unopenable(path, error) from None
         if application != _APPLICATION_ID:
             raise StreamerError(f"{path} is a SQLite file, but not a Streamer log. Give --log another path.")
         if version > _VERSION:
             raise NewerFormat(str(path), version)
+        if create:
+            _make_private(path)
+            with _unavailable(path):
+                self.volume(self.db).make_room()
+            if volume.is_full(path):
+                raise volume.no_room(path)
+
+    def volume(self, db: sqlite3.Connection) -> Volume:
+        return Volume(db, self.path, self.settings.max_bytes)
 
     def deleted(self) -> bool:
         """SQLite would go on writing to a file that nobody can open."""
@@ -136,7 +136,8 @@ class SqliteLog:
         uri = f"{self.path.absolute().as_uri()}?mode={mode or self._mode}"
         db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
         db.execute("PRAGMA synchronous = FULL")
-        db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+        db.execute("PRAGMA secure_delete = FAST")  # or making room would first need as much again
+        db.execute(f"PRAGMA journal_size_limit = {1 << 20}")
         return db
 
     def _create(self) -> None:
@@ -155,7 +156,7 @@ class SqliteLog:
         if self.deleted():
             raise TopicDeleted(f"{self.path} was deleted or replaced")
         with _unavailable(self.path):
-            name = _meta(self.db, "cluster")
+            name = tables.meta(self.db, "cluster")
         return [str(name)] if name else []
 
     def cluster(self, name: str) -> "SqliteCluster":
@@ -180,9 +181,9 @@ class SqliteCluster:
 
     async def prepare(self) -> None:
         with _unavailable(self._log.path):
-            if _meta(self._db, "cluster") is None:
+            if tables.meta(self._db, "cluster") is None:
                 self._db.execute("INSERT OR IGNORE INTO meta VALUES ('cluster', ?)", (self.name,))
-            held = _meta(self._db, "cluster")
+            held = tables.meta(self._db, "cluster")
         if held != self.name:
             raise StreamerError(
                 f"{self._log.path} is the log of cluster {held}, not {self.name}. Give each cluster its own --log."
@@ -213,8 +214,8 @@ class SqliteCluster:
         def store() -> None:
             with _unavailable(self._log.path), closing(self._log.connect("rw")) as db, db:
                 db.execute("BEGIN IMMEDIATE")
-                db.execute(f"CREATE TABLE IF NOT EXISTS {SILENCES} {_COLUMNS}")
-                _append(db, SILENCES, [record])
+                db.execute(f"CREATE TABLE IF NOT EXISTS {SILENCES} {tables.COLUMNS}")
+                tables.append(db, SILENCES, [record])
 
         await asyncio.to_thread(store)
 
@@ -227,12 +228,17 @@ class SqliteCluster:
 
     async def bounds(self, topic: Topic) -> tuple[int, int]:
         with _unavailable(self._log.path):
-            return _offset(self._db, f"first {topic}"), _offset(self._db, f"end {topic}")
+            return tables.number(self._db, f"first {topic}"), tables.number(self._db, f"end {topic}")
 
     async def position(self, role: Role) -> int | None:
         with _unavailable(self._log.path):
-            position = _meta(self._db, f"position {role}")
+            position = tables.meta(self._db, f"position {role}")
         return None if position is None else int(position)
+
+    async def room(self) -> Room:
+        await self.check(())
+        with _unavailable(self._log.path):
+            return self._log.volume(self._db).room()
 
     async def identity(self, topic: Topic) -> str:
         return ""  # the topics go only together, and every stored offset with them
@@ -262,7 +268,7 @@ class _Reader:
 
     def _next(self, topic: Topic) -> list[Entry]:
         db, position = self._log.db, self.positions[topic]
-        end = _offset(db, f"end {topic}")  # before the rows, so that every row below it must be there
+        end = tables.number(db, f"end {topic}")  # before the rows, so that every row below it must be there
         if position >= end:
             return []
         query = (
@@ -281,7 +287,7 @@ class _Reader:
                     break
         if entries:
             return entries
-        if (first := _offset(db, f"first {topic}")) > position:
+        if (first := tables.number(db, f"first {topic}")) > position:
             self.positions[topic] = first
             raise Overrun(f"{topic} from offset {position} to {first} expired before they were read")
         return [self._in_place_of(topic, position, resumes_at)]
@@ -304,27 +310,39 @@ class _Writer:
     def __init__(self, owner: SqliteLog, db: sqlite3.Connection, thread: ThreadPoolExecutor, role: Role) -> None:
         self._log, self._db, self._thread, self._role = owner, db, thread, role
         self._name = uuid.uuid4().hex
+        self._tidied = 0.0
 
     async def fence_others(self) -> None:
-        await self._transaction(partial(_set_meta, self._db, f"writer {self._role}", self._name))
+        await self._transaction(partial(tables.set_meta, self._db, f"writer {self._role}", self._name))
 
     async def _transaction(self, body: Callable[[], _T]) -> _T:
         def run() -> _T:
-            with _unavailable(self._log.path), self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                return body()
+            with _unavailable(self._log.path):
+                if time.monotonic() - self._tidied > _TIDY_EVERY:
+                    self._tidy()
+                with self._db:
+                    self._db.execute("BEGIN IMMEDIATE")
+                    return body()
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, run)
 
+    def _tidy(self) -> None:
+        """Moves the latest records into the file itself, so that a plain copy has them, and makes room."""
+        self._tidied = time.monotonic()
+        with suppress(sqlite3.OperationalError, FileNotFoundError):  # the commit will tell what is wrong
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        with suppress(FileNotFoundError):
+            self._log.volume(self._db).make_room()
+
     async def commit(self, records: Iterable[Outgoing], position: int | None = None) -> list[int]:
         def append() -> list[int]:
-            if _meta(self._db, f"writer {self._role}") != self._name:
+            if tables.meta(self._db, f"writer {self._role}") != self._name:
                 raise Fenced(f"another process has taken the {self._role} role in {self._log.path}")
             offsets = list[int]()
             for topic, run in groupby(records, attrgetter("topic")):
-                offsets += _append(self._db, topic, run)
+                offsets += tables.append(self._db, topic, run)
             if position is not None:
-                _set_meta(self._db, f"position {self._role}", position)
+                tables.set_meta(self._db, f"position {self._role}", position)
             return offsets
 
         return await self._transaction(append)
@@ -334,14 +352,13 @@ class _Writer:
 
         def step(topic: Topic) -> bool:
             """A few thousand rows at a time, so that no other role waits long for the write lock."""
-            keep = _offset(self._db, "position watch" if topic == "events" else f"end {topic}")
+            keep = tables.number(self._db, "position watch" if topic == "events" else f"end {topic}")
             rows = self._db.execute(
                 f"SELECT offset, stored FROM {topic} WHERE offset < ? ORDER BY offset LIMIT 5000", (keep,)
             )
             old = [offset for offset, _ in takewhile(lambda row: row[1] < cutoff, rows.fetchall())]
             if old:
-                self._db.execute(f"DELETE FROM {topic} WHERE offset <= ?", (old[-1],))
-                _set_meta(self._db, f"first {topic}", old[-1] + 1)
+                tables.drop_through(self._db, topic, old[-1])
             return bool(old)
 
         for topic in WRITES[self._role]:
@@ -355,8 +372,7 @@ class _Writer:
         db = self._db
         with _unavailable(self._log.path):
             mode, free, pages, size = (
-                db.execute(f"PRAGMA {name}").fetchone()[0]
-                for name in ("auto_vacuum", "freelist_count", "page_count", "page_size")
+                tables.pragma(db, name) for name in ("auto_vacuum", "freelist_count", "page_count", "page_size")
             )
             if mode and free:
                 db.executescript("PRAGMA incremental_vacuum(2000); PRAGMA wal_checkpoint(PASSIVE)")

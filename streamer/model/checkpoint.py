@@ -12,6 +12,7 @@ from streamer.model.violations import Cause, Finding, Subject, Violation
 MASTERS = ""  # their name among the pools
 MASTERS_BY_NAME = "masters"  # as people name that pool
 ANY_GUARD = Taint("", "")  # what a master lacks: any one of the guard keys will do
+Tenants = dict[str, dict[str, set[str]]]  # the uids of pods, by their node and then by the pool that allowed them
 
 
 class Target(Struct, frozen=True, order=True, gc=False):
@@ -94,6 +95,7 @@ class Memory(Struct):
     deleted: dict[str, Cause] = field(default_factory=dict)  # the latest few that are no pods
     former_nodes: list[FormerNode] = field(default_factory=list)  # the latest few, oldest first
     began: int = 0  # the time of the first record
+    tenants: Tenants = field(default_factory=dict)  # of the nodes that have lost a declared pool's label
 
 
 class Hold(Struct, gc=False):
@@ -152,6 +154,7 @@ class RecentIncident(Struct, gc=False):
 
     id: str
     last: int  # when one of its violations last opened or resolved
+    changed: int = 0  # when the latest change behind it was seen
 
 
 class Checkpoint(Struct, kw_only=True):

@@ -373,6 +373,15 @@ def lasting_workload(pod: Pod) -> tuple[str, str]:
     return kind, name
 
 
+def workload_names(kind: str, name: str) -> tuple[str, ...]:
+    """Lists each `Kind/name` by which a policy may name a workload. A CronJob's run goes by both of its names."""
+    if kind == "Job" and (cron_job := cron_job_of(name)):
+        return f"Job/{name}", f"CronJob/{cron_job}"
+    if kind in ("Pod", "Node", "NodePool"):
+        return ("",)
+    return (f"{kind}/{name}",)
+
+
 def path(kind: str, namespace: str | None, name: str) -> str:
     return f"{kind}/{namespace}/{name}" if namespace else f"{kind}/{name}"
 

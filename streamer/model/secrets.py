@@ -1,12 +1,16 @@
 """Credentials, and the TLS settings that several sections share."""
 
+import ipaddress
 import ssl
 from typing import Literal
+from urllib.parse import urlsplit
 
 from msgspec import field
 
 from streamer.model.errors import StreamerError
 from streamer.model.settings import Section, WebAddress
+
+_SHORTEST_TOKEN = 16
 
 
 class Secret:
@@ -20,6 +24,25 @@ class Secret:
 
     def __repr__(self) -> str:
         return "[secret]"
+
+
+def check_hard_to_guess(key: str, secret: Secret | None) -> None:
+    """Refuses a secret that callers must present to us, if it is short."""
+    if secret is not None and len(secret.reveal()) < _SHORTEST_TOKEN:
+        raise ValueError(f"{key} needs at least {_SHORTEST_TOKEN} characters: try `openssl rand -hex 32`")
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def is_in_the_clear(url: str, proxied: bool = False) -> bool:
+    """Whether others on the network could read a request to that address."""
+    parts = urlsplit(url)
+    return parts.scheme == "http" and (proxied or not is_loopback(parts.hostname))
 
 
 def as_kubectl_verifies(context: ssl.SSLContext) -> ssl.SSLContext:
@@ -65,6 +88,8 @@ class Sasl(Section, frozen=True, kw_only=True):
         client = self.token_url and self.client_id and self.client_secret
         if self.mechanism == "OAUTHBEARER" and bool(self.token_file) == bool(client):
             raise ValueError("OAUTHBEARER needs either token_file, or token_url, client_id and client_secret")
+        if self.token_url and is_in_the_clear(self.token_url):
+            raise ValueError("token_url must be an https:// address, since it is sent the client_secret")
         if not self.by_token and (self.username is None or self.password is None):
             raise ValueError(f"{self.mechanism} needs a username and a password")
 

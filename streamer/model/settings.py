@@ -82,6 +82,7 @@ class Settings(Section, frozen=True, kw_only=True):
 
     masters: Literal["auto", "dedicated", "schedulable"] = "auto"
     master_maintainers: tuple[str, ...] = ()  # as a pool's `maintainers`
+    master_guard_effect: Literal["NoSchedule", "NoExecute"] | None = None  # admission cannot look; absent: either
     rules: dict[str, RuleSettings] = {}
     guard_keys: tuple[_TaintKey, ...] = ()
     transient_taints: tuple[_TaintKey, ...] = ()

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 from streamer.model.labels import namespace_selected, parse_selector, selects
 from streamer.model.settings import Section
 from streamer.model.times import millis
-from streamer.model.violations import Subject, Violation
+from streamer.model.violations import OWN_ALARMS, Subject, Violation
 
 MATCHERS = ("rule", "cluster", "namespace", "node", "name", "namespace_labels", "node_labels", "pool", "incident")
 
@@ -45,6 +45,7 @@ class Silence(Section, frozen=True, kw_only=True):
     node_labels: str | None = None
     pool: str | None = None
     incident: str | None = None
+    began_at: tuple[str, ...] | None = None  # with `incident`: the nodes at which that had begun by then
 
     def __post_init__(self) -> None:
         check_selector("namespace_labels", self.namespace_labels)
@@ -59,6 +60,10 @@ class Silence(Section, frozen=True, kw_only=True):
         return (self.start is None or millis(self.start) <= now) and now < millis(self.until)
 
     def covers(self, violation: Violation) -> bool:
+        if violation.rule in OWN_ALARMS and self.rule != violation.rule:
+            return False
+        if self.began_at is not None and violation.origin and violation.origin not in self.began_at:
+            return False
         subject = violation.subject
         values = (violation.rule, violation.cluster, subject.namespace or "", violation.node or "", subject.name)
         patterns = (self.rule, self.cluster, self.namespace, self.node, self.name)
@@ -70,10 +75,14 @@ class Silence(Section, frozen=True, kw_only=True):
             and _on_labelled_node(violation, self.node_labels)
         )
 
-    def covers_whole(self, cluster: str, incident: str) -> bool:
-        """Whether it mutes every violation that the incident could have."""
+    def covers_whole(self, lead: Violation, incident: str, last_news: int) -> bool:
+        """Whether it mutes all that is waiting to be told of an incident, which last had news at that time."""
+        if lead.rule in OWN_ALARMS:
+            return self.covers(lead)
+        if self.began_at is not None and self.start and last_news > millis(self.start):
+            return False  # only what it does not cover has been let through since
         narrower = any(getattr(self, key) not in (None, "*") for key in MATCHERS if key not in ("cluster", "incident"))
-        return not narrower and fnmatchcase(cluster, self.cluster) and self.incident in (None, incident)
+        return not narrower and fnmatchcase(lead.cluster, self.cluster) and self.incident in (None, incident)
 
     @property
     def scope(self) -> str:

@@ -19,6 +19,9 @@ _T = TypeVar("_T")
 UNWATCHED = "cluster-unwatched"
 RECORDS_LOST = "records-lost"
 SET_ASIDE = "rule-set-aside"
+DROPPED = "protection-dropped"
+CUT_SHORT = "retention-cut-short"
+OWN_ALARMS = (UNWATCHED, RECORDS_LOST, SET_ASIDE, DROPPED, CUT_SHORT)  # the rules that are about Streamer itself
 
 
 class Subject(Struct, frozen=True, gc=False):
@@ -105,6 +108,13 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
         if self.state == "attributed" and self.revision > 1:
             return f"{self.id}-attributed-{self.revision}"
         return f"{self.id}-{self.state}"
+
+    @property
+    def origin(self) -> str:
+        """Names the node at which it began: the one that was changed, or else its own. It is empty if there is none."""
+        if self.cause is None or self.cause.object.kind == "Pod":
+            return self.node or ""
+        return self.cause.object.name if self.cause.object.kind == "Node" else ""
 
     @property
     def victim(self) -> str:

@@ -1,38 +1,61 @@
 """What the user has declared, parsed and arranged to be asked for every pod."""
 
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from streamer.model.labels import parse_selector, selects
-from streamer.model.objects import Namespace, Node, Pod, Requirement, Taint, lasting_workload, workload_name
+from streamer.model.objects import (
+    Namespace,
+    Node,
+    Pod,
+    Requirement,
+    Taint,
+    workload_names,
+)
 from streamer.model.settings import Accepted, PodMatch, PoolSettings, RequiredDaemonSet, Settings
+from streamer.model.snapshot import Key
 from streamer.model.times import millis
 from streamer.model.violations import RANK
 from streamer.policy.nodes import Standing
-from streamer.scheduling.taints import parse_taint
+from streamer.scheduling.taints import parse_taint, untolerated_guards
 
 REQUIRED_RULE = "required-daemonset-missing"
 _NAMESPACES = 16384
+Namespaces = Callable[[str], Namespace | None]  # looks one up by its name
 
 
-def _is_of_workload(pod: Pod, pattern: str) -> bool:
-    """A CronJob's pod goes by the name of its Job, and by that of the CronJob."""
-    if fnmatchcase(workload_name(pod), pattern):
-        return True
-    kind, name = lasting_workload(pod)
-    return kind == "CronJob" and fnmatchcase(f"{kind}/{name}", pattern)
+def _is_named(kind: str, name: str, pattern: str) -> bool:
+    return any(fnmatchcase(each, pattern) for each in workload_names(kind, name))
 
 
 def matches(entry: PodMatch, pod: Pod, namespace: Namespace | None) -> bool | None:
     """Whether an entry whose `namespace` fits matches the pod. Returns None if the namespace's labels are unknown."""
-    if entry.workload is not None and not _is_of_workload(pod, entry.workload):
-        return False
+    if entry.workload is not None:
+        kind, _, name = pod.workload_key
+        if not _is_named(kind, name, entry.workload):
+            return False
     if entry.namespace_labels is None:
         return True
     if namespace is None or namespace.labels is None:
         return None
     return selects(parse_selector(entry.namespace_labels) or (), namespace.labels)
+
+
+def matches_any(entries: Iterable[PodMatch], pod: Pod, namespaces: Namespaces) -> bool | None:
+    """Whether any entry matches the pod. Returns None if that depends on labels of its namespace that are unknown."""
+    answer: bool | None = False
+    for entry in entries:
+        namespace = namespaces(pod.namespace) if entry.namespace_labels else None
+        found = matches(entry, pod, namespace)
+        if found:
+            return True
+        if found is None:
+            answer = None
+    return answer
 
 
 def _in_namespace(entries: tuple[PodMatch, ...], namespace: str) -> tuple[PodMatch, ...]:
@@ -52,6 +75,11 @@ class DeclaredPool:
         if self.settings.allow_daemonsets is None:
             return None
         return self.settings.allow_daemonsets + (self.settings.allow or ())
+
+    def guards_on(self, node: Node) -> tuple[Taint, ...]:
+        """Returns the guards that a pod must tolerate there. One that takes any value gets the node's own."""
+        own = {taint.aspect: taint for taint in node.taints}
+        return tuple(guard if guard.value else own.get(guard.aspect, guard) for guard in self.guards)
 
     def standing(self, node: Node) -> Standing:
         carried = {
@@ -81,8 +109,24 @@ class Policy:
         self.confined = lru_cache(_NAMESPACES)(self._confined)
         self._exceptions_in = lru_cache(_NAMESPACES)(self._exceptions_for)
 
-    def standings(self, node: Node) -> tuple[Standing, ...]:
-        return tuple(pool.standing(node) for pool in self.pools.values() if selects(pool.selector, node.labels))
+    def standings(self, node: Node, unlabelled: Collection[str] = ()) -> tuple[Standing, ...]:
+        """Returns the node's standing in each pool that selects it, and in the `unlabelled` ones, which once did."""
+        found = []
+        for name, pool in self.pools.items():
+            if selects(pool.selector, node.labels):
+                found.append(pool.standing(node))
+            elif name in unlabelled:
+                found.append(replace(pool.standing(node), unlabelled=True))
+        return tuple(found)
+
+    def allows(self, pool: str, pod: Pod, node: Node | None, of_daemonset: bool, namespaces: Namespaces) -> bool | None:
+        """Whether a pool's lists, or else its guards, let a pod onto that node. None means that this is unknown."""
+        entries = self.allowed(pool, pod.namespace, of_daemonset)
+        if entries is not None:
+            return matches_any(entries, pod, namespaces)
+        declared = self.pools[pool]
+        guards = declared.guards_on(node) if node else declared.guards
+        return of_daemonset or not untolerated_guards(pod.placement, guards)
 
     def requirement(self, daemonset: tuple[str, str], node: Node) -> RequiredDaemonSet | None:
         for entry in self.required.get(daemonset, ()):
@@ -102,12 +146,30 @@ class Policy:
     def _exceptions_for(self, rule: str, namespace: str) -> list[tuple[Accepted, int | None]]:
         return [e for e in self._exceptions if fnmatchcase(rule, e[0].rule) and fnmatchcase(namespace, e[0].namespace)]
 
-    def exceptions(
-        self, rule: str, namespace: str, name: str, workload: str, node: str
-    ) -> list[tuple[Accepted, int | None]]:
-        """Returns the exceptions that match a finding, each with its end, whether or not that has passed."""
+    def exceptions(self, rule: str, workload: Key, name: str, node: str) -> list[tuple[Accepted, int | None]]:
+        """Returns the exceptions that match a finding, each with its end, whether or not that has passed.
+
+        `name` is that of the finding's subject. A subject that belongs to no workload stands as its own `workload`.
+        """
+        kind, namespace, workload_name = workload
         return [
             (each, end)
             for each, end in self._exceptions_in(rule, namespace)
-            if fnmatchcase(name, each.name) and fnmatchcase(workload, each.workload) and fnmatchcase(node, each.node)
+            if fnmatchcase(name, each.name)
+            and fnmatchcase(node, each.node)
+            and _is_named(kind, workload_name, each.workload)
         ]
+
+    def exception_at(self, time: int, rule: str, workload: Key, name: str, node: str) -> Accepted | None:
+        """Returns an exception that covers the finding at that time."""
+        for exception, end in self.exceptions(rule, workload, name, node):
+            if end is None or time < end:
+                return exception
+        return None
+
+
+def protections(settings: Settings) -> list[str]:
+    """Names what a policy protects, so that the loss of any of it can be told."""
+    names = [f"pool {pool.name}" for pool in settings.pools]
+    names += [f"required DaemonSet {each.namespace}/{each.name}" for each in settings.required_daemonsets]
+    return names

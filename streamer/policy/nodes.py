@@ -29,6 +29,7 @@ class Standing(Struct, frozen=True, gc=False):
     reserved: bool  # meant to be free of ordinary pods
     guards: tuple[Taint, ...]  # those that it carries
     missing: tuple[Taint, ...]
+    unlabelled: bool = False  # the pool's selector no longer matches, but pods that the pool allowed still run there
 
 
 class NodeFacts(Host, frozen=True, kw_only=True):

@@ -12,7 +12,6 @@ from streamer.model.kinds import Kind
 from streamer.model.objects import (
     DaemonSet,
     Deployment,
-    Namespace,
     NodePool,
     Object,
     Placement,
@@ -25,8 +24,8 @@ from streamer.model.objects import (
 from streamer.model.settings import RequiredDaemonSet, Settings
 from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import Cause, Finding, Violation
-from streamer.policy.declared import Policy
 from streamer.policy.nodes import NodeFacts
+from streamer.policy.verdicts import Surroundings
 from streamer.scheduling.applicant import Needs
 from streamer.scheduling.budgets import Allowance
 from streamer.scheduling.daemonsets import Daemon
@@ -79,18 +78,11 @@ Q = TypeVar("Q", bound=Hashable)
 A = TypeVar("A")
 
 
-class Cluster(Protocol):
+class Cluster(Surroundings, Protocol):
     """All that a rule may ask. The engine notes what a verdict has read, and asks again when any of that changes."""
 
     @property
-    def settings(self) -> Settings: ...
-    @property
-    def policy(self) -> Policy: ...
-    @property
     def scheduler(self) -> Scheduler | None: ...
-    @property
-    def guard_keys(self) -> frozenset[str]:
-        """The taint keys that count as a guard on a master."""
 
     @property
     def all_nodes_known(self) -> bool: ...
@@ -111,8 +103,6 @@ class Cluster(Protocol):
 
     def pool(self, name: str) -> list[NodeFacts]: ...
     def masters(self) -> list[NodeFacts]: ...
-    def guards_seen(self) -> list[Taint]:
-        """The guards that any master has had, at any time in the log."""
 
     def pods_on(self, node: str) -> Iterable[Pod]: ...
     def daemons(self) -> Iterable[Daemon]: ...
@@ -135,8 +125,6 @@ class Cluster(Protocol):
     def get(self, kind: Kind, namespace: str, name: str) -> Any:
         """An object of any kind but Node, Pod and Namespace. None if it does not exist, or was not read."""
 
-    def knows(self, kind: Kind, namespace: str) -> bool: ...
-
     def node_pools(self) -> Collection[NodePool]: ...
 
     def allowances(self, pod: Pod) -> list[Allowance]:
@@ -151,16 +139,12 @@ class Cluster(Protocol):
         Any change at all can alter that, so it is for `describe` and `cause`, and not for `holds`.
         """
 
-    def namespace(self, name: str) -> Namespace | None: ...
     def imposed(self, namespace: str) -> Imposed | None: ...
 
     # What the log has shown. In a snapshot it has shown nothing.
 
     def change(self, obj: Object | None, *aspects: str) -> Cause | None:
         """The latest change to any of these aspects of the object (see `model/differences.py`), or its creation."""
-
-    def deletion(self, kind: Kind, namespace: str, name: str) -> Cause | None:
-        """The deletion of a node or a workload, if that was recent."""
 
     def former_node(self, wish: Needs | Placement) -> FormerNode | None:
         """The last node that accepted it and has been relabelled or deleted since, as that node was before."""

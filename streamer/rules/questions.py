@@ -1,7 +1,6 @@
 """Questions that several rules ask."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 
 from streamer.model.checkpoint import MASTERS, Exposure
 from streamer.model.objects import Object, Placement, Pod, lasting_workload
@@ -15,16 +14,6 @@ from streamer.scheduling.applicant import Needs, needs_of
 from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.imposed import Imposed, without
 from streamer.scheduling.node_pools import may_make_node
-from streamer.scheduling.taints import tolerated_keys
-
-
-def names_guard(cluster: Cluster, pod: Pod) -> bool:
-    return not cluster.guard_keys.isdisjoint(tolerated_keys(pod.placement))
-
-
-@lru_cache(maxsize=4096)
-def tolerates_every_key(placement: Placement) -> bool:
-    return any(not t.key and t.operator == "Exists" and t.effect in ("", "NoSchedule") for t in placement.tolerations)
 
 
 def last_exposure(cluster: Cluster, master: NodeFacts) -> Exposure | None:

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-from streamer.model.violations import RECORDS_LOST, SET_ASIDE, UNWATCHED
+from streamer.model.violations import CUT_SHORT, DROPPED, RECORDS_LOST, SET_ASIDE, UNWATCHED
 from streamer.rules import catalogue
 from streamer.rules.api import Check, Reporter, Rule, Rules
 
@@ -39,8 +39,8 @@ Remedy: keep the pod's manifest, and create it again afterwards.""",
         """No watcher sees all of the cluster, or no detector judges what it sees.
 
 `deliver` raises this when, for `unwatched_seconds`, the watcher has been dead or unable to read some kind, or a record
-that it wrote has gone unjudged, or the log has taken no writes. Rules are silent meanwhile. It can be routed and
-silenced like any rule, but not switched off.
+that it wrote has gone unjudged, or the log has taken no writes. Rules are silent meanwhile. Only a silence that
+names this rule mutes it, and it cannot be switched off.
 
 Severity: critical.
 
@@ -52,7 +52,7 @@ Remedy: run `streamer doctor` with the watcher's flags, and read the log of the 
         """A sink will never get some records.
 
 They left the log before the sink took them, as when it was away for longer than retention. `deliver` raises this, and
-resolves it at once. It can be routed and silenced like any rule, but not switched off.
+resolves it at once. Only a silence that names this rule mutes it, and it cannot be switched off.
 
 Severity: critical for chat or a pager; warning for a SIEM.
 
@@ -61,12 +61,38 @@ Remedy: `streamer replay` shows what happened, as far as the log still has the e
         reporter=Reporter.STREAMER,
     ),
     Rule(
+        CUT_SHORT,
+        """The log has dropped history that is younger than `log.retention_days`.
+
+A SQLite log keeps within its volume, and within `log.max_size`, by dropping its oldest records. Watching and alerting
+go on. This stays open while the log is that full. Only a silence that names this rule mutes it, and it cannot be
+switched off.
+
+Severity: warning.
+
+Remedy: give the log more room, or lower `log.retention_days` to what fits.""",
+        reporter=Reporter.STREAMER,
+    ),
+    Rule(
+        DROPPED,
+        """A new policy no longer protects something that the last one did.
+
+It has lost a pool or a required DaemonSet, or has switched off a rule that had violations open. Those resolve although
+nobody mended them, and this names them. It resolves at once. Only a silence that names this rule mutes it, and it
+cannot be switched off.
+
+Severity: critical if a critical violation was open there; otherwise warning.
+
+Remedy: if the change was not meant, put the old policy back.""",
+        reporter=Reporter.STREAMER,
+    ),
+    Rule(
         SET_ASIDE,
         """A rule has failed, and is no longer asked.
 
 This is a bug in Streamer. The other rules go on, and the open violations of the failed one stay open. Each start of the
-detector tries the rule again, and this resolves once it has run for two minutes. It can be routed and silenced like any
-rule, but not switched off.
+detector tries the rule again, and this resolves once it has run for two minutes. Only a silence that names this rule
+mutes it, and it cannot be switched off.
 
 Severity: warning.
 

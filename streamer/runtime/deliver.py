@@ -22,6 +22,7 @@ from streamer.model.silences import Silence
 from streamer.query.changes.siem_trail import Trail
 from streamer.runtime import metrics
 from streamer.runtime.log_outage import LogOutageAlarm, NotedWriter
+from streamer.runtime.retention import watch_retention
 from streamer.runtime.supervisor import Progress
 from streamer.runtime.unwatched import UnwatchedAlarm
 from streamer.sinks.api import Sink
@@ -58,7 +59,11 @@ class DeliverJob:
                 metrics.SINK_FAILURES.labels(name, sink, verdict)
 
     def _silences(self) -> list[Silence]:
-        return [*self._config.silences, *self._book.not_ended(wall_clock())]
+        return [*self._config.silences, *self._book.not_ended()]
+
+    def _ticked(self, time: int) -> None:
+        self._outage.log_worked()
+        self._book.clock.saw(time)
 
     def _lag(self, sink: str) -> float:
         return self._followers[sink].lag() if self._followers else time.monotonic() - self._idle_since
@@ -86,13 +91,14 @@ class DeliverJob:
                 for sink in self._sinks:
                     name = sink.settings.name
                     self._followers[name] = self._follower(cluster, writer, sink, Cursor.resume(name, known.get(name)))
-                self._alarm = UnwatchedAlarm(cluster, writer, self._config.unwatched_seconds, self._outage.log_worked)
+                self._alarm = UnwatchedAlarm(cluster, writer, self._config.unwatched_seconds, self._ticked)
                 log.info("delivering", cluster=cluster.name, sinks=len(self._sinks))
                 progress.ready()
                 await forever(
                     self._alarm.run(progress),
                     self._outage.record_afterwards(writer),
                     _expire(writer),
+                    watch_retention(cluster, writer),
                     self._book.follow(cluster),
                     *(self._keep_following(cluster, writer, sink) for sink in self._sinks),
                 )

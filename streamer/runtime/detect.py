@@ -200,7 +200,7 @@ class Detector:
         log.warning(f"{reason}; starting from the next keyframe", cluster=self._cluster.name)
         since = saved.head.time if saved else 0
         if saved:
-            self._engine.state.recall_guards(saved.head.history.master_taints, saved.head.history.carried_by_all)
+            self._engine.state.recall(saved.head.history)
         self._engine.feed(Gap(time=since, since=since, kinds=(), reason=reason))
         metrics.GAPS.labels(self._cluster.name, "detect").inc()
 

@@ -7,5 +7,5 @@ from msgspec import Struct
 
 class Diagnosis(Struct):
     check: str
-    result: Literal["ok", "note", "failed"]
+    result: Literal["ok", "note", "found", "failed"]  # `found` is a fault of a running installation
     detail: str

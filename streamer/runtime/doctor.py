@@ -15,7 +15,8 @@ from streamer.delivery import retry
 from streamer.engine.scan import scan, state_of
 from streamer.log import is_kafka, open_log
 from streamer.log.checkpoints import find_checkpoint
-from streamer.log.protocol import LogUnavailable
+from streamer.log.protocol import LogUnavailable, Room, VolumeFull
+from streamer.log.volume import is_full
 from streamer.model.errors import StreamerError
 from streamer.model.kinds import what_reading_adds
 from streamer.model.text import count
@@ -25,6 +26,7 @@ from streamer.query.live.status import Status, read_status
 from streamer.rules import all_rules
 from streamer.runtime.audit_diagnosis import examine_audit, examine_matches
 from streamer.runtime.diagnosis import Diagnosis
+from streamer.runtime.retention import is_cut_short, room_in_words
 from streamer.runtime.roles import Where, cluster_name
 from streamer.sinks import open_sinks
 from streamer.sinks.api import Item, Page, Sink, Verdict
@@ -75,23 +77,53 @@ async def _policy(server: ApiServer, where: Where, config: Config) -> list[Diagn
 async def _log(where: Where, config: Config, context: str | None) -> list[Diagnosis]:
     if not is_kafka(where.log) and not Path(where.log).exists():
         folder = Path(where.log).absolute().parent
+        if is_full(Path(where.log)):
+            return [_full_volume(where)]
         if os.access(folder, os.W_OK):
             return [Diagnosis("log", "ok", f"{where.log} does not exist yet, and can be created.")]
         return [Diagnosis("log", "failed", f"Cannot write to {folder}. Create that folder, or give another --log.")]
     try:
         async with aclosing(await open_log(where.log, config.log, create=False)) as log:
             name, held = await cluster_name(log, where, context), await log.clusters()
-            state = Diagnosis("log", "note", f"{where.log} can be reached, and holds no cluster named {name} yet.")
-            matches = await examine_matches(log.cluster(name)) if name in held else []
+            cluster = log.cluster(name)
+            found = [Diagnosis("log", "note", f"{where.log} can be reached, and holds no cluster named {name} yet.")]
             if name in held:
-                state = _roles(
-                    await read_status(cluster := log.cluster(name), await find_checkpoint(cluster)),
-                    config.unwatched_seconds,
-                )
+                status = await read_status(cluster, await find_checkpoint(cluster))
+                found = [_roles(status, config.unwatched_seconds), *_deliveries(status)]
+                found += await examine_matches(cluster)
+            if room := await cluster.room():
+                found.append(_disk(where, room))
             flaws = await log.flaws([name] if name in held else [] if where.cluster else held)
+    except VolumeFull:
+        return [_full_volume(where)]
     except (StreamerError, LogUnavailable) as error:
         return [Diagnosis("log", "failed", str(error))]
-    return [state, *(Diagnosis("log", "failed" if flaw.loses_data else "note", flaw.text) for flaw in flaws), *matches]
+    return found + [Diagnosis("log", "failed" if flaw.loses_data else "note", flaw.text) for flaw in flaws]
+
+
+def _full_volume(where: Where) -> Diagnosis:
+    return Diagnosis(
+        "disk", "failed", f"The volume of {where.log} is full, so nothing is recorded. Free or enlarge it."
+    )
+
+
+def _disk(where: Where, room: Room) -> Diagnosis:
+    if is_full(Path(where.log)):
+        return _full_volume(where)
+    text = f"The log {room_in_words(room)}."
+    if is_cut_short(room, wall_clock()) or room.used > room.limit:
+        return Diagnosis(
+            "disk", "found", f"{text} It keeps only what came after {iso(room.oldest)}. Give it more room."
+        )
+    return Diagnosis("disk", "ok", text)
+
+
+def _deliveries(status: Status) -> list[Diagnosis]:
+    return [
+        Diagnosis(f"sink {sink.name}", "found", f"It is {sink.state}, and its records wait in the log: {sink.problem}")
+        for sink in status.sinks
+        if sink.state != "ok"
+    ]
 
 
 def _roles(status: Status, patience: float) -> Diagnosis:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import structlog
+from msgspec.structs import replace
 
 from streamer.clock import wall_clock
 from streamer.config import Config
 from streamer.delivery import notices
 from streamer.delivery.once import keep_telling
-from streamer.log.protocol import Outgoing, Writer
+from streamer.log import open_log
+from streamer.log.protocol import Log, Outgoing, VolumeFull, Writer
 from streamer.log.records import outgoing_violation
 from streamer.model.silences import Silence
 from streamer.model.text import clean, shorten
@@ -58,7 +60,8 @@ class LogOutageAlarm:
             group=("log",),
             case="log",
         )
-        return notices.notice(self._cluster, UNWATCHED, finding, now - span, now)
+        raised = notices.notice(self._cluster, UNWATCHED, finding, now - span, now)
+        return replace(raised, incident=notices.outage_incident(self._cluster))
 
     async def run(self) -> None:
         while True:
@@ -78,10 +81,13 @@ class LogOutageAlarm:
         """Logs an outage that is over. The sinks then read of it, and resolve its alerts in the usual way."""
         while True:
             await asyncio.sleep(0.25)
-            if self._raised and not self._failure:
-                records = [self._raised, notices.resolution(self._raised, wall_clock())]
-                await writer.commit([outgoing_violation(record, "notices") for record in records])
-                self._raised = None
+            await self.record(writer)
+
+    async def record(self, writer: Writer) -> None:
+        if self._raised and not self._failure:
+            records = [self._raised, notices.resolution(self._raised, wall_clock())]
+            await writer.commit([outgoing_violation(record, "notices") for record in records])
+            self._raised = None
 
 
 class NotedWriter:
@@ -97,3 +103,29 @@ class NotedWriter:
 
     async def expire(self) -> None:
         await self._writer.expire()
+
+
+async def open_once_there_is_room(location: str, name: str, sinks: Sequence[Sink[Any]], config: Config) -> Log:
+    """Opens the log for writing. While its volume is full, it tells the sinks so, and keeps trying."""
+    serving = [sink for sink in sinks if sink.settings.serves(name)]
+    alarm = LogOutageAlarm(name, serving, config, lambda: list(config.silences))
+    telling = asyncio.create_task(alarm.run())
+    waited = False
+    try:
+        while True:
+            try:
+                opened = await open_log(location, config.log, create=True)
+                break
+            except VolumeFull as error:
+                if not waited:
+                    log.error("cannot open the log; waiting for room", reason=str(error))
+                waited = True
+                alarm.log_failed(str(error))
+                await asyncio.sleep(1)
+    finally:
+        await stop([telling])
+    if waited and serving:
+        alarm.log_worked()
+        async with opened.cluster(name).writer("deliver") as writer:
+            await alarm.record(writer)
+    return opened

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamer.config import Config
-from streamer.log import is_kafka, open_log, stored
+from streamer.log import is_kafka, stored
 from streamer.log.protocol import ClusterLog, Log, LogUnavailable, Overrun, Reader, Role, SoleMember, Topic
 from streamer.model.text import name_from
 from streamer.model.violations import Violation
 from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
+from streamer.runtime.log_outage import open_once_there_is_room
 from streamer.runtime.supervisor import Progress, Supervisor
+from streamer.sinks.api import Sink
 from streamer.tasks import Work, forever, waiting
 
 if TYPE_CHECKING:
@@ -93,6 +95,7 @@ async def serve(
             from streamer.runtime import health
 
             await stack.enter_async_context(serving(health.application(supervisors), listen, "--listen"))
+        sinks: list[Sink[Any]] = []
         if delivering := "deliver" in roles and (config.sinks or config.heartbeat):
             from streamer.runtime import heartbeat
             from streamer.runtime.deliver import DeliverJob
@@ -106,7 +109,8 @@ async def serve(
             server = ApiServer(where.kubeconfig, where.context)
             with waiting("the API server, to try each request that watching needs"):
                 cluster_uid = await server.preflight()
-        log = await stack.enter_async_context(aclosing(await open_log(where.log, config.log, create=True)))
+        name = where.name(server.context if "watch" in roles else None)
+        log = await stack.enter_async_context(aclosing(await open_once_there_is_room(where.log, name, sinks, config)))
         # The other roles wait until the watcher has been let in: the log may turn out to be another cluster's.
         only, let_in = where.cluster, asyncio.Event()
         work: list[Work] = []

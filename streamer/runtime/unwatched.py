@@ -37,8 +37,8 @@ def _notice(cluster: str, role: str, what: str, span: int, now: int) -> Violatio
 
 
 class UnwatchedAlarm:
-    def __init__(self, cluster: ClusterLog, writer: Writer, patience: float, ticked: Callable[[], None]) -> None:
-        """`ticked` is called for each tick that it reads, which shows that the log takes writes."""
+    def __init__(self, cluster: ClusterLog, writer: Writer, patience: float, ticked: Callable[[int], None]) -> None:
+        """`ticked` is given the time of each tick that it reads, which shows that the log takes writes."""
         self._on_tick = ticked
         self._cluster, self._writer, self._patience = cluster, writer, patience
         self._raised: dict[str, Violation] = {}  # by the role that has failed
@@ -73,7 +73,7 @@ class UnwatchedAlarm:
         for entry in entries:
             if entry.key == TICK_KEY and isinstance(event := stored.event_of(entry, name, 0), Tick):
                 self._tick, self._ticked, seeing = event, now, seeing or not required_only(event.blind)
-                self._on_tick()
+                self._on_tick(event.time)
         if seeing:
             self._sighted = now
             await self._clear("watcher")

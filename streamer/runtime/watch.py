@@ -29,6 +29,34 @@ log = structlog.get_logger()
 
 _RIVAL_WAIT = 5  # seconds for whoever fenced us to commit its `started` record
 _GATHER = 0.1  # a commit costs the same for one record as for hundreds
+_LOOK_EVERY = 32_000  # bytes
+_BYTES_PER_OBJECT = 500
+
+
+class _KeyframePace:
+    """Asks for a keyframe ahead of its time when the log is short of room, since only what precedes one can go."""
+
+    def __init__(self, cluster: ClusterLog, recorder: Recorder) -> None:
+        self._cluster = cluster
+        self._recorder = recorder
+        self._changes = 0  # bytes since the last keyframe
+        self._keyframe = 0  # the bytes of that keyframe
+        self._next_look = 0
+
+    async def wrote(self, records: list[Outgoing]) -> None:
+        self._changes += sum(len(record.value) for record in records)
+        if self._changes < self._next_look:
+            return
+        self._next_look = self._changes + _LOOK_EVERY
+        room = await self._cluster.room()
+        if room and self._changes > max(room.limit // 5, self._keyframe):
+            self._recorder.keyframe_wanted = True
+
+    def keyframe_ended(self) -> None:
+        objects = sum(map(len, self._recorder.journal.objects.values()))
+        self._keyframe = objects * _BYTES_PER_OBJECT
+        self._changes = 0
+        self._next_look = 0
 
 
 class WatchJob:
@@ -88,7 +116,7 @@ class WatchJob:
             async with audit_sources(self._config.audit, recorder, last_watched) as following:
                 self._let_in.set()
                 await forever(
-                    watch_cluster(self._server, recorder), self._store(recorder, writer, progress), *following
+                    watch_cluster(self._server, recorder), self._store(cluster, recorder, writer, progress), *following
                 )
         finally:
             self._show(recorder.heard, dict.fromkeys(KINDS, ""))
@@ -112,9 +140,10 @@ class WatchJob:
                 f"Another watcher has taken over cluster {self._name}. Run one, or give each --standby."
             )
 
-    async def _store(self, recorder: Recorder, writer: Writer, progress: Progress) -> None:
+    async def _store(self, cluster: ClusterLog, recorder: Recorder, writer: Writer, progress: Progress) -> None:
         journal = recorder.journal
         keyframe = 0
+        pace = _KeyframePace(cluster, recorder)
         while True:
             events = await journal.take()
             records: list[Outgoing] = []
@@ -125,6 +154,7 @@ class WatchJob:
                 records += outgoing_event(event)
             offsets = await writer.commit(records)
             journal.committed(len(events))
+            await pace.wrote(records)
             self._writing_since = self._writing_since or events[0].time
             progress.made()
             if journal.keyframe_time is None:
@@ -140,6 +170,7 @@ class WatchJob:
                     case KeyframeEnd(full=True):
                         # The watcher's position is its last whole keyframe: where the next one starts reading.
                         await writer.commit([], keyframe)
+                        pace.keyframe_ended()
                         await writer.expire()
                     case KeyframeStart():
                         metrics.RELISTS.labels(self._name, event.kinds[0]).inc()

@@ -1,6 +1,7 @@
 """Taints, and the tolerations that cover them."""
 
 import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -105,11 +106,23 @@ def tolerated_keys(placement: Placement) -> frozenset[str]:
 
 
 def tolerates_guard(placement: Placement, guard: Taint) -> bool:
-    """Whether it means to be there: a value that misses is another rule's business."""
-    return guard.key in tolerated_keys(placement) or any(
-        not each.key and each.operator == "Exists" and each.effect in ("", guard.effect)
-        for each in placement.tolerations
-    )
+    """Whether the pod gets past a guard. A guard without a value may have any on its nodes."""
+    if guard.value:
+        return any(covers(each, guard) for each in placement.tolerations)
+    return any(each.key in ("", guard.key) and each.effect in ("", guard.effect) for each in placement.tolerations)
+
+
+@lru_cache(maxsize=4096)
+def tolerates_every_key(placement: Placement, effect: str) -> bool:
+    """Whether the pod has a toleration without a key that covers taints of that effect."""
+    return any(not t.key and t.operator == "Exists" and t.effect in ("", effect) for t in placement.tolerations)
+
+
+def barring_effect(guards: Collection[Taint]) -> str:
+    """Returns the effect by which these guards keep a new pod out. RKE2 has only a NoExecute one."""
+    if guards and all(guard.effect == "NoExecute" for guard in guards):
+        return "NoExecute"
+    return "NoSchedule"
 
 
 @lru_cache(maxsize=16384)

@@ -4,12 +4,12 @@ import binascii
 import re
 from base64 import b64decode
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
-from streamer.model.secrets import Secret, Tls
+from streamer.model.secrets import Secret, Tls, is_in_the_clear
 from streamer.model.settings import Section
 from streamer.model.silences import check_selector, in_labelled_namespace
 from streamer.model.violations import RANK, Severity, Violation
@@ -32,6 +32,17 @@ def _check_url(name: str, url: Secret | None) -> None:
         raise ValueError(f"{name} must be an http:// or https:// address, in ASCII and without blanks")
 
 
+def _check_not_in_the_clear(url: Secret, proxy: Secret | None, credential: str) -> None:
+    """`credential` names what would be sent there, beside any password in the address itself."""
+    if not credential and urlsplit(url.reveal()).username:
+        credential = "the password in url"
+    if credential and is_in_the_clear(url.reveal(), proxied=proxy is not None):
+        raise ValueError(
+            f"{credential} would cross the network unencrypted. Use https://, or set `allow_plain_http: true` if "
+            "that is meant"
+        )
+
+
 class Heartbeat(Section, frozen=True, kw_only=True):
     """A dead man's switch: whoever is at this address pages somebody when the calls stop."""
 
@@ -39,10 +50,13 @@ class Heartbeat(Section, frozen=True, kw_only=True):
     every_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60
     tls: Tls = Tls()
     proxy: Secret | None = None
+    allow_plain_http: bool = False
 
     def __post_init__(self) -> None:
         _check_url("url", self.url)
         _check_url("proxy", self.proxy)
+        if not self.allow_plain_http:
+            _check_not_in_the_clear(self.url, self.proxy, "the secret url")
 
 
 class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
@@ -80,17 +94,29 @@ class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
 
 
 class HttpSettings(SinkSettings, frozen=True, kw_only=True):
+    url_is_secret: ClassVar[bool] = False  # whoever knows the address can post there
     url: Secret
     tls: Tls = Tls()
     proxy: Secret | None = None
+    allow_plain_http: bool = False
+
+    @property
+    def addresses(self) -> tuple[Secret, ...]:
+        return (self.url,)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_url("url", self.url)
         _check_url("proxy", self.proxy)
         for name in ("token", "api_key"):
             if (secret := getattr(self, name, None)) and not all(" " < char <= "~" for char in secret.reveal() or " "):
                 raise ValueError(f"{name} is empty, or holds a blank or a character that cannot go in a header")
+        credentials = [name for name in ("token", "api_key", "password", "routing_key") if getattr(self, name, None)]
+        if self.url_is_secret:
+            credentials.append("the secret url")
+        for address in self.addresses:
+            _check_url("url", address)
+            if not self.allow_plain_http:
+                _check_not_in_the_clear(address, self.proxy, credentials[0] if credentials else "")
 
 
 class Splunk(HttpSettings, frozen=True, kw_only=True, tag="splunk"):
@@ -135,12 +161,14 @@ class Alertmanager(HttpSettings, frozen=True, kw_only=True, tag="alertmanager"):
     token: Secret | None = None
     resend_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60
 
+    @property
+    def addresses(self) -> tuple[Secret, ...]:
+        return (self.url,) if self.url else self.urls
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if bool(self.url) == bool(self.urls):
             raise ValueError("give either url, or urls with one for each peer")
-        for url in self.urls:
-            _check_url("each of urls", url)
 
 
 class PagerDuty(HttpSettings, frozen=True, kw_only=True, tag="pagerduty"):
@@ -151,6 +179,7 @@ class PagerDuty(HttpSettings, frozen=True, kw_only=True, tag="pagerduty"):
 class Slack(HttpSettings, frozen=True, kw_only=True, tag="slack"):
     """Either `url`, an incoming webhook; or a bot's `token` and a `channel`."""
 
+    url_is_secret = True
     url: Secret = field(default_factory=lambda: Secret("https://slack.com/api"))
     token: Secret | None = None
     channel: str | None = None
@@ -162,7 +191,7 @@ class Slack(HttpSettings, frozen=True, kw_only=True, tag="slack"):
 
 
 class Teams(HttpSettings, frozen=True, kw_only=True, tag="teams"):
-    pass
+    url_is_secret = True
 
 
 class Syslog(SinkSettings, frozen=True, kw_only=True, tag="syslog"):

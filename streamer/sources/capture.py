@@ -14,6 +14,7 @@ from streamer.model.kinds import KINDS, RESOURCES, Kind, kind_of
 from streamer.model.objects import Object, Pod
 from streamer.model.times import SETTLE, millis
 from streamer.sources import files
+from streamer.sources.relists import Relists
 from streamer.sources.trim import RawObject, WatchEvent
 from streamer.sources.versions import Versions
 
@@ -84,6 +85,7 @@ class Capture:
         self._now = 0
         self._versions = Versions()
         self._latest: dict[tuple[Kind, str, str], Object] = {}  # of the kinds whose changes get an author
+        self._relists = {kind: Relists(kind) for kind in KINDS}
         self._seen = self._events()
         self._first = next(self._seen)
 
@@ -150,8 +152,14 @@ class Capture:
         known: set[Kind] = set()
         held = yield from self._list(first, events, known)
         broken, relisted = None, 0  # since when a watch has been down, and until when it lists again
+        listing: list[Relists] = []  # the kinds whose watch has started again, and is still listing
+        last = 0
         for seen in chain(held, events):
             time, type_, kind, obj = seen.time, seen.type, seen.kind, seen.object
+            for relist in [each for each in listing if each.listing_until <= time] if listing else ():
+                listing.remove(relist)
+                yield from relist.end_list(last)
+            last = time
             if type_ == "ERROR":
                 broken = broken or time
                 yield Tick(time=time, blind=dict.fromkeys(sorted(known), _BROKEN))
@@ -164,6 +172,13 @@ class Capture:
                 known.add(kind)
                 yield KeyframeStart(time=time, kinds=(kind,))
                 yield KeyframeEnd(time=time, kinds=(kind,))
+            if obj is not None and self.timed:
+                relist = self._relists[obj.kind]
+                if opening := relist.see(time, VERBS[type_], obj):
+                    listing.append(relist)
+                    # After an error, the gap has been recorded already.
+                    yield from (each for each in opening if type(each) is not Gap or time >= relisted)
+                    relisted = time + SETTLE
             if obj is not None and seen.part:
                 sighting = Sighting(time, obj.kind, obj.namespace, obj.name, seen.version, seen.part)
                 yield Tick(time=time, sightings=(sighting,))
@@ -172,6 +187,8 @@ class Capture:
                 yield Change(time=time, verb=VERBS[type_], object=obj, resource_version=seen.version, inferred=inferred)
             else:
                 yield Tick(time=time)
+        for relist in listing:
+            yield from relist.end_list(last)
         if broken:  # all that came before the end was seen, so its holds may end
             yield Gap(time=self._now, since=broken, kinds=(), reason=_BROKEN)
             yield Tick(time=self._now)
@@ -197,6 +214,7 @@ class Capture:
                     changed.add((obj.kind, obj.namespace, obj.name))
                 continue
             part.append(obj)
+            self._relists[obj.kind].listed(seen.time, obj)
             if not self.timed:
                 start = seen.time
             if len(part) == _PART:

@@ -1,7 +1,6 @@
 """Who may read the console: anyone on this machine, or whoever has the token."""
 
-import hmac
-import ipaddress
+import secrets
 import time
 from urllib.parse import urlencode, urlsplit
 
@@ -11,21 +10,12 @@ from aiohttp.typedefs import Handler
 from streamer import listen
 from streamer.config import Config
 from streamer.model.errors import StreamerError
+from streamer.model.secrets import is_loopback
 from streamer.query.live.filters import BadParameter
 from streamer.web.replies import CAN_SIGN_OUT, html, problem
 
 _SIGNED_IN_FOR = 14 * 86400
-
-
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
-
-
-def _equal(offered: str, wanted: str) -> bool:
-    return hmac.compare_digest(offered.encode(errors="replace"), wanted.encode())
+_MOST_SESSIONS = 10_000
 
 
 def own_page(place: object) -> str:
@@ -49,25 +39,23 @@ async def form_of(request: web.Request) -> dict[str, str]:
 class Access:
     def __init__(self, address: str, config: Config) -> None:
         self._token = config.web.token.reveal() if config.web.token else ""
-        self._local, self._external = _is_loopback(listen.address(address)[0]), urlsplit(config.external_url or "")
+        self._local, self._external = is_loopback(listen.address(address)[0]), urlsplit(config.external_url or "")
         # A browser shares cookies between the ports of a host.
-        self._cookie = f"streamer-{self._proof(str(listen.address(address)[1]))[-12:]}"
+        self._cookie = f"streamer-{listen.address(address)[1]}"
+        # When each cookie ends. They are kept here and not signed, so that signing out can end one for good.
+        self._sessions: dict[str, float] = {}
+        self._guesses = listen.Guesses("the console")
         if not self._local and not self._token:
             raise StreamerError(
                 f"The console on {address} could be read from other machines. Set web.token in the configuration, or "
                 "listen on 127.0.0.1."
             )
 
-    def _proof(self, ends: str) -> str:
-        """Signs a cookie's end, so that the browser need not keep the token itself."""
-        return f"{ends}.{hmac.digest(self._token.encode(), ends.encode(errors='replace'), 'sha256').hex()}"
-
     def _signed_in(self, request: web.Request) -> bool:
-        cookie = request.cookies.get(self._cookie, "")
-        ends = cookie.partition(".")[0]
-        by_cookie = ends.isascii() and _equal(cookie, self._proof(ends)) and int(ends) > time.time()
+        if self._sessions.get(request.cookies.get(self._cookie, ""), 0) > time.time():
+            return True
         scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
-        return by_cookie or (scheme.lower() == "bearer" and _equal(offered.strip(), self._token))
+        return scheme.lower() == "bearer" and self._guesses.is_right(request, offered.strip(), self._token)
 
     def _from_our_own_page(self, request: web.Request) -> bool:
         """A browser says where a write comes from. A program that is no browser says nothing, and is nobody's dupe."""
@@ -83,7 +71,7 @@ class Access:
             host = urlsplit(f"//{request.headers.get('Host', '')}").hostname
         except ValueError:
             return False
-        return not self._local or _is_loopback(host) or (host is not None and host == self._external.hostname)
+        return not self._local or is_loopback(host) or (host is not None and host == self._external.hostname)
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -91,13 +79,9 @@ class Access:
             return problem(request, 403, "The Host header is not this machine's. Behind a proxy, set external_url.")
         if request.method not in ("GET", "HEAD") and not self._from_our_own_page(request):
             return problem(request, 403, "That request came from another site.")
-        CAN_SIGN_OUT.set(bool(self._token) and self._signed_in(request))
-        if (
-            not self._token
-            or request.path == "/login"
-            or request.path.startswith("/static/")
-            or self._signed_in(request)
-        ):
+        signed_in = bool(self._token) and self._signed_in(request)
+        CAN_SIGN_OUT.set(signed_in)
+        if signed_in or not self._token or request.path == "/login" or request.path.startswith("/static/"):
             return await handler(request)
         if request.path.startswith(("/api/", "/openapi")):
             reply = problem(request, 401, "Send the token as Authorization: Bearer.")
@@ -112,7 +96,8 @@ class Access:
             return see_other(place)
         return html("login.html", status=401 if wrong else 200, next=place, wrong=wrong)
 
-    async def sign_out(self, _: web.Request) -> web.Response:
+    async def sign_out(self, request: web.Request) -> web.Response:
+        self._sessions.pop(request.cookies.get(self._cookie, ""), None)
         reply = see_other("/login")
         reply.del_cookie(self._cookie)
         return reply
@@ -121,13 +106,17 @@ class Access:
         """It always redirects, so that Back never sends the form again."""
         form = await form_of(request)
         place = own_page(form.get("next"))
-        if not self._token or not _equal(form.get("token", "").strip(), self._token):
+        if not self._token or not self._guesses.is_right(request, form.get("token", "").strip(), self._token):
             return see_other(f"/login?{urlencode({'wrong': 1, 'next': place})}")
+        session = secrets.token_urlsafe(32)
+        self._sessions[session] = time.time() + _SIGNED_IN_FOR
+        if len(self._sessions) > _MOST_SESSIONS:
+            del self._sessions[next(iter(self._sessions))]
         reply = see_other(place)
         # Lax, or a link from an alert would ask again.
         reply.set_cookie(
             self._cookie,
-            self._proof(str(int(time.time()) + _SIGNED_IN_FOR)),
+            session,
             max_age=_SIGNED_IN_FOR,
             httponly=True,
             samesite="Lax",

@@ -14,7 +14,6 @@ from msgspec.structs import asdict
 from streamer.analysis.checked import Scope
 from streamer.analysis.coverage import Coverage
 from streamer.analysis.why import Answer
-from streamer.clock import wall_clock
 from streamer.engine.history.authorship import KEPT_FOR
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.codec import convert
@@ -189,7 +188,7 @@ class Api:
             if filters.admits("cluster", name):
                 if member.silences.trouble:
                     raise NotYet(f"The silences of {name} cannot be read: {member.silences.trouble}")
-                found += member.silences.listed(wall_clock())
+                found += member.silences.listed()
         items = sorted((each for each in found if (each.added, each.id) > (after or ())), key=attrgetter("added", "id"))
         return _page(items, limit, lambda shown: (shown[-1].added, shown[-1].id))
 

@@ -107,17 +107,23 @@ def _change(cause: Cause) -> Row:
     return Row("change", millis(cause.time), millis(cause.time), cause.summary, bool(cause.earliest), cause)
 
 
+def _lasted(cause: Cause | None, start: int, end: int, blind: Sequence[BlindPeriod]) -> str:
+    """Says how long something lasted. Either end may have been seen only after a time in which nobody watched."""
+    began_by = millis(cause.earliest) if cause and cause.earliest else start
+    ended_from = min((each.start for each in blind if each.start <= end <= each.end + 2 * SETTLE), default=end)
+    shortest = max(ended_from - start, 0)
+    longest = end - min(began_by, start)
+    if shortest == longest:
+        return duration(longest)
+    return f"between {duration(shortest)} and {duration(longest)}" if shortest else f"at most {duration(longest)}"
+
+
 def outcome_of(case: Case, blind: Sequence[BlindPeriod]) -> str:
-    """Says how a violation ended. A fix that was made while nobody watched is seen only afterwards."""
+    """Says how a violation ended."""
     if case.resolved is None:
         return "still open"
-    since, end, cause = millis(case.opened.since), millis(case.resolved.time), case.opened.cause
-    seen_late = any(period.start <= end <= period.end + 2 * SETTLE for period in blind)
-    began_earlier = bool(cause and cause.earliest)
-    bound = {(True, False): "at most ", (False, True): "at least ", (True, True): "about "}.get(
-        (seen_late, began_earlier)
-    )
-    return f"{case.resolved.reason or 'ended'} after {bound or ''}{duration(end - since)}"
+    lasted = _lasted(case.opened.cause, millis(case.opened.since), millis(case.resolved.time), blind)
+    return f"{case.resolved.reason or 'ended'} after {lasted}"
 
 
 def _violation(case: Case, blind: Sequence[BlindPeriod]) -> Row:
@@ -142,9 +148,9 @@ def context_of(past: Past, cases: list[Case]) -> Context:
                 what = "no guard" if exposure.guard == ANY_GUARD else f"no {exposure.guard}"
                 if exposure.end is None and exposure.start + FRESH_AFTER < past.known_until and node not in bare:
                     continue  # its end lies beyond the events that were read
-                lasted = "to the end" if exposure.end is None else f"for {duration(exposure.end - exposure.start)}"
-                if exposure.end and any(each.start <= exposure.end <= each.end + 2 * SETTLE for each in blind):
-                    lasted = f"for at most {duration(exposure.end - exposure.start)}"
+                lasted = "to the end"
+                if exposure.end is not None:
+                    lasted = f"for {_lasted(exposure.cause, exposure.start, exposure.end, blind)}"
                 late = bool(exposure.cause.earliest)
                 rows.append(Row("unguarded", exposure.start, exposure.end, f"{node} had {what}", late, outcome=lasted))
     return Context(rows, blind)

@@ -7,7 +7,6 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct, field
 
-from streamer.clock import wall_clock
 from streamer.config import Config
 from streamer.config.silence_request import requested_silence
 from streamer.log.protocol import ClusterLog
@@ -50,9 +49,9 @@ class Silencing:
 
     def of_cluster(self, name: str) -> tuple[list[StoredSilence], list[Silence]]:
         """The cluster's silences that have not ended: those of its log, and those of the configuration."""
-        now = wall_clock()
+        now = self._fleet.members[name].silences.clock.now()
         configured = [each for each in self._configured if fnmatchcase(name, each.cluster) and now < millis(each.until)]
-        return self._fleet.members[name].silences.listed(now), configured
+        return self._fleet.members[name].silences.listed(), configured
 
     def _author(self, request: web.Request, declared: str | None) -> Author:
         """Refuses the request unless this console may write."""
@@ -87,7 +86,8 @@ class Silencing:
                 raise BadParameter("incident", "no incident has that id")
             keys["incident"], cluster = incident.id, incident.lead.cluster
         log = self._log_of(cluster)
-        return await self._fleet.members[log.name].silences.add(log, requested_silence(keys, wall_clock()), by)
+        book = self._fleet.members[log.name].silences
+        return await book.add(log, requested_silence(keys, book.clock.now()), by)
 
     async def _end(self, id_: str, by: Author) -> StoredSilence:
         for name, member in self._fleet.members.items():

@@ -13,6 +13,7 @@ from tests.lab.broker import ThreeBrokers
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import Streamer, free_port, jsonl, memory
 from tests.lab.proxy import Proxy
+from tests.lab.volumes import small_volume
 
 POISON = "poison"  # the SIEM refuses, for good, any record with this word in it
 CONVERGED = "converged"
@@ -48,10 +49,11 @@ class Rig:
         converged = b.master(CONVERGED, taints=(), labels={b.WORKER: ""})
         self.plane.reset([*map(b.master, self.masters), converged, b.worker("worker-0"), b.worker("worker-1")])
         self.proxies = {"the API server": [stack.enter_context(closing(Proxy(self.plane.port)))]}
-        self.log = self.folder / "log.db"
         if self._back_end == "kafka":
             self.broker = stack.enter_context(ThreeBrokers(self.folder / "brokers", proxied=True))
             self.proxies["the brokers"], self.log = self.broker.proxies, self.broker.url
+        else:
+            self.log = stack.enter_context(small_volume(self.folder / "volume", 256)) / "log.db"
         self.receivers = {
             name: stack.enter_context(closing(kind()))
             for name, kind in (("hook", standins.Receiver), ("siem", standins.Splunk))

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from tests.campaign.rig import STANDBY
+from tests.lab.volumes import fill
 
 _UNLIMITED = resource.RLIM_INFINITY
 
@@ -71,6 +72,13 @@ def _limited(process, seconds):
 
 def fail_writes(rig, random, role):
     yield from _limited(rig.roles[role], random.uniform(2, 6))
+
+
+def fill_the_volume(rig, random):
+    """A neighbour takes all the free room. Streamer may drop history for it, and must come back by itself."""
+    neighbour = fill(rig.log.parent)
+    yield random.uniform(3, 8)
+    neighbour.unlink()
 
 
 def fail_broker_writes(rig, random):
@@ -191,6 +199,7 @@ def _deck(rig):
     deck += [(partial(fail_receiver, name=name), {name}) for name in rig.receivers]
     deck += [(partial(upset), {"the API server"}) for upset in _OF_ETCD]
     deck += [(partial(upset), {"the brokers"}) for upset in _OF_BROKERS if rig.broker]
+    deck += [(partial(fill_the_volume), {"the volume"})] * (not rig.broker)
     pair = {"watch-lab", STANDBY}
     deck += [(partial(lose_watcher, role=role), pair) for role in sorted(pair) if rig.broker]
     everything = {"the brokers", "the API server", *rig.roles}

@@ -11,11 +11,13 @@ import yaml
 from streamer.model.times import iso
 from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.judge import Host
+from streamer.scheduling.taints import HARD
 from tests import builders as b
 from tests.lab.admission import apply_export, denial, denial_of
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import jsonl, streamer, wait_for
 from tests.lab.standins import Receiver
+from tests.lab.tools import ROOT
 from tests.timeline import Timeline, trimmed
 
 NAMESPACES = {"shop": {}, "payments": {}, "pay-2": {"cards": "yes"}, "vault": {"cards": "no"}, "kube-public": {}}
@@ -312,3 +314,28 @@ def test_from_a_suggested_policy_through_a_breach_to_a_pool_that_holds(plane, st
         (r["object"]["kind"], r["actor"]) for r in jsonl("changes", log, "--since", since) if r["verb"] == "refused"
     ] == expected
     wait_for(lambda: jsonl("evidence", log, "--pool", pool, "--since", since, exits=(0, 1))[0]["verdict"] == "held")
+
+
+def test_the_platform_and_our_own_chart_are_admitted_under_an_enforced_export(plane, write):
+    """The shapes are those of OpenShift's installers, guards and operators."""
+    plane.store([b.namespace("openshift-etcd") | {"status": {"phase": "Active"}}])
+    strict = {"name": "hsm", "nodes": "hsm", "taints": [SECOND_GUARD], "allow": []}
+    apply_export(plane, write("policy.yaml", {"masters": "dedicated", "pools": [b.PCI, strict]}), "--enforce")
+    for shape in ({"on": "master-0"}, {"selector": {b.MASTER: ""}}):
+        assert (
+            denial_of(plane, b.pod("installer", namespace="openshift-etcd", tolerations=b.EVERYTHING, **shape)) is None
+        )
+        assert denial_of(plane, b.pod("installer", tolerations=b.EVERYTHING, **shape))
+    assert denial_of(plane, b.pod("anywhere", namespace="openshift-etcd", tolerations=b.EVERYTHING))
+    ours = yaml.safe_load((ROOT / "deploy/chart/values.yaml").read_text())["tolerations"]
+    assert denial_of(plane, b.pod("streamer", tolerations=ours)) is None
+
+
+def test_a_toleration_without_a_key_is_refused_by_the_effect_of_the_guard(plane, write):
+    def refused(**keys):
+        apply_export(plane, write("policy.yaml", {"masters": "dedicated"} | keys), "--enforce")
+        pods = {each: b.pod("web", tolerations=[{"operator": "Exists", "effect": each}]) for each in HARD}
+        return [effect for effect, pod in pods.items() if denial_of(plane, pod)]
+
+    assert refused() == list(HARD)
+    assert refused(master_guard_effect="NoExecute") == ["NoExecute"]

@@ -17,9 +17,12 @@ from streamer.log.settings import KafkaSettings, LogSettings
 from streamer.model.times import iso
 from tests import builders as b
 from tests.lab import envelopes, standins
-from tests.lab.processes import free_port, jsonl, wait_for
+from tests.lab.control_plane import token_of
+from tests.lab.processes import free_port, jsonl, streamer, wait_for
 from tests.timeline import Timeline
 from tests.unit.web.test_live import store
+
+RBAC = "rbac.authorization.k8s.io"
 
 
 def test_a_sink_that_retention_has_overrun_hears_so_and_its_alert_ends(
@@ -125,3 +128,41 @@ def test_the_audit_webhook_takes_snappy_outlives_bad_gzip_and_a_standby_sends_ca
     with pytest.raises(urllib.error.HTTPError, match="503") as refused:
         post(port, event, "identity")
     assert refused.value.headers["Retry-After"]
+
+
+def test_a_time_without_the_right_to_read_an_optional_kind_is_a_gap(plane, start, tmp_path):
+    def allow(*groups):
+        rules = [{"apiGroups": ["", "apps", *groups], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
+        role = {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": "budgets"}, "rules": rules}
+        plane.call("PUT", f"/apis/{RBAC}/v1/clusterroles/budgets", role)
+
+    def may_list_budgets():
+        return plane.shell("kubectl auth can-i list pdb -A --as budget-reader || true").strip() == "yes"
+
+    allow("policy")
+    plane.shell("kubectl create clusterrolebinding budgets --clusterrole budgets --user budget-reader")
+    wait_for(may_list_budgets)
+    plane.create(b.budget("web", maxUnavailable=1))
+    kubeconfig = plane.kubeconfig("budget-reader", credentials={"token": token_of("admin"), "as": "budget-reader"})
+    watcher = start("watch", "--kubeconfig", kubeconfig, "--log", tmp_path / "log.db").ready()
+    wait_for(lambda: jsonl("status", "--log", tmp_path / "log.db")[0]["stages"][0]["well"])
+    watcher.stop()
+    allow()
+    wait_for(lambda: not may_list_budgets())
+    plane.call("DELETE", "/apis/policy/v1/namespaces/shop/poddisruptionbudgets/web")
+    watcher.start().ready()
+    (gap,) = wait_for(lambda: jsonl("status", "--log", tmp_path / "log.db")[0]["gaps"])
+    assert gap["kinds"] == ["PodDisruptionBudget"] and "RBAC" in gap["reason"]
+
+
+def test_a_paused_sink_is_said_first_and_fails_the_doctor(plane, start, write, tmp_path, cleanup):
+    hook = cleanup.enter_context(closing(standins.Receiver()))
+    hook.failing = 401
+    config = write("config.yaml", {"sinks": [{"name": "hook", "type": "webhook", "url": hook.url}]})
+    flags = ("--log", tmp_path / "log.db", "--config", config)
+    run = start("run", "--kubeconfig", plane.kubeconfig(), *flags).ready()
+    plane.set_taints("master-0")
+    wait_for(lambda: "paused" in streamer("status", *flags).stdout, run.logged)
+    line = streamer("status", *flags).stdout
+    assert line.index("paused") < line.index("critical")
+    assert "paused" in streamer("doctor", "--kubeconfig", plane.kubeconfig(), *flags, exits=(1,)).stdout

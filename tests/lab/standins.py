@@ -155,5 +155,7 @@ class PagerDuty(Receiver):
             payload = event["payload"]
             assert 0 < len(payload["summary"]) <= 1024 and payload["source"]
             assert payload["severity"] in ("critical", "error", "warning", "info")
-        self.accepted.append(event)
+        triggered = {each["dedup_key"] for each in self.accepted}
+        if event["event_action"] == "trigger" or event["dedup_key"] in triggered:  # any other is dropped
+            self.accepted.append(event)
         return 202, {"status": "success", "dedup_key": event["dedup_key"]}

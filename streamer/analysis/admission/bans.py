@@ -15,7 +15,7 @@ from streamer.model.times import millis
 from streamer.policy.declared import DeclaredPool, Policy
 from streamer.policy.nodes import IBM_WORKER, guard_keys
 from streamer.policy.roles import CONTROL_PLANE, MASTER, ROLE_KEYS, WORKER
-from streamer.rules.isolation import platform_namespaces
+from streamer.policy.verdicts import platform_namespaces
 from streamer.scheduling.taints import HARD
 
 
@@ -61,6 +61,15 @@ def _ensured(wishes: Iterable[Requirement]) -> str:
     return any_of([by_selector, f"(size(variables.terms) > 0 && variables.terms.all(term, {by_term}))"])
 
 
+def _of_platform(settings: Settings) -> str:
+    with _key("`platform_namespaces`"):
+        return any_of(cel.like("request.namespace", pattern) for pattern in platform_namespaces(settings))
+
+
+def _asks_for_master() -> str:
+    return _ensured(Requirement(role, "Exists") for role in ROLE_KEYS)
+
+
 def _not_allowed(pool: DeclaredPool) -> str:
     tests = []
     for of_daemonset, kind in ((True, "variables.ofDaemonSet"), (False, "!variables.ofDaemonSet")):
@@ -69,7 +78,7 @@ def _not_allowed(pool: DeclaredPool) -> str:
     return any_of(tests)
 
 
-def _of_pool(pool: DeclaredPool) -> Iterator[Ban]:
+def _of_pool(pool: DeclaredPool, settings: Settings) -> Iterator[Ban]:
     name, nodes, guards = pool.settings.name, pool.settings.nodes, ", ".join(map(str, pool.guards))
     with _key(f"`nodes` of pool {name}"):
         was_in, is_in = (cel.selects(f"variables.{which}Labels", pool.selector) for which in ("old", "new"))
@@ -92,9 +101,12 @@ def _of_pool(pool: DeclaredPool) -> Iterator[Ban]:
             f"This would take the guard {guard} off a node of pool {name}. {way_out}",
         )
     if pool.guards:
+        # The installers of OpenShift's control plane tolerate everything, and an upgrade cannot do without them.
+        names_its_node = 'variables.spec.?nodeName.orValue("") != ""'
+        placed_by_platform = all_of([_of_platform(settings), any_of([names_its_node, _asks_for_master()])])
         with _key(f"`allow` or `allow_daemonsets` of pool {name}"):
             gets_in = [cel.tolerates("variables.tolerations", guard) for guard in pool.guards]
-            intrudes = all_of([*gets_in, _not_allowed(pool), negated(ruled_out)])
+            intrudes = all_of([*gets_in, _not_allowed(pool), negated(ruled_out), negated(placed_by_platform)])
         yield Ban(
             "pods",
             "pod-in-reserved-pool",
@@ -137,14 +149,13 @@ def _of_masters(settings: Settings) -> Iterator[Ban]:
         all_of([by_others, negated(master("variables.newLabels"))]),
         f"This would take the node out of the masters, by removing its last role label. {way_out}",
     )
-    with _key("`platform_namespaces`"):
-        platform = any_of(cel.like("request.namespace", pattern) for pattern in platform_namespaces(settings))
-    blanket = 't.?key.orValue("") == "" && t.?effect.orValue("") in ["", "NoSchedule"]'
+    effects = (settings.master_guard_effect,) if settings.master_guard_effect else HARD
+    blanket = f't.?key.orValue("") == "" && t.?effect.orValue("") in {text(["", *effects])}'
     exempt = [
         "variables.ofDaemonSet",
-        platform,
+        _of_platform(settings),
         f'variables.tolerations.exists(t, t.?key.orValue("") in {keys})',
-        _ensured(Requirement(role, "Exists") for role in ROLE_KEYS),  # it asks for a master
+        _asks_for_master(),
         _ensured(Requirement(role, "DoesNotExist") for role in (CONTROL_PLANE, MASTER)),
         _ensured([Requirement(WORKER, "Exists")]),
     ]
@@ -181,7 +192,7 @@ def _excepted(settings: Settings, ban: Ban, now: int) -> str:
 
 def bans(settings: Settings, now: int) -> list[Ban]:
     """Everything that is refused, less what a rule that is switched off or an exception lets pass."""
-    found = [ban for pool in Policy(settings).pools.values() for ban in _of_pool(pool)]
+    found = [ban for pool in Policy(settings).pools.values() for ban in _of_pool(pool, settings)]
     if settings.masters == "dedicated":
         found += _of_masters(settings)
     return [

@@ -18,6 +18,7 @@ from streamer.model.text import clean
 
 _CANNOT_STOP = (
     "A pod that is created with nodeName, or bound to a node by hand, needs no toleration.",
+    "A pod of a platform namespace is let through if it names its node or selects the masters, even into a pool.",
     "A pod that exists is never refused an update, and one that waits can be given a toleration.",
     "A node may register or join a pool without its guards, and a pod that needs no toleration then gets in.",
     "Mirror pods are let through, and so is whatever a maintainer does to a node.",
@@ -32,6 +33,8 @@ _DIFFERENCES = (
     "Taking a node out of a pool is refused, although no rule reports that.",
     "A master is known by its role label alone, and CriticalAddonsOnly counts as its guard, on OpenShift too. A pod "
     "stays off the masters by asking for the worker label, or for a node without a master's label.",
+    "Admission cannot see the masters' guard. Unless `master_guard_effect` says which effect it has, a toleration "
+    "without a key counts as getting past it, whether it is for NoSchedule or for NoExecute.",
     "A template is not judged if its namespace or its RuntimeClass will add to it. Its pods are.",
     "A template has no pod's name yet, so an exception by `name` passes every template that its other keys match. The "
     "pods are judged by their own names.",

@@ -12,7 +12,7 @@ from streamer.analysis.whatif.forecasts import Forecast, OneOfEach, forecast_of
 from streamer.analysis.whatif.plan import plan
 from streamer.analysis.whatif.play import Disruption, Move
 from streamer.analysis.whatif.trials import Landings, Trial
-from streamer.analysis.whatif.verdicts import Verdicts, workload_of
+from streamer.analysis.whatif.verdicts import Verdicts
 from streamer.engine.lifecycle.records import make_violation
 from streamer.engine.scan import scan, state_of
 from streamer.engine.state.cluster import ClusterState
@@ -31,10 +31,13 @@ _NO_PLACE = "pod-fits-no-node"
 _BETTER_EXPLAINED_BY = ("role-key-mismatch", "default-selector-conflict")
 
 
-def _state_after(before: ClusterState, changed: Snapshot) -> ClusterState:
-    after = state_of(changed, before.settings)
-    # Otherwise taking the guard off the last master would look like a cluster that never had one.
-    after.recall_guards(before.master_taints, before.inference.carried_by_all)
+def _state_after(snapshot: Snapshot, changed: Snapshot, settings: Settings) -> ClusterState:
+    """Makes the change on a copy of the cluster, which so remembers which guards and pools its nodes had."""
+    after = state_of(snapshot, settings)
+    after.listed = changed.kinds
+    for (kind, namespace, name), obj in changed.objects.items():
+        if obj is not snapshot.objects.get((kind, namespace, name)):
+            after.put(kind, (namespace, name), obj)
     after.infer_guards(after.all_nodes_known)
     return after
 
@@ -93,10 +96,10 @@ class _Settling:
 
 def _counts(violation: Violation, state: ClusterState, time: int) -> bool:
     """Exceptions apply to the workload as a subject too, and to the findings that no rule makes."""
-    kind, namespace, name = workload_of(violation.subject, state)
-    workload, node = "" if kind in ("Pod", "Node") else f"{kind}/{name}", violation.node or ""
-    matching = state.policy.exceptions(violation.rule, namespace, violation.subject.name, workload, node)
-    return state.settings.enabled(violation.rule) and not any(end is None or time < end for _, end in matching)
+    subject = violation.subject
+    workload = state.workload_key(subject.kind, subject.namespace or "", subject.name)
+    exception = state.policy.exception_at(time, violation.rule, workload, subject.name, violation.node or "")
+    return state.settings.enabled(violation.rule) and exception is None
 
 
 def _out_of_service(nodes: Iterable[str], proposal: proposals.Proposal) -> Disruption:
@@ -147,7 +150,7 @@ class WhatIf:
         snapshot, before = self._snapshot, self.before
         changed = copy_with(snapshot, objects=dict(snapshot.objects), kinds=set(snapshot.kinds))
         proposals.apply(changed, proposal)
-        after = _state_after(before, changed)
+        after = _state_after(snapshot, changed, before.settings)
         leaving = proposals.chosen_nodes(snapshot, proposal) if proposal.drain or proposal.lose else []
         disruption = _out_of_service((node.name for node in leaving), proposal)._replace(
             tainted=tuple(evicted_by_taints(before, after)),

@@ -8,18 +8,12 @@ from streamer.analysis.whatif.harms import about_workload
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Name
 from streamer.model.snapshot import Key
-from streamer.model.violations import Subject, Violation
+from streamer.model.violations import Violation
 
 _DEAD_NODE = "pod-stuck-on-dead-node"  # a new pod would wait for such a node to come back
 _WILL_NOT_RETURN = "workload-fits-no-node"  # it holds only while pods still run
 _NO_PLACE = "pod-fits-no-node"  # of a new pod, the plan knows better than a trial does
 _Possibility = tuple[str, Key, tuple[str, ...] | None]  # a rule, a workload, and the pools of a node if there is one
-
-
-def workload_of(subject: Subject, state: ClusterState) -> Key:
-    name = (subject.namespace or "", subject.name)
-    pod = state.objects["Pod"].get(name) if subject.kind == "Pod" else None
-    return pod.workload_key if pod else (subject.kind, *name)
 
 
 class Verdicts:
@@ -31,7 +25,7 @@ class Verdicts:
         for violation in violations:
             subject, node = violation.subject, state.nodes.get(violation.node or "")
             tried = trial_pods.get((subject.namespace or "", subject.name)) if subject.kind == "Pod" else None
-            workload = tried or workload_of(subject, state)
+            workload = tried or state.workload_key(subject.kind, subject.namespace or "", subject.name)
             possibility = (violation.rule, workload, tuple(standing.pool for standing in node.pools) if node else None)
             if subject.kind == "Pod":
                 self._possible.add(possibility)

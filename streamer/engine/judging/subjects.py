@@ -9,7 +9,7 @@ from streamer.engine.state.cluster import Changed, ClusterState
 from streamer.engine.state.reads import Fact
 from streamer.model.checkpoint import Target
 from streamer.model.kinds import Kind
-from streamer.model.objects import Workload, workload_name
+from streamer.model.objects import Workload
 from streamer.model.settings import Accepted, Settings
 from streamer.model.violations import Subject, Violation
 from streamer.policy.nodes import NodeFacts
@@ -153,13 +153,11 @@ class Subjects:
 
     def exceptions(self, rule: str, target: Target) -> list[tuple[Accepted, int | None]]:
         """The policy's exceptions that match the finding, each with the time at which it ends."""
-        state, (kind, namespace, name, node) = self._state, astuple(target)
+        state = self._state
         if not state.settings.exceptions:
             return []
-        workload = (
-            f"{kind}/{name}" if kind == "DaemonSet" else workload_name(state.objects[kind].get((namespace, name)))
-        )
-        return state.policy.exceptions(rule, namespace, name, workload, node)
+        workload = state.workload_key(target.kind, target.namespace, target.name)
+        return state.policy.exceptions(rule, workload, target.name, target.node)
 
     def undecided(self, target: Target) -> bool:
         """On OpenShift, a DaemonSet cannot be judged without its namespace."""

@@ -295,6 +295,11 @@ class View:
         self._read_object(pod)
         return self._history.arrival(pod, self.node_of(pod), pool)
 
+    def lacked_at_landing(self, pod: Pod) -> tuple[Taint, ...]:
+        self._read_object(pod)
+        binding = self._history.memory.bindings.get(path("Pod", pod.namespace, pod.name))
+        return binding.lacked if binding else ()
+
     def exposures(self, node: str, pool: str) -> list[Exposure]:
         self._read_node(node)
         return self._history.exposures(node, pool)

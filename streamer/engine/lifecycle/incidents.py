@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from streamer.model.checkpoint import RecentIncident
 from streamer.model.incidents import FRESH_AFTER
-from streamer.model.times import millis
+from streamer.model.times import MINUTE, millis
 from streamer.model.violations import Cause, Violation, stable_id
+
+_ONE_COMMAND = 2 * MINUTE
 
 
 def action_of(rule: str, group: tuple[str, ...], cause: Cause | None) -> str:
@@ -31,43 +33,68 @@ def _action(violation: Violation) -> str:
     return action_of(violation.rule, violation.group, violation.cause)
 
 
-class IncidentTracker:
-    """Remembers the latest incident of each action.
+def _action_at_origin(violation: Violation) -> str:
+    """Names the action together with the node at which it began, if there is one."""
+    action = _action(violation)
+    return stable_id(action, violation.origin) if violation.origin else action
 
-    A violation joins that incident while any of it is open, and for half an hour after. Later, it begins a new one.
+
+class IncidentTracker:
+    """Remembers the latest incident of each action, and of that action at each node.
+
+    A taint that flaps on one node stays one incident while any of that is open, and for half an hour after. The same
+    change to another node joins only while the incident is open, since after the all-clear it is news. If it is
+    critical, it must also follow the last such change within two minutes, as the steps of one command do.
     """
 
     def __init__(self, recent: dict[str, RecentIncident] | None = None) -> None:
-        self.recent = recent or {}  # by action
+        self.recent = recent or {}  # by action, and by action at a node
         self._open = Counter[str]()  # by incident
 
     def opened(self, violation: Violation) -> Violation:
         """Returns the violation with the id of its incident."""
-        action, now = _action(violation), millis(violation.opened)
-        incident = self.recent.get(action)
+        now = millis(violation.opened)
+        changed = millis(violation.cause.time) if violation.cause else 0
+        action, here = _action(violation), _action_at_origin(violation)
+        incident = self.recent.get(here)
         if incident is None or self._is_over(incident, now):
-            incident = self.recent[action] = RecentIncident(stable_id(violation.cluster, action, now), now)
-        incident.last = now
+            incident = self.recent.get(action)
+            if incident is None or not self._spreads_to(incident, violation, changed):
+                incident = RecentIncident(stable_id(violation.cluster, action, now), now)
+        self.recent[here] = RecentIncident(incident.id, now, changed)
+        self.recent[action] = RecentIncident(incident.id, now, max(changed, incident.changed))
         self._open[incident.id] += 1
         return replace(violation, incident=incident.id)
+
+    def _spreads_to(self, incident: RecentIncident, violation: Violation, changed: int) -> bool:
+        """Whether an incident takes in the same action at a node that it has not touched so far."""
+        cause = violation.cause
+        of_a_node = cause is not None and cause.object.kind == "Node"
+        if incident.id not in self._open:
+            # The holds of a command that was undone at once end one after the other.
+            return millis(violation.since) <= incident.last
+        return not (of_a_node and violation.severity == "critical") or abs(changed - incident.changed) <= _ONE_COMMAND
 
     def resolved(self, violation: Violation) -> None:
         self._open[violation.incident] -= 1
         if self._open[violation.incident] <= 0:
             del self._open[violation.incident]
-        incident = self.recent.get(_action(violation))
-        if incident is not None and incident.id == violation.incident:
-            incident.last = millis(violation.time)
+        for key in (_action(violation), _action_at_origin(violation)):
+            incident = self.recent.get(key)
+            if incident is not None and incident.id == violation.incident:
+                incident.last = millis(violation.time)
 
     def rename(self, violation: Violation, announced_as: str) -> None:
-        """Lets later violations of the same action join the incident that an earlier release announced."""
-        self.recent[_action(violation)] = RecentIncident(announced_as, millis(violation.opened))
+        """Lets later violations of the same action join the incident under which this one was announced."""
+        changed = millis(violation.cause.time) if violation.cause else 0
+        for key in (_action(violation), _action_at_origin(violation)):
+            self.recent[key] = RecentIncident(announced_as, millis(violation.opened), changed)
 
     def recount(self, still_open: Iterable[Violation]) -> None:
         """Starts again from the violations that are open, after a restart."""
         self._open = Counter()
         for violation in still_open:
-            if not self._open[violation.incident] and _action(violation) not in self.recent:
+            if _action_at_origin(violation) not in self.recent:
                 self.rename(violation, violation.incident)
             self._open[violation.incident] += 1
 

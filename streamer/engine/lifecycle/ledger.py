@@ -28,10 +28,11 @@ from streamer.engine.judging.subjects import Checks, Subjects, target_of
 from streamer.engine.judging.view import View
 from streamer.engine.lifecycle.alarms import Alarms
 from streamer.engine.lifecycle.incidents import IncidentTracker
-from streamer.engine.lifecycle.records import make_violation, set_aside_notice
+from streamer.engine.lifecycle.records import dropped_protection_notices, make_violation, set_aside_notice
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import Checkpoint, Hold, RecentIncident, Target
 from streamer.model.kinds import KINDS, OPTIONAL_KINDS, Kind
+from streamer.model.settings import Settings
 from streamer.model.times import GRACE, SETTLE, iso
 from streamer.model.violations import SET_ASIDE, Reason, Violation
 from streamer.rules.api import Check, Rules
@@ -149,10 +150,15 @@ class Ledger:
             self._subjects.take_back()
             self._state.reads.stale.update(self._findings)
 
-    def reconfigure(self) -> None:
-        """Judges everything again, after the state has taken other settings."""
+    def reconfigure(self, before: Settings, now: int) -> list[Violation]:
+        """Judges everything again, after the state has taken other settings in place of `before`.
+
+        Returns what that resolves and, if the new settings protect less, a notice that says so.
+        """
         self._subjects.reconfigure()
         self._doubt_what_is_open()
+        records = self.review(now)
+        return records + dropped_protection_notices(self._cluster, self._state, before, records, now)
 
     def _doubt_what_is_open(self) -> None:
         self._opened_otherwise.update(violation.id for violation in self.open() if violation.rule != SET_ASIDE)

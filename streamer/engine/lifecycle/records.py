@@ -3,13 +3,16 @@
 import shlex
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from streamer.engine.lifecycle.incidents import action_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import NAMESPACE_NAME
-from streamer.model.settings import RuleSettings
-from streamer.model.text import shorten
+from streamer.model.settings import RuleSettings, Settings
+from streamer.model.text import count, shorten, some
 from streamer.model.times import iso
-from streamer.model.violations import SET_ASIDE, Cause, Finding, Subject, Violation, stable_id
+from streamer.model.violations import DROPPED, SET_ASIDE, Cause, Finding, Subject, Violation, stable_id
+from streamer.policy.declared import protections
 from streamer.policy.inferred import short_name
 from streamer.rules.remedies import OR_ELSE, note
 
@@ -100,3 +103,31 @@ def set_aside_notice(cluster: str, state: ClusterState, rule: str, error: Except
     )
     subject = Subject("Rule", None, rule)
     return make_violation(cluster, state, SET_ASIDE, subject, "", finding, since=time, time=time, id_time=time)
+
+
+def dropped_protection_notices(
+    cluster: str, state: ClusterState, before: Settings, resolved: list[Violation], time: int
+) -> list[Violation]:
+    """Says what a new policy no longer protects, and what was open there. The notice opens and resolves together."""
+    dropped = set(protections(before)) - set(protections(state.settings))
+    unmended = [violation for violation in resolved if violation.reason == "reconfigured"]
+    dropped |= {f"rule {violation.rule}" for violation in unmended if not state.settings.enabled(violation.rule)}
+    if not dropped:
+        return []
+    names = some(dropped, 10)
+    left = "Nothing was open there."
+    if unmended:
+        victims = some((f"{violation.rule} of {violation.victim}" for violation in unmended), 10)
+        left = f"That closed {count(len(unmended), 'violation')} that nobody has mended: {victims}."
+    critical = any(violation.severity == "critical" for violation in unmended)
+    finding = Finding(
+        "critical" if critical else "warning",
+        f"No longer guarded: {names}",
+        f"The detector has taken up a policy without {names}, and no longer reports faults there. {left}",
+        note("If that was not meant, put it back into the configuration, and start the detector again."),
+        group=tuple(sorted(dropped)),
+    )
+    subject = Subject("Cluster", None, cluster)
+    opened = make_violation(cluster, state, DROPPED, subject, "", finding, since=time, time=time, id_time=time)
+    opened = replace(opened, incident=opened.id)
+    return [opened, replace(opened, state="resolved", reason="reconfigured")]

@@ -4,13 +4,17 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any, assert_never, cast
 
+from msgspec.structs import replace
+
 from streamer.engine.state.inferred_guards import Inference
 from streamer.engine.state.node_search import NodeSearch
 from streamer.engine.state.pods import PodIndex, discard
 from streamer.engine.state.reads import Fact, Reads
 from streamer.engine.state.replicas import Replicas
-from streamer.model.checkpoint import MASTERS
+from streamer.engine.state.unlabelled import UnlabelledNodes
+from streamer.model.checkpoint import MASTERS, Memory
 from streamer.model.kinds import KINDS, Kind
+from streamer.model.labels import selects
 from streamer.model.objects import (
     NODE_POOL,
     Name,
@@ -25,6 +29,7 @@ from streamer.model.objects import (
     Workload,
 )
 from streamer.model.settings import Settings
+from streamer.model.snapshot import Key
 from streamer.policy import nodes as node_rules
 from streamer.policy.declared import Policy
 from streamer.policy.inferred import inferred_pool
@@ -55,13 +60,14 @@ class ClusterState:
 
     All of that is right again by the time that `put` returns, except the guards of inferred pools, which wait for
     `infer_guards`. Each change is noted in `changed` and `reads`, so that the verdicts that rest on it are asked for
-    again. It knows nothing of time or of causes. Two facts about guards outlast the objects that showed them: see
-    `recall_guards`.
+    again. It knows nothing of time or of causes. A few facts about pools outlast the objects that showed them: see
+    `remembered`.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.policy = settings, Policy(settings)
         self.inference = Inference()
+        self.unlabelled = UnlabelledNodes()
         self.objects: dict[Kind, dict[Name, Any]] = {kind: {} for kind in KINDS}
         self.nodes: dict[str, NodeFacts] = {}
         self.pools: dict[str, set[str]] = {}
@@ -100,6 +106,11 @@ class ClusterState:
     def get(self, kind: Kind, namespace: str, name: str) -> Any:
         return self.objects[kind].get((namespace, name))
 
+    def workload_key(self, kind: str, namespace: str, name: str) -> Key:
+        """Returns the workload that an object belongs to. Anything but a pod with an owner is its own."""
+        pod: Pod | None = self.objects["Pod"].get((namespace, name)) if kind == "Pod" else None
+        return pod.workload_key if pod else (kind, namespace, name)
+
     def budgets(self, namespace: str) -> list[PodDisruptionBudget]:
         return [self.objects["PodDisruptionBudget"][namespace, name] for name in self._budgets.get(namespace, ())]
 
@@ -117,14 +128,27 @@ class ClusterState:
         """Whether the objects of that kind were read in that namespace. A dump may hold only some."""
         return kind in self.listed and (kind not in self.known_in or namespace in self.known_in[kind])
 
-    def recall_guards(self, master_taints: set[Taint], carried_by_all: dict[str, set[Taint]]) -> None:
-        """Takes over from an earlier state the guards ever seen on masters, and the taints that whole pools once
-        had.
-        """
-        self.master_taints |= master_taints
+    def remembered(self, memory: Memory) -> Memory:
+        """Adds to a history's memory what this state knows, and no object shows any more."""
+        return replace(
+            memory,
+            master_taints=self.master_taints,
+            carried_by_all=self.inference.carried_by_all,
+            tenants=self.unlabelled.tenants,
+        )
+
+    def recall(self, memory: Memory) -> None:
+        """Takes over what an earlier state `remembered`. Call it once the objects have been put."""
+        self.master_taints |= memory.master_taints
         self.refresh_policy()
-        self.inference.carried_by_all = {pool: set(taints) for pool, taints in carried_by_all.items()}
+        self.inference.carried_by_all = {pool: set(taints) for pool, taints in memory.carried_by_all.items()}
         self.inference.unsettle_all()
+        for name, pools in memory.tenants.items():
+            for pool, uids in pools.items():
+                self.unlabelled.left(
+                    name, pool, (pod for pod in self.pods.on(name) if pod.uid in uids and pod.ordinary)
+                )
+            self._refresh_node(name)
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings, self.policy = settings, Policy(settings)
@@ -214,13 +238,35 @@ class ClusterState:
             if pod is not None and pod.apiserver:
                 self._refresh_node(pod.node)
                 self.refresh_policy()
+        if old and old.node in self.unlabelled.tenants:
+            stays = new is not None and new.ordinary and new.node == old.node
+            if not stays and self.unlabelled.pod_ended(old):
+                self._refresh_node(old.node)
+
+    def _note_lost_labels(self, old: NodeFacts, node: Node | None) -> None:
+        """Notes each declared pool that selected a node until this change of it, or its deletion."""
+        for standing in old.pools:
+            pool = self.policy.pools.get(standing.pool)
+            if pool is None or standing.unlabelled or (node and selects(pool.selector, node.labels)):
+                continue
+            allowed = (
+                pod
+                for pod in self.pods.on(old.name)
+                if pod.ordinary and self.policy.allows(standing.pool, pod, old.node, False, self.namespace) is not False
+            )
+            self.unlabelled.left(old.name, standing.pool, allowed)
 
     def _refresh_node(self, name: str) -> None:
         node: Node | None = self.objects["Node"].get(("", name))
         old, new = self.nodes.get(name), None
+        if old is not None and old.node is not node:
+            self._note_lost_labels(old, node)
         if node is not None:
             master = node_rules.is_master(node, bool(self.pods.apiservers.get(name)))
-            declared = self.policy.standings(node)
+            declared = self.policy.standings(node, self.unlabelled.pools_of(name))
+            for standing in declared:
+                if not standing.unlabelled and standing.pool in self.unlabelled.pools_of(name):
+                    self.unlabelled.forget(name, standing.pool)
             pool = None if master or declared else inferred_pool(node)
             inferred = self.inference.place(name, pool, node_rules.lasting_taints(node, self.settings) if pool else ())
             new = node_rules.facts(node, master, declared or inferred, self.master_policy, self.settings)

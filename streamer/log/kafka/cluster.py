@@ -45,6 +45,9 @@ class KafkaCluster(ClusterTopics):
         finally:
             await shut(producer)
 
+    async def room(self) -> None:
+        return None
+
     async def add_silence(self, record: Outgoing) -> None:
         await self._make_sure_of((SILENCES,))
         name = self.partition(SILENCES).topic

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from streamer.engine.core import Engine
 from streamer.engine.history.causes import When
@@ -19,6 +19,8 @@ from streamer.model.text import count, some
 from streamer.model.times import SETTLE, iso, millis
 from streamer.model.violations import Cause
 from streamer.query.changes.audit_files import AuditLogs, Landmarks
+from streamer.query.evidence.overlaps import Overlaps
+from streamer.query.evidence.periods import Stretch, uncovered
 from streamer.query.evidence.policies import PolicyHistory, recorded_policies, spans
 from streamer.query.evidence.witness import Witness, pool_key
 from streamer.query.recording.open_source import Recorded
@@ -30,12 +32,7 @@ _NEVER = 2**62
 # The engine remembers how a pod came to its node for as long as this rule finds fault with it.
 _RULE = "pod-in-reserved-pool"
 _NOT_HELD = "no source holds this period"
-
-
-class _Gap(NamedTuple):
-    start: int
-    end: int
-    reason: str
+_NOT_ARRIVED = "its last changes may not have arrived yet"
 
 
 class _Reading:
@@ -48,10 +45,12 @@ class _Reading:
         self.recording, self.engine, self._witness, self._begins = recording, engine, witness, begins
         self.start: int | None = None
         self.pods_known: int | None = None  # since when
+        self.late_from = _NEVER  # the changes from then on came only after the end
         self.landmarks = Landmarks()
         self._ready: int | None = None  # when the nodes were first known
         self._listed: set[Kind] = set()
         self._next_look = _NEVER
+        self.nodes: set[str] = set()  # the uids of those that it began or ended with
         engine.observer = self._changed
 
     async def read(self) -> None:
@@ -65,6 +64,7 @@ class _Reading:
                     if type(event) is KeyframeEnd and not engine.loading:
                         self._kinds_listed()
         self._pass_time(self.end)
+        self.nodes.update(node.node.uid for node in engine.state.nodes.values())
         for event in self.recording.afterwards:
             engine.take_evidence(event)
         engine.authors.conclude(_NEVER)
@@ -80,7 +80,7 @@ class _Reading:
         for event in self.recording.afterwards:
             if type(event) is Tick:
                 complete |= event.complete
-        return min(self.end, complete.get("Node", _NEVER), complete.get("Pod", _NEVER))
+        return min(self.end, self.late_from, complete.get("Node", _NEVER), complete.get("Pod", _NEVER))
 
     def _changed(self, old: Object | None, new: Object | None, _: dict[str, Cause], when: When) -> None:
         self.landmarks.note(old, new, when)
@@ -107,6 +107,7 @@ class _Reading:
             engine.advance(now)
             if self.start is None:
                 self.start = now
+                self.nodes.update(node.node.uid for node in engine.state.nodes.values())
                 self._begins(now)
                 self._witness.follow(engine)
             self._witness.look(now)
@@ -150,14 +151,22 @@ class Inquiry:
     def __init__(
         self, pool: str, period: Period, instead: Callable[[str], Settings | None], write: Callable[[Row], None]
     ) -> None:
-        self._pool, self._period, self._instead, self._write = pool, period, instead, write
-        self._witness, self._policies = Witness(pool, self._count), PolicyHistory(pool)
+        self._pool = pool
+        self._period = period
+        self._instead = instead
+        self._write = write
+        self._witness = Witness(pool, self._count)
+        self._policies = PolicyHistory(pool)
+        self._overlaps = Overlaps()
         self._counts = Counter[str]()
-        self._gaps: list[_Gap] = []
-        self._still_blind: _Gap | None = None  # at the end of what has been read; the next source may show no loss
+        self._gaps = self._overlaps.unseen  # what some source did not show
+        self._seen: list[Stretch] = []  # what some source did show
+        self._nodes: set[str] = set()  # the uids of those in the last source
         self._start: int | None = None
-        self._end = self._complete_until = 0  # of what has been read
-        self._cluster, self._estimated = "", False
+        self._end = 0  # of what has been read
+        self._complete_until = 0
+        self._cluster = ""
+        self._estimated = False
         self._pools = {MASTERS_BY_NAME}  # that any policy has
 
     def _count(self, row: Row) -> None:
@@ -165,6 +174,7 @@ class Inquiry:
             self._counts["allowed" if row.allowed else "doubtful" if row.allowed is None else "intruders"] += 1
         elif type(row) is NodeInPool or type(row) is Unguarded:
             self._counts["nodes" if type(row) is NodeInPool else "lapses"] += 1
+        self._overlaps.written(row)
         self._write(row)
 
     def _begins(self, now: int) -> None:
@@ -172,37 +182,85 @@ class Inquiry:
             self._start = now
         elif now > self._end:
             self._witness.close(self._end)
-            self._gaps.append(_Gap(self._complete_until, now, f"{_NOT_HELD}: there is a break between two of them"))
+            self._gaps.append(Stretch(self._end, now, f"{_NOT_HELD}: there is a break between two of them"))
 
     async def read(self, source: Recorded, audit_logs: AuditLogs | None) -> None:
+        """Reads the part of a source that overlaps the earlier ones, and then goes on with the rest."""
         since, until = self._period
-        if self._start is not None and until is not None and self._end >= until:
-            return
-        since = self._end or since
+        readings: list[tuple[_Reading, list[Stretch]]] = []
+        if self._start is not None:
+            second_look = Witness(self._pool, self._overlaps.seen_again)
+            reading = await self._replay(source, Period(since, self._end), second_look, lambda _: None, audit_logs)
+            if reading.start is not None:
+                second_look.close(reading.end)
+                readings.append((reading, self._unseen_in(reading, reading.start)))
+        ended_before = self._end
+        goes_on = self._start is None or not readings or readings[0][0].recording.covered.end > self._end
+        if goes_on and (until is None or self._end < until):
+            reading = await self._replay(
+                source, Period(self._end or since, until), self._witness, self._begins, audit_logs
+            )
+            if reading.start is not None:
+                self._list_policies(reading, reading.start)
+                readings.append((reading, self._unseen_in(reading, reading.start)))
+                self._gaps += readings[-1][1]
+                if self._complete_until < ended_before:
+                    self._gaps.append(Stretch(self._complete_until, ended_before, _NOT_ARRIVED))
+                self._end = reading.end
+                self._complete_until = max(reading.complete_until, reading.start)
+        if readings:
+            first, last = readings[0][0], readings[-1][0]
+            assert first.start is not None
+            self._refuse_other_cluster(first, follows_on=first.start <= ended_before)
+            self._nodes = last.nodes
+            whole = Stretch(first.start, max(last.complete_until, first.start))
+            self._seen += uncovered(whole, [gap for _, gaps in readings for gap in gaps])
+
+    async def _replay(
+        self,
+        source: Recorded,
+        period: Period,
+        witness: Witness,
+        begins: Callable[[int], None],
+        audit_logs: AuditLogs | None,
+    ) -> _Reading:
+        since, until = period
         from_the_start = since is not None and await self._judged_otherwise(source, since)
         async with source.open(Period(None if from_the_start else since, until)) as recording:
-            self._cluster, self._estimated = recording.cluster, self._estimated or recording.estimated
-            instead, recorded = self._instead(recording.cluster), recorded_policies(recording)
-            engine = recording.engine({_RULE: all_rules()[_RULE]}, instead)
+            self._cluster = recording.cluster
+            self._estimated |= recording.estimated
+            engine = recording.engine({_RULE: all_rules()[_RULE]}, self._instead(recording.cluster))
             engine.authors.keeps_everything = audit_logs is not None
-            await (reading := _Reading(recording, engine, self._witness, since or 0, self._begins)).read()
-        applied = [PolicyChange(time=0, settings=instead or Settings())] if instead or not recorded else recorded
-        self._pools.update(pool.name for change in applied for pool in change.settings.pools)
-        if reading.start is None:
-            return
-        start, end = reading.start, reading.end
-        if audit_logs:
-            for key, authors in audit_logs.authors(
-                engine, self._witness.causes(), reading.landmarks, (start, end)
-            ).items():
-                self._witness.sign(key, authors)
-        for settings, first, last in spans(applied, start, end):
+            reading = _Reading(recording, engine, witness, since or 0, begins)
+            await reading.read()
+        self._pools.update(pool.name for change in self._applied(recording) for pool in change.settings.pools)
+        if audit_logs and reading.start is not None:
+            found = audit_logs.authors(engine, witness.causes(), reading.landmarks, (reading.start, reading.end))
+            for key, authors in found.items():
+                witness.sign(key, authors)
+        return reading
+
+    def _applied(self, recording: Recording) -> list[PolicyChange]:
+        """Returns the policies that a source is judged by."""
+        instead = self._instead(recording.cluster)
+        if instead:
+            return [PolicyChange(time=0, settings=instead)]
+        return recorded_policies(recording) or [PolicyChange(time=0, settings=Settings())]
+
+    def _list_policies(self, reading: _Reading, start: int) -> None:
+        instead = self._instead(reading.recording.cluster)
+        for settings, first, last in spans(self._applied(reading.recording), start, reading.end):
             self._policies.add(settings, first, last, "config" if instead else "log", applied=True)
-            if pool_key(self._pool, settings) is None:
-                self._gaps.append(_Gap(first, last, f"the policy in force had no pool named {self._pool}"))
-        for settings, first, last in spans(recorded, start, end) if instead else ():
-            self._policies.add(settings, first, last, "log", applied=False)
-        self._note_blindness(reading, start, end, applied)
+        if instead:
+            for settings, first, last in spans(recorded_policies(reading.recording), start, reading.end):
+                self._policies.add(settings, first, last, "log", applied=False)
+
+    def _refuse_other_cluster(self, reading: _Reading, follows_on: bool) -> None:
+        """A capture does not say which cluster it is of, but no cluster replaces all its nodes in no time."""
+        if follows_on and self._nodes.isdisjoint(reading.nodes):
+            raise StreamerError(
+                "Two of the sources share no node, so they are of different clusters. Evidence is about one."
+            )
 
     async def _judged_otherwise(self, source: Recorded, since: int) -> bool:
         """Whether a log's checkpoint was made under another policy, and so may not say how a pod came to the pool."""
@@ -211,27 +269,28 @@ class Inquiry:
         async with source.open(Period(since)) as recording:
             return recording.checkpoint is not None and recording.checkpoint.settings != instead
 
-    def _note_blindness(self, reading: _Reading, start: int, end: int, applied: list[PolicyChange]) -> None:
+    def _unseen_in(self, reading: _Reading, start: int) -> list[Stretch]:
+        """Returns the times within a reading at which the pool could not be judged."""
+        end = reading.end
+        applied = self._applied(reading.recording)
+        gaps = [
+            Stretch(first, last, f"the policy in force had no pool named {self._pool}")
+            for settings, first, last in spans(applied, start, end)
+            if pool_key(self._pool, settings) is None
+        ]
         if reading.pods_known is None or reading.pods_known > start:
-            self._gaps.append(_Gap(start, reading.pods_known or end, "the source holds no list of the pods"))
+            gaps.append(Stretch(start, reading.pods_known or end, "the source holds no list of the pods"))
         pools = [pool for change in applied for pool in change.settings.pools if pool.name == self._pool]
         by_labels = any(entry.namespace_labels for pool in pools for _, entry in pool.entries())
-        self._end, self._complete_until = end, max(reading.complete_until, start)
-        covered, earlier, self._still_blind = reading.recording.covered, self._still_blind, None
-        if earlier and covered.start <= earlier.start:
-            start = earlier.start
-        elif earlier:
-            self._gaps.append(earlier)
-        for blind in covered.blind(start, end):
-            if blind.kinds.isdisjoint(("Node", "Pod", "Namespace") if by_labels else ("Node", "Pod")):
+        needed = ("Node", "Pod", "Namespace") if by_labels else ("Node", "Pod")
+        for blind in reading.recording.covered.blind(start, end):
+            if blind.kinds.isdisjoint(needed):
                 continue
-            gap = _Gap(max(blind.start, start), min(blind.end, end), blind.what)
-            if blind.ongoing:
-                self._still_blind = gap
-            elif blind.lost:
-                self._gaps.append(gap)
+            if blind.lost:
+                gaps.append(Stretch(max(blind.start, start), min(blind.end, end), blind.what))
             elif blind.end + SETTLE > end:  # none of its changes was lost, but they came after the end
-                self._complete_until = max(min(self._complete_until, blind.start), start)
+                reading.late_from = min(reading.late_from, blind.start)
+        return gaps
 
     def conclude(self, now: int, stopped: bool) -> Verdict:
         """`stopped` says that the last source is a log that has had no record for a while, though it should."""
@@ -245,27 +304,31 @@ class Inquiry:
             if since is None:
                 raise NotCovered("The source holds no list of nodes in that period, so there is nothing to judge.")
             until = max(until or now, since)
-            return self._verdict(since, until, [_Gap(since, until, _NOT_HELD)])
+            return self._verdict(since, until, [Stretch(since, until, _NOT_HELD)])
         self._witness.close(self._end)
+        for row in self._overlaps.missed():
+            self._count(row)
         since, gaps = since or self._start, self._gaps
-        if self._still_blind:
-            gaps.append(self._still_blind)
         if since < self._start:
-            gaps.append(_Gap(since, self._start, f"{_NOT_HELD}, which is before the first"))
+            gaps.append(Stretch(since, self._start, f"{_NOT_HELD}, which is before the first"))
         if until is None:
             breached = self._counts["intruders"] or self._counts["lapses"]
             until = now if stopped else self._end if breached or self._complete_until <= since else self._complete_until
         if self._complete_until < min(until, self._end):
-            gaps.append(_Gap(self._complete_until, min(until, self._end), "its last changes may not have arrived yet"))
+            gaps.append(Stretch(self._complete_until, min(until, self._end), _NOT_ARRIVED))
         if self._end < until:
-            gaps.append(_Gap(self._end, until, f"{_NOT_HELD}, which is after the last"))
-        return self._verdict(since, until, sorted(gaps))
+            gaps.append(Stretch(self._end, until, f"{_NOT_HELD}, which is after the last"))
+        return self._verdict(since, until, sorted(part for gap in gaps for part in self._left_unseen(gap)))
+
+    def _left_unseen(self, gap: Stretch) -> list[Stretch]:
+        """Returns what no other source fills of a gap. A source that merely ends or begins there fills nothing."""
+        return uncovered(gap, [seen for seen in self._seen if seen.start < gap.end and gap.start < seen.end])
 
     @property
     def last_seen(self) -> int:
         return self._end
 
-    def _verdict(self, since: int, until: int, gaps: list[_Gap]) -> Verdict:
+    def _verdict(self, since: int, until: int, gaps: list[Stretch]) -> Verdict:
         for policy in self._policies.rows:
             self._write(policy)
         unseen, reached = 0, since

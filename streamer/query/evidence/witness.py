@@ -11,16 +11,32 @@ from streamer.engine.history.causes import When
 from streamer.engine.judging.view import View
 from streamer.formats.evidence import NodeInPool, PodStay, Row, Unguarded
 from streamer.model.checkpoint import ANY_GUARD, MASTERS, MASTERS_BY_NAME, Authors
-from streamer.model.objects import Name, Namespace, Node, Object, Pod, Scheduler, Taint, lasting_workload, workload_name
+from streamer.model.objects import (
+    DaemonSet,
+    Name,
+    Namespace,
+    Node,
+    Object,
+    Pod,
+    Scheduler,
+    Taint,
+    lasting_workload,
+)
 from streamer.model.settings import Settings
 from streamer.model.times import MINUTE, SETTLE, iso
 from streamer.model.violations import Cause
-from streamer.rules.isolation import allowed_in, confined_to, on_master_by_blanket, tolerates_masters
-from streamer.rules.questions import tolerates_every_key
+from streamer.policy.verdicts import Breach, confined_to, verdict_on
+from streamer.scheduling.taints import tolerated_keys
 
 _LABELS_UNKNOWN = "it depends on the labels of its namespace, which the source does not hold"
 _NODE_UNKNOWN = "it is confined to the pool, and the source does not hold its node"
 _COLLECTED_WITHIN = 2 * MINUTE  # Kubernetes deletes a pod whose node does not exist
+_BREACHES = {
+    Breach.STRAY: "it is confined to the pool",
+    Breach.INTRUDER: "the pool does not allow it",
+    Breach.ON_MASTER: "it tolerates no guard",
+    Breach.BLANKET: "it tolerates every taint, and did not ask for a master",
+}
 
 
 def pool_key(name: str, settings: Settings) -> str | None:
@@ -96,8 +112,13 @@ class Witness:
             if obj.uid in self._unplaced and (obj.finished or not new):
                 self._unplaced[obj.uid].until = self._unplaced[obj.uid].until or when.time
             self._look_at_pod((obj.namespace, obj.name), when.time, timed)
-            if obj.apiserver:
+            node = self._state.nodes.get(obj.node)
+            was_last_tenant = obj.node in self._nodes and node and not node.standing(self._pool or MASTERS)
+            if obj.apiserver or was_last_tenant:
                 self._node_changed(obj.node, when)
+        elif type(obj) is DaemonSet and (old is None or new is None):
+            owned = [key for key, stay in self._stays.items() if stay.pod.workload_key[1:] == (obj.namespace, obj.name)]
+            self._look_at_pods(owned, when.time, timed)
         elif isinstance(obj, Node):
             self._node_changed(obj.name, when)
         elif isinstance(obj, Namespace) and old and new and self._uses_labels:
@@ -132,7 +153,7 @@ class Witness:
                 self._end_stay(key, when.time)
         self._place_pods(when.time)
         if self._pool == MASTERS:  # whether a pod had a worker to go to depends on every node
-            pods += [key for key, stay in self._stays.items() if tolerates_every_key(stay.pod.placement)]
+            pods += [key for key, stay in self._stays.items() if "" in tolerated_keys(stay.pod.placement)]
         self._look_at_pods(pods, when.time, when.earliest is None)
         if not self._engine.authors.keeps_everything:
             self._write_lapses(before=when.time - KEPT_FOR)
@@ -276,40 +297,20 @@ class Witness:
         )
 
     def _judge(self, pod: Pod, now: int) -> _Judgement | None:
-        """Returns None for a pod that has nothing to do with the pool."""
-        node, pool, view = self._state.nodes.get(pod.node), self._pool, self._view
+        """Puts the policy's verdict into words. Returns None for a pod that has nothing to do with the pool."""
+        node = self._state.nodes.get(pod.node)
         # A DaemonSet's controller often makes one last pod for a node that has just gone.
         on_deleted_node = pod.node in self._deleted and not pod.of_daemonset
-        if pool is None or (node is None and not on_deleted_node):
+        if self._pool is None or (node is None and not on_deleted_node):
             return None
-        if node and not (node.pools and node.standing(pool)):
-            if pod.mirror or not self._state.policy.confined(pod.namespace):
-                return None
-            confined = confined_to(view, pod, pool)
-            if confined is None:
-                return _Judgement(False, None, _LABELS_UNKNOWN)
-            if not confined:
-                return None
-            return self._fault(pod, now, "pod-outside-pool", _Judgement(False, False, "it is confined to the pool"))
-        if pod.mirror:
-            return _Judgement(True, True, "it is a static pod of the node")
-        if pool != MASTERS:
-            allowed = allowed_in(view, pod, pool)
-            if allowed is not False:
-                return _Judgement(True, allowed, "" if allowed else _LABELS_UNKNOWN)
-            return self._fault(pod, now, "pod-in-reserved-pool", _Judgement(True, False, "the pool does not allow it"))
-        if not tolerates_masters(view, pod):
-            return self._fault(pod, now, "pod-on-master", _Judgement(True, False, "it tolerates no guard"))
-        if on_master_by_blanket(view, pod):
-            blanket = _Judgement(True, False, "it tolerates every taint, and did not ask for a master")
-            return self._fault(pod, now, "blanket-toleration-on-master", blanket)
-        return _Judgement(True, True)
-
-    def _fault(self, pod: Pod, now: int, rule: str, judgement: _Judgement) -> _Judgement:
-        """Returns the judgement, unless an exception to that rule covers the pod."""
-        for exception, end in self._state.policy.exceptions(
-            rule, pod.namespace, pod.name, workload_name(pod), pod.node
-        ):
-            if end is None or now < end:
-                return _Judgement(judgement.in_pool, True, f"by exception: {exception.reason}")
-        return judgement
+        verdict = verdict_on(self._view, pod, node, self._pool)
+        if verdict is None:
+            return None
+        if verdict.allowed is None:
+            return _Judgement(verdict.in_pool, None, _LABELS_UNKNOWN)
+        if verdict.breach is None:
+            return _Judgement(True, True, "it is a static pod of the node" if pod.mirror else "")
+        exception = self._state.policy.exception_at(now, verdict.breach, pod.workload_key, pod.name, pod.node)
+        if exception:
+            return _Judgement(verdict.in_pool, True, f"by exception: {exception.reason}")
+        return _Judgement(verdict.in_pool, False, _BREACHES[verdict.breach])

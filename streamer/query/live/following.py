@@ -12,7 +12,7 @@ from streamer.clock import wall_clock
 from streamer.formats.deliveries import DELIVERY, Cursor
 from streamer.log import stored
 from streamer.log.checkpoints import find_checkpoint
-from streamer.log.protocol import ClusterLog, Entry, LogUnavailable, Overrun, Topic
+from streamer.log.protocol import ALERT_TOPICS, ClusterLog, Entry, LogUnavailable, Overrun, Topic
 from streamer.log.records import TICK_KEY
 from streamer.log.silences import SilenceBook
 from streamer.log.verdicts import everything_open
@@ -20,7 +20,7 @@ from streamer.model.errors import StreamerError
 from streamer.model.events import Gap, Tick
 from streamer.model.times import SECOND, iso, millis
 from streamer.query.live.index import Index
-from streamer.query.live.status import ALERT_TOPICS, GAPS_KEPT, SinkStatus, Stage, Status, first_unread, read_status
+from streamer.query.live.status import GAPS_KEPT, SinkStatus, Stage, Status, first_unread, read_status
 from streamer.tasks import forever
 
 log = structlog.get_logger()
@@ -112,6 +112,7 @@ class Follower:
                 event = stored.event_of(entry, name, wall_clock())
                 if isinstance(event, Tick):
                     status.take_tick(event)
+                    self.silences.clock.saw(event.time)
                 elif isinstance(event, Gap) and event not in status.gaps:
                     status.gaps, status.gap_count = [*status.gaps[1 - GAPS_KEPT :], event], status.gap_count + 1
                 self._mark(entry.offset, event.time)

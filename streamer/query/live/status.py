@@ -9,13 +9,12 @@ from streamer.clock import wall_clock
 from streamer.formats.deliveries import Cursor, Rejection
 from streamer.log import stored
 from streamer.log.checkpoints import Saved
-from streamer.log.protocol import ClusterLog, Topic, scan
+from streamer.log.protocol import ALERT_TOPICS, ClusterLog, Topic, scan
 from streamer.log.records import TICK_KEY
 from streamer.model.events import NOT_INSTALLED, NOT_LISTED, Gap, Tick
 from streamer.model.kinds import OPTIONAL_KINDS, Kind, required_only, what_reading_adds
 from streamer.model.times import REFUSAL_COUNTS, SECOND, iso, millis
 
-ALERT_TOPICS: tuple[Topic, ...] = ("violations", "notices")
 GAPS_KEPT = 20
 _STOP_TOGETHER = 15 * SECOND  # an idle watcher's last tick can be ten seconds before its end
 _DELIVERER_GONE = 180  # seconds; an idle deliverer stores its place every minute

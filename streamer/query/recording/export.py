@@ -9,13 +9,16 @@ import msgspec
 
 from streamer.formats import checkpoints, events
 from streamer.formats.codec import convert, to_json
-from streamer.formats.exports import END, HEADER, Header
+from streamer.formats.exports import END, HEADER, EndMark, Header
 from streamer.formats.policies import PolicyChange
 from streamer.model.checkpoint import Checkpoint
 from streamer.model.errors import StreamerError
-from streamer.model.events import Event
+from streamer.model.events import Event, Gap, KeyframeStart, Started, Tick
+from streamer.model.times import SECOND
 from streamer.query.recording.replay import Recording
 from streamer.sources import files
+
+_LONGEST_SILENCE = 25 * SECOND
 
 
 class Export(NamedTuple):
@@ -40,6 +43,7 @@ async def write(recording: Recording, out: IO[bytes]) -> int:
         checkpoint_parts=len(parts),
         policies=convert(recording.policies, list[PolicyChange]),
         estimated=recording.estimated,
+        counted=True,
     )
     with gzip.GzipFile("", "wb", 6, out) as file:
 
@@ -51,7 +55,7 @@ async def write(recording: Recording, out: IO[bytes]) -> int:
         async for batch in recording.events():
             written += put(batch)
         written += put(recording.afterwards)
-        file.write(END + b"\n")
+        file.write(to_json(EndMark(records=written)) + b"\n")
     return written
 
 
@@ -69,14 +73,33 @@ def verify(name: str) -> None:
         raise _damaged(name, error) from None
 
 
+def _with_gaps_at_holes(records: Iterator[Event]) -> Iterator[Event]:
+    """Finds missing lines in an export that has no count of them, by the ticks that a watcher would have written."""
+    last = 0
+    ticking = False  # an export of a capture has no regular ticks
+    regular = 0  # ticks in a row that came at a watcher's idle pace
+    for event in records:
+        if ticking and event.time - last > _LONGEST_SILENCE and type(event) is not Started:
+            reason = "the export has no record of that time, though a watcher writes one every ten seconds"
+            yield Gap(time=event.time, since=last, kinds=(), reason=reason)
+        regular = regular + 1 if type(event) is Tick and abs(event.time - last - 10 * SECOND) < SECOND else 0
+        if regular >= 3 or (isinstance(event, Started | KeyframeStart) and event.run):
+            ticking = True
+        last = event.time
+        yield event
+
+
 def read(lines: Iterator[bytes], name: str) -> Export:
     unreadable: tuple[type[Exception], ...] = (ValueError, *files.DAMAGED)
     lines = (line for line in lines if line.strip())
 
     def records() -> Iterator[Event]:
         try:
-            for line in lines:
+            for number, line in enumerate(lines):
                 if line.startswith(END):
+                    written = msgspec.json.decode(line, type=EndMark).records
+                    if written not in (None, number):
+                        raise _damaged(name, f"it was written with {written:,} records, and has {number:,}")
                     deque(lines, maxlen=0)  # for the checksum of one that comes through a pipe
                     return
                 yield events.decode(line)
@@ -90,4 +113,4 @@ def read(lines: Iterator[bytes], name: str) -> Export:
         checkpoint = checkpoints.decode(text.encode()) if text else None
     except unreadable as error:
         raise _damaged(name, error) from None
-    return Export(header, checkpoint, records())
+    return Export(header, checkpoint, records() if header.counted else _with_gaps_at_holes(records()))

@@ -12,9 +12,9 @@ Remedy: replace the toleration with ones that name the taints the pod needs, the
 from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Pod
 from streamer.model.violations import Cause
+from streamer.policy.verdicts import Breach, on_master
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.isolation import on_master_by_blanket
 from streamer.rules.questions import group_of
 from streamer.rules.wording import dedication, pod_family, pod_title
 
@@ -25,7 +25,8 @@ class Blanket(OnMasters, Check[Pod]):
     may_be_deliberate = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        return cluster.node_of(pod).dedicated and on_master_by_blanket(cluster, pod)
+        master = cluster.node_of(pod)
+        return master.dedicated and on_master(cluster, pod, master).breach is Breach.BLANKET
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         arrival = cluster.arrival(pod, MASTERS)

@@ -20,7 +20,7 @@ from streamer.policy.roles import ETCD, ROLE_KEYS
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Daemon, Finding, OnMasters, Scope
 from streamer.rules.blame import taint_aspects
-from streamer.rules.questions import tolerates_every_key
+from streamer.scheduling.taints import barring_effect, tolerates_every_key
 
 
 def _foreign(master: NodeFacts) -> tuple[Taint, ...]:
@@ -34,7 +34,10 @@ def _shut_out(cluster: Cluster, master: NodeFacts) -> list[Daemon]:
     daemons = [
         daemon
         for daemon in cluster.daemons()
-        if (tolerates_every_key(daemon.placement) or any(t.key in ROLE_KEYS for t in daemon.placement.tolerations))
+        if (
+            tolerates_every_key(daemon.placement, barring_effect(master.guards))
+            or any(t.key in ROLE_KEYS for t in daemon.placement.tolerations)
+        )
         and daemon.refusal(master)
         and not daemon.refusal(otherwise)
     ]

@@ -2,7 +2,8 @@
 
 In a declared pool, `allow` does not match the pod or, with no `allow`, the pod does not tolerate every guard. It is
 reported however soon it goes, and however new its node is. A DaemonSet's pod is at fault there if `allow_daemonsets` is
-given and neither list matches it, or if it was seen to bind while a guard that it does not tolerate was missing.
+given and neither list matches it, or if it was seen to bind while a guard that it does not tolerate was missing. A pod
+that names a DaemonSet which does not exist is an ordinary one.
 
 In an inferred pool, an ordinary pod does not tolerate a guard that its node lacks now, or lacked when the pod was seen
 to land. The guard's return evicts nothing, so it does not resolve this. Mirror pods are left alone.
@@ -18,31 +19,35 @@ from streamer.model.objects import Pod, Taint, lasting_workload
 from streamer.model.settings import PodMatch
 from streamer.model.violations import Cause, latest
 from streamer.policy.nodes import NodeFacts, Standing
+from streamer.policy.verdicts import Breach, inside_declared_pool, is_daemon
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.blame import label_aspects, template_or_creation
-from streamer.rules.isolation import allowed_in
 from streamer.rules.questions import pool_severity, pool_wait
 from streamer.rules.remedies import guards_to_restore
 from streamer.rules.wording import pod_title, pool_title, runs_on
-from streamer.scheduling.taints import untolerated_guards
+from streamer.scheduling.taints import tolerated_keys, untolerated_guards
 
 
 def _untolerated(cluster: Cluster, pod: Pod, standing: Standing) -> list[Taint]:
     declared = cluster.policy.pools.get(standing.pool)
-    guards = declared.guards if declared else standing.missing + standing.guards
-    untolerated = untolerated_guards(pod.placement, guards)
-    if declared or not untolerated:
-        return list(untolerated)
+    if declared:
+        return list(untolerated_guards(pod.placement, declared.guards_on(cluster.node_of(pod).node)))
+    # An inferred pool is a guess, so a toleration for another value is taken as a wish to be there.
+    keys = tolerated_keys(pod.placement)
+    guards = untolerated_guards(pod.placement, standing.missing + standing.guards)
+    barring = [guard for guard in guards if guard.key not in keys]
+    if not barring:
+        return []
     # A pod that was there before the pool was guarded is no intruder.
-    lacked = {guard.aspect for guard in standing.missing + cluster.arrival(pod, standing.pool).lacked}
-    return [guard for guard in untolerated if guard.aspect in lacked]
+    lacked = {guard.aspect for guard in standing.missing + cluster.lacked_at_landing(pod)}
+    return [guard for guard in barring if guard.aspect in lacked]
 
 
 def _intrudes(cluster: Cluster, pod: Pod, standing: Standing) -> bool:
     if standing.pool in cluster.policy.pools:
-        return allowed_in(cluster, pod, standing.pool) is False
-    return not pod.of_daemonset and bool(_untolerated(cluster, pod, standing))
+        return inside_declared_pool(cluster, pod, cluster.node_of(pod), standing.pool).breach is Breach.INTRUDER
+    return bool(_untolerated(cluster, pod, standing)) and not is_daemon(cluster, pod)
 
 
 def _broken(cluster: Cluster, pod: Pod) -> list[Standing]:
@@ -78,7 +83,7 @@ class PodInReservedPool(Check[Pod]):
         for standing in _broken(cluster, pod):
             arrival, entries = cluster.arrival(pod, standing.pool), tuple[PodMatch, ...]()
             if standing.pool in cluster.policy.pools:
-                entries = cluster.policy.allowed(standing.pool, pod.namespace, pod.of_daemonset) or ()
+                entries = cluster.policy.allowed(standing.pool, pod.namespace, is_daemon(cluster, pod)) or ()
             keys = {wish.key for entry in entries for wish in parse_selector(entry.namespace_labels or "") or ()}
             relabelled = cluster.change(cluster.namespace(pod.namespace), *label_aspects(keys)) if keys else None
             # A missing guard did not let in a pod that tolerates it.
@@ -96,7 +101,11 @@ class PodInReservedPool(Check[Pod]):
             else "The pool does not allow it."
         )
         source, advice = "/".join(lasting_workload(pod)) if pod.owner else "this pod", ""
-        if cluster.arrival(pod, broken[0].pool).preset:
+        pretends = pod.of_daemonset and not is_daemon(cluster, pod)
+        if pretends:
+            why += f" It names {source} as its owner, and there is no such DaemonSet."
+            advice = "Find out who created this pod. Nothing that Streamer knows of will create it again."
+        elif cluster.arrival(pod, broken[0].pool).preset:
             why += " It was created with nodeName, which bypasses the scheduler."
             advice = "Take nodeName out of whatever creates this pod, or it will come back."
         elif not untolerated and pod.of_daemonset:

@@ -1,8 +1,8 @@
 """An ordinary pod runs on a dedicated master.
 
 The pod is live, is no mirror pod, and has neither a toleration that names a guard key nor a key-less one that covers
-`NoSchedule`. It got there while the guard was missing, by `nodeName`, or before the master became dedicated. The
-guard's return evicts nothing, so it does not resolve this. Also reported: such a pod seen to bind to any cordoned
+the guard's effect. It got there while the guard was missing, by `nodeName`, or before the master became dedicated.
+The guard's return evicts nothing, so it does not resolve this. Also reported: such a pod seen to bind to any cordoned
 master without tolerating the cordon. A pod that is seen to bind to a dedicated master is reported however soon it goes,
 and however new the master is.
 
@@ -15,9 +15,9 @@ it a toleration that names the guard.
 from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Pod
 from streamer.model.violations import Cause, Severity
+from streamer.policy.verdicts import Breach, on_master
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.isolation import tolerates_masters
 from streamer.rules.wording import dedication, pod_title, runs_on
 from streamer.scheduling.taints import CORDON, untolerated
 
@@ -28,9 +28,10 @@ class PodOnMaster(OnMasters, Check[Pod]):
     cause_may_follow = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        if tolerates_masters(cluster, pod):
+        master = cluster.node_of(pod)
+        if on_master(cluster, pod, master).breach is not Breach.ON_MASTER:
             return False
-        if cluster.node_of(pod).dedicated:
+        if master.dedicated:
             return True
         return bool(untolerated(pod.placement, (CORDON,))) and cluster.arrival(pod, MASTERS).while_cordoned
 

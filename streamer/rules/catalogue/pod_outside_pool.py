@@ -18,10 +18,10 @@ from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import DeclaredPool
 from streamer.policy.nodes import NodeFacts
+from streamer.policy.verdicts import Breach, verdict_on
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.blame import label_aspects, template_or_creation
-from streamer.rules.isolation import matches_any
 from streamer.rules.questions import group_of, pool_severity
 from streamer.rules.wording import pod_family, pod_title, pool_title, runs_on
 from streamer.scheduling.fit import accepts, labels_match
@@ -30,11 +30,10 @@ from streamer.scheduling.taints import tolerates_guard
 
 def _left(cluster: Cluster, pod: Pod) -> list[str]:
     """The pools that it is confined to, and not in."""
-    return [
-        pool
-        for pool, entry in cluster.policy.confined(pod.namespace)
-        if cluster.node_of(pod).standing(pool) is None and matches_any(cluster, [entry], pod)
-    ]
+    node = cluster.node_of(pod)
+    pools = dict.fromkeys(pool for pool, _ in cluster.policy.confined(pod.namespace))
+    verdicts = {pool: verdict_on(cluster, pod, node, pool) for pool in pools}
+    return [pool for pool, verdict in verdicts.items() if verdict and verdict.breach is Breach.STRAY]
 
 
 def _confined(placement: Placement, pool: DeclaredPool) -> Placement:
@@ -78,7 +77,7 @@ class PodOutsidePool(Check[Pod]):
         return template_or_creation(cluster, pod)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        names = list(dict.fromkeys(_left(cluster, pod)))
+        names = _left(cluster, pod)
         pools, workload = " and ".join(map(pool_title, names)), cluster.workload_of(pod)
         wanted = workload.placement if workload else pod.placement
         for name in names:

@@ -3,7 +3,8 @@
 The taint is all that keeps other pods off a GPU, PCI or other reserved node, and pods that land while it is gone stay
 after it returns. A node of a declared pool that is seen to lose its guard is reported however briefly it was gone. In
 an inferred pool, the cluster gets a minute to mend it. A Karpenter NodePool whose nodes would belong to a declared pool
-and lack its guard is reported too, before the first such node is born.
+and lack its guard is reported too, before the first such node is born. A node that loses a declared pool's label stays
+in that pool until the ordinary pods that the pool allowed there have gone.
 
 Severity: the declared pool's, which is critical unless set; warning in an inferred pool.
 
@@ -79,6 +80,12 @@ class PoolTaintMissing(Check[NodeFacts]):
             remedy = remedies.steps(
                 remedy, remedies.note("Set it in whatever creates these nodes too, or the next lacks it.")
             )
+        for standing in node.other_pools:
+            if standing.unlabelled:
+                selector = cluster.policy.pools[standing.pool].settings.nodes
+                effect += f" It no longer matches {selector} either, but pods of the pool still run on it."
+                advice = f"Then make it match {selector} again or, if it is leaving the pool, drain it."
+                remedy = remedies.steps(remedy, remedies.note(advice))
         if is_inferred(broken[0][0]):
             effect += f" Other nodes labelled {broken[0][0]} carry it."
         return Finding(

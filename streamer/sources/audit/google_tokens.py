@@ -12,7 +12,7 @@ from streamer.sources.audit.settings import PubSub
 try:
     import jwt
 except ImportError:
-    raise StreamerError("audit.webhook.pubsub needs an extra: pip install 'streamer[pubsub]'") from None
+    raise StreamerError("audit.webhook.pubsub needs an extra. In a clone, run: pip install '.[pubsub]'") from None
 
 log = structlog.get_logger()
 _ISSUERS = ["https://accounts.google.com", "accounts.google.com"]

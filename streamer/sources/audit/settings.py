@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from streamer.model.secrets import Sasl, Secret, Tls
+from streamer.model.secrets import Sasl, Secret, Tls, check_hard_to_guess
 from streamer.model.settings import Section, WebAddress
 
 _Wait = Annotated[float, Meta(ge=0, le=1500)]  # well within the half hour for which a change waits for its author
@@ -15,8 +15,7 @@ class Firehose(Section, frozen=True, kw_only=True):
     wait_seconds: _Wait = 300
 
     def __post_init__(self) -> None:
-        if not self.access_key.reveal():
-            raise ValueError("access_key is empty")
+        check_hard_to_guess("access_key", self.access_key)
 
 
 class PubSub(Section, frozen=True, kw_only=True):
@@ -41,7 +40,8 @@ class AuditWebhook(Section, frozen=True, kw_only=True):
         return bool(self.tls and self.tls.ca_file)
 
     def __post_init__(self) -> None:
-        if not ((self.token and self.token.reveal()) or self.wants_certificate or self.firehose or self.pubsub):
+        check_hard_to_guess("token", self.token)
+        if not (self.token or self.wants_certificate or self.firehose or self.pubsub):
             raise ValueError("the audit webhook needs a token, or tls.ca_file for client certificates")
         if self.tls and not self.tls.cert_file:
             raise ValueError("tls needs cert_file, the certificate that the webhook serves")

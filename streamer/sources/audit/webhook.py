@@ -1,12 +1,11 @@
 """Audit events that are posted to us: by the API server or a forwarder, by Firehose, and by Pub/Sub."""
 
-import hmac
-
 import cramjam
 import msgspec
 from aiohttp import web
 
 from streamer.clock import wall_clock
+from streamer.listen import Guesses
 from streamer.sources.audit.events import DAMAGED, EVENTS
 from streamer.sources.audit.intake import Intake
 from streamer.sources.audit.settings import AuditWebhook, Firehose, PubSub
@@ -21,8 +20,11 @@ class _Delivery(msgspec.Struct, rename="camel"):
     records: list[msgspec.Raw]
 
 
+_GUESSES = web.AppKey("guesses", Guesses)
+
+
 def _offers(request: web.Request, header: str, secret: str) -> bool:
-    return hmac.compare_digest(request.headers.get(header, "").encode(errors="replace"), secret.encode())
+    return request.app[_GUESSES].is_right(request, request.headers.get(header, ""), secret)
 
 
 async def _body(request: web.Request, limit: int, intake: Intake) -> bytes:
@@ -103,6 +105,7 @@ def _pubsub(settings: PubSub, intake: Intake) -> web.RouteDef:
 def application(settings: AuditWebhook, intake: Intake) -> web.Application:
     """A batch is acknowledged once it is in the log, apart from the heartbeats of nodes that have not changed."""
     app = web.Application()
+    app[_GUESSES] = Guesses("the audit webhook")
     app.add_routes([_firehose(settings.firehose, intake)] if settings.firehose else [])
     app.add_routes([_pubsub(settings.pubsub, intake)] if settings.pubsub else [])
     app.add_routes([_direct(settings, intake)])

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from streamer.model.events import Change, Event, KeyframeEnd, KeyframeStart, Listed, Started, Tick
-from streamer.model.kinds import KINDS, Kind
+from streamer.model.kinds import KINDS, REQUIRED_KINDS, Kind
 from streamer.model.objects import FIELDS, Name, Object
 
 # Reading from the API server pauses while this many objects wait for the log, which bounds memory in an outage.
@@ -88,6 +88,10 @@ class Journal:
                 self.listed.update(self.fields)
                 if record.full and self.listed.issuperset(record.kinds):
                     self.keyframe_time = record.time
+
+    def was_watched(self, kind: Kind) -> bool:
+        """Whether the log has followed that kind before, so that a new list of it may hide changes."""
+        return kind in self.listed or kind in self.complete or (kind in REQUIRED_KINDS and kind in self.last_seen)
 
     def sure_until(self, kind: Kind) -> int:
         """Where a gap must begin. A watch that looks alive may hang or lag, so its last sign of life is too late."""

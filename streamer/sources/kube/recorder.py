@@ -47,6 +47,7 @@ class Recorder:
         self.heard: dict[Kind, float] = dict.fromkeys(KINDS, time.monotonic())
         self.listing = {kind: asyncio.Lock() for kind in KINDS}
         self.changed = self._ticked = 0
+        self.keyframe_wanted = False  # ahead of its time
         self.audit, self.audit_wait = Counter[str](), 0
         self._told_complete: dict[Kind, int] = {}
         self.unread: dict[Kind, str] = {}
@@ -89,6 +90,8 @@ class Recorder:
             return
         if why != NOT_INSTALLED:
             log.info("going on without an optional kind", kind=kind, reason=why, would_add=RESOURCES[kind].adds)
+        if kind in self.journal.listed:
+            self.gap((kind,), why, self.journal.sure_until(kind))
         self.unread[kind] = why
         self.journal.versions.pop(kind, None)
         self.set_blind(kind, None)
@@ -163,7 +166,7 @@ class Recorder:
             await asyncio.sleep(1 if journal.keyframe_time else 0.1)
             due = journal.keyframe_time is None or self.clock.now() - journal.keyframe_time >= self._keyframe_every
             if (
-                due
+                (due or self.keyframe_wanted)
                 and NOT_LISTED not in self.blind.values()
                 and not any(lock.locked() for lock in self.listing.values())
             ):
@@ -171,6 +174,7 @@ class Recorder:
                     for lock in self.listing.values():
                         await held.enter_async_context(lock)
                     await self._keyframe()
+                    self.keyframe_wanted = False
 
     async def _keyframe(self) -> None:
         """The whole cache, a little at a time, so that live changes are not kept waiting behind it."""

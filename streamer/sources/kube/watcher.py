@@ -104,7 +104,7 @@ class KindWatcher:
 
     async def _go_without(self, why: str) -> None:
         self._recorder.set_unread(self._kind, why)
-        self._restored, self._why_list, self._list_as_of = None, "", ""
+        self._restored, self._why_list, self._list_as_of = None, "it could not be read for a while", ""
         await asyncio.sleep(UNSERVED_RECHECK)
 
     def _history_lost(self, said: str) -> None:
@@ -189,7 +189,7 @@ class KindWatcher:
             stale = set(journal.objects[kind])
             async for page in pages:
                 if version is None:
-                    if why and (kind in journal.listed or kind in journal.last_seen):
+                    if why and journal.was_watched(kind):
                         self._gap(why)
                     journal.write(KeyframeStart(time=now(), kinds=(kind,), fields={kind: FIELDS[kind]}))
                 version = page.metadata.resource_version

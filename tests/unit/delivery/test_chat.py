@@ -6,7 +6,6 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from streamer.delivery.announcements import Announcement
 from streamer.delivery.digest import GATHER, Digest
 from streamer.delivery.outlets import Chat
 from streamer.model.silences import Silence
@@ -139,7 +138,7 @@ def test_a_second_blip_is_an_alarm_too():
     for _ in range(2):
         timeline.wait(600).put(OPEN).wait(0.2).put(M)
     _, second = channel(timeline.wait(5))
-    assert second.severity == "critical" and "again" in second.title
+    assert second.severity == "critical" and "It has happened 2 times" in dict(second.parts)["Now"]
 
 
 def test_nodes_that_join_with_the_same_fault_are_one_incident():
@@ -199,15 +198,3 @@ def test_one_command_on_many_nodes_is_one_message_and_each_author_is_named():
     first, *later = channel(timeline.audit("tuner", "master-0").audit("rival", "master-9").wait(5).wait(10))
     assert "20 of 20 violations" in str(first.parts) and "has happened" not in str(first.parts)
     assert len(later) <= 1 and all(author in str([first, *later]) for author in ("tuner", "rival"))
-
-
-def test_incidents_that_the_first_release_kept_apart_still_get_their_all_clear():
-    timeline = Timeline(M, b.master("master-1"), b.worker()).wait(5).put(OPEN, b.master("master-1", taints=[]))
-    *opened, first, second = timeline.wait(5).put(M, b.master("master-1")).records()
-    digest = Digest(
-        {v.cause.summary: replace(Announcement.of(v), opened=1, announced=True, times_told=1) for v in opened}
-    )
-    digest.regroup()
-    for record, status in ((first, "1 of 2 violations still open."), (second, "All resolved.")):
-        digest.add(record, START)
-        assert [incident.status() for incident in digest.incidents.values()] == [status]

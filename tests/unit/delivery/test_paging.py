@@ -18,12 +18,12 @@ from tests.timeline import Timeline
 def test_an_incident_pages_once_and_again_after_a_quiet_spell():
     timeline, pod = Timeline(b.master(), b.master("master-1"), b.worker()).wait(5), b.pod("p", "master-0")
     timeline.put(b.master(taints=[])).wait(1).put(b.pod("p"), pod, b.master()).wait(3 * 86400)
-    timeline.put(b.master("master-1", [])).wait(5).put(b.master("master-1")).delete(pod).wait(5)
+    timeline.put(b.master(taints=[])).wait(5).put(b.master()).delete(pod).wait(5)
     outlet, pages = Paging({}), []
     for record in timeline.records():
         pages += [*outlet.due(millis(record.time)), *outlet.take([Item.of(record)], millis(record.time))]
     pages += outlet.due(timeline.now + 20_000)
-    assert [page.lead and page.lead.node for page in pages] == ["master-0", "master-1", None]
+    assert [page.lead and page.lead.node for page in pages] == ["master-0", "master-0", None]
     assert len({page.id for page in pages}) == 1
 
 

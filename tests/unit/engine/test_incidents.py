@@ -31,10 +31,10 @@ def test_nodes_that_died_before_the_log_began_are_one_incident_for_each_zone():
 
 def test_one_action_is_one_incident_until_it_has_been_over_for_half_an_hour():
     timeline = Timeline(b.master(), b.master("master-1"), b.worker())
-    for pause, name in ((5, "master-0"), (1700, "master-1"), (1900, "master-0")):
+    for pause, name in ((5, "master-0"), (1700, "master-0"), (5, "master-1"), (1900, "master-0")):
         timeline.wait(pause).put(b.master(name, [])).wait(5).put(b.master(name))
-    first, second, third = incidents(timeline)
-    assert first == second != third
+    first, again, elsewhere, later = incidents(timeline)
+    assert first == again and len({first, elsewhere, later}) == 3
 
 
 def test_different_taints_are_different_actions():

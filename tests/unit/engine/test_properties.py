@@ -36,7 +36,7 @@ def fresh_judgement(engine, rules):
         for obj in engine.state.objects[kind].values():
             snapshot.add(obj)
     fresh = state_of(snapshot, engine.state.settings)
-    fresh.recall_guards(engine.state.master_taints, engine.state.inference.carried_by_all)
+    fresh.recall(engine.memory())
     fresh.infer_guards(whole=True)
     subjects, view = (
         Subjects(fresh, rules, lambda rule, error: pytest.fail(f"{rule}: {error!r}")),
@@ -95,6 +95,7 @@ W = trimmed(b.workload("StatefulSet", "w"))
 HUNGRY = trimmed(b.pod("hungry", cpu="40", claims=["data"], labels={"app": "w"}, apart="w", spread=("w", "zone")))
 # One question for each thing that a rule may ask, about something other than its own subject.
 QUESTIONS = {
+    "lacked_at_landing": lambda cluster: [cluster.lacked_at_landing(pod) for pod in cluster.pods_on("n1")],
     "settings": lambda cluster: cluster.settings.masters,
     "policy": lambda cluster: list(cluster.policy.pools),
     "deletion": lambda cluster: cluster.deletion("DaemonSet", "shop", "d0"),
@@ -147,7 +148,7 @@ def is_named(name, node):
 
 def test_whatever_a_future_rule_reads_it_is_asked_again_when_that_changes():
     """Each verdict is one bit of a hash of the answer and the subject, so most changes to either flip some verdict."""
-    assert QUESTIONS.keys() == {name for name in vars(Cluster) if not name.startswith("_")}
+    assert QUESTIONS.keys() == {name for name in dir(Cluster) if not name.startswith("_")}
 
     def rule(name, question, scope):
         class Probe(Check):

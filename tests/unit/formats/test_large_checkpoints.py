@@ -18,6 +18,8 @@ def in_order(checkpoint):
     whole = json.loads(checkpoints.encode(checkpoint))
     for part, key in ((whole["sight"], "listed"), (whole["history"], "master_taints")):
         part[key].sort(key=str)
+    for pools in whole["history"]["tenants"].values():
+        pools |= {pool: sorted(uids) for pool, uids in pools.items()}
     return whole | {
         "bindings": list(whole["history"]["bindings"]),
         "history": whole["history"] | {"carried_by_all": {}},

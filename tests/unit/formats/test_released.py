@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import builders as b
 from tests.lab import standins
 from tests.lab.processes import jsonl, streamer, wait_for
 
@@ -56,12 +57,12 @@ def test_the_roles_go_on_from_its_checkpoint_and_cursors(log, written, write, st
     assert (first["id"], first["reason"]) == (before["open"][0]["id"], "reconfigured")
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_every_command_answers(version, write, tmp_path):
     log = write("log.db", gzip.decompress((Path(__file__).parents[2] / f"released/{version}/log.db.gz").read_bytes()))
     assert jsonl("evidence", log, "--pool", "masters", exits=(1,))[0]["verdict"] == "breached"
     (added,) = jsonl("silence", "add", "--log", log, "--for", "1h", "--reason", "r", "--by", "me")
-    assert jsonl("status", "--log", log)[0]["silences"] == [added]
+    assert jsonl("status", "--log", log)[0]["silences"][-1] == added
     for command in (
         ["check"],
         ["why"],
@@ -72,3 +73,17 @@ def test_every_command_answers(version, write, tmp_path):
         assert streamer(*command, log, exits=(0, 1)).stdout
     for command in ("report", "export"):
         streamer(command, log, "--out", tmp_path / command)
+
+
+def test_the_third_release_keeps_its_silences_its_open_incidents_and_its_optional_kinds(write, start):
+    release = Path(__file__).parents[2] / "released/v3"
+    log = write("log.db", gzip.decompress((release / "log.db.gz").read_bytes()))
+    written = [json.loads(line) for line in (release / "violations.jsonl").read_text().splitlines()]
+    assert facts(jsonl("replay", log)) == facts(written)
+    assert facts(jsonl("replay", release / "export.jsonl.gz")) == facts(written[-6:])
+    reasons = [each["silence"]["reason"] for each in jsonl("silence", "list", "--all", "--log", log)]
+    assert reasons == ["firmware", "known", "a mistake"]
+    assert "1 PodDisruptionBudget" in " ".join(streamer("check", log, "--all", exits=(1,)).stdout.split())
+    before = jsonl("status", "--log", log)[0]["open"]
+    detector = start("detect", "--log", log, "--config", write("policy.yaml", {"pools": [b.PCI]})).ready()
+    assert '"open": 5' in detector.logged() and jsonl("status", "--log", log)[0]["open"] == before

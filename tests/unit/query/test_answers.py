@@ -113,7 +113,12 @@ def capture(*events):
 
 def test_a_captured_watch_is_down_from_its_error_until_it_speaks_again(write):
     listed = [(0, "ADDED", b.master()), (0, "ADDED", b.worker()), (0, "ADDED", b.pod("old", "worker-0"))]
-    again = [(600, "ADDED", OPEN), (600, "ADDED", b.pod("p", "master-0")), (700, "MODIFIED", b.worker())]
+    again = [
+        (600, "ADDED", OPEN),
+        (600, "ADDED", b.worker()),
+        (600, "ADDED", b.pod("p", "master-0")),
+        (700, "MODIFIED", b.worker()),
+    ]
     source = write("capture", capture(*listed, (30, "ERROR", {"kind": "Status", "code": 410}), *again))
     assert "was not watched" in refusal(
         "replay", source, "--since", iso(START + 60_000), "--until", iso(START + 90_000)

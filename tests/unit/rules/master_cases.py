@@ -70,7 +70,8 @@ CASES = {
         "kubectl debug": ("info", [M, W, pod("node-debugger-m-x", "master-0", tolerations=EVERYTHING)]),
         "asked for a master": (None, [M, W, pod("p", "master-0", tolerations=EVERYTHING, selector={MASTER: ""})]),
         "a platform pod": (None, [M, W, pod("p", "master-0", "openshift-etcd", tolerations=EVERYTHING)]),
-        "a DaemonSet's": (None, [M, W, daemon_pod(daemonset(tolerations=EVERYTHING), "master-0")]),
+        "a DaemonSet's": (None, [M, W, agent := daemonset(tolerations=EVERYTHING), daemon_pod(agent, "master-0")]),
+        "of a DaemonSet that does not exist": ("warning", [M, W, daemon_pod(agent, "master-0")]),
     },
     "masters-schedulable-drift": {
         "worker label when false": ("warning", [OPENSHIFT, master(labels={WORKER: ""})]),

@@ -73,7 +73,8 @@ CASES = {
             [pci(), b.replica(LEDGER, "p", "pci-0")],
             pool(allow=[{"workload": "Deployment/led*"}]),
         ),
-        "a DaemonSet's": (None, [pci(), b.daemon_pod(SENSOR, "pci-0")], pool()),
+        "a DaemonSet's": (None, [pci(), SENSOR, b.daemon_pod(SENSOR, "pci-0")], pool()),
+        "of a DaemonSet that does not exist": ("critical", [pci(), b.daemon_pod(SENSOR, "pci-0")], pool()),
         "may be older than the inferred guard": (None, [*GPUS, pod("p", "gpu-1")]),
     },
     "pod-outside-pool": {
