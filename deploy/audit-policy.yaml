@@ -12,13 +12,15 @@ rules:
   - level: Request
     verbs: [delete]
     resources:
+      # generated: audited kinds
+      - {group: config.openshift.io, resources: [schedulers]}
       - {group: "", resources: [nodes, namespaces]}
       - {group: apps, resources: [daemonsets, deployments, statefulsets]}
-      - {group: config.openshift.io, resources: [schedulers]}
       - {group: policy, resources: [poddisruptionbudgets]}
       - {group: node.k8s.io, resources: [runtimeclasses]}
       - {group: batch, resources: [cronjobs]}
       - {group: karpenter.sh, resources: [nodepools]}
+      # end
   # The heartbeats of kubelets are too many for their bodies to be logged.
   - level: Metadata
     userGroups: ["system:nodes"]
@@ -29,13 +31,15 @@ rules:
   - level: RequestResponse
     verbs: [create, update, patch]
     resources:
+      # generated: audited kinds and subresources
+      - {group: config.openshift.io, resources: [schedulers]}
       - {group: "", resources: [nodes, nodes/status, namespaces]}
       - {group: apps, resources: [daemonsets, deployments, deployments/scale, statefulsets, statefulsets/scale]}
-      - {group: config.openshift.io, resources: [schedulers]}
       - {group: policy, resources: [poddisruptionbudgets]}
       - {group: node.k8s.io, resources: [runtimeclasses]}
       - {group: batch, resources: [cronjobs]}
       - {group: karpenter.sh, resources: [nodepools]}
+      # end
   # Bindings name no culprit. `replay --audit-log` measures clock skew by them.
   - level: Metadata
     verbs: [create]

@@ -1,6 +1,7 @@
 """The files that are generated from the code. `make generate` writes them; a test fails when they drift."""
 
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,8 @@ from streamer.formats.changes import ChangeRecord
 from streamer.formats.checkpoints import Checkpoint
 from streamer.formats.events import Event
 from streamer.formats.violations import Violation
-from streamer.rules import all_rules
+from streamer.model.kinds import AUDITED_KINDS, OPTIONAL_KINDS, REQUIRED_KINDS, RESOURCES
+from streamer.rules import registry
 from tests.unit.rules import test_rules
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -83,8 +85,48 @@ def _chart_values():
     return {"$schema": "http://json-schema.org/draft-07/schema#"} | values | {"$defs": configuration["$defs"]}
 
 
+def _by_group(kinds, subresources=False):
+    groups = {}
+    for kind in kinds:
+        resource = RESOURCES[kind]
+        groups.setdefault(resource.group, []).append(resource.plural)
+        if subresources and resource.subresource:
+            groups[resource.group].append(f"{resource.plural}/{resource.subresource}")
+    return [(group or '""', ", ".join(plurals)) for group, plurals in groups.items()]
+
+
+def _with_lists(name, **lists):
+    """Returns the file, with fresh lines between each `# generated: NAME` and the `# end` after it."""
+
+    def fill(found):
+        indent, key = found[1], found[2]
+        return "".join(f"{indent}{line}\n" for line in [f"# generated: {key}", *lists[key.replace(" ", "_")], "# end"])
+
+    return re.sub(r"( *)# generated: ([a-z ]+)\n.*?# end\n", fill, (ROOT / name).read_text(), flags=re.DOTALL)
+
+
+def _lists_of_kinds():
+    def grants(kinds):
+        verbs = "verbs: [get, list, watch]"
+        return [f"- {{apiGroups: [{group}], resources: [{names}], {verbs}}}" for group, names in _by_group(kinds)]
+
+    def audited(subresources):
+        return [
+            f"- {{group: {group}, resources: [{names}]}}" for group, names in _by_group(AUDITED_KINDS, subresources)
+        ]
+
+    lists = {
+        "required_kinds": grants(REQUIRED_KINDS),
+        "optional_kinds": grants(OPTIONAL_KINDS),
+        "audited_kinds": audited(subresources=False),
+        "audited_kinds_and_subresources": audited(subresources=True),
+    }
+    files = ("deploy/chart/templates/rbac.yaml", "deploy/audit-policy.yaml")
+    return {name: _with_lists(name, **lists) for name in files}
+
+
 def generated():
-    rules = all_rules().values()
+    rules = registry().values()
     index = "".join(f"| [`{rule.name}`](#{rule.name}) | {rule.summary} |\n" for rule in rules)
     pages = "".join(f"\n## {rule.name}\n\n{rule.manual}\n" for rule in rules)
     return {
@@ -94,7 +136,12 @@ def generated():
         "schemas/change.v1.json": _schema(msgspec.json.schema(ChangeRecord)),
         "schemas/config.json": _schema(config.schema()),
         "deploy/chart/values.schema.json": json.dumps(_chart_values(), indent=2) + "\n",
-        **{f"tests/unit/rules/snapshots/{rule.name}.txt": test_rules.snapshot(rule.name) for rule in rules},
+        **{
+            f"tests/unit/rules/snapshots/{rule.name}.txt": test_rules.snapshot(rule.name)
+            for rule in rules
+            if rule.checks
+        },
+        **_lists_of_kinds(),
         "docs/rules.md": f"{_RULES_PAGE}\n| Rule | Reports that |\n|---|---|\n{index}{pages}",
     }
 

@@ -37,6 +37,7 @@ def _rules(rules: Rules, state: ClusterState, snapshot: Snapshot, able: bool) ->
 class Scope(Struct):
     """What an all-clear covers. Every command and page that gives one says this beside it."""
 
+    summary: str  # what was read, and any guess that a verdict rests on
     checked: list[str]
     policy: list[str]  # what the policy excepts, and those of its parts that do nothing
     not_checked: list[str]
@@ -45,7 +46,9 @@ class Scope(Struct):
 
 def scope_of(rules: Rules, state: ClusterState, snapshot: Snapshot, excepted: Iterable[str] = ()) -> Scope:
     policy = [*idle_policy.matches_nothing(state), *excepted]
-    return Scope(_checked(rules, state, snapshot), policy, _not_checked(rules, state, snapshot))
+    return Scope(
+        _summary(state, snapshot), _checked(rules, state, snapshot), policy, _not_checked(rules, state, snapshot)
+    )
 
 
 def scope_with_exceptions(rules: Rules, state: ClusterState, snapshot: Snapshot) -> Scope:
@@ -55,6 +58,17 @@ def scope_with_exceptions(rules: Rules, state: ClusterState, snapshot: Snapshot)
     now = snapshot.present()
     used = scan("", rules, state_of(snapshot, state.settings), snapshot, now).excepted
     return scope_of(rules, state, snapshot, idle_policy.exceptions(state.settings, used, now))
+
+
+def _summary(state: ClusterState, snapshot: Snapshot) -> str:
+    kinds: tuple[Kind, ...] = ("Node", "Pod")
+    read = " and ".join(count(len(state.objects[kind]), kind.lower()) for kind in kinds if kind in snapshot.kinds)
+    when = f", as they were at {iso(snapshot.present())}" if snapshot.memory else ""
+    sentences = [f"Checked {read}{when} (--all has the details)."]
+    guessed = [master for master in state.pool(MASTERS) if master.guessed and not master.dedicated]
+    if guessed:
+        sentences.append(f"{some((each.name for each in guessed), 3)}: schedulable, because {guessed[0].why}.")
+    return " ".join(sentences)
 
 
 def _checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]:

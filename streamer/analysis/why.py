@@ -11,13 +11,14 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.differences import title
 from streamer.model.errors import StreamerError
 from streamer.model.kinds import kind_named
-from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, Workload, path
+from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, path
 from streamer.model.snapshot import Key
 from streamer.model.text import count, some
-from streamer.scheduling.admission import next_pod, pod_names
+from streamer.scheduling.advice import Advisor
 from streamer.scheduling.applicant import Doubt, applicant_for
 from streamer.scheduling.explanation import Explanation, where
-from streamer.scheduling.imposed import admitted
+from streamer.scheduling.next_pod import next_pod, pod_names
+from streamer.scheduling.node_sets import NodeSet
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
 _NEAR_MATCHES = 5
@@ -26,6 +27,11 @@ _NEAR_MATCHES = 5
 class Objection(Struct):
     by: str
     reason: str
+    nodes: list[str]
+
+
+class NodeFix(Struct):
+    mend: str
     nodes: list[str]
 
 
@@ -42,6 +48,7 @@ class Answer(Struct):
     nearest: str | None
     mend: str | None
     scheduler_says: str | None
+    fixes: tuple[NodeFix, ...] = ()  # for a DaemonSet: what each node that it misses would take
 
 
 class Why(NamedTuple):
@@ -50,6 +57,7 @@ class Why(NamedTuple):
     subject: Object
     pod: Pod
     explanation: Explanation
+    fixes: tuple[NodeFix, ...] = ()
 
     @property
     def headline(self) -> str:
@@ -80,6 +88,8 @@ class Why(NamedTuple):
         found = self.explanation
         if found.fits and self.pod.refused_since:
             return f'Streamer sees nothing in its way, but the scheduler last said: "{self.pod.unschedulable}"'
+        if self.fixes:
+            return " ".join(f"For {some(fix.nodes, 3)}: {fix.mend}" for fix in self.fixes)
         return found.advice
 
     def answer(self) -> Answer:
@@ -98,6 +108,7 @@ class Why(NamedTuple):
             found.nearest.node if found.nearest else None,
             found.nearest.mend if found.nearest else None,
             self.pod.unschedulable or None,
+            self.fixes,
         )
 
 
@@ -106,7 +117,7 @@ def _explain(state: ClusterState, subject: Object, pod: Pod, in_place_of: Collec
     if not state.knows("Pod", "") and Doubt.ROOM not in applicant.doubts:  # the pods of some namespaces are unknown
         applicant = replace(applicant, doubts=(*applicant.doubts, Doubt.ROOM))
     with state.layout.without(in_place_of):
-        return Why(subject, pod, Explanation(applicant, state.layout))
+        return Why(subject, pod, state.explain(pod, applicant))
 
 
 def waiting_pods(state: ClusterState, namespace: str | None = None) -> Iterator[Why]:
@@ -117,9 +128,19 @@ def waiting_pods(state: ClusterState, namespace: str | None = None) -> Iterator[
             yield _explain(state, pod, pod)
 
 
-def _new_pod(state: ClusterState, workload: Workload, pods: Collection[Pod], name: str = "") -> Pod:
-    pod = next_pod(workload, pods, state, name)
-    return replace(pod, placement=admitted(pod.placement, state.imposed(pod.namespace)))
+def _of_daemonset(state: ClusterState, daemonset: DaemonSet, pods: list[Pod]) -> Why:
+    """A DaemonSet wants every node, so each sort of node that it misses gets a fix of its own."""
+    found = _explain(state, daemonset, next_pod(daemonset, state, pods), pods)
+    nodes, refused = found.explanation.nodes, found.explanation.refused
+    fixes: dict[str, NodeSet] = {}
+    with state.layout.without(pods):
+        limits = state.policy.limits(found.pod, nodes, state.namespace)
+        advisor = Advisor(found.pod.placement, refused, state.layout, limits)
+        for alike in nodes.alike([*refused.values(), *limits.barred.values(), limits.reserved]):
+            if not alike & found.explanation.fits:
+                mend = advisor.fix_on(nodes.first(alike)).mend
+                fixes[mend] = fixes.get(mend, 0) | alike
+    return found._replace(fixes=tuple(NodeFix(mend, nodes.names(members)) for mend, members in fixes.items()))
 
 
 def why(state: ClusterState, target: Key) -> list[Why]:
@@ -149,5 +170,9 @@ def why(state: ClusterState, target: Key) -> list[Why]:
     if isinstance(subject, StatefulSet) and subject.claim_templates:
         names = pod_names(subject) or [f"{subject.name}-{subject.first_ordinal}"]
         by_name = {pod.name: [pod] for pod in pods}
-        return [_explain(state, subject, _new_pod(state, subject, pods, name), by_name.get(name, ())) for name in names]
-    return [_explain(state, subject, _new_pod(state, subject, pods), pods if isinstance(subject, DaemonSet) else ())]
+        return [
+            _explain(state, subject, next_pod(subject, state, pods, name=name), by_name.get(name, ())) for name in names
+        ]
+    if isinstance(subject, DaemonSet):
+        return [_of_daemonset(state, subject, pods)]
+    return [_explain(state, subject, next_pod(subject, state, pods))]

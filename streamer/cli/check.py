@@ -44,7 +44,7 @@ def check(
     young = f"{count(found.too_young, 'finding')} less than a minute old, which the cluster may yet mend."
     gaps = [f"{young} Check again shortly."] if found.too_young else []
     notes = [*dropped, *idle_policy.exceptions(settings, found.excepted, now)]
-    caveats = render.footer(state, snapshot, output, gaps, notes)
+    caveats = render.footer(state, snapshot, output, everything, gaps, notes)
     render.conclude("check", found.violations, fail_on, output, snapshot.origins, caveats, paths or ())
 
 

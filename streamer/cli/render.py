@@ -9,7 +9,7 @@ import typer
 from streamer.cli import terminal
 from streamer.cli.options import FailOn, GateOutput, Output
 from streamer.cli.terminal import field, say, styled
-from streamer.model.incidents import Case, Incident, fix_lines, incidents
+from streamer.model.incidents import Case, Incident, incidents
 from streamer.model.text import count, first, some
 from streamer.model.violations import RANK, Violation
 
@@ -65,7 +65,7 @@ def problems(
             victims.append(f"… and {rest:,} more (-o jsonl lists them)")
         field("also", victims)
         if fixes:
-            field("fix", fix_lines([Case(lead), *others]), wrap=False)
+            field("fix", incident.fix([Case(lead), *others]), wrap=False)
         field("see", filter(None, [lead.runbook_url]), wrap=False)
         offered = [line for case in (Case(lead), *others) if (line := (accept or {}).get(case.opened.id))]
         if offered:
@@ -91,21 +91,33 @@ def folded(reasons: dict[str, str]) -> list[str]:
 
 
 def footer(
-    state: "ClusterState", snapshot: "Snapshot", output: str, more: Iterable[str] = (), notes: Iterable[str] = ()
+    state: "ClusterState",
+    snapshot: "Snapshot",
+    output: str,
+    everything: bool,
+    more: Iterable[str] = (),
+    notes: Iterable[str] = (),
 ) -> list[str]:
-    """Returns what was not checked."""
+    """Says what the answer covers: in short what could change it and, with `everything`, the rest too.
+
+    Returns what was not checked.
+    """
     from streamer.analysis.checked import scope_of
     from streamer.rules import all_rules
 
     scope = scope_of(all_rules(), state, snapshot, notes)
     gaps = [*scope.not_checked, *more]
-    if output == Output.text:
+    if output != Output.text:
+        for line in (*scope.policy, *gaps):
+            terminal.warn(line)
+    elif everything:
         field("checked", scope.checked, width=13)
         field("policy", scope.policy, width=13)
         field("not checked", [*gaps, scope.not_modelled], width=13)
     else:
-        for line in (*scope.policy, *gaps):
-            terminal.warn(line)
+        say(" ".join([scope.summary, *scope.policy]))
+        if gaps:
+            say(" ".join(gaps))
     return gaps
 
 

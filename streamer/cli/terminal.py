@@ -86,23 +86,19 @@ warn_once = lru_cache(maxsize=256)(warn)
 
 @contextmanager
 def progress(doing: str = "reading ") -> Iterator[Callable[[str], None]]:
-    """Gives a function that reports a step. After a second it shows a status line, or prints one every few seconds."""
-    due, status = time.monotonic() + 1, None
+    """Gives a function that reports a step. On a terminal, a status line shows it after the first second."""
+    due = time.monotonic() + 1
+    status = None
 
     def step(what: str) -> None:
-        nonlocal due, status
-        if time.monotonic() < due:
-            return
-        text = f"{doing}{clean(what)[-100:]}"
-        if not sys.stderr.isatty():
-            typer.echo(text, err=True)
-            due = time.monotonic() + 5
+        nonlocal status
+        if time.monotonic() < due or not sys.stderr.isatty():
             return
         from rich.console import Console
         from rich.text import Text
 
         status = status or stack.enter_context(Console(stderr=True).status(""))
-        status.update(Text(text))
+        status.update(Text(f"{doing}{clean(what)[-100:]}"))
 
     with ExitStack() as stack:
         yield step

@@ -96,7 +96,7 @@ def whatif(
         forecasts.table(each, trials, everything)
     elif output is GateOutput.text:
         forecasts.tell(results[0], everything)
-    caveats = render.footer(trying.before, snapshot, output, _not_judged(manifests))
+    caveats = render.footer(trying.before, snapshot, output, everything, _not_judged(manifests))
     render.conclude("whatif", opened, fail_on, output, manifests.origins, caveats, [*(manifest or ()), *(paths or ())])
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from streamer.model.incidents import weight
+from streamer.model.incidents import safe_order, weight
 from streamer.model.text import count, shorten
 from streamer.model.violations import RANK, UNWATCHED, Cause, Severity, Violation
 from streamer.sinks.api import Links
@@ -11,6 +11,17 @@ from streamer.sinks.chat import ICONS, Message
 
 _SAMPLES = 6
 _LISTED = 10
+_ROOM_FOR_FIXES = 2500  # characters
+
+
+class Headline(Struct):
+    """Enough of an open violation for it to speak for its incident, once the first has been mended."""
+
+    rule: str
+    severity: Severity
+    problem: str
+    message: str
+    of_node: bool
 
 
 class Announcement(Struct):
@@ -21,6 +32,8 @@ class Announcement(Struct):
     repeats: int = 0
     victims: list[str] = field(default_factory=list)
     fixes: dict[str, str] = field(default_factory=dict)  # of a few that are still open, by id
+    headlines: dict[str, Headline] = field(default_factory=dict)  # of the same
+    done: list[str] = field(default_factory=list)  # the steps of the latest node repairs that have been made
     # What the channel has not heard yet.
     announced: bool = False
     new_victims: list[str] = field(default_factory=list)
@@ -66,7 +79,7 @@ class Announcement(Struct):
             return self.new_author
         if record.state == "resolved":
             self.resolved, self.new_resolved = min(self.resolved + 1, self.opened), self.new_resolved + 1
-            self.fixes.pop(record.id, None)
+            self._mended(record)
             return True
         cause = record.cause
         if cause and self.cause and cause.object == self.cause.object and cause.order > self.cause.order:
@@ -77,9 +90,47 @@ class Announcement(Struct):
         for samples in (self.victims, self.new_victims):
             if len(samples) < _SAMPLES and (victim := shorten(record.victim, 150)) not in samples:
                 samples.append(victim)
-        if len(self.fixes) < _SAMPLES and sum(map(len, self.fixes.values())) + len(record.remedy) < 2500:
-            self.fixes[record.id] = record.remedy
+        self._keep_sample(record)
         return True
+
+    def _is_of_node(self, id_: str) -> bool:
+        return id_ in self.headlines and self.headlines[id_].of_node
+
+    def _keep_sample(self, record: Violation) -> None:
+        """Keeps the words and the fix of a few open violations. A node's take the place of a pod's."""
+        of_node = record.subject.kind == "Node"
+
+        def has_room() -> bool:
+            size = sum(map(len, self.fixes.values())) + len(record.remedy)
+            return len(self.fixes) < _SAMPLES and size < _ROOM_FOR_FIXES
+
+        for id_ in [id_ for id_ in self.fixes if of_node and not self._is_of_node(id_)]:
+            if not has_room():
+                self.forget(id_)
+        if has_room():
+            self.fixes[record.id] = record.remedy
+            problem, message = shorten(record.problem, 150), shorten(record.message, 300)
+            self.headlines[record.id] = Headline(record.rule, record.severity, problem, message, of_node)
+        if of_node:
+            self.done = [line for line in self.done if line not in record.remedy.splitlines()]
+
+    def forget(self, id_: str) -> None:
+        self.fixes.pop(id_, None)
+        self.headlines.pop(id_, None)
+
+    def _mended(self, record: Violation) -> None:
+        if record.subject.kind == "Node":
+            self.done = [*self.done, *(line for line in record.remedy.splitlines() if len(line) < 200)][-_SAMPLES:]
+        self.forget(record.id)
+
+    @property
+    def headline(self) -> Headline:
+        """The words of its worst violation that is still open or, once all is over, of its worst one."""
+        lead = self.lead
+        own = Headline(lead.rule, lead.severity, lead.problem, lead.message, lead.subject.kind == "Node")
+        if lead.id in self.fixes or not (self.resolved and self.headlines):
+            return own
+        return max(self.headlines.values(), key=lambda each: (RANK[each.severity], each.of_node))
 
     def _note_author(self, cause: Cause, shown: Cause, revised: bool) -> None:
         """`shown` is the change that the first message tells of. `revised` says that this may replace an earlier
@@ -114,7 +165,9 @@ class Announcement(Struct):
         ) + again
 
     def fix(self, links: Links) -> str:
-        lines = dict.fromkeys(line for remedy in self.fixes.values() for line in remedy.splitlines())
+        of_nodes = [remedy for id_, remedy in self.fixes.items() if self._is_of_node(id_)]
+        others = [remedy for id_, remedy in self.fixes.items() if not self._is_of_node(id_)]
+        lines = safe_order(of_nodes, others, self.done)
         more = self.still_open - len(self.fixes)
         return "\n".join(
             [*lines, *([f"# For the other {more:,}, see: {links.status(self.lead.cluster)}"] if more > 0 else [])]
@@ -125,17 +178,17 @@ class Announcement(Struct):
         return f"(Other changes behind it were made by {', '.join(others)}.)" if others else ""
 
     def first_message(self, links: Links) -> Message:
-        lead = self.lead
-        parts = [("", lead.message)]
+        lead, headline = self.lead, self.headline
+        parts = [("", headline.message)]
         if self.cause:
             parts.append(("Cause", " ".join(filter(None, [str(self.cause), self._other_authors()]))))
         if self.opened > 1:
             parts.append(("It hit", _listing(self.victims, self.opened)))
         parts.append(("Now", self.status()))
         severity = None if self.announced and not self.still_open else lead.severity
-        title = f"{lead.cluster}: {'' if severity else 'resolved: '}{lead.problem}"
+        title = f"{lead.cluster}: {'' if severity else 'resolved: '}{headline.problem}"
         story = "" if lead.rule == UNWATCHED or links.external_url else f" · the whole story: {links.explain(lead)}"
-        footer = f"{lead.severity} · {lead.rule}{story}"
+        footer = f"{headline.severity} · {headline.rule}{story}"
         return Message(severity, title, parts, self.fix(links), footer, _links([self], links))
 
     def news(self) -> str:
@@ -183,7 +236,7 @@ def overview(incidents: list[Announcement], links: Links) -> Message:
     ordered = _worst_first(incidents)
     parts = [
         (
-            f"{ICONS[incident.severity]} {incident.lead.problem}",
+            f"{ICONS[incident.severity]} {incident.headline.problem}",
             incident.status() + (f" Cause: {incident.cause}" if incident.cause else ""),
         )
         for incident in ordered[:_LISTED]
@@ -201,15 +254,15 @@ def overview(incidents: list[Announcement], links: Links) -> Message:
 def follow_up(incidents: list[Announcement], links: Links) -> Message:
     ordered = _worst_first(incidents)
     first = ordered[0]
-    what = first.lead.problem if len(ordered) == 1 else count(len(ordered), "incident")
+    what = first.headline.problem if len(ordered) == 1 else count(len(ordered), "incident")
     state = "update" if first.still_open else "again" if first.severity else "resolved"
     title = f"{first.lead.cluster}: {state}: {what}"
-    parts = [(incident.lead.problem if len(ordered) > 1 else "", incident.news()) for incident in ordered[:_LISTED]]
+    parts = [(incident.headline.problem if len(ordered) > 1 else "", incident.news()) for incident in ordered[:_LISTED]]
     return Message(
         first.severity,
         title,
         parts + _rest(ordered),
-        first.fix(links) if first.new_opened else "",
+        first.fix(links) if first.still_open and (first.new_opened or first.new_resolved) else "",
         "",
         _links(ordered, links),
     )

@@ -78,8 +78,8 @@ class Digest(Struct):
         if incident is None:
             return
         if record.state == "open" and incident.announced and now - incident.last_record > FRESH_AFTER:
-            left = incident.still_open
-            incident = self.incidents[key] = replace(Announcement.of(record), opened=left, fixes=incident.fixes)
+            fresh = replace(Announcement.of(record), fixes=incident.fixes, headlines=incident.headlines)
+            incident = self.incidents[key] = replace(fresh, opened=incident.still_open)
         elif record.state == "open" and record.severity == "critical" and incident.told_as_over:
             # Each all-clear still waits longer than the last, which bounds the messages about a flap.
             again = replace(Announcement.of(record), times_told=incident.times_told, repeats=incident.repeats + 1)
@@ -126,7 +126,8 @@ class Digest(Struct):
             gone = max(incident.still_open - totals[key], min(len(incident.fixes.keys() - ids), incident.still_open))
             if gone > 0:
                 incident.resolved, incident.new_resolved = incident.resolved + gone, incident.new_resolved + gone
-                incident.fixes = {id_: fix for id_, fix in incident.fixes.items() if id_ in ids}
+                for id_ in incident.fixes.keys() - ids:
+                    incident.forget(id_)
                 _schedule(incident, now)
         for violation in unmuted:
             key = violation.incident
@@ -174,7 +175,8 @@ class Digest(Struct):
             if thread or budget - len(messages) > 2:
                 keys = [key for key, incident in waiting.items() if incident.announced and incident.thread == thread]
                 first = waiting[keys[0]]
-                if first.owns_thread and (first.new_author or first.shown_resolved != (not first.still_open)):
+                outdated = first.new_author or first.new_resolved or first.shown_resolved != (not first.still_open)
+                if first.owns_thread and outdated:
                     tell(first.first_message(links), keys, replaces=thread)
                 tell(follow_up([waiting[key] for key in keys], links), keys, reply_to=thread)
         return messages

@@ -49,6 +49,9 @@ class Engine:
     `history`, which is how it came to be so; and to the `authors`, which know who made each change. Last, it has the
     ledger ask the rules about whatever changed.
 
+    A *list* is the watcher's reading of every object of a kind. Its objects come in `Listed` records, and the kind is
+    *listed* once a whole list has been seen. A change that only a later list reveals is `from_list`.
+
     The objects are in the log's keyframes, so a checkpoint holds only the rest. A restart goes in three steps. The
     engine is made with the checkpoint, and is fed its keyframe. It is fed the records after that, whose violations have
     been announced already. Then `adopt` is given what the violations log says is open, and judging goes on from there.
@@ -164,7 +167,7 @@ class Engine:
             visibility=self.visibility,
             history=self.memory(),
             audit=replace(self.authors.memory(self._held_causes()), waiting=self._attributions.waiting),
-            holds=self._ledger.holds(),
+            holds=self._ledger.held(),
             open=self._ledger.open(),
             settings=self.state.settings,
             reconfigured=self._ledger.opened_otherwise(),
@@ -172,7 +175,7 @@ class Engine:
         )
 
     def _held_causes(self) -> list[Cause]:
-        return [hold.cause for hold in self._ledger.holds() if hold.cause]
+        return [hold.cause for hold in self._ledger.held() if hold.cause]
 
     def adopt(self, announced: Mapping[str, Violation]) -> list[Violation]:
         """After a restart, goes on from what the violations log says is open, by id.

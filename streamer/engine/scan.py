@@ -1,4 +1,8 @@
-"""Every rule against one moment: no holds, no history, no log."""
+"""Asks every rule about one moment, for `check` and `whatif`.
+
+No time passes here, so there are no holds. On a live cluster, a finding that is younger than its grace is left out
+instead. A snapshot that was made from a log brings that log's history and its open violations with it.
+"""
 
 from collections import Counter
 from typing import Any, NamedTuple

@@ -6,7 +6,15 @@ from msgspec import Raw, field
 
 from streamer.formats.codec import Format, Stored
 from streamer.formats.silences import Silence
-from streamer.formats.violations import Cause, Violation
+from streamer.formats.violations import Cause, Severity, Violation
+
+
+class Headline(Stored, frozen=True):
+    rule: str
+    severity: Severity
+    problem: str
+    message: str
+    of_node: bool
 
 
 class Announcement(Stored, frozen=True):
@@ -19,6 +27,8 @@ class Announcement(Stored, frozen=True):
     repeats: int = 0
     victims: list[str] = []
     fixes: dict[str, str] = {}
+    headlines: dict[str, Headline] = {}
+    done: list[str] = []
     announced: bool = False
     new_victims: list[str] = []
     new_opened: int = 0

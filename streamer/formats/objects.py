@@ -9,6 +9,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from streamer.formats.codec import Stored, Undecodable, convert
+from streamer.formats.copiers import copier
 from streamer.model import objects as working
 from streamer.model import quantities
 
@@ -318,65 +319,39 @@ def _working_owner(owner: Owner) -> working.Owner:
     return working.shared_owner(convert(owner, working.Owner))
 
 
+def _stored_owner(owner: working.Owner) -> Owner:
+    return Owner(owner.kind, owner.name, owner.uid)
+
+
+_stored_pod = copier(Pod, {"placement": _stored_placement, "owner": _stored_owner, "demands": _stored_demands})
+_working_pod = copier(
+    working.Pod,
+    {
+        **dict.fromkeys(("namespace", "node", "pinned"), intern),
+        "placement": _working_placement,
+        "owner": _working_owner,
+        "labels": working.shared_labels,
+        "demands": _working_demands,
+    },
+)
+
+
 def to_stored(obj: working.Object) -> Object:
-    if type(obj) is not working.Pod:
-        return convert(_with_amounts(obj, _stored_amounts, _stored_demands), _STORED[obj.kind])
-    owner = obj.owner
-    return Pod(
-        name=obj.name,
-        namespace=obj.namespace,
-        uid=obj.uid,
-        created=obj.created,
-        node=obj.node,
-        placement=_stored_placement(obj.placement),
-        owner=Owner(owner.kind, owner.name, owner.uid) if owner else None,
-        pinned=obj.pinned,
-        finished=obj.finished,
-        mirror=obj.mirror,
-        apiserver=obj.apiserver,
-        debug=obj.debug,
-        unschedulable=obj.unschedulable,
-        pull_fails=obj.pull_fails,
-        no_such_platform=obj.no_such_platform,
-        labels=obj.labels,
-        demands=None if obj.demands is None else _stored_demands(obj.demands),
-        claims=obj.claims,
-        unready=obj.unready,
-        unready_since=obj.unready_since,
-        refused_since=obj.refused_since,
-        terminating_since=obj.terminating_since,
-    )
+    stored: Object
+    if type(obj) is working.Pod:
+        stored = _stored_pod(obj)
+    else:
+        stored = convert(_with_amounts(obj, _stored_amounts, _stored_demands), _STORED[obj.kind])
+    return stored
 
 
 def to_working(obj: Object) -> working.Object:
-    """Pods and nodes share what they have in common with their siblings: two thirds of a pod."""
+    """Returns the working form, in which pods and nodes share what their siblings have too: two thirds of a pod."""
+    if type(obj) is Pod:
+        pod: working.Pod = _working_pod(obj)
+        return pod
     if type(obj) is Node:
         obj = replace(obj, labels={intern(key): intern(value) for key, value in obj.labels.items()})
     if type(obj) is PersistentVolume and obj.affinity:
         return replace(convert(obj, working.PersistentVolume), affinity=_working_terms(obj.affinity))
-    if type(obj) is not Pod:
-        return convert(_with_amounts(obj, _working_amounts, _working_demands), _WORKING[obj.kind])
-    return working.Pod(
-        name=obj.name,
-        namespace=intern(obj.namespace),
-        uid=obj.uid,
-        created=obj.created,
-        node=intern(obj.node),
-        placement=_working_placement(obj.placement),
-        owner=_working_owner(obj.owner) if obj.owner else None,
-        pinned=intern(obj.pinned),
-        finished=obj.finished,
-        mirror=obj.mirror,
-        apiserver=obj.apiserver,
-        debug=obj.debug,
-        unschedulable=obj.unschedulable,
-        pull_fails=obj.pull_fails,
-        no_such_platform=obj.no_such_platform,
-        labels=working.shared_labels(obj.labels),
-        demands=None if obj.demands is None else _working_demands(obj.demands),
-        claims=obj.claims,
-        unready=obj.unready,
-        unready_since=obj.unready_since,
-        refused_since=obj.refused_since,
-        terminating_since=obj.terminating_since,
-    )
+    return convert(_with_amounts(obj, _working_amounts, _working_demands), _WORKING[obj.kind])

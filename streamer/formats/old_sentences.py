@@ -4,7 +4,6 @@ This is the only code that reads a sentence. Its patterns are the wording of tho
 """
 
 import re
-from hashlib import sha256
 
 Facts = tuple[str, str, str | None, str | None]  # what, key, old and new, as in a `Difference`
 
@@ -66,20 +65,3 @@ def case_in(rule: str, message: str) -> tuple[str, tuple[str, ...]]:
     case = next((case for words, case in _CASES.get(rule, {}).items() if words in message), "")
     taints = _START_UP.search(message) if case == "start-up" else None
     return case, tuple(taints[1].split(", ")) if taints else ()
-
-
-def incident_of(cluster: str, problem: str, cause: tuple[str, str, str, str] | None) -> str:
-    """The key under which 7f4b589 paged for a violation, so that an alert that is still live gets its resolution.
-
-    `cause` is the kind and the name of the cause's object, its verb, and its summary.
-    """
-    key = problem
-    if cause is not None:
-        kind, name, verb, summary = cause
-        if kind == "Node" and verb != "create":
-            key = " ".join("*" if word == name else word for word in summary.replace(";", " ;").split(" "))
-        elif kind not in ("Node", "Pod"):
-            key = summary
-    if len(key) > 200:
-        key = key[:199] + "…"
-    return sha256(f"{cluster} {key}".encode()).hexdigest()[:16]

@@ -83,10 +83,8 @@ class Violation(Stored, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.incident:
             return
-        cause = self.cause
-        change = (cause.object.kind, cause.object.name, cause.verb, cause.summary) if cause else None
         case, group = old_sentences.case_in(self.rule, self.message)
-        force_setattr(self, "incident", old_sentences.incident_of(self.cluster, self.problem, change))
+        force_setattr(self, "incident", working.stable_id(self.cluster, self.problem))
         force_setattr(self, "case", case)
         force_setattr(self, "group", group)
 

@@ -1,7 +1,7 @@
 """An incident: the violations that one action led to. The detector has written its id on each of them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -29,6 +29,7 @@ class Incident:
     cases: list[Case]  # oldest first
     left_out: Counter[tuple[str, bool]] = field(default_factory=Counter)  # of a large one: by rule, and whether open
     matching: int | None = None  # how many of its violations a filter matches, if there is one
+    of_nodes: list[Case] = field(default_factory=list)  # those left out whose subject is a node; any fix needs them
 
     @property
     def id(self) -> str:
@@ -59,18 +60,51 @@ class Incident:
 
     @cached_property
     def causes(self) -> list[Cause]:
-        """The changes behind the incident, oldest first. Their authors may differ."""
-        found = {case.opened.cause.key: case.opened.cause for case in self.cases if case.opened.cause}
-        return sorted(found.values(), key=lambda cause: cause.order)
+        """The changes behind what is still open, oldest first, and then those whose harm is over."""
+        return causes_of_cases(self.cases)
+
+    def fix(self, cases: list[Case] | None = None) -> list[str]:
+        """Returns the steps that mend these cases, or all that it holds, in a safe order."""
+        wanted = self.cases if cases is None else cases
+        if all(case.resolved for case in wanted):
+            return []
+        every = (*self.cases, *self.of_nodes)
+        of_nodes = [case for case in every if case.opened.subject.kind == "Node"]
+        return fix_lines([*of_nodes, *wanted])
+
+
+def causes_of_cases(cases: Iterable[Case]) -> list[Cause]:
+    """Lists the changes behind some cases. Those with something still open come first, since they need undoing."""
+    causes: dict[str, Cause] = {}
+    unmended = set()
+    for case in cases:
+        if cause := case.opened.cause:
+            causes[cause.key] = cause
+            if not case.resolved:
+                unmended.add(cause.key)
+    return sorted(causes.values(), key=lambda cause: (cause.key not in unmended, cause.order))
+
+
+def safe_order(of_nodes: Iterable[str], of_others: Iterable[str], done: Collection[str]) -> list[str]:
+    """Joins remedies into one list of steps, each step once.
+
+    Every node is mended before any pod is moved, or the pod could land on the next. A pod's remedy repeats the repair
+    of its node, so the steps of the node repairs that are `done` are left out.
+    """
+    repairs = [line for remedy in of_nodes for line in remedy.splitlines()]
+    rest = [line for remedy in of_others for line in remedy.splitlines() if line not in done]
+    return list(dict.fromkeys([*repairs, *rest]))
 
 
 def fix_lines(cases: list[Case]) -> list[str]:
-    """The remedies of what is still open, each line once, without the repairs of a node that have since been made."""
+    """Returns the steps that mend whichever of these cases are still open."""
     of_nodes = [case for case in cases if case.opened.subject.kind == "Node"]
-    done = {line for case in of_nodes if case.resolved for line in case.opened.remedy.splitlines()}
-    done -= {line for case in of_nodes if not case.resolved for line in case.opened.remedy.splitlines()}
-    left = sorted((case.opened for case in cases if not case.resolved), key=lambda v: v.subject.kind != "Node")
-    return [line for line in dict.fromkeys(line for v in left for line in v.remedy.splitlines()) if line not in done]
+    others = [case for case in cases if case.opened.subject.kind != "Node"]
+    return safe_order(
+        (case.opened.remedy for case in of_nodes if not case.resolved),
+        (case.opened.remedy for case in others if not case.resolved),
+        {line for case in of_nodes if case.resolved for line in case.opened.remedy.splitlines()},
+    )
 
 
 def incidents(cases: Iterable[Case]) -> list[Incident]:

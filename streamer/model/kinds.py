@@ -18,6 +18,7 @@ class Resource(NamedTuple):
     namespaced: bool = False
     custom: bool = False  # only some clusters serve it, so discovery is asked first
     audited: bool = True  # its changes get an author. Of a pod, only the creation does.
+    subresource: str = ""  # through which a write can change what we keep of it
     adds: str = ""  # set for an optional kind: what reading it would add. Being without one raises no alarm.
 
     @property
@@ -34,11 +35,11 @@ class Resource(NamedTuple):
 
 RESOURCES: dict[Kind, Resource] = {
     "Scheduler": Resource("config.openshift.io", "schedulers", custom=True),
-    "Node": Resource("", "nodes", "no"),
+    "Node": Resource("", "nodes", "no", subresource="status"),
     "Namespace": Resource("", "namespaces", "ns"),
     "DaemonSet": Resource("apps", "daemonsets", "ds", namespaced=True),
-    "Deployment": Resource("apps", "deployments", "deploy", namespaced=True),
-    "StatefulSet": Resource("apps", "statefulsets", "sts", namespaced=True),
+    "Deployment": Resource("apps", "deployments", "deploy", namespaced=True, subresource="scale"),
+    "StatefulSet": Resource("apps", "statefulsets", "sts", namespaced=True, subresource="scale"),
     "Pod": Resource("", "pods", "po", namespaced=True, audited=False),
     "PersistentVolume": Resource("", "persistentvolumes", "pv", audited=False, adds="where volumes tie pods down"),
     "PersistentVolumeClaim": Resource(
@@ -54,6 +55,9 @@ OPTIONAL_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if RESOURCES[kin
 REQUIRED_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if kind not in OPTIONAL_KINDS)
 AUDITED_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if RESOURCES[kind].audited)
 BY_PLURAL: dict[str, Kind] = {resource.plural: kind for kind, resource in RESOURCES.items()}
+WORKLOAD_KINDS: dict[str, Kind] = {
+    kind: kind for kind in ("DaemonSet", "Deployment", "StatefulSet")
+}  # by an owner's kind
 
 
 def kind_of(kind: str, api_version: str) -> Kind | None:

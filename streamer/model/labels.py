@@ -19,6 +19,15 @@ _CLAUSE = re.compile(
     r"\s*+(?:,(?!\s*+\Z)|\Z)"
 )
 _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
+_SET_BY_THE_PLATFORM = re.compile(
+    r"(?:[^/]+\.)?(?:kubernetes\.io|k8s\.io|amazonaws\.com|google\.com|gke\.io|azure\.com|karpenter\.sh|nvidia\.com)/.*"
+    r"|(?:topology|karpenter|node)\.[^/]+/.*|(?:.*[/.])?(?:zone|region|hostname|arch|os|instance-type)"
+)
+
+
+def states_a_fact(key: str) -> bool:
+    """Whether a node's label tells what or where the node is, such as its name, zone, role or processor."""
+    return _SET_BY_THE_PLATFORM.fullmatch(key) is not None
 
 
 def valid_key(key: str) -> bool:

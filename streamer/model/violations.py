@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from streamer.model.differences import Difference, summarize
 from streamer.model.events import Verb
-from streamer.model.objects import path
+from streamer.model.objects import Object, path
 
 Severity = Literal["info", "warning", "critical"]
 RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
@@ -29,6 +29,10 @@ class Subject(Struct, frozen=True, gc=False):
     namespace: str | None
     name: str
     uid: str = ""
+
+    @classmethod
+    def of(cls, obj: Object) -> "Subject":
+        return cls(obj.kind, obj.namespace or None, obj.name, obj.uid)
 
     def __str__(self) -> str:
         return path(self.kind, self.namespace, self.name)

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from streamer.model.labels import parse_selector, selects
+from streamer.model.labels import parse_selector, selects, states_a_fact
 from streamer.model.objects import (
     Namespace,
     Node,
@@ -20,7 +20,11 @@ from streamer.model.settings import Accepted, PodMatch, PoolSettings, RequiredDa
 from streamer.model.snapshot import Key
 from streamer.model.times import millis
 from streamer.model.violations import RANK
-from streamer.policy.nodes import Standing
+from streamer.policy.inferred import POOL_LABELS
+from streamer.policy.nodes import NodeFacts, Standing
+from streamer.scheduling.advice import Limits
+from streamer.scheduling.judge import Host
+from streamer.scheduling.node_sets import NodeSet, NodeSets
 from streamer.scheduling.taints import parse_taint, untolerated_guards
 
 REQUIRED_RULE = "required-daemonset-missing"
@@ -60,6 +64,10 @@ def matches_any(entries: Iterable[PodMatch], pod: Pod, namespaces: Namespaces) -
 
 def _in_namespace(entries: tuple[PodMatch, ...], namespace: str) -> tuple[PodMatch, ...]:
     return tuple(entry for entry in entries if entry.namespace is None or fnmatchcase(namespace, entry.namespace))
+
+
+def _is_reserved(host: Host) -> bool:
+    return isinstance(host, NodeFacts) and any(standing.reserved for standing in host.pools)
 
 
 @dataclass(frozen=True)
@@ -127,6 +135,28 @@ class Policy:
         declared = self.pools[pool]
         guards = declared.guards_on(node) if node else declared.guards
         return of_daemonset or not untolerated_guards(pod.placement, guards)
+
+    def limits(self, pod: Pod, nodes: NodeSets, namespaces: Namespaces) -> Limits:
+        """Returns what advice about a pod must respect, so that following it opens no violation."""
+        barred: dict[str, NodeSet] = {}
+        for name, pool in self.pools.items():
+            members = nodes.selected(pool.selector)
+            entries = self.allowed(name, pod.namespace, pod.of_daemonset)
+            if entries is not None and not matches_any(entries, pod, namespaces):
+                barred[f"the policy does not allow it in pool {name}"] = members
+        for name, entry in self.confined(pod.namespace):
+            if matches_any([entry], pod, namespaces):
+                barred[f"the policy confines it to pool {name}"] = nodes.all & ~nodes.selected(
+                    self.pools[name].selector
+                )
+        return Limits(barred, reserved=nodes.grouped(_is_reserved).get(True, 0), may_label=self.may_label)
+
+    def may_label(self, key: str) -> bool:
+        """Whether advice may give a node that label. It must neither state a fact, nor move the node into a pool."""
+        selectors = [pool.selector for pool in self.pools.values()]
+        selectors += [parse_selector(entry.nodes) or () for entries in self.required.values() for entry in entries]
+        in_policy = any(wish.key == key for selector in selectors for wish in selector)
+        return not (in_policy or key in POOL_LABELS or states_a_fact(key))
 
     def requirement(self, daemonset: tuple[str, str], node: Node) -> RequiredDaemonSet | None:
         for entry in self.required.get(daemonset, ()):

@@ -42,6 +42,7 @@ class NodeFacts(Host, frozen=True, kw_only=True):
     dedicated: bool = False
     converged: bool = False
     why: str = ""  # what decided between dedicated and schedulable
+    guessed: bool = False  # neither a setting nor a guard of its own did
 
     @property
     def other_pools(self) -> tuple[Standing, ...]:
@@ -105,4 +106,5 @@ def facts(node: Node, master: bool, pools: tuple[Standing, ...], policy: MasterP
         dedicated=dedicated,
         converged=not dedicated and (WORKER in node.labels or policy.masters_only),
         why=why,
+        guessed=settings.masters == "auto" and policy.masters_schedulable is None and not guards,
     )

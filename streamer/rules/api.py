@@ -26,6 +26,7 @@ from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import Cause, Finding, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.verdicts import Surroundings
+from streamer.rules.prospects import Harm, Prospect
 from streamer.scheduling.applicant import Needs
 from streamer.scheduling.budgets import Allowance
 from streamer.scheduling.daemonsets import Daemon
@@ -280,6 +281,9 @@ class Rule(NamedTuple):
     manual: str
     checks: tuple[Check[Any], ...] = ()
     reporter: Reporter = Reporter.ENGINE
+    # What it would say of things that only `whatif` knows, such as a drain that would never end.
+    forecast: Callable[[Cluster, Prospect], Iterable[Harm]] | None = None
+    explains: tuple[str, ...] = ()  # the rules whose forecast for the same workload would only repeat this one's
 
     @property
     def summary(self) -> str:

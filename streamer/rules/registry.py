@@ -11,29 +11,7 @@ from streamer.model.violations import CUT_SHORT, DROPPED, RECORDS_LOST, SET_ASID
 from streamer.rules import catalogue
 from streamer.rules.api import Check, Reporter, Rule, Rules
 
-_WITHOUT_CHECKS = [
-    Rule(
-        "daemonset-loses-nodes",
-        """A DaemonSet would no longer be eligible for a node where it has a pod.
-
-Only `whatif` reports this.
-
-Severity: warning.
-
-Remedy: keep the DaemonSet eligible or, if the change is meant, add an exception.""",
-        reporter=Reporter.WHATIF,
-    ),
-    Rule(
-        "pod-lost",
-        """An evicted pod has no controller to make it again.
-
-Only `whatif` reports this.
-
-Severity: warning.
-
-Remedy: keep the pod's manifest, and create it again afterwards.""",
-        reporter=Reporter.WHATIF,
-    ),
+_ABOUT_STREAMER = [
     Rule(
         UNWATCHED,
         """No watcher sees all of the cluster, or no detector judges what it sees.
@@ -107,9 +85,18 @@ class Collision(ValueError):
 
 
 def rule_of(module: ModuleType) -> Rule:
+    """Makes a rule of a module: its `Check` classes, and its `forecast` and `EXPLAINS` if it has them."""
     name = module.__name__.rpartition(".")[2].replace("_", "-")
     classes = [cls for _, cls in inspect.getmembers(module, inspect.isclass) if cls.__module__ == module.__name__]
-    return Rule(name, inspect.getdoc(module) or "", tuple(cls(name) for cls in classes if issubclass(cls, Check)))
+    checks = tuple(cls(name) for cls in classes if issubclass(cls, Check))
+    return Rule(
+        name,
+        inspect.getdoc(module) or "",
+        checks,
+        Reporter.ENGINE if checks else Reporter.WHATIF,
+        getattr(module, "forecast", None),
+        getattr(module, "EXPLAINS", ()),
+    )
 
 
 def register(rules: Iterable[Rule]) -> Rules:
@@ -130,7 +117,7 @@ def registry() -> Rules:
     """Every rule, also those that only `whatif` reports and those that are about Streamer itself."""
     names = sorted(found.name for found in pkgutil.iter_modules(catalogue.__path__))
     modules = (import_module(f"{catalogue.__name__}.{name}") for name in names)
-    return register([*map(rule_of, modules), *_WITHOUT_CHECKS])
+    return register([*map(rule_of, modules), *_ABOUT_STREAMER])
 
 
 def reported_by(*reporters: Reporter) -> Rules:

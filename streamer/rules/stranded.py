@@ -1,11 +1,10 @@
-"""Why no node accepts a placement: what stands in the way, the change that put it there, and the nearest miss."""
+"""Why no node accepts a placement: what stands in the way, and the change that put it there."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from streamer.model.differences import Difference
 from streamer.model.labels import format_pairs
-from streamer.model.objects import ARCH, OS, ZONE, Object, Placement, Pod, Taint
+from streamer.model.objects import ARCH, OS, Object, Placement, Pod, Taint
 from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
 from streamer.policy.inferred import ROLE
@@ -22,7 +21,7 @@ from streamer.scheduling.node_sets import NodeSet, NodeSets, union
 from streamer.scheduling.taints import CORDON, untolerated
 
 _REASONS_SHOWN = 4
-_NEAREST = {"taint": 0, "size": 1, "volume": 2}
+_BY_LABELS = ("selector", "affinity", "node-name")
 _BETA = {
     OS: "beta.kubernetes.io/os",
     ARCH: "beta.kubernetes.io/arch",
@@ -35,11 +34,9 @@ _OTHER_SPELLING = _BETA | {beta: stable for stable, beta in _BETA.items()}
 
 class Stranded(NamedTuple):
     reasons: str  # what each node holds against it
-    tainted: NodeFacts | None  # a node on which only taints are in the way
     cause: Cause | None  # among the changes to nodes
-    near_miss: str = ""  # a sentence, with a space ahead of it
-    relabel: str = ""  # the step that would mend the near miss
-    advice: str = ""  # if a volume or its size is in the way on a node that its labels match
+    near_miss: str = ""  # a sentence about a node that once accepted it, with a space ahead of it
+    relabel: str = ""  # the step that would bring that node back
 
 
 def why_stranded(cluster: Cluster, wish: Needs | Placement) -> Stranded:
@@ -80,20 +77,14 @@ def last_tainting(cluster: Cluster, about: tuple[NodeSet, tuple[Taint, ...]]) ->
 
 def _survey(cluster: Cluster, needs: Needs) -> Stranded:
     nodes = cluster.node_sets()
-    refused, masters = _first_refusals(needs, nodes), nodes.grouped(_is_master).get(True, 0)
-    # A node that a later filter refuses has passed the earlier ones, and so is the nearer miss.
-    ranked = sorted(refused.items(), key=lambda item: (_NEAREST.get(item[0].by, 3), -item[1].bit_count(), str(item[0])))
-    reasons = "; ".join(f"on {_where(members, nodes, masters)}, {why}" for why, members in ranked[:_REASONS_SHOWN])
-    tainted = [(members, why.taints) for why, members in ranked if isinstance(why, Untolerated)]
-    example = next(
-        (members & ~masters for members, _ in tainted if members & ~masters), tainted[0][0] if tainted else 0
-    )
-    found = Stranded(
-        reasons or "the cluster shows no node",
-        cluster.node(nodes.first(example).name) if example else None,
-        latest(*(cluster.survey(last_tainting, each) for each in tainted)),
-        advice=next((why.mend(nodes.first(members)) for why, members in ranked if why.by in ("size", "volume")), ""),
-    )
+    refused = _first_refusals(needs, nodes)
+    masters = nodes.grouped(_is_master).get(True, 0)
+    # A node that a later filter refuses has passed the earlier ones, so its reason tells more.
+    told = sorted(refused.items(), key=lambda item: (item[0].by in _BY_LABELS, -item[1].bit_count(), str(item[0])))
+    reasons = "; ".join(f"on {_where(members, nodes, masters)}, {why}" for why, members in told[:_REASONS_SHOWN])
+    tainted = [(members, why.taints) for why, members in told if isinstance(why, Untolerated)]
+    cause = latest(*(cluster.survey(last_tainting, each) for each in tainted))
+    found = Stranded(reasons or "the cluster shows no node", cause)
     return _lost_node(cluster, needs, found) or _respelled(cluster, needs, found) or found
 
 
@@ -110,7 +101,8 @@ def _lost_node(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | No
     name, had, now = former.node.name, former.node.labels, cluster.node(former.node.name)
     keys = sorted(label_keys(placement))
     if now is None:
-        wanted = format_pairs(tuple((key, had[key]) for key in keys if key in had))
+        movable = all(map(cluster.policy.may_label, keys))
+        wanted = format_pairs(tuple((key, had[key]) for key in keys if key in had and movable))
         advice = f"Bring back a node like {name}{wanted and ', or label another '}{wanted}."
         return found._replace(
             cause=latest(found.cause, cluster.deletion("Node", "", name)),
@@ -157,24 +149,18 @@ def _respelled(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | No
     )
 
 
-def way_out(placement: Placement, found: Stranded) -> str:
-    """The steps that would give it a node. A guard is never offered for removal."""
+def way_out(cluster: Cluster, pod: Pod, found: Stranded) -> str:
+    """Returns the steps that would give the pod a node. A guard is never offered for removal."""
     if found.relabel:
         return found.relabel
-    if found.advice:
-        return remedies.steps(
-            remedies.kubectl("get", "nodes", "-L", ZONE), remedies.note(f"To give it a node, {found.advice}.")
-        )
-    if found.tainted is None:
-        advice = "Correct the selector or affinity in its manifest, or label a node to match."
-        return remedies.steps(remedies.kubectl("get", "nodes", "--show-labels"), remedies.note(advice))
-    node, blocking = found.tainted, untolerated(placement, found.tainted.lasting)
+    why = cluster.why(pod)
+    fix = why.nearest
+    node = cluster.node(fix.node) if fix else None
+    if fix is None or node is None:
+        return remedies.steps(remedies.kubectl("get", "nodes"), remedies.note("Add a node that accepts it."))
+    blocking = untolerated(pod.placement, node.lasting)
     guards = {guard for standing in node.pools for guard in standing.guards}
-    if node.master and not any(taint in guards or taint.key.startswith(ROLE) for taint in blocking):
+    foreign = not any(taint in guards or taint.key.startswith(ROLE) for taint in blocking)
+    if node.master and blocking and foreign and len(fix.refusals) == 1:
         return remedies.untaint(node, blocking)
-    advice = f"If it belongs on {node.name}, make its manifest tolerate {_listed(blocking)}. If not, add a node for it."
-    return remedies.steps(remedies.kubectl("describe", "node", node.name), remedies.note(advice))
-
-
-def _listed(taints: Iterable[Taint]) -> str:
-    return ", ".join(map(str, taints))
+    return remedies.steps(remedies.kubectl("describe", "node", node.name), remedies.note(why.advice))

@@ -32,7 +32,10 @@ def pod_family(pod: Pod) -> str:
 
 
 def dedication(master: NodeFacts) -> str:
-    return f"{master.name} counts as {'dedicated' if master.dedicated else 'schedulable'} because {master.why}."
+    """Says why a master counts as dedicated or not, after a space, if that is a guess."""
+    if not master.guessed:
+        return ""
+    return f" {master.name} counts as {'dedicated' if master.dedicated else 'schedulable'} because {master.why}."
 
 
 def pool_title(pool: str) -> str:

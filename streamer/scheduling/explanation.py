@@ -1,26 +1,20 @@
 """Where a pod fits now, every objection of the other nodes, and the node that comes nearest."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
 
 from streamer.model.objects import ZONE
-from streamer.model.quantities import format_amount
 from streamer.model.text import count, some
+from streamer.scheduling.advice import Advisor, Fix, Limits
 from streamer.scheduling.applicant import Applicant, Doubt
-from streamer.scheduling.filters.resources import NoRoom, TooSmall
+from streamer.scheduling.filters.resources import NoRoom
 from streamer.scheduling.fit import refused_now
 from streamer.scheduling.judge import Host, Refusal, Refused
-from streamer.scheduling.layout import Layout, sizes
-from streamer.scheduling.node_sets import NodeSet, NodeSets, positions, union
+from streamer.scheduling.layout import Layout
+from streamer.scheduling.node_sets import NodeSet, NodeSets, union
 
 _REASONS_TOLD = 4
-
-
-class Nearest(NamedTuple):
-    node: str
-    refusals: tuple[Refusal, ...]
-    mend: str  # a sentence that gives an order
 
 
 def where(members: NodeSet, nodes: NodeSets) -> str:
@@ -36,14 +30,21 @@ def where(members: NodeSet, nodes: NodeSets) -> str:
 
 
 class Explanation:
-    """It holds no reference to the pods, so it stays true of the moment at which it was made."""
+    """Says which nodes would take a pod, what each of the others holds against it, and the smallest fix.
 
-    def __init__(self, applicant: Applicant, layout: Layout, refused: Refused | None = None) -> None:
-        """`refused` is for a caller that has asked the filters already."""
+    It holds no reference to the pods, so it stays true of the moment at which it was made.
+    """
+
+    def __init__(
+        self, applicant: Applicant, layout: Layout, limits: Callable[[], Limits], refused: Refused | None = None
+    ) -> None:
+        """`limits` is called only if advice is needed. `refused` is for a caller that has asked the filters already."""
         self.nodes, self.doubts = layout.nodes, applicant.doubts
         refused = refused_now(applicant, layout) if refused is None else refused
         self.fits: NodeSet = self.nodes.all & ~union(refused.values())
-        self.nearest = None if self.fits or not refused else _nearest(refused, layout)
+        self.nearest: Fix | None = None
+        if refused and not self.fits:
+            self.nearest = Advisor(applicant.needs.placement, refused, layout, limits()).nearest()
         near = self.nearest.refusals if self.nearest else ()
         # What stands in the way on the nearest node comes first, and then what refuses the most.
         self.refused = dict(
@@ -72,43 +73,18 @@ class Explanation:
         return f"Nearest: {self.nearest.node}. {self.nearest.mend}" if self.nearest else ""
 
     @property
-    def conclusion(self) -> str:
+    def verdict(self) -> str:
         """Finishes a sentence that begins with the pod."""
         total = count(len(self.nodes.hosts), "node")
         if self.fits:
             return ", ".join([f"fits {self.fits.bit_count():,} of {total}", *self.doubts]) + "."
-        return f"fits none of {total}: {self.reasons}. {self.advice}".rstrip()
+        return f"fits none of {total}: {self.reasons}."
+
+    @property
+    def conclusion(self) -> str:
+        """The verdict, followed by the advice."""
+        return f"{self.verdict} {self.advice}".rstrip()
 
 
 def _room_unknown(host: Host) -> bool:
     return not host.node.allocatable
-
-
-def _nearest(refused: Refused, layout: Layout) -> Nearest:
-    """Finds the node whose refusals take the least to mend. Of several, it takes the one with the most room."""
-    nodes = layout.nodes
-    by_effort = {0: nodes.all}
-    for refusal, members in refused.items():
-        sorted_again: dict[int, NodeSet] = {}
-        for effort, sort in by_effort.items():
-            for total, part in ((effort + refusal.effort, sort & members), (effort, sort & ~members)):
-                if part:
-                    sorted_again[total] = sorted_again.get(total, 0) | part
-        by_effort = sorted_again
-    best = by_effort[min(by_effort)]
-    position, facts = nodes.position[nodes.first(best).name], ""
-    short = [
-        each for each, members in refused.items() if isinstance(each, NoRoom | TooSmall) and members >> position & 1
-    ]
-    if short:
-        resource = short[0].resource
-        room = layout.room(resource) if isinstance(short[0], NoRoom) else sizes(nodes, resource)
-        position = max(positions(best & refused[short[0]]), key=room.free.__getitem__)
-        if isinstance(short[0], NoRoom) and resource != "pods":
-            facts = f"It has {format_amount(resource, max(room.free[position], 0))} of {resource} free. "
-    host = nodes.hosts[position]
-    refusals = sorted(
-        (each for each, members in refused.items() if members >> position & 1), key=lambda r: (-r.effort, str(r))
-    )
-    mend = "; and ".join(dict.fromkeys(refusal.mend(host) for refusal in refusals))
-    return Nearest(host.name, tuple(refusals), f"{facts}{mend[0].upper()}{mend[1:]}.")

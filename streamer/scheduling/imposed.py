@@ -46,13 +46,6 @@ def daemonset_filter(namespace: Namespace) -> tuple[Requirement, ...]:
     return (parse_selector(annotation[1]) if annotation else None) or ()
 
 
-def admitted(placement: Placement, imposed: Imposed | None) -> Placement:
-    """A template, as admission lets its pods through."""
-    return (
-        replace(placement, selector=tuple(sorted({*placement.selector, *imposed.selector}))) if imposed else placement
-    )
-
-
 def without(placement: Placement, imposed: Selector) -> Placement:
     return replace(placement, selector=tuple(pair for pair in placement.selector if pair not in imposed))
 

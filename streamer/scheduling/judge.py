@@ -1,6 +1,7 @@
 """What the filters have in common: the node that they are shown, and the refusal that they give."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from typing import ClassVar, Self
 
 from msgspec import Struct
@@ -21,6 +22,21 @@ class Host(Struct, frozen=True, gc=False, kw_only=True):
         return replace(self, node=replace(self.node, labels=labels))
 
 
+class Effort(IntEnum):
+    """How much a fix takes. The efforts of a node's refusals are added up, and `advice.py` prefers the least."""
+
+    MEND_THE_NODE = 100
+    NEAR_MISS = 200
+    WHAT_ITS_POOL_NEEDS = 300
+    ADD_ROOM = 400
+    STRAY_TAINT = 450  # one that guards no pool
+    LOOSEN_THE_POD = 500
+    ANOTHER_SORT_OF_NODE = 700
+    OTHER_LABELS = 1300
+    PASS_A_GUARD = 3000
+    AGAINST_THE_POLICY = 10_000
+
+
 class Refusal(Struct, frozen=True, gc=False):
     """Why one filter keeps a pod off one node. Each filter has a subclass, whose fields are the facts.
 
@@ -28,8 +44,11 @@ class Refusal(Struct, frozen=True, gc=False):
     """
 
     by: ClassVar[str]  # the name of the filter, as `-o jsonl` prints it
-    effort: ClassVar[int] = 3  # how much it takes to mend, from 1 to 5; it decides which node is the nearest miss
+    effort: ClassVar[Effort] = Effort.OTHER_LABELS
     by_pods: ClassVar[bool] = False  # other pods are in the way, so preemption can mend it
+
+    def cost(self) -> int:
+        return self.effort
 
     def mend(self, host: Host) -> str:
         """The smallest change that would end this refusal on that node, as a clause that gives an order."""

@@ -93,6 +93,12 @@ class NodeSets:
         )
         return found
 
+    def label_keys(self) -> list[str]:
+        found: list[str] = self.remembered(
+            "keys", lambda: sorted({key for host in self.hosts for key in host.node.labels})
+        )
+        return found
+
     def with_label(self, key: str) -> NodeSet:
         return self.all & ~self.domains(key).get(None, 0)
 

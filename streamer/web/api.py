@@ -20,7 +20,7 @@ from streamer.formats.codec import convert
 from streamer.formats.violations import Cause, Violation
 from streamer.log.silences import StoredSilence
 from streamer.model.errors import NotCovered
-from streamer.model.incidents import Case, Incident, fix_lines
+from streamer.model.incidents import Case, Incident
 from streamer.model.times import iso, millis
 from streamer.query.changes.listing import Changes, Question
 from streamer.query.live.filters import BadParameter, Filters
@@ -168,7 +168,7 @@ class Api:
             **asdict(_summary(incident, index.began(incident.id))),
             causes=convert(index.causes(incident.id, ROWS)[0], list[Cause]),
             violations=list(map(_latest, incident.cases)),
-            fix=fix_lines(incident.cases),
+            fix=incident.fix(),
         )
 
     async def why(self, request: web.Request) -> Page[Answer]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from streamer.model.checkpoint import ANY_GUARD
-from streamer.model.incidents import FRESH_AFTER, Case, Incident, fix_lines
+from streamer.model.incidents import FRESH_AFTER, Case, Incident
 from streamer.model.times import SETTLE, duration, millis
 from streamer.model.violations import Cause, Violation
 from streamer.query.recording.watched_periods import BlindPeriod
@@ -170,7 +170,7 @@ def card_of(incident: Incident, now: int, context: Context, rows: int = ROWS, ch
         )
     card = Card(incident, axis, sorted(listed, key=lambda row: row.start), incident.size - len(cases))
     # Only whole commands, and never less than the lead's own remedy.
-    lines, kept, room = fix_lines(incident.cases), [], characters + len(incident.lead.remedy)
+    lines, kept, room = incident.fix(), [], characters + len(incident.lead.remedy)
     for line in lines:
         if (room := room - len(line)) < 0:
             break

@@ -63,6 +63,7 @@ class IncidentPages:
         return html(
             "violation.html",
             case=case,
+            fix="\n".join(incident.fix([case])),
             outcome=outcome_of(case, context.blind if context else ()),
             sections={title: lines for title, lines in story.sections.items() if title not in _FROM_THE_INDEX},
             **self._shared(incident, context),

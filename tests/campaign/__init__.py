@@ -29,6 +29,21 @@ def _evidence(rig, cluster, upsets):
     )
 
 
+def _settled_evidence(rig, cluster, upsets):
+    """Returns the evidence once the detector has written every record that a replay gives.
+
+    An author is named after the alert, so the last `attributed` record can follow the last marker.
+    If the records never come, the verifier reports the difference.
+    """
+    deadline = time.monotonic() + 30
+    while True:
+        evidence = _evidence(rig, cluster, upsets)
+        if len(evidence.replayed or ()) in (0, len(evidence.violations)) or time.monotonic() > deadline:
+            return evidence
+        rig.supervise()
+        time.sleep(1)
+
+
 def run(folder, back_end, count, seed, sabotage=None, only=(), light=False):
     """Returns each cluster's evidence, and the breaches. The seed fixes the choices, but not how they race.
 
@@ -39,7 +54,7 @@ def run(folder, back_end, count, seed, sabotage=None, only=(), light=False):
         with driver.working(every=1.2 if light else 0.4):
             made = upsets.play(rig, random.Random(f"upsets {seed}"), count, only)
         driver.finish()
-        found = [_evidence(rig, cluster, made) for cluster in rig.clusters]
+        found = [_settled_evidence(rig, cluster, made) for cluster in rig.clusters]
         rig.retire(RETIRED_RULE)
         driver.finish()
         time.sleep(1)  # for the cursors and rejections to be stored

@@ -108,9 +108,11 @@ def test_each_live_envelope_names_the_author(clouds, plane, tmp_path, prefix):
 
     # An author that comes within the wait is in the change that the SIEM gets, too.
     plane.call("PATCH", "/api/v1/nodes/kafka/status", {"metadata": {"labels": {"gpu": "a100"}}}, "lab-kubelet")
-    time.sleep(3)
-    to_kafka([json.loads(line) for line in plane.audit_log.read_text().splitlines() if "kafka/status" in line])
-    sent = wait_for(lambda: [line for line in (tmp_path / "siem.jsonl").read_text().splitlines() if "a100" in line])
+    time.sleep(1)
+    written = wait_for(lambda: [line for line in plane.audit_log.read_text().splitlines() if "kafka/status" in line])
+    to_kafka([json.loads(line) for line in written])
+    siem = tmp_path / "siem.jsonl"
+    sent = wait_for(lambda: [line for line in siem.read_text().splitlines() if "label gpu=a100" in line])
     assert [(change["new"], change["actor"]) for change in map(json.loads, sent)] == [
         (["label gpu=a100"], "lab-kubelet")
     ]

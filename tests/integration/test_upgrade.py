@@ -13,7 +13,7 @@ from tests.lab.tools import ROOT
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("release", ["3b1fde9", "7f4b589"])
+@pytest.mark.parametrize("release", ["3b1fde9", "7f4b589", "1295a98"])
 def test_open_violations_keep_their_ids_and_none_is_announced_again(
     release, plane, log_flags, prefix, start, write, tmp_path, cleanup
 ):
@@ -35,7 +35,8 @@ def test_open_violations_keep_their_ids_and_none_is_announced_again(
     old = start(*command, **released).ready()
     plane.set_taints("master-1")
     wait_for(lambda: len(told()) == 2 and "master-1" in str(chat.accepted) and "before" in str(chat.accepted))
-    assert not any("incident" in record for record in hook.accepted), "that release wrote no such field"
+    has_incidents = release == "1295a98"
+    assert all(("incident" in record) == has_incidents for record in hook.accepted)
     wait_for(lambda: len(pager.accepted) == (2 if pages else 0))
     wait_for(lambda: not any(sink["lag"] for sink in jsonl("status", *flags)[0]["sinks"]))
     assert old.stop() == 0
@@ -57,4 +58,5 @@ def test_open_violations_keep_their_ids_and_none_is_announced_again(
         return {event["dedup_key"] for event in list(pager.accepted) if event["event_action"] == "resolve"}
 
     wait_for(lambda: live <= resolved(), "the resolution of the alerts that were live")
-    assert len([event for event in pager.accepted if event["event_action"] == "trigger"]) == len(live)
+    triggers = [event for event in pager.accepted if event["event_action"] == "trigger"]
+    assert not has_incidents or {event["dedup_key"] for event in triggers} == live

@@ -38,7 +38,8 @@ def test_real_records_satisfy_the_schemas():
 def test_secrets_come_from_the_environment_or_a_file_and_stay_values(write, monkeypatch):
     monkeypatch.setenv("INDEX", "a\n- b: {c")
     token = write("token", "from-file\n")
-    text = f"sinks:\n- {{name: s, type: splunk, url: 'https://h/$${{X}}', token: '${{file:{token}}}', index: '${{INDEX}}'}}"
+    keys = f"url: 'https://h/$${{X}}', token: '${{file:{token}}}', index: '${{INDEX}}'"
+    text = f"sinks:\n- {{name: s, type: splunk, {keys}}}"
     (sink,) = load_config(write("config.yaml", text), *USES).sinks
     assert (sink.token.reveal(), sink.index, sink.url.reveal()) == ("from-file", "a\n- b: {c", "https://h/${X}")
     assert "from-file" not in repr(sink)

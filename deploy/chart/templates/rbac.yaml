@@ -13,15 +13,19 @@ metadata:
   name: {{ $name }}-{{ .Release.Namespace }}
   labels: {{- include "streamer.selector" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [get, list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets, deployments, statefulsets], verbs: [get, list, watch]}
+  # generated: required kinds
   - {apiGroups: [config.openshift.io], resources: [schedulers], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes, namespaces, pods], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, statefulsets], verbs: [get, list, watch]}
+  # end
   # Streamer works without these, and says what each would add.
+  # generated: optional kinds
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+  # end
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

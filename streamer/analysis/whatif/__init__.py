@@ -1,4 +1,12 @@
-"""What a change would break or mend, once the controllers have answered it."""
+"""What a change would break or mend, once the controllers have answered it.
+
+`WhatIf.forecast` makes the change on a copy of the cluster, and then asks two different questions.
+
+1. Would each pod that has to move, or that a manifest makes, find a place? `plan` plays that out pod by pod, with room
+   and budgets, and the rules' forecasts put what got stuck into words.
+2. Would any rule open once things have settled? The scheduler may choose any node that fits, so each new pod stands as
+   a trial pod on every sort of node that it could land on. The rules then judge the cluster before and after.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace as copy_with
@@ -6,29 +14,28 @@ from dataclasses import replace as copy_with
 from msgspec.structs import replace
 
 from streamer.analysis.whatif import harms, proposals
-from streamer.analysis.whatif.controllers import CoverageChange, evicted_by_taints, run_daemonset
+from streamer.analysis.whatif.controllers import daemonset_controllers, evicted_by_taints
 from streamer.analysis.whatif.edits import Edit, edits
+from streamer.analysis.whatif.findings import Findings
 from streamer.analysis.whatif.forecasts import Forecast, OneOfEach, forecast_of
-from streamer.analysis.whatif.plan import plan
+from streamer.analysis.whatif.plan import Plan, plan
 from streamer.analysis.whatif.play import Disruption, Move
 from streamer.analysis.whatif.trials import Landings, Trial
-from streamer.analysis.whatif.verdicts import Verdicts
-from streamer.engine.lifecycle.records import make_violation
 from streamer.engine.scan import scan, state_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.errors import StreamerError
-from streamer.model.labels import parse_selector
+from streamer.model.labels import parse_pairs, parse_selector
 from streamer.model.objects import ZONE
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Key, Snapshot
 from streamer.model.times import HOUR
 from streamer.model.violations import SET_ASIDE, Violation
 from streamer.rules.api import Rules
+from streamer.rules.prospects import Prospect
+from streamer.scheduling.next_pod import successor
 from streamer.scheduling.node_sets import each_position
 
 _NOT_PREDICTED = "replicas-not-spread"  # it depends on the scheduler's scores
-_NO_PLACE = "pod-fits-no-node"
-_BETTER_EXPLAINED_BY = ("role-key-mismatch", "default-selector-conflict")
 
 
 def _state_after(snapshot: Snapshot, changed: Snapshot, settings: Settings) -> ClusterState:
@@ -49,10 +56,13 @@ class _Settling:
         self.before, self.after = before, after
         self.was, self.now = Landings(before), Landings(after, drained)
         self._trials: dict[Trial, Trial | None] = {}  # each with its like before the change
-        self.harms: list[harms.Harm] = []
 
     def roll_out(self, edited: Iterable[Edit], stuck: Collection[Key]) -> None:
         for edit in edited:
+            if edit.workload.replicas == 0:  # of a smaller scale-down, it is not known which pods would go
+                for pod in edit.pods:
+                    self.after.put("Pod", (pod.namespace, pod.name), None)
+                continue
             if edit.key[0] == "DaemonSet" or (edit.old and edit.old.placement == edit.new.placement):
                 continue
             self._trials[Trial.of(edit.key, edit.new)] = Trial.of(edit.key, edit.old) if edit.old else None
@@ -66,32 +76,19 @@ class _Settling:
             if move.left:
                 self.after.put("Pod", (move.left.namespace, move.left.name), None)
             if move.left and move.made and not move.made.of_daemonset and move.workload not in rolled:
-                again = Trial.of(move.workload, move.made)
-                self._trials[again] = again
+                old = successor(move.left, self.before.workload_of(move.left), self.before)
+                self._trials[Trial.of(move.workload, move.made)] = Trial.of(move.workload, old)
 
-    def run_daemonsets(self) -> list[CoverageChange]:
-        before, after, coverage = self.before, self.after, []
-        alike = before.scheduler == after.scheduler and before.objects["Namespace"] == after.objects["Namespace"]
-        nodes = [name for name, node in after.nodes.items() if node != before.nodes.get(name)] if alike else None
-        for _, daemonset in sorted(after.objects["DaemonSet"].items()):
-            if not daemonset.terminating:
-                change, made = run_daemonset(before, after, daemonset, nodes)
-                if change.gained or change.lost:
-                    coverage.append(change)
-                self.now.pods |= {(pod.namespace, pod.name): pod.workload_key for pod in made}
-                self.harms += [
-                    *harms.nodes_lost(before, daemonset, change),
-                    *harms.runs_nowhere(before, after, daemonset),
-                ]
-        return coverage
-
-    def schedule(self) -> None:
+    def schedule(self) -> list[Key]:
+        """Puts the trial pods on their nodes. Returns the workloads whose pods admission would newly refuse."""
+        refused = []
         for new, old in self._trials.items():
             self.now.put(new)
             if old:
                 self.was.put(old)
             if self.now.nodes_for(new) is None and (old is None or self.was.nodes_for(old) is not None):
-                self.harms += harms.refused_by_admission(self.after, new)
+                refused.append(new.workload)
+        return refused
 
 
 def _counts(violation: Violation, state: ClusterState, time: int) -> bool:
@@ -105,15 +102,6 @@ def _counts(violation: Violation, state: ClusterState, time: int) -> bool:
 def _out_of_service(nodes: Iterable[str], proposal: proposals.Proposal) -> Disruption:
     lost = (parse_selector(proposal.selector or "") or ()) if proposal.lose else None
     return Disruption(frozenset(nodes), lost)
-
-
-def _without_repeats(by_rules: list[Violation], by_plan: list[Violation]) -> list[Violation]:
-    """A workload that would have no place is reported once, by the rule that explains it best."""
-    explained = {str(each.subject) for each in by_rules if each.rule in _BETTER_EXPLAINED_BY}
-    by_plan = [each for each in by_plan if each.rule != _NO_PLACE or str(each.subject) not in explained]
-    stuck = {str(each.subject) for each in by_plan if each.rule == _NO_PLACE and each.severity != "info"}
-    by_rules = [each for each in by_rules if each.rule != "workload-fits-no-node" or str(each.subject) not in stuck]
-    return list({(each.rule, each.victim): each for each in (*by_rules, *by_plan)}.values())
 
 
 class WhatIf:
@@ -134,17 +122,17 @@ class WhatIf:
         self._snapshot = copy_with(snapshot, taken=None, open=[], last_heard=max(snapshot.present(), HOUR))
         self.before = state_of(self._snapshot, settings)
 
-    def _violations(self, found: Iterable[harms.Harm], state: ClusterState) -> list[Violation]:
-        return [make_violation(self._cluster, state, *harm, since=self._time, time=self._time) for harm in found]
-
     def _that_count(self, violations: Iterable[Violation], state: ClusterState) -> list[Violation]:
         counted = (each for each in violations if _counts(each, state, self._time))
         return sorted(counted, key=lambda violation: (violation.rule, violation.victim))
 
-    def _judge(self, state: ClusterState, source: Snapshot, landings: Landings) -> Verdicts:
+    def _judge(self, state: ClusterState, source: Snapshot, landings: Landings) -> Findings:
         state.infer_guards(state.all_nodes_known)
         known = copy_with(source, kinds=source.kinds | {"Pod"})  # the trial pods are, even if no other is
-        return Verdicts(scan(self._cluster, self._rules, state, known, self._time).violations, state, landings.pods)
+        return Findings(scan(self._cluster, self._rules, state, known, self._time).violations, state, landings.pods)
+
+    def _plan(self, state: ClusterState, disruption: Disruption) -> Plan:
+        return plan(state, disruption, lambda prospect: harms.foresee(self._cluster, state, prospect, self._time))
 
     def forecast(self, proposal: proposals.Proposal) -> Forecast:
         snapshot, before = self._snapshot, self.before
@@ -152,27 +140,40 @@ class WhatIf:
         proposals.apply(changed, proposal)
         after = _state_after(snapshot, changed, before.settings)
         leaving = proposals.chosen_nodes(snapshot, proposal) if proposal.drain or proposal.lose else []
+        controllers = daemonset_controllers(before, after)
+        edited = edits(before, after, proposal.manifests, snapshot.images)
+        rolled_out = {edit.key for edit in edited if edit.moves_pods}
+        arrivals = (each.arrivals() for each in controllers if each.coverage.gained)
         disruption = _out_of_service((node.name for node in leaving), proposal)._replace(
             tainted=tuple(evicted_by_taints(before, after)),
-            edits=tuple(edits(before, after, proposal.manifests, snapshot.images)),
+            edits=tuple(edited),
+            agents=tuple((pod, nodes) for pod, nodes in arrivals if pod.workload_key not in rolled_out),
+            earlier=before,
         )
         self._progress("playing the change out")
-        found = plan(after, disruption)
-        self._progress("asking the rules")
-        by_plan = self._violations([*found.harms, *found.risks], after)
+        found = self._plan(after, disruption)
 
+        self._progress("asking the rules")
+        prospect = Prospect(daemons=[change for each in controllers if (change := each.change())])
+        if after.scheduler and (
+            not before.scheduler or before.scheduler.default_selector != after.scheduler.default_selector
+        ):
+            prospect.new_default_selector = parse_pairs(after.scheduler.default_selector) or ()
         settling = _Settling(before, after, disruption.nodes)
         settling.roll_out(disruption.edits, {move.workload for move in found.outcome.moves if move.stuck})
         settling.evict(found.outcome.moves)
-        coverage = settling.run_daemonsets()
-        settling.schedule()
-        earlier, later = self._judge(before, snapshot, settling.was), self._judge(after, changed, settling.now)
+        for controller in controllers:
+            settling.now.pods |= {(pod.namespace, pod.name): pod.workload_key for pod in controller.run()}
+        prospect.refused = settling.schedule()
+        earlier = self._judge(before, snapshot, settling.was)
+        later = self._judge(after, changed, settling.now)
         for name in settling.was.pods:
             before.put("Pod", name, None)
-        by_rules = [*self._violations(settling.harms, after), *later.opened_since(earlier)]
+        by_rules = [*harms.foresee(self._cluster, after, prospect, self._time), *later.opened_since(earlier)]
         by_rules += [each for each in later.violations if each.rule == SET_ASIDE]  # a gate must not pass on that
 
-        opened = self._that_count(_without_repeats(by_rules, by_plan), after)
+        opened = harms.without_repeats(self._that_count([*by_rules, *found.harms, *found.risks], after))
+        coverage = [each.coverage for each in controllers if each.coverage.gained or each.coverage.lost]
         result = forecast_of(found, after, disruption, opened, before)
         return replace(result, resolved=later.resolved_since(earlier), coverage=coverage)
 
@@ -203,6 +204,6 @@ class WhatIf:
         if proposal.edits_objects:
             return self.forecast(proposal)
         state, disruption = self.before, _out_of_service(proposal.nodes, proposal)
-        found = plan(state, disruption)
-        opened = self._that_count(self._violations([*found.harms, *found.risks], state), state)
+        found = self._plan(state, disruption)
+        opened = harms.without_repeats(self._that_count([*found.harms, *found.risks], state))
         return forecast_of(found, state, disruption, opened, state)

@@ -1,24 +1,15 @@
 """The workloads that a pull request adds or changes, and the pods that they would make."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.kinds import kind_of
-from streamer.model.objects import Owner, Pod, Workload
+from streamer.model.objects import Pod, Workload
 from streamer.model.snapshot import Images, Key, Manifests
-from streamer.scheduling.admission import as_admitted, is_current, made_again, pod_from
-
-_MAKES = {
-    "Deployment": "ReplicaSet",
-    "Rollout": "ReplicaSet",
-    "CronJob": "Job",
-    "DeploymentConfig": "ReplicationController",
-}
-_NUMBERED = ("CronJob", "DeploymentConfig")  # they add a number to their name, and the others a hash
-_SERIAL = 29000000  # a CronJob's is its minute since 1970
+from streamer.scheduling.next_pod import makers_of, next_pod, successor
 
 
 class Edit(NamedTuple):
@@ -29,22 +20,10 @@ class Edit(NamedTuple):
     new: Pod  # the pod that it would make
     replaces: bool  # its pods would be replaced, and not only scaled
 
-
-def _owner_of_pods(key: Key, workload: Workload) -> Owner | None:
-    """The owner that a real pod would have, since the policy goes by that."""
-    kind, _, name = key
-    if kind in _MAKES:
-        return Owner(_MAKES[kind], f"{name}-{_SERIAL}")
-    return None if kind == "Pod" else Owner(kind, name, workload.uid)
-
-
-def _makers(pod: Pod) -> Iterator[Key]:
-    """What may have made its owner, by that owner's name."""
-    for maker, made in _MAKES.items():
-        if pod.owner and pod.owner.kind == made:
-            name, _, suffix = pod.owner.name.rpartition("-")
-            if suffix.isdigit() or maker not in _NUMBERED:
-                yield maker, pod.namespace, name
+    @property
+    def moves_pods(self) -> bool:
+        """Whether its new pods would ask anything else of a node than the old ones."""
+        return self.old is None or (self.old.placement, self.old.demands) != (self.new.placement, self.new.demands)
 
 
 def _as_workload(pod: Pod) -> Workload:
@@ -63,12 +42,12 @@ def _template(workload: Workload) -> object:
     return workload.placement, workload.demands, workload.labels, workload.claims
 
 
-def _pod_of(key: Key, workload: Workload, state: ClusterState, priorities: Mapping[str, int]) -> Pod:
-    pod = replace(pod_from(workload, state), owner=_owner_of_pods(key, workload))
-    if pod.demands:  # whatever set a gate is taken to lift it
-        priority = priorities.get(pod.placement.priority_class, pod.priority)
-        pod = replace(pod, demands=replace(pod.demands, gates=(), priority=priority))
-    return pod
+def _as_scheduled(pod: Pod, priorities: Mapping[str, int]) -> Pod:
+    """Gives a pod the priority of its class. Whatever set a gate is taken to lift it."""
+    if pod.demands is None:
+        return pod
+    priority = priorities.get(pod.placement.priority_class, pod.priority)
+    return replace(pod, demands=replace(pod.demands, gates=(), priority=priority))
 
 
 def edits(before: ClusterState, after: ClusterState, manifests: Manifests, images: Images) -> list[Edit]:
@@ -84,21 +63,23 @@ def edits(before: ClusterState, after: ClusterState, manifests: Manifests, image
         if pod.placement.priority_class:
             priorities[pod.placement.priority_class] = pod.priority
         if pod.namespace in namespaces and not pod.finished:
-            for each in {pod.workload_key, *_makers(pod), ("Pod", pod.namespace, pod.name)} & owned.keys():
+            for each in {pod.workload_key, *makers_of(pod), ("Pod", pod.namespace, pod.name)} & owned.keys():
                 owned[each].append(pod)
     found = []
     for key, workload in wanted.items():
         kind, pods = kind_of(key[0], ""), owned[key]
         known: Workload | None = before.get(kind, *key[1:]) if kind and kind != "Pod" else None
-        new, old, replaces = _pod_of(key, workload, after, priorities), None, True
+        replaces = (
+            known is None or _template(known) != _template(workload) or images.get(key) != manifests.images.get(key)
+        )
+        if known and not replaces and known.replicas == workload.replicas:
+            continue
+        old = None
         if known:
-            old = _pod_of(key, known, before, priorities)
-            replaces = _template(known) != _template(workload) or images.get(key) != manifests.images.get(key)
-            if example := next((pod for pod in pods if is_current(pod, known)), None):
-                new, old = as_admitted(new, old, example), as_admitted(old, old, example)
-                new = new if replaces else replace(new, labels=example.labels)
+            old = _as_scheduled(next_pod(known, before, pods, replacing=known), priorities)
         elif pods:
-            old = made_again(pods[-1])
-        if replaces or (known and known.replicas != workload.replicas):
-            found.append(Edit(key, workload, pods, old, new, replaces))
+            old = successor(pods[-1], None, before)
+        examples = pods if known else ()
+        new = next_pod(workload, after, examples, kind=key[0], replacing=known if replaces else None, earlier=before)
+        found.append(Edit(key, workload, pods, old, _as_scheduled(new, priorities), replaces))
     return found

@@ -62,7 +62,7 @@ class Forecast(Struct, kw_only=True):
         return "tight" if self.tight else "safe"
 
     def rows(self) -> list[object]:
-        """What `-o jsonl` prints."""
+        """Lists what `-o jsonl` prints. A verdict gets a row only where the exit status does not tell it all."""
         summary = {
             "type": "verdict",
             "verdict": self.verdict,

@@ -15,7 +15,7 @@ from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.filters.pod_affinity import NoCompanion, Shuns
 from streamer.scheduling.filters.topology_spread import Skewed
 from streamer.scheduling.fit import accepts, refused_now
-from streamer.scheduling.judge import Host, Refusal, Refused
+from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import sizes
 from streamer.scheduling.node_pools import may_make_node
 from streamer.scheduling.node_sets import NodeSet, each_position, positions, union
@@ -27,7 +27,7 @@ _PREEMPTION_TRIES = 20
 
 class Leaving(Refusal, frozen=True):
     by = "whatif"
-    effort = 20  # it is never the nearest miss
+    effort = Effort.AGAINST_THE_POLICY  # it is never the nearest miss
     lost: bool
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ class Placer:
             doubts = applicant.doubts if host.node.allocatable else (*applicant.doubts, Doubt.ROOM)
             return Place(host.name, choices=fits.bit_count(), doubts=tuple(dict.fromkeys(doubts)))
         found = self._by_preemption(applicant, refused) or self._on_new_node(applicant, refused)
-        return found or Place(why=Explanation(applicant, self._layout, refused))
+        return found or Place(why=self._state.explain(pod, applicant, refused))
 
     def _some_of(self, nodes: NodeSet) -> Iterable[int]:
         if nodes.bit_count() <= _SCORED:

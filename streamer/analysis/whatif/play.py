@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.placing import Pick, Place, Placer
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import Name, Pod, Requirement, Taint
+from streamer.model.objects import Name, Pod, Requirement, StatefulSet, Taint
 from streamer.model.snapshot import Key
-from streamer.scheduling.admission import made_again, next_pod
 from streamer.scheduling.applicant import Applicant, applicant_for
 from streamer.scheduling.budgets import Refusing, allowances_over, eviction_refused
 from streamer.scheduling.explanation import Explanation
-from streamer.scheduling.imposed import admitted
+from streamer.scheduling.fit import refused_now
+from streamer.scheduling.next_pod import next_pod, successor
+from streamer.scheduling.node_sets import union
 from streamer.scheduling.taints import CORDON, eviction_delay
 
 Reason = Literal["drained", "lost", "tainted", "preempted", "rolled out"]
@@ -28,10 +29,10 @@ class Disruption(NamedTuple):
 
     nodes: frozenset[str] = frozenset()  # those that are drained or lost
     lost: tuple[Requirement, ...] | None = None  # None for a drain; or else the selector of the lost nodes, if any
-    tainted: tuple[
-        tuple[Pod, int], ...
-    ] = ()  # the pods that a new taint evicts, each with the seconds that it has left
+    tainted: tuple[tuple[Pod, int], ...] = ()  # the pods that a new taint evicts, each with the seconds it has left
     edits: tuple[Edit, ...] = ()
+    agents: tuple[tuple[Pod, list[str]], ...] = ()  # the next pod of each DaemonSet that gains nodes, with those nodes
+    earlier: ClusterState | None = None  # the cluster before the change, if any object differs
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Move:
     left: Pod | None
     made: Pod | None = None  # None if nothing makes it again
     place: Place = field(default_factory=Place)
-    mend: str = ""  # for one that is stuck: the node that would take it
+    node_to_copy: str = ""  # for one that is stuck: a new node like this one would take it
 
     @property
     def stuck(self) -> bool:
@@ -76,6 +77,7 @@ class Play:
         self._placer = Placer(state, self._closed, disruption.lost, order.pick)
         self._originals: dict[Name, Pod | None] = {}
         self._waiting: list[Move] = []
+        self._on_new_nodes: set[Name] = set()  # they stand on the node that theirs would resemble, and stay
         self._refused: dict[Applicant, Place] = {}  # until a pod comes to a node, or leaves one
 
     def run(self, roll_out: Callable[["Play", Edit], None]) -> Outcome:
@@ -87,6 +89,8 @@ class Play:
             self._replace([(pod, "tainted") for pod, _ in disruption.tainted if self._is_there(pod)])
             for edit in disruption.edits:
                 roll_out(self, edit)
+            for agent, nodes in disruption.agents:
+                self.start_agents(agent, nodes)
             if disruption.lost is None:
                 self._drain()
             self.retry()
@@ -118,6 +122,19 @@ class Play:
             self._waiting.append(move)
         return move
 
+    def start_agents(self, pod: Pod, nodes: list[str]) -> None:
+        """Starts a DaemonSet's pod on each of these nodes. Only room and ports can still be in its way there."""
+        state = self.state
+        refused = refused_now(applicant_for(pod, state), state.layout)
+        full = union(members for why, members in refused.items() if why.by_pods or why.by == "size")
+        crowded = set(state.layout.nodes.names(full))
+        for node in nodes:
+            made = replace(pod, name=f"{pod.workload_key[2]}-(new on {node})", pinned=node)
+            if node in crowded:
+                self.start(Move(pod.workload_key, "rolled out", None, made))
+            else:
+                self.put((made.namespace, made.name), replace(made, node=node))
+
     def retry(self) -> bool:
         """Offers each waiting pod to the nodes again. Returns whether any found a place."""
         waiting, self._waiting, placed = self._waiting, [], False
@@ -147,6 +164,8 @@ class Play:
         # On a new node it takes nobody's room, but it counts in the zone of the node that the new one resembles.
         demands = replace(pod.demands, requests=(), ports=()) if place.new_node and pod.demands else pod.demands
         self.put(name, replace(pod, node=place.node or place.like, demands=demands))
+        if place.new_node:
+            self._on_new_nodes.add(name)
         for victim in place.victims:
             self.start(self._move_of(victim, "preempted"))
         return True
@@ -158,18 +177,13 @@ class Play:
         return Move(pod.workload_key, reason, pod, made)
 
     def _successor(self, pod: Pod) -> Pod:
-        state, (kind, namespace, name) = self.state, pod.workload_key
-        if kind == "StatefulSet" and (stateful := state.get("StatefulSet", namespace, name)):
-            made = next_pod(stateful, [pod], state, pod.name)
-            made = replace(made, claims=pod.claims or made.claims)
-        else:
-            made = made_again(pod)
-        if kind == "Deployment" and (known := state.get("Deployment", namespace, name)) and known.placement.node_name:
-            made = replace(made, placement=replace(made.placement, node_name=known.placement.node_name))
-        if pod.of_daemonset:
-            made = replace(made, pinned=pod.node)
-        imposed = state.imposed(namespace)
-        return replace(made, placement=admitted(made.placement, imposed)) if imposed else made
+        state, earlier = self.state, self._disruption.earlier
+        workload = state.workload_of(pod)
+        if isinstance(workload, StatefulSet):  # it goes by its template, while a ReplicaSet keeps the one that it had
+            made = next_pod(workload, state, [pod], name=pod.name, earlier=earlier)
+            return replace(made, claims=pod.claims or made.claims)
+        made = successor(pod, workload, state, earlier)
+        return replace(made, pinned=pod.node) if pod.of_daemonset else made
 
     def _replace(self, leaving: list[tuple[Pod, Reason]]) -> None:
         """These pods leave together, and then their successors are placed."""
@@ -180,7 +194,8 @@ class Play:
             self.start(self._move_of(pod, reasons[pod.namespace, pod.name]))
 
     def _pods_on_closed_nodes(self) -> list[Pod]:
-        return [pod for node in sorted(self._disruption.nodes) for pod in self.state.pods.on(node) if not pod.finished]
+        pods = (pod for node in sorted(self._disruption.nodes) for pod in self.state.pods.on(node))
+        return [pod for pod in pods if not pod.finished and (pod.namespace, pod.name) not in self._on_new_nodes]
 
     def _lose(self) -> None:
         leaving: list[tuple[Pod, Reason]] = []
@@ -224,7 +239,7 @@ class Play:
             if (why := move.place.why) not in mends:
                 host = self._placer.worth_copying(applicant_for(move.made, self.state), why.refused, why.nodes.all)
                 mends[why] = host.name if host else ""
-            move.mend = mends[why]
+            move.node_to_copy = mends[why]
 
 
 def _tolerates_death(pod: Pod) -> bool:

@@ -5,18 +5,15 @@ from msgspec.structs import replace
 from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.play import Move, Play
 from streamer.model.objects import DaemonSet, Pod, StatefulSet, Strategy
-from streamer.scheduling.admission import pod_names, replica_named
 from streamer.scheduling.applicant import applicant_for
-from streamer.scheduling.explanation import Explanation
-from streamer.scheduling.fit import accepts, refused_now
-from streamer.scheduling.imposed import admitted, clashes
-from streamer.scheduling.node_sets import union
+from streamer.scheduling.fit import accepts
+from streamer.scheduling.imposed import clashes
+from streamer.scheduling.next_pod import pod_names, replica_named
 
 _MOST_PODS = 150_000  # that a cluster can hold
 
 
 def _start(play: Play, edit: Edit, pod: Pod) -> Move:
-    pod = replace(pod, placement=admitted(pod.placement, play.state.imposed(pod.namespace)))
     return play.start(Move(edit.key, "rolled out", None, pod))
 
 
@@ -50,7 +47,7 @@ def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
             break
     if old and waiting and waiting[0].made:
         with play.state.layout.without([pod for pod in old if play.state.get("Pod", pod.namespace, pod.name) is pod]):
-            if Explanation(applicant_for(waiting[0].made, play.state), play.state.layout).fits:
+            if play.state.explain(waiting[0].made, applicant_for(waiting[0].made, play.state)).fits:
                 play.outcome.deadlocked.add(edit.key)
 
 
@@ -69,27 +66,18 @@ def _stateful_set(play: Play, edit: Edit, workload: StatefulSet) -> None:
 
 
 def _daemon_set(play: Play, edit: Edit) -> None:
-    """Each new pod must find room on its own node. Where the old one had found none, nothing is lost."""
+    """Replaces each pod on its own node. Where the old one had found no room, nothing is lost."""
     state = play.state
-    daemon, old = state.daemons.get(edit.key[1:]), _pods_left(play, edit)
-    if daemon is None or (
-        edit.old and edit.old.demands == edit.new.demands and edit.old.placement == edit.new.placement
-    ):
+    daemon = state.daemons.get(edit.key[1:])
+    if daemon is None or not edit.moves_pods:
         return
+    old = _pods_left(play, edit)
     for pod in old:
         play.remove(pod)
     hopeless = {pod.pinned for pod in old if not pod.node}
-    crowded = refused_now(applicant_for(edit.new, state), state.layout)
-    full = set(
-        state.layout.nodes.names(union(nodes for why, nodes in crowded.items() if why.by_pods or why.by == "size"))
-    )
-    for name, node in sorted(state.nodes.items()):
-        if node.steady and name not in hopeless and daemon.refusal(node) is None:
-            pod = replace(edit.new, name=f"{edit.key[2]}-(new on {name})", pinned=name)
-            if name in full:
-                _start(play, edit, pod)
-            else:
-                play.put((pod.namespace, pod.name), replace(pod, node=name))
+    nodes = sorted(state.nodes.items())
+    eligible = [name for name, node in nodes if node.steady and name not in hopeless and daemon.refusal(node) is None]
+    play.start_agents(edit.new, eligible)
 
 
 def roll_out(play: Play, edit: Edit) -> None:

@@ -12,7 +12,7 @@ from streamer.model.snapshot import Key
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import TrialPod
 from streamer.scheduling.fit import accepts
-from streamer.scheduling.imposed import admitted, clashes
+from streamer.scheduling.imposed import clashes
 
 _LONG_AGO = 1
 _NOT_BOUND = ""
@@ -56,7 +56,7 @@ class Landings:
         imposed = self._state.imposed(trial.workload[1])
         if imposed and clashes(trial.placement, imposed.selector):
             return None
-        placement = admitted(trial.placement, imposed)
+        placement = trial.placement
         if placement not in self._known:
             candidates = self._state.search.candidates(placement)
             alike = self._grouped(candidates) if len(candidates) * _FEW < len(self._rank) else self._alike
@@ -66,7 +66,7 @@ class Landings:
 
     def put(self, trial: Trial) -> None:
         _, namespace, name = trial.workload
-        placement, nodes = admitted(trial.placement, self._state.imposed(namespace)), self.nodes_for(trial)
+        placement, nodes = trial.placement, self.nodes_for(trial)
         if nodes is None:
             return
         for node in nodes or [_NOT_BOUND]:

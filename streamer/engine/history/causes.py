@@ -143,8 +143,8 @@ class History:
     def record(self, old: Object | None, new: Object | None, when: When, node: NodeFacts | None) -> dict[str, Cause]:
         """Remembers a change, and returns its causes by aspect. For a pod, `node` is the one that it is bound to.
 
-        Of an ordinary pod only the creation and the binding are kept, and of a volume nothing. No causes are
-        returned for those.
+        Of any pod but an API server's, only the creation and the binding are kept, and of a volume nothing. No causes
+        are returned for those.
         """
         obj, memory = new or old, self.memory
         assert obj

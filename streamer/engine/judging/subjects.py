@@ -68,7 +68,10 @@ class Subjects:
         self.use(self._known)
 
     def use(self, known: Collection[Kind]) -> None:
-        """From now on, asks only the checks that need no other kinds than these."""
+        """From now on, asks only the checks that need no other kinds than these.
+
+        The state is told too, so that what a rule learns from `knows` agrees with which rules are asked.
+        """
         self._known = self._state.listed = known = frozenset(known)
         able = [check for check in self._enabled if known.issuperset(check.needs) and check.rule not in self.aside]
         self._active = {scope: tuple(check for check in able if check.scope is scope) for scope in Scope}
@@ -231,7 +234,12 @@ class Subjects:
     def _matters_to_pods(self, name: str) -> bool:
         """Whether a node has changed in a way that the checks of its pods depend on."""
         before = self._pods_judged_by.pop(name, [])
-        now = [check.depends_on(self._state.nodes[name]) for check in self._on_node.get(name, _NONE).pods]
+        now = []
+        for check in self._on_node.get(name, _NONE).pods:
+            try:
+                now.append(check.depends_on(self._state.nodes[name]))
+            except Exception as error:
+                self._failed(check.rule, error)
         if now:
             self._pods_judged_by[name] = now
         return now != before

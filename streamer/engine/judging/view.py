@@ -7,7 +7,7 @@ from streamer.engine.history.causes import History
 from streamer.engine.state.cluster import ClusterState
 from streamer.engine.state.reads import Fact
 from streamer.model.checkpoint import MASTERS, Exposure, FormerNode, Target
-from streamer.model.kinds import Kind
+from streamer.model.kinds import WORKLOAD_KINDS, Kind
 from streamer.model.objects import (
     DaemonSet,
     Deployment,
@@ -37,12 +37,9 @@ from streamer.scheduling.imposed import Imposed
 from streamer.scheduling.judge import Host
 from streamer.scheduling.node_sets import NodeSets
 
-_WORKLOAD_KINDS: dict[str, Kind] = {kind: kind for kind in ("DaemonSet", "Deployment", "StatefulSet")}
-
 
 def _workload_key(of: Pod | Workload) -> Key:
-    kind, name = (of.kind, of.name) if isinstance(of, Workload) else of.owner.workload if of.owner else ("", "")
-    return kind, of.namespace, name
+    return of.workload_key if isinstance(of, Pod) else (of.kind, of.namespace, of.name)
 
 
 class View:
@@ -173,11 +170,11 @@ class View:
         return self._state.pods.of_daemonset(daemonset, node)
 
     def workload_of(self, pod: Pod) -> DaemonSet | Deployment | StatefulSet | None:
-        owner, name = pod.owner.workload if pod.owner else ("", "")
-        if (kind := _WORKLOAD_KINDS.get(owner)) is None:
-            return None
-        self._read(kind, Fact.OBJECT, (kind, (pod.namespace, name)))
-        return self._state.objects[kind].get((pod.namespace, name))
+        kind, namespace, name = pod.workload_key
+        found: DaemonSet | Deployment | StatefulSet | None = None
+        if kind in WORKLOAD_KINDS:
+            found = self.get(WORKLOAD_KINDS[kind], namespace, name)
+        return found
 
     def replicas(self, of: Pod | Workload) -> Collection[Replica]:
         self._read("Pod", Fact.REPLICAS, key := _workload_key(of))
@@ -232,10 +229,10 @@ class View:
         self._read("Pod", Fact.ANYTHING)
         self._read("Node", Fact.ALL_NODES)
         state, applicant = self._state, applicant_for(pod, self)
-        question = applicant, frozenset(each.name for each in without)
+        question = applicant, pod.owner, frozenset(each.name for each in without)
         if question not in state.explanations:
             with state.layout.without(without):
-                state.explanations[question] = Explanation(applicant, state.layout)
+                state.explanations[question] = state.explain(pod, applicant)
         return state.explanations[question]
 
     def namespace(self, name: str) -> Namespace | None:

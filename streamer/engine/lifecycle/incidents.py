@@ -84,7 +84,7 @@ class IncidentTracker:
             if incident is not None and incident.id == violation.incident:
                 incident.last = millis(violation.time)
 
-    def rename(self, violation: Violation, announced_as: str) -> None:
+    def join_announced(self, violation: Violation, announced_as: str) -> None:
         """Lets later violations of the same action join the incident under which this one was announced."""
         changed = millis(violation.cause.time) if violation.cause else 0
         for key in (_action(violation), _action_at_origin(violation)):
@@ -95,7 +95,7 @@ class IncidentTracker:
         self._open = Counter()
         for violation in still_open:
             if _action_at_origin(violation) not in self.recent:
-                self.rename(violation, violation.incident)
+                self.join_announced(violation, violation.incident)
             self._open[violation.incident] += 1
 
     def expire(self, now: int) -> None:

@@ -69,14 +69,16 @@ class Ledger:
         # A tuple with one entry for each rule. A dictionary would be four times the size.
         self._findings: dict[Target, tuple[Hold | Violation, ...]] = {}
         self._hold_ends: list[tuple[int, Target, str]] = []  # a heap, in which dropped holds wait to be skipped
-        self._opened_otherwise: set[str] = set()  # opened by other rules or settings; may end as `reconfigured`
+        # Violations that opened under other rules, other settings or with more kinds read. If one of them stops holding
+        # at its next review, nobody has mended it, so it resolves as `reconfigured`.
+        self._opened_otherwise: set[str] = set()
         self._first_look = False  # the next review is the first since a kind was listed
         self._notices: dict[str, Violation] = {}  # by the rule that each says is set aside
         self._on_probation: dict[str, int] = {}  # rules that are being tried again, and until when
         self._failed: dict[str, Exception] = {}  # the rules that have raised since the last review ended
         self.failures: list[tuple[str, Exception]] = []  # for the caller to log, and to clear
 
-    def holds(self) -> list[Hold]:
+    def held(self) -> list[Hold]:
         return [entry for entries in self._findings.values() for entry in entries if isinstance(entry, Hold)]
 
     def open(self) -> list[Violation]:
@@ -135,7 +137,7 @@ class Ledger:
             if violation == own:
                 continue
             self._reopen(violation)
-            self._incidents.rename(own or violation, violation.incident)
+            self._incidents.join_announced(own or violation, violation.incident)
             check = self._subjects.check(violation.rule, target := target_of(violation))
             opened_here_too = own is not None or (target, violation.rule) in open_under_another_id
             if not opened_here_too and check and self._listed.issuperset(check.needs):
@@ -183,7 +185,7 @@ class Ledger:
         if regained and now is not None:
             self.view.now = now
             self._state.reads.stale.update(self._findings)
-            for hold in self.holds():
+            for hold in self.held():
                 try:
                     self._restart_if_it_read(regained, hold, now)
                 except Exception as error:
@@ -337,7 +339,7 @@ class Ledger:
         for rule, error in sorted(self._failed.items()):
             self.failures.append((rule, error))
             self._on_probation.pop(rule, None)
-            for hold in self.holds():
+            for hold in self.held():
                 if hold.rule == rule:
                     self._drop(hold.target, rule)
             if rule not in self._notices:

@@ -13,7 +13,7 @@ from streamer.engine.state.reads import Fact, Reads
 from streamer.engine.state.replicas import Replicas
 from streamer.engine.state.unlabelled import UnlabelledNodes
 from streamer.model.checkpoint import MASTERS, Memory
-from streamer.model.kinds import KINDS, Kind
+from streamer.model.kinds import KINDS, WORKLOAD_KINDS, Kind
 from streamer.model.labels import selects
 from streamer.model.objects import (
     NODE_POOL,
@@ -35,8 +35,10 @@ from streamer.policy.declared import Policy
 from streamer.policy.inferred import inferred_pool
 from streamer.policy.nodes import MasterPolicy, NodeFacts
 from streamer.rules.api import Daemon
+from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.imposed import Imposed, daemonset_filter, imposed_on
+from streamer.scheduling.judge import Refused
 from streamer.scheduling.layout import Layout
 from streamer.scheduling.taints import HARD
 
@@ -110,6 +112,18 @@ class ClusterState:
         """Returns the workload that an object belongs to. Anything but a pod with an owner is its own."""
         pod: Pod | None = self.objects["Pod"].get((namespace, name)) if kind == "Pod" else None
         return pod.workload_key if pod else (kind, namespace, name)
+
+    def workload_of(self, pod: Pod) -> Workload | None:
+        """Returns the DaemonSet, Deployment or StatefulSet behind a pod, if that was read."""
+        kind, namespace, name = pod.workload_key
+        found: Workload | None = self.get(WORKLOAD_KINDS[kind], namespace, name) if kind in WORKLOAD_KINDS else None
+        return found
+
+    def explain(self, pod: Pod, applicant: Applicant, refused: Refused | None = None) -> Explanation:
+        """Says where the scheduler would put a pod now and, if nowhere, the smallest fix that the policy allows."""
+        return Explanation(
+            applicant, self.layout, lambda: self.policy.limits(pod, self.layout.nodes, self.namespace), refused
+        )
 
     def budgets(self, namespace: str) -> list[PodDisruptionBudget]:
         return [self.objects["PodDisruptionBudget"][namespace, name] for name in self._budgets.get(namespace, ())]

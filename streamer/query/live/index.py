@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamer.formats import violations
-from streamer.model.incidents import Case, Incident, weight
+from streamer.model.incidents import Case, Incident, causes_of_cases, weight
 from streamer.model.times import iso
 from streamer.model.violations import Cause, Violation
 from streamer.query.live.filters import EXACT, Filters
@@ -37,6 +37,7 @@ CREATE TABLE counts (incident TEXT, rule, open INT, number INT, PRIMARY KEY (inc
 _WORST_FIRST = "ORDER BY open DESC, weight DESC"
 _SHORTEST_PREFIX = 6
 _OFFERED = 200  # values of each filter, for each cluster
+_NODES_IN_A_FIX = 200
 
 
 def _where(filters: Filters) -> tuple[str, list[Any]]:
@@ -185,9 +186,12 @@ class Index:
         """The first few changes behind an incident, and how many there are."""
         chosen = "FROM violations INDEXED BY causes WHERE incident = ? AND cause IS NOT NULL"
         ((total,),) = self._db.execute(f"SELECT count(DISTINCT cause) {chosen}", (incident,))
-        query = f"SELECT record FROM violations WHERE rowid IN (SELECT min(rowid) {chosen} GROUP BY cause LIMIT ?)"
-        found = (violations.decode(record).cause for (record,) in self._db.execute(query, (incident, limit)))
-        return sorted(filter(None, found), key=lambda cause: cause.order), total
+        # Beside max(), SQLite takes the other columns from the row that has that value.
+        query = (
+            f"SELECT record, ended, reason, max(open) AS unmended {chosen} GROUP BY cause ORDER BY unmended DESC, cause"
+        )
+        rows = self._db.execute(f"{query} LIMIT ?", (incident, limit))
+        return causes_of_cases(_case(*row[:3]) for row in rows), total
 
     def nodes_hit(self, cluster: str) -> set[str]:
         """The nodes that have an open violation."""
@@ -263,7 +267,16 @@ class Index:
         counts = self._db.execute("SELECT rule, open, number FROM counts WHERE incident = ?", (id_,))
         every = Counter({(rule, bool(is_open)): number for rule, is_open, number in counts})
         matching = self._db.execute(f"SELECT count(*) {chosen}", (id_, *values)).fetchone()[0] if values else None
-        return Incident(cases, every - Counter((case.opened.rule, not case.resolved) for case in cases), matching)
+        left_out = every - Counter((case.opened.rule, not case.resolved) for case in cases)
+        return Incident(cases, left_out, matching, self._cases_of_nodes(id_) if left_out and limit > 1 else [])
+
+    def _cases_of_nodes(self, incident: str) -> list[Case]:
+        """The odd weights are those of violations whose subject is a node."""
+        query = (
+            "SELECT record, ended, reason FROM violations INDEXED BY worst WHERE incident = ? AND open IN (0, 1) AND "
+            "weight IN (1, 3, 5) ORDER BY open DESC LIMIT ?"
+        )
+        return [_case(*row) for row in self._db.execute(query, (incident, _NODES_IN_A_FIX))]
 
 
 def _actor(violation: Violation) -> str:

@@ -5,14 +5,13 @@ from streamer.model.text import some
 from streamer.model.times import iso
 from streamer.query.story.what_happened import Past
 from streamer.scheduling.applicant import applicant_for
-from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.taints import HARD, untolerated
 
 
 def why_there(past: Past, pod: Pod) -> list[str]:
     state = past.engine.state
     if not pod.node:
-        lines = [f"It {Explanation(applicant_for(pod, state), state.layout).conclusion}"]
+        lines = [f"It {state.explain(pod, applicant_for(pod, state)).conclusion}"]
         if pod.unschedulable:
             lines.append(f"The scheduler says: {pod.unschedulable}")
         return lines

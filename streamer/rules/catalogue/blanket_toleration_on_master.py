@@ -40,7 +40,7 @@ class Blanket(OnMasters, Check[Pod]):
             "info" if debug else "warning",
             f"{pod_family(pod)} reach dedicated masters by tolerating every taint",
             f"{pod_title(pod)} is on master {master.name} only because it has a toleration without a key; its selector "
-            f"and affinity would accept other nodes. {dedication(master)}",
+            f"and affinity would accept other nodes.{dedication(master)}",
             remedies.steps("" if debug else remedies.note(advice), moving.place_again(cluster, pod)),
             group=group_of(pod),
         )

@@ -42,6 +42,18 @@ def _blocked(pair: Pair) -> bool:
     return pair.refusal is not None and pair.refusal.by == "taint" and not pair.required
 
 
+def _got_past_a_missing_guard(cluster: Cluster, pair: Pair) -> bool:
+    """Whether its pod is there only because a guard was gone. That is no sign that it belongs there."""
+    blocking = {taint.aspect for taint in untolerated(pair.daemon.placement, pair.node.lasting)}
+    pods = cluster.daemon_pods(pair.daemon.obj, pair.node.name)
+    return any(guard.aspect in blocking for pod in pods for guard in cluster.lacked_at_landing(pod))
+
+
+def _by_a_declared_guard(cluster: Cluster, pair: Pair) -> bool:
+    guards = {guard for each in pair.node.pools if each.pool in cluster.policy.pools for guard in each.guards}
+    return not guards.isdisjoint(untolerated(pair.daemon.placement, pair.node.lasting))
+
+
 class Blocked(Check[Pair]):
     scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet")
@@ -53,11 +65,14 @@ class Blocked(Check[Pair]):
     def holds(self, cluster: Cluster, pair: Pair) -> bool:
         if not _blocked(pair):
             return False
-        sign = pair.daemon.placement.priority_class == NODE_CRITICAL or pair.has_pod
+        has_own_pod = pair.has_pod and not _got_past_a_missing_guard(cluster, pair)
+        sign = pair.daemon.placement.priority_class == NODE_CRITICAL or has_own_pod
         return bool(sign or near_misses(pair.daemon, pair.node)) and not _other_os(cluster, pair)
 
     def lingers(self, cluster: Cluster, pair: Pair, opened: Violation) -> bool:
-        return opened.case == _POD_STILL_THERE and _blocked(pair) and not _other_os(cluster, pair)
+        if opened.case != _POD_STILL_THERE or not _blocked(pair):
+            return False
+        return not _by_a_declared_guard(cluster, pair) and not _other_os(cluster, pair)
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
         return shut_out_by(cluster, pair)

@@ -39,7 +39,7 @@ class Repelled(OnMasters, Check[Pair]):
         return Finding(
             "warning" if eligible or not cluster.all_nodes_known else "critical",
             f"{daemon.title} skips masters that are also workers",
-            f"{daemon.title} skips converged node {pair.node.name} because {pair.refusal}. {dedication(pair.node)} The "
+            f"{daemon.title} skips converged node {pair.node.name} because {pair.refusal}.{dedication(pair.node)} The "
             f"DaemonSet is eligible for {eligible:,} of {count(len(nodes), 'node')}{looks}.",
             remedies.admit_to_converged(daemon, pair.node),
             group=group_of(daemon.obj),

@@ -10,17 +10,21 @@ Remedy: put the label back, correct the template, or tolerate the taint. If that
 the DaemonSet belongs in the pool.
 """
 
+from collections.abc import Iterator
+
 from streamer.model.differences import TEMPLATE_IN_USE
 from streamer.model.labels import parse_selector, selects
 from streamer.model.objects import Placement
-from streamer.model.text import count
+from streamer.model.text import count, some
 from streamer.model.times import STUCK, millis
-from streamer.model.violations import Cause, Violation
+from streamer.model.violations import Cause, Subject, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import daemons, remedies, stranded
 from streamer.rules.api import Check, Cluster, Daemon, Finding, Scope
+from streamer.rules.prospects import Harm, Prospect
 from streamer.rules.questions import group_of
 from streamer.scheduling.fit import accepts, labels_match
+from streamer.scheduling.next_pod import next_pod
 from streamer.scheduling.taints import untolerated
 
 _LOST_ITS_LAST_NODE = "lost-its-last-node"  # the case that stays open once the loss is no longer recent
@@ -90,15 +94,18 @@ class RunsNowhere(Check[Daemon]):
 
     def describe(self, cluster: Cluster, daemon: Daemon) -> Finding:
         found, lost = stranded.why_stranded(cluster, daemon.placement), _just_lost_its_last_node(cluster, daemon)
-        reasons, remedy = found.reasons, stranded.way_out(daemon.placement, found)
+        pod = next_pod(daemon.obj, cluster)
+        fix = cluster.why(pod).nearest
+        nearest = cluster.node(fix.node) if fix else None
+        reasons, remedy = found.reasons, stranded.way_out(cluster, pod, found)
         if cluster.any_node(accepts, daemon.placement):
             reasons = f"its namespace's node selector wants {' and '.join(map(str, daemon.namespace_filter))}"
             remedy = remedies.steps(
                 remedies.kubectl("describe", "namespace", daemon.obj.namespace),
                 remedies.note("Widen the node selector annotation of that namespace, or move the DaemonSet out of it."),
             )
-        elif found.tainted and not found.relabel:
-            remedy = remedies.let_in(daemon.obj, found.tainted, untolerated(daemon.placement, found.tainted.lasting))
+        elif nearest and daemons.only_tainted(daemon, nearest) and not found.relabel:
+            remedy = remedies.let_in(daemon.obj, nearest, untolerated(daemon.placement, nearest.lasting))
         loss = " It was seen to lose its last node." if lost else ""
         return Finding(
             "warning",
@@ -109,3 +116,24 @@ class RunsNowhere(Check[Daemon]):
             group=group_of(daemon.obj),
             case=_LOST_ITS_LAST_NODE if lost else "",
         )
+
+
+def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
+    """Reports a new or edited DaemonSet that no node accepts. The check itself lets one wait for a pool at zero."""
+    for change in prospect.daemons:
+        daemon = change.daemon
+        if not (change.is_edited and cluster.all_nodes_known) or cluster.any_node(daemons.eligible, daemon):
+            continue
+        if not (change.is_new or change.was_eligible):
+            continue
+        reasons = some({str(daemon.refusal(node)) for node in cluster.nodes()}, 3)
+        # Charts ship a DaemonSet for each operating system, and `check` is quiet about one that selects no node.
+        idle = change.is_new and not cluster.any_node(labels_match, daemon.placement)
+        finding = Finding(
+            "info" if idle else "warning",
+            f"{daemon.title} runs nowhere",
+            f"{daemon.title} would be eligible for no node: {reasons}.",
+            remedies.note("Correct its selector, affinity or tolerations. If its pool is at zero, add an exception."),
+            group_of(daemon.obj),
+        )
+        yield Harm(Subject.of(daemon.obj), "", finding)

@@ -11,18 +11,24 @@ Remedy: if a node has lost the label, put it back. Otherwise exempt the namespac
 the workload to fit.
 """
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from streamer.model.labels import format_pairs
 from streamer.model.objects import Deployment, Placement, Pod, StatefulSet
 from streamer.model.text import count
-from streamer.model.violations import Cause
+from streamer.model.violations import Cause, Subject
 from streamer.rules import remedies, stranded
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
 from streamer.rules.blame import own_change
+from streamer.rules.prospects import Harm, Prospect
 from streamer.rules.questions import fails_imposed, group_of, stranded_by_selector
 from streamer.rules.wording import pod_family, pod_title, workload_title
+from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import OPENSHIFT_ANNOTATION, Imposed, clashes, without
+
+EXPLAINS = ("pod-fits-no-node",)
 
 
 def _exempt(imposed: Imposed) -> str:
@@ -124,3 +130,27 @@ class PinnedOutside(Check[Pair]):
             remedies.steps(_exempt(imposed), *map(remedies.delete, stuck)),
             group=group_of(daemon.obj),
         )
+
+
+def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
+    selector = prospect.new_default_selector
+    if selector and cluster.scheduler and not cluster.any_node(accepts, Placement(selector)):
+        finding = Finding(
+            "warning",
+            "The default node selector would leave ordinary pods nowhere to go",
+            f"No node that takes ordinary pods has {format_pairs(selector)}, which admission would add to new pods.",
+            remedies.note("Correct the selector, or first label the nodes that are meant."),
+        )
+        yield Harm(Subject.of(cluster.scheduler), "", finding)
+    for kind, namespace, name in prospect.refused:
+        if kind in ("Deployment", "StatefulSet"):
+            continue  # the check `Refused` reports those
+        title = f"{kind} {namespace}/{name}"
+        finding = Finding(
+            "warning",
+            f"Admission refuses the pods of {title}",
+            f"The nodeSelector of {title} conflicts with {cluster.imposed(namespace)}, so admission would refuse it.",
+            remedies.note("Take that key out of its nodeSelector, or move it to another namespace."),
+            (kind, namespace, name),
+        )
+        yield Harm(Subject(kind, namespace, name), "", finding)

@@ -9,17 +9,19 @@ Remedy: the message says why each budget allows nothing. Add a replica, mend the
 budget.
 """
 
+from collections.abc import Iterator
 from itertools import islice
 
 from streamer.model.labels import int64
 from streamer.model.objects import Deployment, Node, Pod, Taint
 from streamer.model.text import some
 from streamer.model.times import HOUR, SECOND
-from streamer.model.violations import Cause, Finding, latest
+from streamer.model.violations import Cause, Finding, Subject, latest
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Scope
 from streamer.rules.blame import taint_aspects
+from streamer.rules.prospects import Harm, Prospect
 from streamer.rules.stuck_nodes import cordoned_since
 from streamer.rules.wording import budget_names, what_budgets_hold
 from streamer.scheduling.budgets import Refusing, eviction_refused
@@ -112,3 +114,21 @@ class DrainBlocked(Check[NodeFacts]):
             ),
             group=budgets,
         )
+
+
+def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
+    stuck = {each.workload for each in prospect.stuck}
+    for name, held in sorted(prospect.held.items()):
+        node = cluster.node(name)
+        assert node
+        advice = "Add a replica first, or change the budget."
+        if any(pod.workload_key in stuck for pods in held.values() for pod in pods):
+            advice = "Give the pods that would be stuck a place first."
+        finding = Finding(
+            "warning",
+            f"A drain would wait for the budget {some(budget_names(held), 3)}",
+            f"The drain of {name} would never end: {what_budgets_hold(held)}.",
+            remedies.note(advice),
+            budget_names(held),
+        )
+        yield Harm(Subject.of(node.node), name, finding)

@@ -11,7 +11,7 @@ that pool, take out its limit.
 
 from msgspec.structs import replace
 
-from streamer.model.objects import Deployment, Owner, Placement, Pod, StatefulSet
+from streamer.model.objects import Deployment, Placement, StatefulSet
 from streamer.model.text import some
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import matches
@@ -23,7 +23,7 @@ from streamer.rules.questions import group_of
 from streamer.rules.wording import workload_title
 from streamer.scheduling.filters.node_affinity import label_keys
 from streamer.scheduling.fit import accepts
-from streamer.scheduling.imposed import admitted
+from streamer.scheduling.next_pod import next_pod
 from streamer.scheduling.taints import covers, eviction_delay
 
 
@@ -36,11 +36,11 @@ def _evicting(cluster: Cluster, placement: Placement) -> list[NodeFacts]:
 
 
 def _placement(cluster: Cluster, workload: Deployment | StatefulSet) -> Placement:
-    return admitted(workload.placement, cluster.imposed(workload.namespace))
+    return next_pod(workload, cluster).placement
 
 
 def _confined_there(cluster: Cluster, workload: Deployment | StatefulSet, nodes: list[NodeFacts]) -> bool:
-    pod = Pod(name=workload.name, namespace=workload.namespace, owner=Owner(workload.kind, workload.name))
+    pod = next_pod(workload, cluster)
     return any(
         matches(entry, pod, cluster.namespace(pod.namespace)) and any(node.standing(pool) for node in nodes)
         for pool, entry in cluster.policy.confined(pod.namespace)

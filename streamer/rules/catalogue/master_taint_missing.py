@@ -53,5 +53,5 @@ class Unguarded(OnMasters, Check[NodeFacts]):
                 remedies.kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={master.name}"),
                 remedies.note("The taint is back. Each pod that got in is reported as pod-on-master."),
             )
-        message = f"Master {master.name} {what}. {dedication(master)} {effect}"
+        message = f"Master {master.name} {what}.{dedication(master)} {effect}"
         return Finding("critical", f"Master {master.name} {what}", message, remedy)

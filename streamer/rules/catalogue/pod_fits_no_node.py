@@ -10,25 +10,29 @@ Remedy: the message is the conclusion of `streamer why`, with the nearest node a
 rollout that waits for its own old pods as a deadlock. If the template has been mended since, delete the pod.
 """
 
-from msgspec.structs import replace
+from collections.abc import Iterator
 
 from streamer.model.checkpoint import FormerNode
-from streamer.model.objects import Deployment, Pod, StatefulSet
+from streamer.model.objects import ZONE, Deployment, Pod, StatefulSet
+from streamer.model.text import count
 from streamer.model.times import GRACE, MINUTE, STUCK, millis
-from streamer.model.violations import Cause, Finding, Violation, latest
+from streamer.model.violations import Cause, Finding, Subject, Violation, latest
 from streamer.policy.roles import asks_for_master
 from streamer.rules import remedies, stranded
 from streamer.rules.api import Check, Cluster, Scope
+from streamer.rules.prospects import Harm, Prospect, StuckPods
 from streamer.rules.questions import fits_nowhere, group_of, stranded_by_selector, stranded_by_spelling
 from streamer.rules.stuck_nodes import waits_for_a_stuck_node
 from streamer.rules.wording import deadlock, pod_family, pod_title, workload_title
-from streamer.scheduling.admission import is_current, pod_from
 from streamer.scheduling.applicant import Needs, applicant_for, needs_of
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.filters.taint_toleration import OutOfService, Untolerated
-from streamer.scheduling.imposed import admitted
+from streamer.scheduling.judge import Effort
+from streamer.scheduling.next_pod import is_current, next_pod
+from streamer.scheduling.packing import nodes_needed
 from streamer.scheduling.taints import CORDON
 
+EXPLAINS = ("workload-fits-no-node",)
 _QUEUED = "queued"
 _JUST_BEFORE = 10 * MINUTE  # a node's pods are made again within this long of its end
 
@@ -76,8 +80,7 @@ def _mended_template(cluster: Cluster, pod: Pod, why: Explanation) -> str:
     workload = cluster.workload_of(pod)
     if not isinstance(workload, StatefulSet) or (is_current(pod, workload) and not fits_nowhere(cluster, pod)):
         return ""
-    made = pod_from(workload, cluster, pod.name)
-    made = replace(made, placement=admitted(made.placement, cluster.imposed(pod.namespace)))
+    made = next_pod(workload, cluster, name=pod.name)
     if applicant_for(made, cluster).doubts != why.doubts or not cluster.why(made).fits:
         return ""
     return f" The template of {workload_title(workload)} has been mended since, and a new pod would fit."
@@ -132,7 +135,9 @@ class FitsNoNode(Check[Pod]):
             found = stranded.why_stranded(cluster, needs_of(pod, cluster).nameless())
             if asks_for_master(pod.placement) and not cluster.masters():
                 message = f"{pod_title(pod)} fits no node: it asks for a master, and this cluster shows none."
-            message, remedy = message + found.near_miss, stranded.way_out(pod.placement, found)
+            elif found.near_miss:  # the node that once accepted it is the one to mend
+                message = f"{pod_title(pod)} {why.verdict}{found.near_miss}"
+            remedy = stranded.way_out(cluster, pod, found)
         elif stuck := _deadlock(cluster, pod):
             advice = "Add a node for the new pod or, if the service can spare one replica, set maxUnavailable to 1."
             message, remedy = message + stuck, remedies.steps(look, remedies.note(advice))
@@ -143,3 +148,45 @@ class FitsNoNode(Check[Pod]):
     def outdated(self, cluster: Cluster, pod: Pod, opened: Violation) -> bool:
         """A pod in a queue becomes a fault once no node could ever take it."""
         return opened.case == _QUEUED and fits_nowhere(cluster, pod)
+
+
+def _way_out(cluster: Cluster, stuck: StuckPods) -> str:
+    like, nearest = stuck.like, stuck.why.nearest
+    if like is None or (nearest and all(each.effort is Effort.MEND_THE_NODE for each in nearest.refusals)):
+        if nearest and any(refusal.by == "volume" for refusal in nearest.refusals):
+            return "Its volume cannot move. Keep a replica with a volume elsewhere, or keep a node where the volume is."
+        return stuck.why.advice or "Add a node that accepts it first."
+    agents = [pod for pod in cluster.pods_on(like.name) if not (pod.ordinary or pod.finished)]
+    number = nodes_needed(stuck.pods, like, agents)
+    nodes = "one node" if number == 1 else f"{number:,} nodes"
+    zone = like.node.labels.get(ZONE)
+    return f"Add {nodes}{f' in {zone}' if zone else ''} first, like {like.name}."
+
+
+def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
+    for stuck in prospect.stuck:
+        kind, namespace, name = stuck.workload
+        title, why = f"{kind} {namespace}/{name}", stuck.why
+        if len(stuck.pods) > 1:
+            which = f"{count(len(stuck.pods), 'new pod')} of {title}"
+        elif kind == "StatefulSet":
+            which = f"Pod {stuck.pods[0].name} of {title}"
+        else:
+            which = f"A new pod of {title}"
+        message = f"{which} would fit none of {count(len(why.nodes.hosts), 'node')}: {why.reasons}."
+        advice = _way_out(cluster, stuck)
+        if stuck.preempted:
+            message += " It would have been preempted."
+        if stuck.deadlocked:
+            message += f" {deadlock(stuck.deadlocked)}"
+            advice += " Or set maxUnavailable to 1, if the service can spare a replica."
+        # An autoscaler that Streamer knows nothing of may make room for a rollout. A drain must not count on that.
+        waits = stuck.rolled_out and why.lacks_only_room
+        finding = Finding(
+            "info" if waits else "warning",
+            f"Pods of {title} would {'wait for room' if waits else 'have nowhere to go'}",
+            message,
+            remedies.note(advice),
+            stuck.workload,
+        )
+        yield Harm(Subject(kind, namespace, name), "", finding)

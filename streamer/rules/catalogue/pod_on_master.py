@@ -50,7 +50,7 @@ class PodOnMaster(OnMasters, Check[Pod]):
         severity: Severity = "info" if pod.debug else "warning" if lenient else "critical"
         if master.dedicated:
             problem = f"Ordinary pods run on dedicated master {master.name}"
-            message = f"{pod_title(pod)} {runs_on(pod)} master {master.name}. {dedication(master)}"
+            message = f"{pod_title(pod)} {runs_on(pod)} master {master.name}.{dedication(master)}"
             message += " The pod tolerates no guard."
         else:
             problem = f"Pods were bound to master {master.name} while it was cordoned"

@@ -10,12 +10,15 @@ Severity: warning.
 Remedy: once the machine is known to be off, delete the pod by force. Then limit or drop any such toleration.
 """
 
+from collections.abc import Iterator
+
 from streamer.model.objects import ZONE, Placement, Pod, Taint
 from streamer.model.times import STUCK
-from streamer.model.violations import Cause
+from streamer.model.violations import Cause, Subject
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
+from streamer.rules.prospects import Harm, Prospect
 from streamer.rules.wording import pod_title
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.taints import dead_taints, eviction_delay
@@ -91,3 +94,15 @@ class Stuck(Check[Pod]):
             remedies.steps(remedies.note(caution), f"{remedies.delete(pod)} --force --grace-period=0", afterwards),
             group=(zone,),
         )
+
+
+def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
+    for (kind, namespace, name), pod in {pod.workload_key: pod for pod in prospect.never_evicted}.items():
+        finding = Finding(
+            "warning",
+            f"Pods of {kind} {namespace}/{name} would stay on dead nodes",
+            f"{pod_title(pod)} tolerates a dead node without limit, so nothing would replace it on {pod.node}.",
+            remedies.note("Give that toleration a tolerationSeconds, or narrow it."),
+            pod.workload_key,
+        )
+        yield Harm(Subject(kind, namespace, name), "", finding)

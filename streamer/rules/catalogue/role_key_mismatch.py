@@ -26,6 +26,8 @@ from streamer.rules.wording import pod_family, pod_title
 from streamer.scheduling.fit import labels_match, refusal_ever
 from streamer.scheduling.taints import untolerated
 
+EXPLAINS = ("pod-fits-no-node",)
+
 
 def _spelling(master: NodeFacts) -> str:
     labels = [f'{key}="{master.node.labels[key]}"' for key in roles.role_labels(master.node)]

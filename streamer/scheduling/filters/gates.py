@@ -1,13 +1,13 @@
 """The scheduler does not look at a pod until its scheduling gates are gone."""
 
 from streamer.scheduling.applicant import Applicant
-from streamer.scheduling.judge import Host, Refusal, Refused
+from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
 
 
 class Gated(Refusal, frozen=True):
     by = "gate"
-    effort = 1
+    effort = Effort.MEND_THE_NODE
     gates: tuple[str, ...]
 
     def __str__(self) -> str:

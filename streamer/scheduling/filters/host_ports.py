@@ -2,13 +2,13 @@
 
 from streamer.model.objects import Port, path
 from streamer.scheduling.applicant import Applicant
-from streamer.scheduling.judge import Host, Refusal, Refused
+from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
 
 
 class PortTaken(Refusal, frozen=True):
     by = "port"
-    effort = 2
+    effort = Effort.LOOSEN_THE_POD
     by_pods = True
     port: Port
     holder: str  # the workload whose pods have it, as Kind/namespace/name

@@ -16,11 +16,6 @@ class SelectorUnmet(Refusal, frozen=True):
     def __str__(self) -> str:
         return f"its nodeSelector wants {self.key}={self.value or repr('')}"
 
-    def mend(self, host: Host) -> str:
-        if self.key.startswith("node-role."):  # a label does not make a node a master
-            return f"take {self.key} out of the nodeSelector, or let it run on a node of that role"
-        return f"label it {self.key}={self.value}, or take that out of the nodeSelector"
-
 
 class AffinityUnmet(Refusal, frozen=True):
     by = "affinity"
@@ -32,7 +27,7 @@ class AffinityUnmet(Refusal, frozen=True):
         return f"its node affinity wants {', or '.join(map(str, self.unmet))}"
 
     def mend(self, host: Host) -> str:
-        return "label it to match, or widen the node affinity"
+        return "widen the node affinity, or add a node that matches it"
 
 
 def _field_matches(name: str, requirement: Requirement) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from streamer.model.labels import selects
 from streamer.model.objects import HOSTNAME, Pod, PodTerm, describe_selector, path
 from streamer.scheduling.applicant import Applicant
-from streamer.scheduling.judge import Host, Refusal, Refused
+from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
 from streamer.scheduling.node_sets import NodeSet, NodeSets, union
 from streamer.scheduling.pods_by_labels import matches, with_own_values
@@ -17,6 +17,7 @@ def _there(key: str) -> str:
 
 class NoCompanion(Refusal, frozen=True):
     by = "pod-affinity"
+    effort = Effort.LOOSEN_THE_POD
     term: PodTerm
 
     def __str__(self) -> str:
@@ -28,7 +29,7 @@ class NoCompanion(Refusal, frozen=True):
 
 class Shuns(Refusal, frozen=True):
     by = "pod-anti-affinity"
-    effort = 2
+    effort = Effort.LOOSEN_THE_POD
     by_pods = True
     key: str
     workload: str  # as Kind/namespace/name

@@ -4,13 +4,14 @@ from functools import lru_cache
 
 from streamer.model.quantities import Amounts, format_amount, format_amounts
 from streamer.scheduling.applicant import Applicant
-from streamer.scheduling.judge import Host, Judge, Refusal, Refused
+from streamer.scheduling.judge import Effort, Host, Judge, Refusal, Refused
 from streamer.scheduling.layout import Layout, sizes
 from streamer.scheduling.node_sets import NodeSet, NodeSets, set_from
 
 
 class TooSmall(Refusal, frozen=True):
     by = "size"
+    effort = Effort.ANOTHER_SORT_OF_NODE
     resource: str
     asked: int
 
@@ -26,14 +27,14 @@ class TooSmall(Refusal, frozen=True):
 
 class NoRoom(Refusal, frozen=True):
     by = "room"
-    effort = 1
+    effort = Effort.ADD_ROOM
     by_pods = True
     resource: str
-    asked: int
+    asked: int  # for `pods`, how many the node may have
 
     def __str__(self) -> str:
         if self.resource == "pods":
-            return "the node has as many pods as it may"
+            return f"the node has as many pods as it may, which is {self.asked:,}"
         return f"it asks for {format_amounts(((self.resource, self.asked),))}, and less is free"
 
     def mend(self, host: Host) -> str:
@@ -81,9 +82,15 @@ def refuse_size(requests: Amounts, nodes: NodeSets) -> Refused:
     return {TooSmall(resource, amount): _smaller(nodes, resource, amount) for resource, amount in requests}
 
 
+def _slots(host: Host) -> int:
+    return dict(host.node.allocatable).get("pods", 0)
+
+
 def refuse_room(applicant: Applicant, layout: Layout) -> Refused:
     """Leaves out the nodes that are too small anyway."""
-    refused: Refused = {NoRoom("pods", 1): layout.room("pods").short_of(1)}
+    refused: Refused = {}
+    if full := layout.room("pods").short_of(1):
+        refused = {NoRoom("pods", slots): full & nodes for slots, nodes in layout.nodes.grouped(_slots).items()}
     for resource, amount in applicant.needs.requests:
         if short := layout.room(resource).short_of(amount):
             refused[NoRoom(resource, amount)] = short & ~_smaller(layout.nodes, resource, amount)

@@ -1,14 +1,14 @@
 """A pod must tolerate each hard taint of its node."""
 
 from streamer.model.objects import Placement, Taint
-from streamer.scheduling.judge import Host, Judge, Refusal, Refused
+from streamer.scheduling.judge import Effort, Host, Judge, Refusal, Refused
 from streamer.scheduling.node_sets import NodeSets
 from streamer.scheduling.taints import CORDON, DEAD, untolerated
 
 
 class Untolerated(Refusal, frozen=True):
     by = "taint"
-    effort = 4
+    effort = Effort.PASS_A_GUARD
     taints: tuple[Taint, ...]
 
     def __str__(self) -> str:
@@ -22,7 +22,7 @@ class OutOfService(Refusal, frozen=True):
     """The node has a cordon, or a taint that the system sets and clears by itself."""
 
     by = "node-state"
-    effort = 2
+    effort = Effort.MEND_THE_NODE
     taints: tuple[Taint, ...]
 
     def __str__(self) -> str:
@@ -33,7 +33,9 @@ class OutOfService(Refusal, frozen=True):
         return f"the node has the taint {', '.join(map(str, self.taints))} just now"
 
     def mend(self, host: Host) -> str:
-        return "uncordon it" if self.taints == (CORDON,) else "bring it back into service"
+        if self.taints == (CORDON,):
+            return "uncordon it"
+        return f"bring it back into service, so that it loses {', '.join(map(str, self.taints))}"
 
     def follows_to_new_node(self) -> bool:
         return False

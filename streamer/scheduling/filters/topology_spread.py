@@ -5,7 +5,7 @@ from collections import Counter
 from streamer.model.objects import HOSTNAME, Spread
 from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.filters import node_affinity, taint_toleration
-from streamer.scheduling.judge import Host, Refusal, Refused
+from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
 from streamer.scheduling.node_sets import NodeSet, NodeSets, union
 from streamer.scheduling.pods_by_labels import matches, with_own_values
@@ -20,12 +20,12 @@ class NoTopologyLabel(Refusal, frozen=True):
         return f"it spreads by {self.key}, and the node has no such label"
 
     def mend(self, host: Host) -> str:
-        return f"give it the label {self.key}"
+        return f"add a node that has the label {self.key}, or spread by another"
 
 
 class Skewed(Refusal, frozen=True):
     by = "spread"
-    effort = 1
+    effort = Effort.LOOSEN_THE_POD
     by_pods = True
     key: str
     max_skew: int
@@ -40,6 +40,10 @@ class Skewed(Refusal, frozen=True):
             "there are fewer of them than minDomains" if self.emptiest is None else f"{self.emptiest} has {self.least}"
         )
         return f"that {domain} has {self.has} of its pods and {other}; maxSkew is {self.max_skew}"
+
+    def cost(self) -> int:
+        """The domain that needs the smallest maxSkew is the nearest."""
+        return self.effort + min(self.skew, 99)
 
     def mend(self, host: Host) -> str:
         room = "lower minDomains" if self.emptiest is None else f"give it a place in {self.emptiest}"

@@ -3,7 +3,7 @@
 from streamer.model.objects import Node, Requirement, Term
 from streamer.scheduling.applicant import Applicant, Mount
 from streamer.scheduling.filters.node_affinity import distinctions, unmet_in
-from streamer.scheduling.judge import Host, Judge, Refusal, Refused
+from streamer.scheduling.judge import Effort, Host, Judge, Refusal, Refused
 from streamer.scheduling.layout import Layout
 from streamer.scheduling.node_sets import NodeSets
 
@@ -15,14 +15,14 @@ _PLACES = (*_STABLE, *_STABLE.values())
 
 class VolumeElsewhere(Refusal, frozen=True):
     by = "volume"
-    effort = 5
+    effort = Effort.ANOTHER_SORT_OF_NODE
     claim: str
     unmet: tuple[Requirement | Term, ...]  # what the node fails, in each term of the volume
 
     @property
     def place(self) -> str:
         places = [
-            " or ".join(each.values)
+            f"{each.key}={' or '.join(each.values)}"
             if isinstance(each, Requirement) and each.operator == "In"
             else f"a node with {each}"
             for each in self.unmet
@@ -38,6 +38,7 @@ class VolumeElsewhere(Refusal, frozen=True):
 
 class NoSuchClaim(Refusal, frozen=True):
     by = "claim"
+    effort = Effort.MEND_THE_NODE
     claim: str
 
     def __str__(self) -> str:

@@ -86,9 +86,7 @@ def _whole(text: bytes, document: _Document, line: int) -> Iterator[Item | End]:
     items = document.items if isinstance(document, Header) else document  # Go writes an empty list as null
     if items is msgspec.UNSET:
         if isinstance(document, Header) and not document.kind and _GO_FIELD_NAMES.match(text):
-            raise Unusable(
-                "its lists have `Items` in capitals, as kubectl wrote them in 2017, and it is too old to judge"
-            )
+            raise Unusable("it is too old to judge")
         yield Item(text, line)
     place = 0
     for item in items or ():

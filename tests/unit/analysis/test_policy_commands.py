@@ -32,7 +32,7 @@ def test_check_names_entries_that_match_nothing_and_counts_unlisted_daemonsets(w
     agent = b.daemonset(tolerations=b.EVERYTHING)
     dump = write("dump.json", b.as_list([b.pci(), b.namespace(), agent, b.daemon_pod(agent, "pci-0")]))
     config = write("policy.yaml", {"pools": [b.PCI | {"confine": [{"namespace": "payments,billing"}]}]})
-    said = " ".join(streamer("check", dump, "--config", config).stdout.split())
+    said = " ".join(streamer("check", dump, "--config", config, "--all").stdout.split())
     assert "{namespace: payments,billing} of `confine` can match no namespace" in said
     assert "{namespace: payments} of `allow` matches no namespace" in said
     assert "has 1 DaemonSet: shop/agent" in said

@@ -70,8 +70,8 @@ def assert_incremental_equals_fresh(rules, seeds, steps=100):
             engine.feed(event)
             assert engine.take_failures() == []
             subjects, holding = fresh_judgement(engine, rules)
-            held = {(hold.target, hold.rule) for hold in engine._ledger.holds() if not hold.witnessed}
-            witnessed = {(hold.target, hold.rule) for hold in engine._ledger.holds() if hold.witnessed}
+            held = {(hold.target, hold.rule) for hold in engine._ledger.held() if not hold.witnessed}
+            witnessed = {(hold.target, hold.rule) for hold in engine._ledger.held() if hold.witnessed}
             opened = {(target_of(violation), violation.rule) for violation in engine.open_violations()}
             assert {key for key, may_open in holding.items() if may_open} - held - witnessed - opened == set(), seed
             assert [key for key in held if not holding.get(key)] == [], seed

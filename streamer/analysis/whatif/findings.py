@@ -16,7 +16,7 @@ _NO_PLACE = "pod-fits-no-node"  # of a new pod, the plan knows better than a tri
 _Possibility = tuple[str, Key, tuple[str, ...] | None]  # a rule, a workload, and the pools of a node if there is one
 
 
-class Verdicts:
+class Findings:
     def __init__(self, violations: list[Violation], state: ClusterState, trial_pods: Mapping[Name, Key]) -> None:
         self.violations = violations
         self._real: dict[tuple[str, str], tuple[Violation, Key]] = {}
@@ -36,12 +36,12 @@ class Verdicts:
             ):
                 self._foreseen[possibility] = about_workload(violation, tried)
 
-    def opened_since(self, earlier: "Verdicts") -> list[Violation]:
+    def opened_since(self, earlier: "Findings") -> list[Violation]:
         real = [violation for key, (violation, _) in self._real.items() if key not in earlier._real]
         foreseen = (violation for key, violation in self._foreseen.items() if key not in earlier._possible)
         return real + [violation for violation in foreseen if violation.rule != _NO_PLACE]
 
-    def resolved_since(self, earlier: "Verdicts") -> list[Violation]:
+    def resolved_since(self, earlier: "Findings") -> list[Violation]:
         """A pod that is replaced by one that would do the same mends nothing, nor does losing a workload's pods."""
         again = {(rule, workload) for rule, workload, _ in self._foreseen}
         again |= {(_WILL_NOT_RETURN, workload) for _, workload, pools in self._foreseen if pools is None}

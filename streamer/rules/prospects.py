@@ -1,0 +1,53 @@
+"""What `whatif` has found that a change would do, as facts. A rule's `forecast` turns them into its findings."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streamer.model.objects import Pod, Selector, Workload
+from streamer.model.snapshot import Key
+from streamer.model.violations import Finding, Subject
+from streamer.scheduling.budgets import Refusing
+from streamer.scheduling.daemonsets import Daemon
+from streamer.scheduling.explanation import Explanation
+from streamer.scheduling.judge import Host
+
+
+class StuckPods(NamedTuple):
+    """The new pods of one workload that would find no node."""
+
+    workload: Key
+    pods: list[Pod]
+    why: Explanation  # of the first
+    rolled_out: bool  # a manifest makes them, and none replaces a pod that was taken away
+    preempted: bool
+    like: Host | None  # a node whose empty copy would take them
+    deadlocked: Workload | None  # set if its rollout waits for its own old pods
+
+
+class DaemonChange(NamedTuple):
+    """A DaemonSet after the change."""
+
+    daemon: Daemon
+    lost: dict[str, str]  # the nodes on which it has a pod and would no longer be eligible, each with the reason
+    is_new: bool
+    is_edited: bool  # its own placement changes, or it is new
+    was_eligible: bool  # for some node
+
+
+@dataclass
+class Prospect:
+    stuck: list[StuckPods] = field(default_factory=list)
+    held: dict[str, dict[Refusing, list[Pod]]] = field(default_factory=dict)  # by node: what a budget never lets go
+    never_evicted: list[Pod] = field(default_factory=list)  # they tolerate a dead node for ever
+    lost: list[Pod] = field(default_factory=list)  # evicted, and with no controller
+    daemons: list[DaemonChange] = field(default_factory=list)
+    refused: list[Key] = field(default_factory=list)  # the workloads whose selector clashes with an imposed one
+    new_default_selector: Selector = ()
+
+
+class Harm(NamedTuple):
+    """A finding about something that has not happened."""
+
+    subject: Subject
+    node: str
+    finding: Finding
