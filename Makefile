@@ -7,7 +7,7 @@ WORKERS := -n 4 --maxschedchunk 1
 # The random histories would take half of the time.
 QUICK := -n 3 tests/unit --ignore tests/unit/engine/test_properties.py
 
-.PHONY: demo test test-long test-quick test-image-python test-oldest lint lab bench faults soak authors precision generate
+.PHONY: demo test test-long test-quick test-image-python test-oldest lint lab bench faults soak authors precision stalls generate
 
 demo: .venv/.product
 	@$(BIN)/streamer demo
@@ -55,6 +55,9 @@ soak: lab-tools
 
 authors: lab-tools
 	$(BIN)/python -m tests.campaign.authors $(ARGS)
+
+stalls: lab-tools
+	$(BIN)/python -m tests.campaign.stalls $(ARGS)
 
 precision: lab-tools
 	$(BIN)/python -m tests.campaign.precision $(ARGS)

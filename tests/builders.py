@@ -308,3 +308,34 @@ def cron_job(name, namespace="shop", **spec):
 
 def as_list(objects):
     return {"apiVersion": "v1", "kind": "List", "items": list(objects)}
+
+
+def with_status(of, generation=1, refusal=None, since=OLD, **status):
+    """A workload as its controller has reported on it. `refusal` is the message of its ReplicaFailure condition."""
+    status = {"observedGeneration": 1} | status
+    if refusal:
+        condition = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": refusal}
+        status["conditions"] = [condition | {"lastTransitionTime": since}]
+    return of | {"metadata": of["metadata"] | {"generation": generation}, "status": status}
+
+
+def event(about, reason, message, name=None, **more):
+    metadata = about["metadata"]
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": _metadata("Event", name or f"{metadata['name']}.{reason.lower()}", metadata["namespace"]),
+        "involvedObject": {"kind": about["kind"]} | {key: metadata[key] for key in ("namespace", "name", "uid")},
+        "reason": reason,
+        "message": message,
+    } | more
+
+
+def without_sandbox(of):
+    return of | {
+        "status": {"phase": "Pending", "conditions": [{"type": "PodReadyToStartContainers", "status": "False"}]}
+    }
+
+
+def failed(of, reason="OutOfcpu", message="Pod was rejected: Node didn't have enough resource: cpu"):
+    return of | {"status": {"phase": "Failed", "reason": reason, "message": message}}

@@ -77,6 +77,7 @@ def random_object(rng):
     optional = [
         *b.disk("data", rng.choice("ab"), space, key="zone"),
         b.budget("w", space, **rng.choice([{"minAvailable": 1}, {"maxUnavailable": 0}])),
+        b.event(of, "FailedCreate", rng.choice(["exceeded quota: q", "no"])),
         b.node_pool("p", few(TAINTS, 0.2), merged(few(LABELS[3:5], 0.7))),
     ]
     return rng.choices(
@@ -112,8 +113,18 @@ def random_object(rng):
     )[0]()
 
 
+def _stalled(rng, time):
+    """Some objects that show a replica at one of its stages."""
+    of = b.workload(rng.choice(["Deployment", "StatefulSet"]), "w", replicas=3)
+    pods = [b.replica(of, f"r{n}", "n1", uid=f"{time}-{n}", created=iso(time)) for n in range(3)]
+    status = {"replicas": rng.randrange(4), "readyReplicas": 3, "refusal": rng.choice([None, "no"])}
+    return rng.choice(
+        [[b.with_status(of, rng.choice([1, 2]), **status)], [b.without_sandbox(pods[0])], map(b.failed, pods)]
+    )
+
+
 def random_timeline(seed, steps, upsets):
-    rng = random.Random(seed)
+    rng, stalls = random.Random(seed), random.Random(f"stalls {seed}")
     timeline = Timeline(*(random_object(rng) for _ in range(12)))
     for _ in range(steps):
         raw, roll = random_object(rng), rng.random()
@@ -122,6 +133,8 @@ def random_timeline(seed, steps, upsets):
             timeline.delete(raw)
         else:
             timeline.put(raw)
+        if stalls.random() < 0.05:
+            timeline.put(*_stalled(stalls, timeline.now))
         if roll < 0.6:
             timeline.wait(
                 rng.choice([0.1, 0.1, 1, 1, 3, 3, 70, 70, 1000, 4000]),

@@ -11,9 +11,11 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.differences import title
 from streamer.model.errors import StreamerError
 from streamer.model.kinds import kind_named
-from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, path
+from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, Workload, path
 from streamer.model.snapshot import Key
+from streamer.model.stages import Stage, not_created, stage_of
 from streamer.model.text import count, some
+from streamer.rules.stalls import refusal_of, why_not_created, why_not_scheduled, why_not_started
 from streamer.scheduling.advice import Advisor
 from streamer.scheduling.applicant import Doubt, applicant_for
 from streamer.scheduling.explanation import Explanation, where
@@ -49,6 +51,8 @@ class Answer(Struct):
     mend: str | None
     scheduler_says: str | None
     fixes: tuple[NodeFix, ...] = ()  # for a DaemonSet: what each node that it misses would take
+    stage: str | None = None  # at which the pod is, or the workload's pod that has got least far
+    stalled: str | None = None  # what keeps it there, if that is no matter of fitting
 
 
 class Why(NamedTuple):
@@ -58,9 +62,18 @@ class Why(NamedTuple):
     pod: Pod
     explanation: Explanation
     fixes: tuple[NodeFix, ...] = ()
+    stage: Stage | None = None
+    stalled: str = ""  # a sentence, which must be told ahead of where the pod would fit
+
+    @property
+    def is_about_fitting(self) -> bool:
+        """Where else a pod would fit is beside the point once it is bound, and cannot start."""
+        return not (isinstance(self.subject, Pod) and self.stage is Stage.NOT_STARTED)
 
     @property
     def headline(self) -> str:
+        if not self.is_about_fitting:
+            return ""
         subject, found = self.subject, self.explanation
         who = title(subject.kind, subject.namespace, subject.name)
         if isinstance(subject, StatefulSet) and subject.claim_templates:
@@ -78,6 +91,8 @@ class Why(NamedTuple):
     @property
     def rows(self) -> list[tuple[str, str]]:
         """Each group of nodes, with what it holds against the pod."""
+        if not self.is_about_fitting:
+            return []
         found = self.explanation
         fitting = [(where(found.fits, found.nodes), f"would take it: {some(found.nodes.names(found.fits), 3)}")]
         refusing = [(where(members, found.nodes), str(refusal)) for refusal, members in found.refused.items()]
@@ -85,6 +100,8 @@ class Why(NamedTuple):
 
     @property
     def closing(self) -> str:
+        if not self.is_about_fitting:
+            return ""
         found = self.explanation
         if found.fits and self.pod.refused_since:
             return f'Streamer sees nothing in its way, but the scheduler last said: "{self.pod.unschedulable}"'
@@ -109,19 +126,65 @@ class Why(NamedTuple):
             found.nearest.mend if found.nearest else None,
             self.pod.unschedulable or None,
             self.fixes,
+            self.stage,
+            self.stalled or None,
         )
 
 
-def _explain(state: ClusterState, subject: Object, pod: Pod, in_place_of: Collection[Pod] = ()) -> Why:
+def _stall_of_pod(state: ClusterState, pod: Pod) -> tuple[Stage, str]:
+    stage, who = stage_of(pod).stage, title("Pod", pod.namespace, pod.name)
+    if stage is Stage.NOT_SCHEDULED and pod.demands:
+        return stage, f"{who} {why_not_scheduled(pod)}"
+    if stage is Stage.NOT_STARTED:
+        return stage, f"{who} {why_not_started(state, pod)}"
+    if stage is Stage.NOT_READY:
+        return stage, f"{who} is not Ready. Streamer does not judge an application's own health."
+    if pod.failure:
+        return stage, f'{who} has failed. Its kubelet says {pod.failure}: "{pod.failure_says}"'
+    return stage, ""
+
+
+def stall_of(state: ClusterState, subject: Object, pods: Collection[Pod]) -> tuple[Stage | None, str]:
+    """Returns the stage of a pod, or the earliest one at which a workload has a replica, and what keeps it there."""
+    if isinstance(subject, Pod):
+        return _stall_of_pod(state, subject)
+    if isinstance(subject, Workload) and not_created(subject, pods):
+        return (
+            Stage.NOT_CREATED,
+            f"{title(subject.kind, subject.namespace, subject.name)} {why_not_created(state, subject)}",
+        )
+    short = isinstance(subject, DaemonSet) and subject.progress and subject.progress.short
+    if short and isinstance(subject, DaemonSet) and (refusal := refusal_of(state, subject)):
+        return Stage.NOT_CREATED, f'The API server has refused pods of DaemonSet {subject.name}: "{refusal}"'
+    order = list(Stage)
+    live = [pod for pod in pods if pod.live]
+    behind = min(live, key=lambda pod: (order.index(stage_of(pod).stage), pod.name), default=None)
+    return _stall_of_pod(state, behind) if behind else (None, "")
+
+
+def _explain(
+    state: ClusterState,
+    subject: Object,
+    pod: Pod,
+    in_place_of: Collection[Pod] = (),
+    pods: Collection[Pod] | None = None,
+) -> Why:
+    """`pods` are those of the workload, if they are others than the new pod takes the place of."""
     applicant = applicant_for(pod, state)
     if not state.knows("Pod", "") and Doubt.ROOM not in applicant.doubts:  # the pods of some namespaces are unknown
         applicant = replace(applicant, doubts=(*applicant.doubts, Doubt.ROOM))
     with state.layout.without(in_place_of):
-        return Why(subject, pod, state.explain(pod, applicant))
+        explanation = state.explain(pod, applicant)
+    stage, stalled = stall_of(state, subject, in_place_of if pods is None else pods)
+    return Why(subject, pod, explanation, stage=stage, stalled=stalled)
 
 
 def waiting_pods(state: ClusterState, namespace: str | None = None) -> Iterator[Why]:
-    """Explains every pod that has no node yet."""
+    """Explains every workload whose pods are not being made, and every pod that has no node yet."""
+    for kind in ("Deployment", "StatefulSet"):
+        for (own, name), workload in sorted(state.objects[kind].items()):
+            if namespace in (None, own) and not_created(workload, state.pods.of_workload((kind, own, name))):
+                yield from why(state, (kind, own, name))[:1]
     pods = (pod for pod in state.objects["Pod"].values() if not pod.node and pod.live)
     for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
         if namespace in (None, pod.namespace):
@@ -175,4 +238,4 @@ def why(state: ClusterState, target: Key) -> list[Why]:
         ]
     if isinstance(subject, DaemonSet):
         return [_of_daemonset(state, subject, pods)]
-    return [_explain(state, subject, next_pod(subject, state, pods))]
+    return [_explain(state, subject, next_pod(subject, state, pods), pods=pods)]

@@ -35,6 +35,8 @@ def _line(
     words = [_word(stage) for stage in stages]
     facts = [stage.detail for stage in stages if stage.well is False]
     facts.append(f"{render.tally(still_open)} open" if still_open else "nothing open")
+    if found.vitals and found.watched(patience):
+        facts += found.vitals.troubles()
     if active := [each for each in silences if each.state == "active"]:
         facts.append(f"{count(len(active), 'silence')} in force: {some((each.silence.scope for each in active), 3)}")
     if len(silences) > len(active):

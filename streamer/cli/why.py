@@ -61,7 +61,10 @@ def tell(answers: Iterable["Why"], everything: bool) -> bool:
         same = (each.pod.namespace, each.pod.owner, *each.explanation.refused.items())
         alike.setdefault(number if everything or not each.pod.owner else same, []).append(each)
     for answer, *others in alike.values():
-        say(heading=styled(answer.headline))
+        if answer.stalled:
+            say(heading=styled(answer.stalled))
+        if answer.headline:
+            say(heading=styled(answer.headline))
         width = max((len(nodes) for nodes, _ in answer.rows), default=0)
         rows = [f"{nodes:<{width}}   {reason}" for nodes, reason in answer.rows]
         field("", first(rows, None if everything else _ROWS_SHOWN, "more (--all lists them)"), width=0, wrap=False)

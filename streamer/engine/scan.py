@@ -7,6 +7,8 @@ instead. A snapshot that was made from a log brings that log's history and its o
 from collections import Counter
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from streamer.engine.history.causes import History
 from streamer.engine.judging.subjects import Subjects
 from streamer.engine.judging.view import View
@@ -55,6 +57,18 @@ def _began(state: ClusterState, target: Target, wait: int, subject: Any) -> int:
     return max(moments)
 
 
+def _with_those_open(found: list[Violation], still_open: list[Violation]) -> list[Violation]:
+    """Adds what a log had open, which has its id and its cause, and may have outlasted what a single moment shows.
+
+    Its words date from when it opened, so those of this moment take their place.
+    """
+    merged = {(violation.rule, violation.victim): violation for violation in found}
+    for violation in still_open:
+        now = merged.get((violation.rule, violation.victim), violation)
+        merged[violation.rule, violation.victim] = replace(violation, message=now.message, remedy=now.remedy)
+    return list(merged.values())
+
+
 def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, time: int) -> Scan:
     """Judges the state of a snapshot. `time` is when the violations open, and by which exceptions end."""
     failures: dict[str, Exception] = {}
@@ -89,7 +103,6 @@ def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, ti
             except Exception as error:
                 failures.setdefault(check.rule, error)
     violations += [set_aside_notice(cluster, state, rule, error, time) for rule, error in failures.items()]
-    # What the log had open has its cause and its id, and may have outlasted what a single moment shows.
-    violations = list({(v.rule, v.victim): v for v in (*violations, *snapshot.open)}.values())
+    violations = _with_those_open(violations, snapshot.open)
     violations.sort(key=lambda violation: (violation.rule, violation.victim))
     return Scan(violations, too_young, excepted, deliberate, failures)

@@ -70,6 +70,14 @@ class FormerNode(Stored, frozen=True):
     deleted: bool
 
 
+class Rejection(Stored, frozen=True):
+    uid: str
+    time: int
+    workload: tuple[str, str, str]
+    reason: str
+    says: str
+
+
 class Memory(Stored, frozen=True):
     changes: dict[str, dict[str, Cause]] = {}
     creations: dict[str, Creation] = {}
@@ -85,6 +93,8 @@ class Memory(Stored, frozen=True):
     former_nodes: list[FormerNode] = []
     began: int = 0
     tenants: dict[str, dict[str, set[str]]] = {}
+    short_since: dict[str, int] = {}
+    rejections: dict[str, list[Rejection]] = {}
 
 
 class Finding(Stored, frozen=True):

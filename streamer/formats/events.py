@@ -87,6 +87,15 @@ class Sighting(Stored, frozen=True, array_like=True):
     part: Part
 
 
+class Vitals(Stored, frozen=True):
+    """How many nodes are not Ready, pods wait for a node or a sandbox, and workloads are short of ready pods."""
+
+    nodes: int
+    nodes_down: int
+    pods_waiting: int
+    workloads_short: int
+
+
 class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     """Time passed. Says where each watch stands, which kinds cannot be watched and why, and the server's clock skew.
 
@@ -101,6 +110,7 @@ class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     audit: dict[str, int] = {}
     unread: dict[Kind, str] = {}
     sightings: tuple[Sighting, ...] = ()
+    vitals: Vitals | None = None
 
 
 class Gap(_Record, frozen=True, kw_only=True, tag="gap"):

@@ -15,7 +15,7 @@ from streamer.model import quantities
 
 Kind = Literal[
     "Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod",
-    "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool",
+    "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool", "Event",
 ]  # fmt: skip
 # A search index gives each path of a document one type. So no list mixes names and numbers, and the labels of pods,
 # which are pairs, have another key than those of nodes, which are a map.
@@ -120,6 +120,17 @@ class Strategy(_Value, frozen=True):
     partition: int = 0
 
 
+class Progress(_Value, frozen=True):
+    """What a workload's own status says of its pods."""
+
+    missing: int = 0
+    outdated: bool = False
+    short: bool = False
+    unseen: bool = False
+    refusal: str = ""
+    refused_since: int = 0
+
+
 class Owner(_Value, frozen=True):
     kind: str
     name: str
@@ -148,6 +159,8 @@ class Node(_Object, frozen=True, kw_only=True):
     unready_since: int = 0
     tainted_since: dict[str, int] = {}
     allocatable: Amounts = ""
+    unready_says: str = ""
+    deleting_since: int = 0
 
 
 class Pod(_Object, frozen=True, kw_only=True):
@@ -170,6 +183,11 @@ class Pod(_Object, frozen=True, kw_only=True):
     unready_since: int = 0
     refused_since: int = 0
     terminating_since: int = 0
+    unstarted_since: int = 0
+    failure: str = ""
+    failure_says: str = ""
+    disruption: str = ""
+    do_not_disrupt: bool = False
 
 
 class Namespace(_Object, frozen=True, kw_only=True):
@@ -191,6 +209,10 @@ class _Workload(_Object, frozen=True, kw_only=True):
     claims: tuple[str, ...] = ()
     replicas: int | None = None
     strategy: Strategy | None = None
+    generation: int = 0
+    fingerprint: str = ""
+    paused: bool = False
+    progress: Progress | None = None
 
 
 class DaemonSet(_Workload, frozen=True, kw_only=True):
@@ -222,6 +244,7 @@ class PersistentVolumeClaim(_Object, frozen=True, kw_only=True):
     kind = "PersistentVolumeClaim"
     volume: str = ""
     many_nodes: bool = False
+    one_pod: bool = False
 
 
 class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
@@ -230,6 +253,7 @@ class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
     min_available: str = ""
     max_unavailable: str = ""
     lets_unready_go: bool = False
+    uncountable: str = ""
 
 
 class RuntimeClass(_Object, frozen=True, kw_only=True):
@@ -253,9 +277,22 @@ class Scheduler(_Object, frozen=True, kw_only=True):
     policy_set: int = 0
 
 
+class ClusterEvent(_Object, frozen=True, kw_only=True, tag="Event"):
+    """What a controller or a kubelet has said of an object in its namespace."""
+
+    kind = "Event"
+    about_kind: str = ""
+    about: str = ""
+    about_uid: str = ""
+    reason: str = ""
+    message: str = ""
+    reporter: str = ""
+    related: str = ""
+
+
 Object = (
     Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
-    | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool
+    | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool | ClusterEvent
 )  # fmt: skip
 _STORED: dict[str, type[Object]] = {kind.kind: kind for kind in get_args(Object)}
 _WORKING: dict[str, type[working.Object]] = {kind.kind: kind for kind in get_args(working.Object)}

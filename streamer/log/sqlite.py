@@ -114,6 +114,8 @@ class SqliteLog:
             version = tables.pragma(self.db, "user_version")
         except (sqlite3.Error, OSError) as error:
             raise _unopenable(path, error) from None
+        if application != _APPLICATION_ID and volume.is_full(path):  # it was cut short while it was being made
+            raise volume.no_room(path)
         if application != _APPLICATION_ID:
             raise StreamerError(f"{path} is a SQLite file, but not a Streamer log. Give --log another path.")
         if version > _VERSION:
@@ -318,21 +320,27 @@ class _Writer:
     async def _transaction(self, body: Callable[[], _T]) -> _T:
         def run() -> _T:
             with _unavailable(self._log.path):
-                if time.monotonic() - self._tidied > _TIDY_EVERY:
+                with suppress(FileNotFoundError):  # the commit will tell what is wrong
                     self._tidy()
-                with self._db:
-                    self._db.execute("BEGIN IMMEDIATE")
-                    return body()
+                try:
+                    with self._db:
+                        self._db.execute("BEGIN IMMEDIATE")
+                        return body()
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+                        raise
+                    self._log.volume(self._db).make_room_for_more()
+                    raise volume.no_room(self._log.path) from None
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, run)
 
     def _tidy(self) -> None:
         """Moves the latest records into the file itself, so that a plain copy has them, and makes room."""
-        self._tidied = time.monotonic()
-        with suppress(sqlite3.OperationalError, FileNotFoundError):  # the commit will tell what is wrong
-            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
-        with suppress(FileNotFoundError):
-            self._log.volume(self._db).make_room()
+        own = self._log.volume(self._db)
+        if time.monotonic() - self._tidied > _TIDY_EVERY or own.is_tight():
+            self._tidied = time.monotonic()
+            own.settle()
+            own.make_room()
 
     async def commit(self, records: Iterable[Outgoing], position: int | None = None) -> list[int]:
         def append() -> list[int]:

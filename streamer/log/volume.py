@@ -1,5 +1,6 @@
 """Keeps a SQLite log within its volume and within `log.max_size`, by dropping its oldest history."""
 
+import math
 import os
 import shutil
 import sqlite3
@@ -46,13 +47,28 @@ class Volume:
         self._path = path
         self._max_bytes = max_bytes
 
+    def _ahead(self) -> int:
+        """Returns the size of the write-ahead log."""
+        with suppress(FileNotFoundError):
+            return Path(f"{self._path}-wal").stat().st_size
+        return 0
+
+    def is_tight(self) -> bool:
+        """Whether the write-ahead log could soon outgrow the room that it needs to be moved into the file."""
+        return 4 * self._ahead() > shutil.disk_usage(self._path.absolute().parent).free
+
+    def settle(self) -> None:
+        """Moves the latest records into the file itself. Where room is short, it frees what they took too."""
+        with suppress(sqlite3.OperationalError):  # the next commit will tell what is wrong
+            self._db.execute(f"PRAGMA wal_checkpoint({'TRUNCATE' if self.is_tight() else 'PASSIVE'})")
+
     def room(self) -> Room:
         db = self._db
         page = tables.pragma(db, "page_size")
         used = (tables.pragma(db, "page_count") - tables.pragma(db, "freelist_count")) * page
         disk = shutil.disk_usage(self._path.absolute().parent)
-        left_free = min(disk.total // 5, _MOST_LEFT_FREE)
-        limit = self._path.stat().st_size + disk.free - left_free
+        left_free = min(disk.total // 3, _MOST_LEFT_FREE)
+        limit = self._path.stat().st_size + self._ahead() + disk.free - left_free
         oldest = db.execute("SELECT stored FROM events ORDER BY offset LIMIT 1").fetchone()
         return Room(
             used=used,
@@ -61,18 +77,23 @@ class Volume:
             oldest=oldest[0] if oldest else 0,
         )
 
-    def make_room(self) -> None:
+    def make_room_for_more(self) -> None:
+        """Halves the log, after a commit has turned out to be larger than the room that is kept free."""
+        self.settle()
+        self.make_room(self.room().used // 2)
+
+    def make_room(self, at_most: float = math.inf) -> None:
         """Drops history until the log is within its limit, or has only what a restart needs."""
         release_spare_room(self._path)
         db = self._db
-        while (room := self.room()).used > room.limit:
+        while (room := self.room()).used > min(room.limit, at_most):
             step = min(max(room.used // 50, 64 * 1024), _LARGEST_STEP)
-            # Emptying the write-ahead log after each step lets the next one write over it.
-            with suppress(sqlite3.OperationalError):
-                db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            self.settle()
+            # A reader that is a moment behind is waited for, as long as the log is only a little over its limit.
+            urgent = room.used > min(room.limit * 1.2, at_most) or is_full(self._path)
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                if not (self._drop(step, spare_sinks=True) or self._drop(step, spare_sinks=False)):
+                if not (self._drop(step, spare_readers=True) or (urgent and self._drop(step, spare_readers=False))):
                     return
                 tables.set_meta(db, "cut short", wall_clock())
             db.executescript("PRAGMA incremental_vacuum(1000); PRAGMA wal_checkpoint(PASSIVE)")
@@ -84,19 +105,22 @@ class Volume:
             with suppress(OSError):
                 spare.write_bytes(os.urandom(_SPARE))  # zeros would take no room where files are compressed
 
-    def _needed_from(self, spare_sinks: bool) -> dict[Topic, int]:
+    def _needed_from(self, spare_readers: bool) -> dict[Topic, int]:
         """Returns, for each topic that can be cut, the first offset that must stay."""
         db = self._db
         last_checkpoint = db.execute(
-            "SELECT offset, json_extract(value, '$.violations') FROM checkpoints WHERE key != 'policy' AND "
-            "json_valid(value) AND json_extract(value, '$.part') = 0 ORDER BY offset DESC LIMIT 1"
-        ).fetchone() or (0, 0)
+            "SELECT offset, json_extract(value, '$.violations'), json_extract(value, '$.keyframe') FROM checkpoints "
+            "WHERE key != 'policy' AND json_valid(value) AND json_extract(value, '$.part') = 0 "
+            "ORDER BY offset DESC LIMIT 1"
+        ).fetchone() or (0, 0, None)
         needed: dict[Topic, int] = {
             "events": tables.number(db, "position watch"),
             "checkpoints": last_checkpoint[0],
             "violations": last_checkpoint[1],
         }
-        if spare_sinks:
+        if spare_readers:
+            if last_checkpoint[2] is not None:  # the detector starts again from there
+                needed["events"] = min(needed["events"], last_checkpoint[2])
             query = (
                 "SELECT min(json_extract(value, ?)) FROM deliveries WHERE key LIKE 'cursor/%' AND json_valid(value) "
                 "AND NOT coalesce(json_extract(value, '$.retired'), 0)"
@@ -106,13 +130,13 @@ class Volume:
                 needed[topic] = offset if cursor is None else min(offset, cursor)
         return needed
 
-    def _drop(self, size: int, spare_sinks: bool) -> bool:
+    def _drop(self, size: int, spare_readers: bool) -> bool:
         """Drops about that many bytes from the topic whose first record is oldest. Returns False if none can go.
 
         Alerts that a sink has not taken are the last to go. A sink that is passed reports that itself.
         """
         db = self._db
-        needed = self._needed_from(spare_sinks)
+        needed = self._needed_from(spare_readers)
         oldest: dict[Topic, int] = {}
         for topic, end in needed.items():
             first = db.execute(
@@ -120,7 +144,7 @@ class Volume:
             ).fetchone()
             if first:
                 oldest[topic] = first[0]
-        if not spare_sinks and "events" in oldest:
+        if not spare_readers and "events" in oldest:
             oldest = {"events": oldest["events"]}
         if not oldest:
             return False

@@ -5,7 +5,7 @@ from msgspec.structs import asdict, replace
 
 from streamer.model.events import Gap, Part, Verb, Write
 from streamer.model.kinds import Kind
-from streamer.model.objects import Node, Taint
+from streamer.model.objects import Node, Pod, Taint
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, Finding, Subject, Violation
 
@@ -79,6 +79,20 @@ class FormerNode(Struct, gc=False):
     deleted: bool
 
 
+class Rejection(Struct, frozen=True, gc=False):
+    """A pod that its kubelet refused to run. Some controllers delete such a pod at once."""
+
+    uid: str
+    time: int
+    workload: tuple[str, str, str]
+    reason: str
+    says: str
+
+    @classmethod
+    def of(cls, pod: Pod, time: int) -> "Rejection":
+        return cls(pod.uid, time, pod.workload_key, pod.failure, pod.failure_says)
+
+
 class Memory(Struct):
     """What the history has kept."""
 
@@ -96,6 +110,8 @@ class Memory(Struct):
     former_nodes: list[FormerNode] = field(default_factory=list)  # the latest few, oldest first
     began: int = 0  # the time of the first record
     tenants: Tenants = field(default_factory=dict)  # of the nodes that have lost a declared pool's label
+    short_since: dict[str, int] = field(default_factory=dict)  # of each workload whose pods are not being made
+    rejections: dict[str, list[Rejection]] = field(default_factory=dict)  # the latest few, by node
 
 
 class Hold(Struct, gc=False):

@@ -48,6 +48,7 @@ class Difference(Struct, frozen=True, gc=False, omit_defaults=True):
     | `spec`                                      | any other kind      | the field    | its text                 |
     | `returned` (made again, with other labels)  | a node              |              | the labels lost or added |
     | `template`                                  | a workload          | the field    | its text                 |
+    | `rollout` (any other change to a template)  | a workload          |              |                          |
     | `marked-for-deletion`                       | a workload          |              |                          |
     | `selector`                                  | a namespace         |              | its annotation           |
     | `mastersSchedulable`, `defaultNodeSelector` | the Scheduler       |              | the setting              |
@@ -180,6 +181,9 @@ def _text(value: object) -> str | None:
 def _workload(old: Workload, new: Workload) -> list[Difference]:
     before, after = _template_fields(old), _template_fields(new)
     found = _between("template", before, after, after | before)
+    # A new API server can write the same template otherwise, but that raises no generation.
+    if old.fingerprint and old.fingerprint != new.fingerprint and old.generation != new.generation and not found:
+        found.append(Difference("rollout"))
     if old.replicas != new.replicas:
         found.append(Difference("replicas", old=_text(old.replicas), new=_text(new.replicas)))
     if old.strategy != new.strategy:
@@ -284,6 +288,8 @@ def _sentence(kind: str, namespace: str | None, name: str, difference: Differenc
             return f"{whole} {difference.what}"
         case "marked-for-deletion":
             return f"{whole} marked for deletion"
+        case "rollout":
+            return f"template of {whole} changed, in nothing that bears on placement"
         case "bound":
             return f"{whole} bound to {new}"
         case "returned":

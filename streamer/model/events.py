@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from streamer.model.kinds import Kind
 from streamer.model.objects import Object
+from streamer.model.vitals import Vitals
 
 Time = int
 Verb = Literal["create", "update", "delete"]
@@ -92,6 +93,7 @@ class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
     audit: dict[str, int] = {}  # what has become of them since the watcher started
     unread: dict[Kind, str] = {}  # the optional kinds that are not read, and why; that is no blindness
     sightings: tuple[Sighting, ...] = ()
+    vitals: Vitals | None = None
 
 
 class Gap(_Record, frozen=True, kw_only=True, tag="gap"):

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 Kind = Literal[
     "Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod",
-    "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool",
+    "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool", "Event",
 ]  # fmt: skip
 
 
@@ -20,6 +20,8 @@ class Resource(NamedTuple):
     audited: bool = True  # its changes get an author. Of a pod, only the creation does.
     subresource: str = ""  # through which a write can change what we keep of it
     adds: str = ""  # set for an optional kind: what reading it would add. Being without one raises no alarm.
+    best_effort: bool = False  # the cluster itself may drop these, so a missed one is no gap, and none is a change
+    field_selector: str = ""  # spares us the objects that we would not keep
 
     @property
     def root(self) -> str:
@@ -33,6 +35,13 @@ class Resource(NamedTuple):
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
+# A field selector can only leave reasons out. These are the commonest of those that we do not keep.
+_ROUTINE_REASONS = (
+    "Scheduled", "Pulling", "Pulled", "Created", "Started", "Killing", "Unhealthy", "BackOff", "Failed",
+    "FailedScheduling", "SuccessfulCreate", "SuccessfulDelete", "ScalingReplicaSet", "Completed", "SawCompletedJob",
+    "AddedInterface",
+    "SuccessfulAttachVolume", "SuccessfulRescale", "FailedGetResourceMetric", "DNSConfigForming", "LeaderElection",
+)  # fmt: skip
 RESOURCES: dict[Kind, Resource] = {
     "Scheduler": Resource("config.openshift.io", "schedulers", custom=True),
     "Node": Resource("", "nodes", "no", subresource="status"),
@@ -49,11 +58,22 @@ RESOURCES: dict[Kind, Resource] = {
     "RuntimeClass": Resource("node.k8s.io", "runtimeclasses", adds="the nodes that a sandboxed pod needs"),
     "CronJob": Resource("batch", "cronjobs", "cj", namespaced=True, adds="jobs that are not running just now"),
     "NodePool": Resource("karpenter.sh", "nodepools", custom=True, adds="the nodes that Karpenter may make"),
+    "Event": Resource(
+        "",
+        "events",
+        "ev",
+        namespaced=True,
+        audited=False,
+        adds="the cluster's own reasons for a pod that stalls or goes",
+        best_effort=True,
+        field_selector=",".join(f"reason!={reason}" for reason in _ROUTINE_REASONS),
+    ),
 }
 KINDS: tuple[Kind, ...] = tuple(RESOURCES)
 OPTIONAL_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if RESOURCES[kind].adds)
 REQUIRED_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if kind not in OPTIONAL_KINDS)
 AUDITED_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if RESOURCES[kind].audited)
+CHANGING_KINDS: tuple[Kind, ...] = tuple(kind for kind in KINDS if not RESOURCES[kind].best_effort)
 BY_PLURAL: dict[str, Kind] = {resource.plural: kind for kind, resource in RESOURCES.items()}
 WORKLOAD_KINDS: dict[str, Kind] = {
     kind: kind for kind in ("DaemonSet", "Deployment", "StatefulSet")

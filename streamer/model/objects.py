@@ -13,6 +13,15 @@ from streamer.model.quantities import Amounts, share_of
 Name = tuple[str, str]  # namespace ("" outside any), name
 OS, ARCH, ZONE = "kubernetes.io/os", "kubernetes.io/arch", "topology.kubernetes.io/zone"
 HOSTNAME, NODE_POOL = "kubernetes.io/hostname", "karpenter.sh/nodepool"
+_STOPPED_WHILE_RUNNING = (
+    "Evicted",
+    "Terminated",
+    "Preempting",
+    "DeadlineExceeded",
+    "NodeLost",
+    "Shutdown",
+    "NodeShutdown",
+)
 
 
 class Value(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -176,6 +185,17 @@ class Strategy(Value, frozen=True):
         return surge, unavailable if surge or unavailable else 1
 
 
+class Progress(Value, frozen=True):
+    """What a workload's own status says of its pods. Counts that change all through a healthy rollout are left out."""
+
+    missing: int = 0  # pods that it wants, that do not exist, and that wait for no other pod
+    outdated: bool = False  # some of its pods are yet to be made from the latest template
+    short: bool = False  # fewer pods are ready than it wants
+    unseen: bool = False  # its controller has not seen its latest generation
+    refusal: str = ""  # the message of its ReplicaFailure condition
+    refused_since: int = 0
+
+
 class Owner(Value, frozen=True, gc=True, weakref=True):
     kind: str
     name: str
@@ -206,6 +226,8 @@ class Node(_Object, frozen=True, kw_only=True):
     unready_since: int = 0
     tainted_since: dict[str, int] = {}  # timeAdded, by the taint's aspect
     allocatable: Amounts = ()  # empty if it is unknown
+    unready_says: str = ""  # the message of its Ready condition
+    deleting_since: int = 0
 
     @property
     def platform(self) -> str:
@@ -233,6 +255,11 @@ class Pod(_Object, frozen=True, kw_only=True):
     unready_since: int = 0  # kept only for a DaemonSet's pod
     refused_since: int = 0  # when the scheduler first called it Unschedulable
     terminating_since: int = 0
+    unstarted_since: int = 0  # when it was bound, for as long as it has no sandbox
+    failure: str = ""  # the kubelet's reason for failing it, such as Evicted or OutOfcpu
+    failure_says: str = ""
+    disruption: str = ""  # the reason of its DisruptionTarget condition
+    do_not_disrupt: bool = False  # Karpenter's annotation
 
     @property
     def priority(self) -> int:
@@ -248,6 +275,11 @@ class Pod(_Object, frozen=True, kw_only=True):
         """The kind, namespace and name of its workload. A pod that has no owner is its own."""
         kind, name = self.owner.workload if self.owner else ("Pod", self.name)
         return kind, self.namespace, name
+
+    @property
+    def rejected(self) -> bool:
+        """Whether its kubelet refused to run it. One that stops a running pod gives a few other reasons."""
+        return bool(self.failure) and self.failure not in _STOPPED_WHILE_RUNNING
 
     @property
     def of_daemonset(self) -> bool:
@@ -277,6 +309,10 @@ class Workload(_Object, frozen=True, kw_only=True):
     claims: tuple[str, ...] = ()
     replicas: int | None = None  # None if it states none
     strategy: Strategy | None = None
+    generation: int = 0
+    fingerprint: str = ""  # a checksum of its whole template, which shows that an image or an annotation has changed
+    paused: bool = False
+    progress: Progress | None = None  # None if it has no status
 
 
 class DaemonSet(Workload, frozen=True, kw_only=True):
@@ -311,6 +347,7 @@ class PersistentVolumeClaim(_Object, frozen=True, kw_only=True):
     kind = "PersistentVolumeClaim"
     volume: str = ""  # empty until it is bound
     many_nodes: bool = False  # ReadWriteMany or ReadOnlyMany
+    one_pod: bool = False  # ReadWriteOncePod
 
 
 class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
@@ -319,6 +356,7 @@ class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
     min_available: str = ""  # a number or a percentage; empty if it is not set
     max_unavailable: str = ""
     lets_unready_go: bool = False  # unhealthyPodEvictionPolicy: AlwaysAllow
+    uncountable: str = ""  # why its controller cannot count its pods
 
 
 class RuntimeClass(_Object, frozen=True, kw_only=True):
@@ -344,12 +382,36 @@ class Scheduler(_Object, frozen=True, kw_only=True):
     policy_set: int = 0  # when mastersSchedulable was last written, as far as managedFields tells
 
 
+class ClusterEvent(_Object, frozen=True, kw_only=True, tag="Event"):
+    """What a controller or a kubelet has said of an object in its namespace. Its repeats are all equal."""
+
+    kind = "Event"
+    about_kind: str = ""
+    about: str = ""  # the object's name
+    about_uid: str = ""
+    reason: str = ""  # empty for an Event that is not kept
+    message: str = ""
+    reporter: str = ""
+    related: str = ""  # as Kind/namespace/name
+
+    @property
+    def subject(self) -> tuple[str, str, str]:
+        """The kind, namespace and name of what it is about. A ReplicaSet stands for its Deployment."""
+        kind, name = Owner(self.about_kind, self.about).workload
+        return kind, self.namespace, name
+
+
 Object = (
     Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
-    | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool
+    | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool | ClusterEvent
 )  # fmt: skip
 FIELDS: dict[Kind, tuple[str, ...]] = {kind.kind: kind.__struct_fields__ for kind in get_args(Object)}
 _owners: WeakValueDictionary[str, Owner] = WeakValueDictionary()  # weak, because every rollout brings new ones
+
+
+def is_kept(obj: Object) -> bool:
+    """Tells the objects that Streamer keeps from the Events that it has no use for."""
+    return type(obj) is not ClusterEvent or bool(obj.reason)
 
 
 def workload_name(obj: Object | None) -> str:

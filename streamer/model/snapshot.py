@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streamer.model.checkpoint import Memory
 from streamer.model.kinds import Kind
-from streamer.model.objects import Deployment, Node, Object
+from streamer.model.objects import Deployment, Node, Object, is_kept
 from streamer.model.violations import Violation
 
 Key = tuple[str, str, str]  # kind, namespace, name
@@ -37,7 +37,8 @@ class Snapshot:
     open: list[Violation] = field(default_factory=list)  # and what it had open
 
     def add(self, obj: Object) -> None:
-        self.objects[obj.kind, obj.namespace, obj.name] = obj
+        if is_kept(obj):
+            self.objects[obj.kind, obj.namespace, obj.name] = obj
 
     def present(self) -> int:
         """What ages are counted to. A dump's is the newest timestamp that it holds."""

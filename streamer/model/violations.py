@@ -16,6 +16,9 @@ RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 Reason = Literal["fixed", "deleted", "reconfigured"]
 Moment = str  # RFC 3339 of a fixed width, which sorts as its time does
 _T = TypeVar("_T")
+# The `case` of a finding whose `group` names the fault itself, such as a webhook. Those of one group are one incident,
+# whatever their rules and whichever change ran into that fault.
+SHARED_FAULT = "shared-fault"
 UNWATCHED = "cluster-unwatched"
 RECORDS_LOST = "records-lost"
 SET_ASIDE = "rule-set-aside"

@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
-from streamer.model.checkpoint import Exposure, FormerNode
+from streamer.model.checkpoint import Exposure, FormerNode, Rejection
 from streamer.model.kinds import Kind
 from streamer.model.objects import (
+    ClusterEvent,
     DaemonSet,
     Deployment,
     NodePool,
@@ -126,6 +127,15 @@ class Cluster(Surroundings, Protocol):
     def get(self, kind: Kind, namespace: str, name: str) -> Any:
         """An object of any kind but Node, Pod and Namespace. None if it does not exist, or was not read."""
 
+    def last_event(self, about: Pod | Workload, *reasons: str) -> ClusterEvent | None:
+        """The newest Event about it with one of these reasons. It may be stale, so it explains and never proves."""
+
+    def newest_bound_by(self, scheduler: str) -> int | None:
+        """When the newest pod was created that a scheduler has bound. It is for `describe`, as `why` is."""
+
+    def rejections(self, node: str) -> list[Rejection]:
+        """The pods that the node's kubelet has refused lately, oldest first."""
+
     def node_pools(self) -> Collection[NodePool]: ...
 
     def allowances(self, pod: Pod) -> list[Allowance]:
@@ -153,6 +163,9 @@ class Cluster(Surroundings, Protocol):
     def last_node(self, wish: Needs | Placement) -> FormerNode | None:
         """As `former_node`, but None while some node still accepts it."""
 
+    def short_since(self, workload: Deployment | StatefulSet) -> int | None:
+        """When it came to lack pods, or its controller last got anywhere with them."""
+
     def stamped(self, stamp: int) -> int:
         """Turns one of an object's own timestamps into the log's time."""
 
@@ -172,7 +185,7 @@ class Scope(Enum):
 
     NODE = "a node: NodeFacts"
     BOUND_POD = "a live pod on a node, mirror pods aside: Pod"
-    POD_WITHOUT_IMAGE = "such a pod whose image cannot be pulled: Pod"
+    STARTING_POD = "such a pod that has no sandbox, or whose image cannot be pulled: Pod"
     PENDING_POD = "an unbound pod, a DaemonSet's aside: Pod"
     WORKLOAD = "a Deployment or StatefulSet"
     NODE_POOL = "a NodePool"
@@ -185,7 +198,7 @@ class Scope(Enum):
 _SHAPES: dict[Scope, tuple[tuple[Kind, ...], bool]] = {
     Scope.NODE: (("Node",), True),
     Scope.BOUND_POD: (("Pod",), True),
-    Scope.POD_WITHOUT_IMAGE: (("Pod",), True),
+    Scope.STARTING_POD: (("Pod",), True),
     Scope.PENDING_POD: (("Pod",), False),
     Scope.WORKLOAD: (("Deployment", "StatefulSet"), False),
     Scope.NODE_POOL: (("NodePool",), False),
@@ -204,6 +217,7 @@ class Check(ABC, Generic[S]):
     self_mending: ClassVar[bool] = False  # the cluster is given a grace to mend this, not just time to settle
     cause_may_follow: ClassVar[bool] = False  # the cause is another kind's event, so ask again after the hold
     may_be_deliberate: ClassVar[bool] = False  # `check` then prints the exception that would accept it
+    with_daemon_pods: ClassVar[bool] = False  # a check of pending pods is asked about those of DaemonSets too
 
     def __init__(self, rule: str) -> None:
         self.rule = rule

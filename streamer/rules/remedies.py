@@ -53,11 +53,6 @@ def delete(pod: Pod) -> str:
     return kubectl("-n", pod.namespace, "delete", "pod", pod.name)
 
 
-def see_events(namespace: str, about: str) -> str:
-    advice = "The events at the end say what is in the way. Free it on the node, or ask for less."
-    return steps(kubectl("-n", namespace, "describe", about), note(advice))
-
-
 def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
     """The guard that this cluster's workloads expect. Another spelling would shut out its DaemonSets."""
     exposure = last_exposure(cluster, master)

@@ -6,7 +6,7 @@ from streamer.model.objects import Pod, Workload
 from streamer.model.text import count, first, some
 from streamer.policy.inferred import short_name
 from streamer.policy.nodes import NodeFacts
-from streamer.rules.api import Cluster, Pair, TrialPod
+from streamer.rules.api import TrialPod
 from streamer.scheduling.budgets import Refusing
 
 
@@ -40,21 +40,6 @@ def dedication(master: NodeFacts) -> str:
 
 def pool_title(pool: str) -> str:
     return f"pool {short_name(pool)}"
-
-
-def why_no_pod(cluster: Cluster, pair: Pair) -> tuple[str, str]:
-    """Says why an eligible node has no pod of the DaemonSet. Also returns the object whose events say more."""
-    pods = cluster.daemon_pods(pair.daemon.obj, pair.node.name)
-    pod = min(pods, key=lambda pod: (pod.finished, pod.name), default=None)
-    if pod is None:
-        return (
-            "No pod was created for it: admission or a quota may be refusing it.",
-            f"daemonset/{pair.daemon.obj.name}",
-        )
-    if pod.finished:
-        return f"Its pod {pod.name} has ended and was not replaced.", f"pod/{pod.name}"
-    said = f'The scheduler says: "{pod.unschedulable}"' if pod.unschedulable else "No scheduler gave a reason."
-    return f"Its pod {pod.name} is Pending. {said}", f"pod/{pod.name}"
 
 
 def deadlock(workload: Workload) -> str:

@@ -15,6 +15,12 @@ EVENT_AGE = Gauge(
 )
 BLIND = Gauge("streamer_watch_blind", "1 while a kind cannot be watched", ["cluster", "kind"])
 RELISTS = Counter("streamer_watch_relists", "Lists of a kind, the first included", ["cluster", "kind"])
+VITALS = {
+    "nodes_down": Gauge("streamer_nodes_down", "Nodes that are not Ready", ["cluster"]),
+    "pods_waiting": Gauge("streamer_pods_waiting", "Pods that wait for a node or a sandbox", ["cluster"]),
+    "workloads_short": Gauge("streamer_workloads_short", "Workloads with too few ready pods", ["cluster"]),
+}
+EVENTS_SKIPPED = Counter("streamer_cluster_events_skipped", "Events that were damaged, or of no use", ["cluster"])
 GAPS = Counter("streamer_gaps", "Periods in which changes may have been missed", ["cluster", "role"])
 DETECT_LAG = Gauge("streamer_detect_lag_seconds", "Age of the last record that the detector has read", ["cluster"])
 OPEN = Gauge("streamer_open_violations", "Violations that are open", ["cluster", "rule"])
@@ -56,7 +62,11 @@ class OpenByPlace(Collector):
 
 OPEN_BY_PLACE = OpenByPlace()
 REGISTRY.register(OPEN_BY_PLACE)
-_OF_ROLE = {"watch": (EVENT_AGE, BLIND), "detect": (DETECT_LAG, OPEN, RULES_ASIDE), "deliver": (SINK_LAG, UNWATCHED)}
+_OF_ROLE = {
+    "watch": (EVENT_AGE, BLIND, *VITALS.values()),
+    "detect": (DETECT_LAG, OPEN, RULES_ASIDE),
+    "deliver": (SINK_LAG, UNWATCHED),
+}
 
 
 def hide(role: str, cluster: str, *more: Gauge) -> None:

@@ -1,6 +1,7 @@
 """The watch role: the API server's changes, and its audit events, into the events log."""
 
 import asyncio
+import math
 import time
 import uuid
 from functools import partial
@@ -120,6 +121,15 @@ class WatchJob:
                 )
         finally:
             self._show(recorder.heard, dict.fromkeys(KINDS, ""))
+            recorder.vitals = None
+            self._count(recorder)
+
+    def _count(self, recorder: Recorder) -> None:
+        """A vital sign that is unknown is NaN, and never a reassuring 0."""
+        for sign, gauge in metrics.VITALS.items():
+            gauge.labels(self._name).set(getattr(recorder.vitals, sign, math.nan))
+        metrics.EVENTS_SKIPPED.labels(self._name).inc(recorder.skipped)
+        recorder.skipped = 0
 
     async def _history_began(self, cluster: ClusterLog) -> int | None:
         """If the events are empty but once were not, returns the last moment of which anything is left."""
@@ -157,6 +167,7 @@ class WatchJob:
             await pace.wrote(records)
             self._writing_since = self._writing_since or events[0].time
             progress.made()
+            self._count(recorder)
             if journal.keyframe_time is None:
                 progress.trouble = "waiting for the first list of every kind"
             elif recorder.blind.keys() >= set(REQUIRED_KINDS):

@@ -68,6 +68,7 @@ class Applicant(Struct, frozen=True, gc=False, cache_hash=True):
     demands: Demands
     missing_claims: tuple[str, ...] = ()
     doubts: tuple[Doubt, ...] = ()
+    sole_claims: tuple[str, ...] = ()  # those that only one pod at a time may use
 
 
 def _pinned(pod: Pod) -> Placement:
@@ -115,4 +116,6 @@ def applicant_for(pod: Pod, objects: Objects) -> Applicant:
     if any(term.namespace_selector for term in demands.near + demands.apart) and not objects.knows("Namespace", ""):
         doubts.append(Doubt.NAMESPACES)
     needs = Needs(_pinned(pod), demands.requests, mounts)
-    return Applicant(pod.namespace, pod.labels, needs, demands, missing, tuple(dict.fromkeys(doubts)))
+    claims = (objects.get("PersistentVolumeClaim", pod.namespace, name) for name in pod.claims)
+    sole = tuple(claim.name for claim in claims if claim and claim.one_pod)
+    return Applicant(pod.namespace, pod.labels, needs, demands, missing, tuple(dict.fromkeys(doubts)), sole)

@@ -28,7 +28,9 @@ class Allowance(Struct, frozen=True, gc=False):
 
     @property
     def allowed(self) -> int:
-        return 0 if self.unscalable or not self.expected else max(self.healthy - self.desired, 0)
+        if self.unscalable or self.budget.uncountable or not self.expected:
+            return 0
+        return max(self.healthy - self.desired, 0)
 
     def __str__(self) -> str:
         budget = self.budget
@@ -37,7 +39,9 @@ class Allowance(Struct, frozen=True, gc=False):
             if budget.max_unavailable
             else f"minAvailable {budget.min_available}"
         )
-        if self.unscalable:
+        if budget.uncountable:
+            why = f'cannot count its pods ("{budget.uncountable}")'
+        elif self.unscalable:
             why = f"cannot count the pods of a {self.unscalable}"
         elif not self.expected:
             why = "expects no pods, since they have no controller"

@@ -76,6 +76,7 @@ def refused_ever(needs: Needs, nodes: NodeSets) -> Refused:
 _BY_THE_MOMENT = (
     gates.refuse,
     volumes.refuse_missing,
+    volumes.refuse_in_use,
     resources.refuse_room,
     host_ports.refuse,
     topology_spread.refuse,

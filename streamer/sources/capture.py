@@ -8,10 +8,11 @@ from itertools import chain
 
 import msgspec
 
+from streamer.model.differences import differences_between
 from streamer.model.errors import StreamerError
 from streamer.model.events import Change, Event, Gap, KeyframeEnd, KeyframeStart, Listed, Part, Sighting, Tick, Verb
 from streamer.model.kinds import KINDS, RESOURCES, Kind, kind_of
-from streamer.model.objects import Object, Pod
+from streamer.model.objects import Object, Pod, is_kept
 from streamer.model.times import SETTLE, millis
 from streamer.sources import files
 from streamer.sources.relists import Relists
@@ -34,6 +35,7 @@ class _Seen(msgspec.Struct, gc=False):
     object: Object | None
     version: str = ""
     part: Part | None = None  # set if it changed nothing about placement: which write made it
+    repeat: bool = False  # it changed nothing that is kept
 
 
 class _Other(msgspec.Struct, rename="camel"):
@@ -51,7 +53,8 @@ def _decode(text: bytes) -> tuple[datetime | None, str, Object | None, str]:
         event = _ours.decode(text)
     except msgspec.ValidationError:
         other = _other.decode(text)
-        if not other.object.kind or kind_of(other.object.kind, other.object.api_version):
+        kind = kind_of(other.object.kind, other.object.api_version)
+        if not other.object.kind or (kind and not RESOURCES[kind].best_effort):
             raise
         return other.time, other.type, None, ""
     obj, version = event.object.trim(), event.object.api_version
@@ -59,7 +62,7 @@ def _decode(text: bytes) -> tuple[datetime | None, str, Object | None, str]:
         raise ValueError(f"{event.type[:40]!r} is no type of watch event")
     if not obj.name and event.type in VERBS:
         raise ValueError("the object has no name")
-    ours = version == "v1" or kind_of(obj.kind, version)
+    ours = (version == "v1" or kind_of(obj.kind, version)) and is_kept(obj)
     return event.time, event.type, obj if ours else None, event.object.metadata.resource_version or ""
 
 
@@ -113,7 +116,9 @@ class Capture:
                 elif type(obj) is Pod:
                     yield _Seen(self._now, type_, obj.kind, obj, version)
                 else:
-                    yield _Seen(self._now, type_, obj.kind, obj, version, self._part_if_unchanged(type_, obj, text))
+                    repeat = self._latest.get((obj.kind, obj.namespace, obj.name)) == obj
+                    part = self._part_if_unchanged(type_, obj, text)
+                    yield _Seen(self._now, type_, obj.kind, obj, version, part, repeat)
         except files.DAMAGED as error:
             if not read or not (isinstance(error, EOFError) or "truncated" in str(error)):
                 raise StreamerError(f"{self._name} is damaged after {read:,} events: {error}.") from None
@@ -130,7 +135,7 @@ class Capture:
             return None
         self._latest[obj.kind, *name] = obj
         part = self._versions.watched(obj.kind, name, text)
-        return part if known == obj and type_ == "MODIFIED" and self.timed else None
+        return part if type_ == "MODIFIED" and self.timed and not differences_between(known, obj) else None
 
     def _no_capture(self, why: str) -> str:
         return (
@@ -172,7 +177,7 @@ class Capture:
                 known.add(kind)
                 yield KeyframeStart(time=time, kinds=(kind,))
                 yield KeyframeEnd(time=time, kinds=(kind,))
-            if obj is not None and self.timed:
+            if obj is not None and self.timed and not RESOURCES[obj.kind].best_effort:
                 relist = self._relists[obj.kind]
                 if opening := relist.see(time, VERBS[type_], obj):
                     listing.append(relist)
@@ -182,7 +187,9 @@ class Capture:
             if obj is not None and seen.part:
                 sighting = Sighting(time, obj.kind, obj.namespace, obj.name, seen.version, seen.part)
                 yield Tick(time=time, sightings=(sighting,))
-            elif obj is not None:
+                if seen.repeat:
+                    continue
+            if obj is not None:
                 inferred = not self.timed or (time < relisted and type_ == "ADDED")
                 yield Change(time=time, verb=VERBS[type_], object=obj, resource_version=seen.version, inferred=inferred)
             else:

@@ -6,15 +6,16 @@ from dataclasses import replace
 import pytest
 
 from tests import campaign
-from tests.campaign import authors, drains, verifier
+from tests.campaign import authors, drains, stalls, verifier
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("back_end", "count", "only"),
     [
         ("kafka", 4, ["kill_a_broker", "delete_events", "delete_violations", "overrun_sinks"]),
-        ("sqlite", 12, ["kill", "freeze", "restore_etcd", "stay_down"]),
+        ("sqlite", 13, ["kill", "freeze", "restore_etcd", "stay_down", "fill_the_volume"]),
     ],
     ids=["kafka", "sqlite"],
 )
@@ -54,6 +55,7 @@ TAMPERINGS = [
 ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("order", "breach"), [("records-first", "is written 2 times"), ("position-first", "told as []")]
 )
@@ -62,11 +64,21 @@ def test_the_verifier_catches_a_broken_commit_order(tmp_path, order, breach):
     assert any(found.startswith("guarantee 2") and breach in found for found in breaches), breaches
 
 
+@pytest.mark.long
 def test_a_slice_of_the_contested_changes_has_no_wrong_name(tmp_path):
     assert authors.missed_targets(authors.run(tmp_path, 60), 60) == []
 
 
+@pytest.mark.long
 def test_a_slice_of_the_real_drains_ends_as_whatif_said(tmp_path):
     with drains.real_plane(tmp_path) as plane:
         counts = drains.compare(plane, range(8))
     assert not counts["safe", True] and counts["unsafe", True] and counts["safe", False]
+
+
+def test_every_way_to_stall_is_reported_once_each_and_the_verifier_can_fail(tmp_path):
+    played, records = stalls.run(tmp_path, len(stalls.FAULTS) + len(stalls.STOPPED), seed=1)
+    assert list(played.breaches(records)) == []
+    assert {played.faults[name] for *_, short in played.rounds for name in short} == {*stalls.FAULTS, *stalls.STOPPED}
+    assert "not reported" in next(played.breaches([each for each in records if each["rule"] != "pod-not-scheduled"]))
+    assert "not resolved" in next(played.breaches([each for each in records if each["state"] == "open"]))

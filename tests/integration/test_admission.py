@@ -147,7 +147,12 @@ def test_a_pod_is_refused_if_the_rules_would_report_it_on_some_node_that_takes_i
                 metadata = pod["metadata"] | {"name": f"{pod['metadata']['name']}.{node}"}
                 placed.append(pod | {"metadata": metadata, "spec": pod["spec"] | {"nodeName": node}})
     namespaces = [b.namespace(name, labels=labels) for name, labels in NAMESPACES.items()]
-    records = Timeline(*nodes, *namespaces, *placed).wait(3).records(**POLICY)
+    # A pod counts as a DaemonSet's only if that exists. These want no node, so that they raise nothing themselves.
+    uids = {name: b.daemonset(name)["metadata"]["uid"] for name in ("agent", "other")}
+    owners = [
+        b.daemonset(name, namespace=each, uid=uids[name], selector={"none": ""}) for name in uids for each in NAMESPACES
+    ]
+    records = Timeline(*nodes, *namespaces, *owners, *placed).wait(3).records(**POLICY)
     reported = {record.subject.name.partition(".")[0] for record in records if record.rule in POD_RULES}
     refused = {pod["metadata"]["name"] for pod in pods if denial_of(plane, pod)}
     assert [pod for pod in pods if pod["metadata"]["name"] in reported ^ refused] == []
@@ -292,9 +297,9 @@ def test_from_a_suggested_policy_through_a_breach_to_a_pool_that_holds(plane, st
     plane.create(intruder)
     (opened,) = run.wait_records(state="open")
     plane.call("DELETE", "/api/v1/namespaces/shop/pods/miner?gracePeriodSeconds=0")
-    wait_for(lambda: [event["event_action"] for event in pager.accepted][-1:] == ["resolve"])
+    wait_for(lambda: [event["event_action"] for event in pager.accepted][-2:] == ["trigger", "resolve"])
     assert (opened["rule"], opened["node"]) == ("pod-in-reserved-pool", "pci-new")
-    assert len({event["dedup_key"] for event in pager.accepted}) == 1
+    assert len({event["dedup_key"] for event in pager.accepted if event["event_action"] == "trigger"}) == 1
     verdict, *rows = jsonl("evidence", log, "--pool", pool, exits=(1,))
     assert verdict["verdict"] == "breached"
     assert {(row["name"], row["allowed"]) for row in rows if row["type"] == "pod"} == {

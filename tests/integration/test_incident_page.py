@@ -121,7 +121,7 @@ def test_times_that_are_bounds_or_estimates_say_so_and_an_open_timeline_goes_on(
     timeline.now += 600_000
     timeline.add(Gap, kinds=("Node",), since=timeline.now - 600_000, reason="it expired").put(b.master()).wait(7200)
     page = get(f"{served(timeline)}/clusters/test").body
-    assert "fixed after at most 11 min" in page and "<span>2 h 11 min</span>" in page
+    assert "fixed after between 1 min and 11 min" in page and "<span>2 h 11 min</span>" in page
     lines = [json.loads(line) for line in gzip.decompress(CAPTURE.read_bytes()).splitlines()]
     untimed = write("untimed", "\n".join(json.dumps({key: line[key] for key in ("type", "object")}) for line in lines))
     assert "<time>about " in get(f"{served(untimed)}/clusters/default").body

@@ -136,7 +136,7 @@ def test_an_outage_is_waited_out_and_recorded(plane, start, tmp_path, cleanup):
 def test_a_changed_configuration_keeps_ids_and_resolves_what_no_longer_holds(plane, start, tmp_path, write):
     plane.set_taints("master-1")
     plane.create(b.pod("pinned", on="master-0"))
-    config = write("config.yaml", "")
+    config = write("config.yaml", "{}")
     run = start("run", "--kubeconfig", plane.kubeconfig(), "--log", tmp_path / "log.db", "--config", config).ready()
     ids = {record["rule"]: record["id"] for record in run.wait_records(2)}
     run.stop()

@@ -26,8 +26,9 @@ def test_it_drops_its_oldest_history_says_so_and_still_alerts(plane, start, writ
     plane.set_taints("master-0")
     (first,) = run.wait_records(rule="master-taint-missing")
     bulk = {f"example.test/label-{number}": "x" * 60 for number in range(200)}
-    for turn in range(600):  # one and a half times the volume
-        plane.call("PATCH", "/api/v1/nodes/worker-0", {"metadata": {"labels": bulk | {"turn": str(turn)}}})
+    plane.create(b.pod("busy", "worker-0", labels=bulk))
+    for turn in range(600):  # more than the volume holds
+        plane.call("PATCH", "/api/v1/namespaces/shop/pods/busy", {"metadata": {"labels": {"turn": str(turn)}}})
     plane.create(b.pod("late", on="master-1"))
     wanted = {("retention-cut-short", "open"), ("pod-on-master", "open")}
     wait_for(lambda: wanted <= set(rules_told(hook)), run.logged)

@@ -55,6 +55,8 @@ def token_of(user):
 
 
 def _plural(kind):
+    if kind.endswith("y"):
+        return f"{kind.lower()[:-1]}ies"
     return f"{kind.lower()}es" if kind.endswith("s") else f"{kind.lower()}s"
 
 
@@ -76,6 +78,7 @@ class ControlPlane:
         more=(),
         managing=(),
         readies=False,
+        service_accounts=False,
     ):
         """`more` names further controllers. The three sets of flags go to the API server, the manager and the
         scheduler.
@@ -101,7 +104,7 @@ class ControlPlane:
             f"--token-auth-file={self.folder}/tokens.csv", "--authorization-mode=RBAC",
             f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}",
             "--service-account-issuer=https://lab.example.test", "--service-cluster-ip-range=10.96.0.0/24",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            f"--disable-admission-plugins={'' if service_accounts else 'ServiceAccount,'}TaintNodesByCondition",
             "--enable-admission-plugins=PodNodeSelector", "--storage-media-type=application/json",
             f"--audit-policy-file={audit_policy or tools.ROOT / 'deploy/audit-policy.yaml'}",
             f"--audit-log-path={self.audit_log}", *flags,

@@ -20,7 +20,7 @@ rules:
   # end
   # Streamer works without these, and says what each would add.
   # generated: optional kinds
-  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims, events], verbs: [get, list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}

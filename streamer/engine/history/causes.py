@@ -5,11 +5,22 @@ from functools import lru_cache
 from itertools import chain, takewhile
 from typing import NamedTuple
 
-from streamer.model.checkpoint import ANY_GUARD, MASTERS, Binding, Creation, Exposure, FormerNode, Memory, Target
+from streamer.model.checkpoint import (
+    ANY_GUARD,
+    MASTERS,
+    Binding,
+    Creation,
+    Exposure,
+    FormerNode,
+    Memory,
+    Rejection,
+    Target,
+)
 from streamer.model.differences import Difference, differences_between, pool_aspect
 from streamer.model.events import Verb
 from streamer.model.kinds import RESOURCES
-from streamer.model.objects import Node, Object, Pod, Scheduler, Taint, path
+from streamer.model.objects import Node, Object, Pod, Scheduler, Taint, Workload, path
+from streamer.model.stages import has_moved_on, lacks_pods
 from streamer.model.times import SECOND, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject, latest
 from streamer.policy.nodes import NodeFacts, Standing
@@ -21,6 +32,7 @@ _ASPECTS = 32
 _ENDED_EXPOSURES = 7
 _DELETIONS = 500
 _FORMER_NODES = 200
+_REJECTIONS = 12
 BINDINGS = 1000  # beside those of pods that some rule has found fault with
 # A scheduler that has not yet heard of a cordon may still bind a pod.
 _CORDON_RACE = SECOND
@@ -159,6 +171,8 @@ class History:
                     memory.creations[key] = Creation(when.time, when.earliest, when.listed, obj.node)
                 if obj.node and not (isinstance(old, Pod) and old.node):
                     self._bind(key, obj, node, old is None and not when.listed, when)
+                if obj.failure and obj.rejected and not (isinstance(old, Pod) and old.failure):
+                    self._note_rejection(obj, when)
             if not obj.apiserver:  # that one can make its node a master
                 return {}
         elif not RESOURCES[obj.kind].audited:
@@ -166,8 +180,12 @@ class History:
         causes = self._causes_of(key, old, new, when)
         if "deleted" in causes:
             self._note_deletion(key, causes["deleted"])
+        if isinstance(obj, Workload):
+            self._follow_shortfall(key, old, new, when.time)
         if new is None:
             memory.changes.pop(key, None)
+            if type(obj) is Node:
+                memory.rejections.pop(obj.name, None)
         elif type(obj) is Pod:
             memory.changes[key] = causes or memory.changes.get(key, {})
         elif causes:
@@ -184,6 +202,19 @@ class History:
             for binding in self._just_bound(new.name, when.time):
                 binding.cordoned = False
         return causes
+
+    def _follow_shortfall(self, key: str, old: Object | None, new: Object | None, time: int) -> None:
+        """Notes when a workload came to lack pods, since its status does not say."""
+        if not (isinstance(new, Workload) and lacks_pods(new)):
+            self.memory.short_since.pop(key, None)
+        elif not (isinstance(old, Workload) and lacks_pods(old)) or has_moved_on(old, new):
+            self.memory.short_since[key] = time
+
+    def _note_rejection(self, pod: Pod, when: When) -> None:
+        if pod.node and when.earliest is None:
+            rejections = self.memory.rejections.setdefault(pod.node, [])
+            rejections.append(Rejection.of(pod, when.time))
+            del rejections[:-_REJECTIONS]
 
     def note_aspect(self, obj: Object, aspect: str, cause: Cause) -> None:
         self._remember(_path(obj), {aspect: cause})

@@ -76,6 +76,7 @@ class Subjects:
         able = [check for check in self._enabled if known.issuperset(check.needs) and check.rule not in self.aside]
         self._active = {scope: tuple(check for check in able if check.scope is scope) for scope in Scope}
         self._pending, self._workloads = self._active[Scope.PENDING_POD], self._active[Scope.WORKLOAD]
+        self._pending_of_daemons = tuple(check for check in self._pending if check.with_daemon_pods)
         self._state.changed.everything = True
 
     def set_aside(self, rule: str) -> None:
@@ -102,8 +103,9 @@ class Subjects:
             if node_name:
                 if (on := self._on_node.get(node_name)) is None:
                     return _NOTHING
-                return (on.pods + self._active[Scope.POD_WITHOUT_IMAGE] if pod.pull_fails else on.pods), pod
-            return _NOTHING if pod.of_daemonset else (self._pending, pod)
+                starting = pod.pull_fails or pod.unstarted_since
+                return (on.pods + self._active[Scope.STARTING_POD] if starting else on.pods), pod
+            return (self._pending_of_daemons if pod.of_daemonset else self._pending), pod
         if not node_name and kind == "DaemonSet":
             return self._daemonset(namespace, name)
         if kind == "NodePool":
@@ -177,8 +179,10 @@ class Subjects:
         readers = reads.readers
         for pod in changed.pods:
             node = pod.node
-            if not node or pod.pull_fails or self._on_node.get(node, _NONE).pods:
+            if not node or pod.pull_fails or pod.unstarted_since or self._on_node.get(node, _NONE).pods:
                 reads.stale.add(Target("Pod", pod.namespace, pod.name, node))
+            if pod.failure:
+                reads.changed(Fact.REJECTIONS, node)
             if pod.owner is not None and pod.owner.kind == "DaemonSet" and (node := node or pod.pinned):
                 reads.stale.add(Target("DaemonSet", pod.namespace, pod.owner.name, node))
             if node in readers[Fact.PODS_ON]:
@@ -210,7 +214,9 @@ class Subjects:
                 yield Target("Node", "", name, name)
             every = self._matters_to_pods(name) or on.pods != before[name].pods or (changed.everything and on.pods)
             yield from [
-                Target("Pod", pod.namespace, pod.name, name) for pod in state.pods.on(name) if every or pod.pull_fails
+                Target("Pod", pod.namespace, pod.name, name)
+                for pod in state.pods.on(name)
+                if every or pod.pull_fails or pod.unstarted_since
             ]
             yield from [
                 Target("DaemonSet", namespace, daemonset, name) for namespace, daemonset in state.objects["DaemonSet"]

@@ -6,9 +6,10 @@ from typing import Any, cast
 from streamer.engine.history.causes import History
 from streamer.engine.state.cluster import ClusterState
 from streamer.engine.state.reads import Fact
-from streamer.model.checkpoint import MASTERS, Exposure, FormerNode, Target
+from streamer.model.checkpoint import MASTERS, Exposure, FormerNode, Rejection, Target
 from streamer.model.kinds import WORKLOAD_KINDS, Kind
 from streamer.model.objects import (
+    ClusterEvent,
     DaemonSet,
     Deployment,
     Namespace,
@@ -210,6 +211,26 @@ class View:
 
     def knows(self, kind: Kind, namespace: str) -> bool:
         return self._state.knows(kind, namespace)
+
+    def last_event(self, about: Pod | Workload, *reasons: str) -> ClusterEvent | None:
+        self._read("Event", Fact.EVENTS, (about.kind, about.namespace, about.name))
+        return self._state.last_event(about, *reasons)
+
+    def newest_bound_by(self, scheduler: str) -> int | None:
+        self._read("Pod", Fact.ANYTHING)
+        return self._state.pods.newest_bound_by(scheduler)
+
+    def rejections(self, node: str) -> list[Rejection]:
+        self._read("Pod", Fact.REJECTIONS, node)
+        seen = {each.uid: each for each in self._history.memory.rejections.get(node, ())}
+        for pod in self._state.pods.rejected.get(node, ()):
+            if pod.uid not in seen:
+                seen[pod.uid] = Rejection.of(pod, self.stamped(pod.created))
+        return sorted(seen.values(), key=lambda each: (each.time, each.uid))
+
+    def short_since(self, workload: Deployment | StatefulSet) -> int | None:
+        self._read_object(workload)
+        return self._history.memory.short_since.get(path(workload.kind, workload.namespace, workload.name))
 
     def node_pools(self) -> Collection[NodePool]:
         self._read("NodePool", Fact.EVERY, ("NodePool", ""))

@@ -8,19 +8,21 @@ from msgspec.structs import replace
 from streamer.model.checkpoint import RecentIncident
 from streamer.model.incidents import FRESH_AFTER
 from streamer.model.times import MINUTE, millis
-from streamer.model.violations import Cause, Violation, stable_id
+from streamer.model.violations import SHARED_FAULT, Cause, Finding, Violation, stable_id
 
 _ONE_COMMAND = 2 * MINUTE
 
 
-def action_of(rule: str, group: tuple[str, ...], cause: Cause | None) -> str:
+def action_of(rule: str, finding: Finding | Violation, cause: Cause | None) -> str:
     """Names what was done, but not when or to which node. So a flap is one action, and so is a command on a pool.
 
     Pods and nodes come by the hundred, and the coming of each is no action of its own. Their violations, like those
     with no cause, go by their rule and by what they share.
     """
+    if finding.case == SHARED_FAULT:
+        return stable_id(SHARED_FAULT, *finding.group)
     if cause is None or cause.object.kind == "Pod" or (cause.object.kind, cause.verb) == ("Node", "create"):
-        return stable_id(rule, *group)
+        return stable_id(rule, *finding.group)
     target = "any node" if cause.object.kind == "Node" else cause.object
     # Only a taint is known by its old value too: removing `dedicated=gpu` is not removing `dedicated=pci`.
     done = sorted(
@@ -30,7 +32,7 @@ def action_of(rule: str, group: tuple[str, ...], cause: Cause | None) -> str:
 
 
 def _action(violation: Violation) -> str:
-    return action_of(violation.rule, violation.group, violation.cause)
+    return action_of(violation.rule, violation, violation.cause)
 
 
 def _action_at_origin(violation: Violation) -> str:

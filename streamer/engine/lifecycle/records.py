@@ -69,7 +69,7 @@ def make_violation(
     pools += finding.pools
     return Violation(
         id=stable_id(cluster, rule, subject, subject.uid, node, id_time),
-        incident=_shared(stable_id(cluster, action_of(rule, finding.group, cause))),
+        incident=_shared(stable_id(cluster, action_of(rule, finding, cause))),
         rule=rule,
         severity=own.severity or finding.severity,
         cluster=cluster,

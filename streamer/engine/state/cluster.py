@@ -17,6 +17,7 @@ from streamer.model.kinds import KINDS, WORKLOAD_KINDS, Kind
 from streamer.model.labels import selects
 from streamer.model.objects import (
     NODE_POOL,
+    ClusterEvent,
     Name,
     Namespace,
     Node,
@@ -91,6 +92,7 @@ class ClusterState:
         self.explanations: dict[Hashable, Explanation] = {}  # until anything changes
         self.layout = Layout(self.nodes, self.objects["Pod"], self.objects["Namespace"])
         self._budgets: dict[str, set[str]] = {}  # by namespace
+        self._events: dict[Key, list[ClusterEvent]] = {}  # by what they are about
         self._replicas: Replicas | None = None
 
     @property
@@ -127,6 +129,16 @@ class ClusterState:
 
     def budgets(self, namespace: str) -> list[PodDisruptionBudget]:
         return [self.objects["PodDisruptionBudget"][namespace, name] for name in self._budgets.get(namespace, ())]
+
+    def last_event(self, about: Pod | Workload, *reasons: str) -> ClusterEvent | None:
+        """Returns the newest Event about an object that has one of these reasons or, given none, any."""
+        found = [
+            event
+            for event in self._events.get((about.kind, about.namespace, about.name), ())
+            if (not reasons or event.reason in reasons)
+            and (event.about_kind != about.kind or event.about_uid in (about.uid, ""))  # and not of a namesake
+        ]
+        return max(found, key=lambda event: (event.created, event.name), default=None)
 
     def namespace(self, name: str) -> Namespace | None:
         return self.objects["Namespace"].get(("", name))
@@ -188,6 +200,8 @@ class ClusterState:
         old = store.pop(name, None)  # or the dictionary would keep the old key, and a second copy of the name
         if new is not None:
             store[name] = new
+        if kind == "Event":
+            return self._event_changed(old, cast("ClusterEvent | None", new))
         if self.explanations:
             self.explanations.clear()
         self.reads.changed(Fact.ANYTHING)
@@ -210,6 +224,14 @@ class ClusterState:
             self.reads.changed(Fact.OBJECT, (kind, name))
         else:
             assert_never(kind)
+
+    def _event_changed(self, old: ClusterEvent | None, new: ClusterEvent | None) -> None:
+        if old is not None:
+            discard(self._events, old.subject, old)
+            self.reads.changed(Fact.EVENTS, old.subject)
+        if new is not None:
+            self._events.setdefault(new.subject, []).append(new)
+            self.reads.changed(Fact.EVENTS, new.subject)
 
     def _budget_changed(self, name: Name, exists: bool) -> None:
         if exists:
@@ -349,6 +371,8 @@ class ClusterState:
             discard(self.workloads, name[0], (kind, name[1]))
         else:
             self.workloads.setdefault(name[0], set()).add((kind, name[1]))
+        if kind == "DaemonSet" and old and new and replace(old, progress=new.progress) == new:
+            return None  # no rule reads its status, and judging it again would take every node
         if kind == "DaemonSet":
             self._refresh_daemon(name)
         else:

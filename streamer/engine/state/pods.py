@@ -1,5 +1,6 @@
 """The pods, found by node, by owner and by namespace."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -20,6 +21,25 @@ class PodIndex:
         self._of_workload: dict[Key, dict[str, Pod]] = {}  # those of Deployments and StatefulSets
         self._counts: dict[str, int] = {}  # by namespace
         self.apiservers: dict[str, int] = {}  # by node
+        self.rejected: dict[str, list[Pod]] = {}  # by node
+        self._bound_by: dict[str, Counter[int]] | None = None  # by scheduler: how many pods date from each second
+
+    def newest_bound_by(self, scheduler: str) -> int | None:
+        """Returns when the newest pod was created that a scheduler has bound. Few ask, so the index waits for them."""
+        if self._bound_by is None:
+            self._bound_by = {}
+            for pods in self._on_node.values():
+                for pod in pods:
+                    self._count_bound(self._bound_by, pod, 1)
+        return max(self._bound_by.get(scheduler, ()), default=None)
+
+    @staticmethod
+    def _count_bound(bound_by: dict[str, Counter[int]], pod: Pod, step: int) -> None:
+        if not pod.mirror:
+            counts = bound_by.setdefault(pod.demands.scheduler if pod.demands else "", Counter())
+            counts[pod.created] += step
+            if not counts[pod.created]:
+                del counts[pod.created]
 
     def on(self, node: str) -> Iterable[Pod]:
         return self._on_node.get(node, ())
@@ -60,6 +80,13 @@ class PodIndex:
                 self._on_node.setdefault(node, []).append(pod)
             else:
                 discard(self._on_node, node, pod)
+            if self._bound_by is not None:
+                self._count_bound(self._bound_by, pod, 1 if add else -1)
+            if pod.failure and pod.rejected:
+                if add:
+                    self.rejected.setdefault(node, []).append(pod)
+                else:
+                    discard(self.rejected, node, pod)
             if pod.apiserver and not pod.finished:
                 self.apiservers[node] = self.apiservers.get(node, 0) + (1 if add else -1)
                 if not self.apiservers[node]:
@@ -84,7 +111,7 @@ class PodIndex:
                 del by_owner[owner.name]
                 if not by_owner:
                     del self._of_daemons[where]
-        elif not node and add:
+        if not node and add:
             self._pending.setdefault(pod.namespace, set()).add(pod.name)
         elif not node:
             discard(self._pending, pod.namespace, pod.name)

@@ -29,6 +29,8 @@ class Fact(Enum):
     REPLICAS = auto()
     HOSTS = auto()
     SKEW = auto()
+    EVENTS = auto()  # about one object
+    REJECTIONS = auto()  # on one node
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and this is looked up for every pod
 

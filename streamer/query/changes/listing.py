@@ -14,7 +14,7 @@ from streamer.engine.history.causes import When, causes_of, whole_change
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.violations import Subject as StoredSubject
 from streamer.model.events import Change, Event, Gap, Listed, RefusedWrite, Sighting, Tick, Write
-from streamer.model.kinds import AUDITED_KINDS, KINDS, Kind
+from streamer.model.kinds import AUDITED_KINDS, CHANGING_KINDS, KINDS, Kind
 from streamer.model.objects import Object, path
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Key
@@ -120,7 +120,7 @@ class Question:
     def kinds(self) -> tuple[Kind, ...]:
         if self.target:
             return tuple(kind for kind in KINDS if kind == self.target[0])
-        return KINDS if self.pods else AUDITED_KINDS
+        return CHANGING_KINDS if self.pods else AUDITED_KINDS
 
     def is_about(self, what: Happening) -> bool:
         if isinstance(what, Gap):

@@ -12,8 +12,8 @@ from streamer.log.protocol import ClusterLog, Entry, scan
 from streamer.log.sieve import Sieve
 from streamer.model.differences import title
 from streamer.model.events import Change, Event, Gap, RefusedWrite, Tick, Trailed, Write
-from streamer.model.kinds import AUDITED_KINDS
-from streamer.model.objects import Pod
+from streamer.model.kinds import AUDITED_KINDS, CHANGING_KINDS
+from streamer.model.objects import Pod, Workload
 from streamer.model.times import MINUTE, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject
 from streamer.query.changes.edits import Edit
@@ -29,6 +29,12 @@ def _untracked(change: Change) -> Edit:
     subject = Subject(obj.kind, obj.namespace or None, obj.name, obj.uid)
     summary = f"{title(obj.kind, obj.namespace, obj.name)} {change.verb}d{where}"
     return Edit(Cause(time=iso(change.time), summary=summary, object=subject, verb=change.verb), None, None)
+
+
+def _is_told_anyway(change: Change) -> bool:
+    """Whether a SIEM gets a change that has no differences. A workload's status and an Event are no changes."""
+    obj = change.object
+    return obj.kind in CHANGING_KINDS and not (isinstance(obj, Workload) and change.verb == "update")
 
 
 class _Held(NamedTuple):
@@ -79,7 +85,7 @@ class Trail:
             event = None if skipped else stored.event_of(entry, self._cluster.name, self._now)
             edits = self._feed(event) if event else []
             self._hold_corrections(entry)
-            if isinstance(event, Change):
+            if isinstance(event, Change) and (edits or _is_told_anyway(event)):
                 edit = edits[-1] if edits else _untracked(event)
                 self._held.append(_Held(entry, event, edit))
                 if edits:

@@ -14,6 +14,7 @@ from streamer.log.records import TICK_KEY
 from streamer.model.events import NOT_INSTALLED, NOT_LISTED, Gap, Tick
 from streamer.model.kinds import OPTIONAL_KINDS, Kind, required_only, what_reading_adds
 from streamer.model.times import REFUSAL_COUNTS, SECOND, iso, millis
+from streamer.model.vitals import Vitals
 
 GAPS_KEPT = 20
 _STOP_TOGETHER = 15 * SECOND  # an idle watcher's last tick can be ten seconds before its end
@@ -74,9 +75,11 @@ class Status(Struct):
     gaps: list[Gap]  # the latest few
     sinks: list[SinkStatus]
     unread: dict[Kind, str] = {}  # the optional kinds that are not read just now, and why
+    vitals: Vitals | None = None  # as of the last tick
 
     def take_tick(self, tick: Tick) -> None:
         self.last_tick, self.blind = iso(tick.time), required_only(tick.blind)
+        self.vitals = tick.vitals
         self.unread = {kind: why for kind, why in (tick.blind | tick.unread).items() if kind in OPTIONAL_KINDS}
 
     @property

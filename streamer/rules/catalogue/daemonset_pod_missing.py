@@ -6,15 +6,14 @@ a minute to mend it. Where an imposed selector is to blame, `default-selector-co
 
 Severity: warning.
 
-Remedy: the message quotes the scheduler's reason; the command shows the events behind it.
+Remedy: the message quotes the API server's refusal or the scheduler's reason, and the fix goes by that.
 """
 
 from streamer.model.violations import Cause
-from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
 from streamer.rules.blame import own_change
-from streamer.rules.questions import fails_imposed, group_of
-from streamer.rules.wording import why_no_pod
+from streamer.rules.missing_daemon_pod import missing_pod
+from streamer.rules.questions import fails_imposed
 
 
 class Missing(Check[Pair]):
@@ -32,11 +31,6 @@ class Missing(Check[Pair]):
         return own_change(cluster, pair.daemon.obj)
 
     def describe(self, cluster: Cluster, pair: Pair) -> Finding:
-        why, about = why_no_pod(cluster, pair)
-        return Finding(
-            "warning",
-            f"{pair.daemon.title} lacks pods on nodes that it is eligible for",
-            f"{pair.daemon.title} is eligible for {pair.node.name} but has no pod there. {why}",
-            remedies.see_events(pair.daemon.obj.namespace, about),
-            group=group_of(pair.daemon.obj),
-        )
+        problem = f"{pair.daemon.title} lacks pods on nodes that it is eligible for"
+        opening = f"{pair.daemon.title} is eligible for {pair.node.name} but has no pod there."
+        return missing_pod(cluster, pair, "warning", problem, opening)

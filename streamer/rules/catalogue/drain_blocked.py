@@ -1,62 +1,65 @@
-"""A drain has waited an hour for a disruption budget.
+"""A node's drain or removal has lasted an hour, and pods remain.
 
-The node has been cordoned, or marked for removal by an autoscaler, for an hour. It still has ordinary pods, and a
-budget refuses the eviction of each. A budget that allows nothing is no fault while no drain waits for it.
+A node that was deleted, or that an autoscaler has marked for removal, counts whatever holds its pods. A cordon alone is
+no drain, so a node that is only cordoned counts if none of its ordinary pods can go: a budget refuses each, or it has
+been terminating for an hour. A budget that allows nothing is no fault while no drain waits for it.
 
 Severity: warning.
 
-Remedy: the message says why each budget allows nothing. Add a replica, mend the pods that are not Ready, or change the
-budget.
+Remedy: the message names each thing that holds the node. Add a replica, mend the pods that are not Ready, change the
+budget, or take `karpenter.sh/do-not-disrupt` off once the pod's work is done.
 """
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
-from streamer.model.labels import int64
-from streamer.model.objects import Deployment, Node, Pod, Taint
+from streamer.model.objects import Deployment, Pod
 from streamer.model.text import some
-from streamer.model.times import HOUR, SECOND
+from streamer.model.times import HOUR
 from streamer.model.violations import Cause, Finding, Subject, latest
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Scope
 from streamer.rules.blame import taint_aspects
+from streamer.rules.leaving import has_overstayed, is_being_removed, removal_marks
 from streamer.rules.prospects import Harm, Prospect
 from streamer.rules.stuck_nodes import cordoned_since
 from streamer.rules.wording import budget_names, what_budgets_hold
 from streamer.scheduling.budgets import Refusing, eviction_refused
-from streamer.scheduling.taints import REMOVAL
 
 _BUDGETS_TOLD = 5
 
 
-def _marks(node: Node) -> list[Taint]:
-    return [taint for taint in node.taints if taint.key in REMOVAL]
+class _Remaining(NamedTuple):
+    """A node's ordinary pods, by what keeps them there."""
+
+    by_budgets: dict[Refusing, list[Pod]]
+    protected: list[Pod]  # by do-not-disrupt
+    terminating: list[Pod]  # for more than an hour
+    free: list[Pod]  # nothing that Streamer knows of holds them
 
 
-def _marked_since(cluster: Cluster, node: Node, mark: Taint) -> int:
-    """The Cluster Autoscaler writes the time, in seconds, as the taint's value."""
-    stamp = node.tainted_since.get(mark.aspect) or (int64(mark.value[:10]) or 0) * SECOND
-    return cluster.since(node, mark.aspect, stamp)
-
-
-def _draining_since(cluster: Cluster, node: Node) -> int:
-    moments = [_marked_since(cluster, node, mark) for mark in _marks(node)]
-    if node.cordoned:
-        moments.append(cordoned_since(cluster, node))
-    return min(moments)
-
-
-def _held(cluster: Cluster, node: NodeFacts) -> dict[Refusing, list[Pod]]:
-    """The node's ordinary pods by what holds them. It is empty if any of them could be evicted."""
-    held: dict[Refusing, list[Pod]] = {}
+def _remaining(cluster: Cluster, node: NodeFacts) -> _Remaining:
+    found = _Remaining({}, [], [], [])
     for pod in sorted(cluster.pods_on(node.name), key=lambda pod: (pod.namespace, pod.name)):
-        if pod.ordinary and pod.live:
-            refusing = eviction_refused(pod, cluster.allowances(pod))
-            if refusing is None:
-                return {}
-            held.setdefault(refusing, []).append(pod)
-    return held
+        if not pod.ordinary:
+            continue
+        if pod.terminating_since:
+            # On a node that is not Ready, `pod-stuck-on-dead-node` tells of it.
+            if node.node.ready and cluster.passed(cluster.stamped(pod.terminating_since) + HOUR):
+                found.terminating.append(pod)
+        elif pod.do_not_disrupt and is_being_removed(node.node):
+            found.protected.append(pod)
+        elif refusing := eviction_refused(pod, cluster.allowances(pod)):
+            found.by_budgets.setdefault(refusing, []).append(pod)
+        else:
+            found.free.append(pod)
+    return found
+
+
+def _names(pods: list[Pod]) -> str:
+    return some((f"{pod.namespace}/{pod.name}" for pod in pods), 3)
 
 
 def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> str:
@@ -65,6 +68,8 @@ def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> str:
     look = remedies.kubectl("-n", budget.namespace, "describe", "poddisruptionbudget", budget.name)
     if len(refusing.allowances) > 1:
         return remedies.steps(look, remedies.note("Narrow the selectors, so that each pod has one budget."))
+    if budget.uncountable or allowance.unscalable:
+        return remedies.steps(look, remedies.note("Narrow its selector to the pods of one scalable workload."))
     if allowance.healthy < allowance.expected:
         return remedies.steps(
             look, remedies.note("Mend its pods that are not Ready. streamer why explains a Pending one.")
@@ -84,34 +89,48 @@ def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> str:
 
 class DrainBlocked(Check[NodeFacts]):
     scope = Scope.NODE
-    needs = ("Node", "Pod", "PodDisruptionBudget")
+    needs = ("Node", "Pod")
     self_mending = True
     may_be_deliberate = True
 
     def applies_to(self, node: NodeFacts) -> bool:
-        return node.node.cordoned or bool(_marks(node.node))
+        return node.node.cordoned or is_being_removed(node.node)
 
     def holds(self, cluster: Cluster, node: NodeFacts) -> bool:
-        return cluster.passed(_draining_since(cluster, node.node) + HOUR) and bool(_held(cluster, node))
+        if has_overstayed(cluster, node.node):
+            return any(_remaining(cluster, node))
+        if not node.node.cordoned or not cluster.passed(cordoned_since(cluster, node.node) + HOUR):
+            return False
+        remaining = _remaining(cluster, node)
+        return any(remaining) and not remaining.free
 
     def cause(self, cluster: Cluster, node: NodeFacts) -> Cause | None:
-        causes = [cluster.change(node.node, "cordon", *taint_aspects(_marks(node.node)))]
-        for refusing, pods in _held(cluster, node).items():
+        causes = [cluster.change(node.node, "cordon", *taint_aspects(removal_marks(node.node)))]
+        for refusing, pods in _remaining(cluster, node).by_budgets.items():
             causes += [cluster.change(budget, "spec") for budget in refusing.budgets]
             causes.append(cluster.change(cluster.workload_of(pods[0]), "replicas"))
         return latest(*causes)
 
     def describe(self, cluster: Cluster, node: NodeFacts) -> Finding:
-        held, how = _held(cluster, node), "cordoned" if node.node.cordoned else "marked for removal"
+        held, protected, terminating, free = _remaining(cluster, node)
+        reasons = [what_budgets_hold(held)] if held else []
+        steps = [_way_out(cluster, refusing, pods[0]) for refusing, pods in islice(held.items(), _BUDGETS_TOLD)]
+        for pods, reason, advice in (
+            (protected, "karpenter.sh/do-not-disrupt protects", "Once its work is done, take that annotation off."),
+            (terminating, "a finalizer or the kubelet has not ended", "See its finalizers and its kubelet."),
+            (free, "nothing that was read holds", "See the log of whatever drains the node. A webhook may refuse."),
+        ):
+            if pods:
+                reasons.append(f"{reason} {_names(pods)}")
+                steps.append(remedies.kubectl("-n", pods[0].namespace, "describe", f"pod/{pods[0].name}"))
+                steps.append(remedies.note(advice))
+        how = "marked for removal" if is_being_removed(node.node) else "cordoned"
         budgets = budget_names(held)
         return Finding(
             "warning",
-            f"A drain waits for the budget {some(budgets, 3)}",
-            f"{node.name} has been {how} for more than an hour, and a budget refuses the eviction of each pod that is "
-            f"left: {what_budgets_hold(held)}.",
-            remedies.steps(
-                *(_way_out(cluster, refusing, pods[0]) for refusing, pods in islice(held.items(), _BUDGETS_TOLD))
-            ),
+            f"A drain waits for the budget {some(budgets, 3)}" if budgets else "A node does not leave",
+            f"{node.name} has been {how} for more than an hour, and pods remain: {'; '.join(reasons)}.",
+            remedies.steps(*steps),
             group=budgets,
         )
 

@@ -2,7 +2,7 @@
 
 No node could ever accept it, or the scheduler has called it `Unschedulable` for that long, and no other rule explains
 why. Until then an autoscaler may be making a node, unless the cluster has nothing but masters or the pod asks for one.
-A gated pod, and a placeholder of negative priority, are meant to wait.
+The surge pod of a DaemonSet counts too. A gated pod, and a placeholder of negative priority, are meant to wait.
 
 Severity: warning; info for a Job's pod, or one with no owner, that lacks only free room, since that is a queue.
 
@@ -13,7 +13,8 @@ rollout that waits for its own old pods as a deadlock. If the template has been 
 from collections.abc import Iterator
 
 from streamer.model.checkpoint import FormerNode
-from streamer.model.objects import ZONE, Deployment, Pod, StatefulSet
+from streamer.model.objects import ZONE, DaemonSet, Deployment, Pod, StatefulSet
+from streamer.model.stages import Stage, stage_of
 from streamer.model.text import count
 from streamer.model.times import GRACE, MINUTE, STUCK, millis
 from streamer.model.violations import Cause, Finding, Subject, Violation, latest
@@ -100,13 +101,24 @@ def _deadlock(cluster: Cluster, pod: Pod) -> str:
     return f" {deadlock(workload)}"
 
 
+def _is_surge(cluster: Cluster, pod: Pod) -> bool:
+    """Whether a DaemonSet's pod waits beside its old one. For a node that has none, `daemonset-pod-missing` speaks."""
+    daemonset = cluster.workload_of(pod)
+    if not isinstance(daemonset, DaemonSet) or not pod.pinned:
+        return False
+    return any(other.node and other.live for other in cluster.daemon_pods(daemonset, pod.pinned))
+
+
 class FitsNoNode(Check[Pod]):
     scope = Scope.PENDING_POD
     needs = ("Node", "Pod")
     self_mending = True
+    with_daemon_pods = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        meant_to_wait = pod.priority < 0 or (pod.demands is not None and bool(pod.demands.gates))
+        if pod.of_daemonset and not _is_surge(cluster, pod):
+            return False
+        meant_to_wait = pod.priority < 0 or stage_of(pod).stage is Stage.GATED
         return (
             not meant_to_wait
             and pod.live
@@ -141,6 +153,8 @@ class FitsNoNode(Check[Pod]):
         elif stuck := _deadlock(cluster, pod):
             advice = "Add a node for the new pod or, if the service can spare one replica, set maxUnavailable to 1."
             message, remedy = message + stuck, remedies.steps(look, remedies.note(advice))
+        if event := cluster.last_event(pod, "NotTriggerScaleUp"):
+            message += f' The autoscaler says: "{event.message}"'
         if why.lacks_only_room and (pod.owner is None or pod.owner.kind == "Job"):
             return Finding("info", f"{pod_family(pod)} wait for room", message, remedy, group_of(pod), _QUEUED)
         return Finding("warning", f"{pod_family(pod)} fit no node", message, remedy, group_of(pod))

@@ -51,12 +51,12 @@ def _by_the_pull_error(cluster: Cluster, pod: Pod) -> Finding:
 
 
 class WrongPlatform(Check[Pod]):
-    scope = Scope.POD_WITHOUT_IMAGE
+    scope = Scope.STARTING_POD
     needs = ("Node", "Pod")
     self_mending = True
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        return pod.no_such_platform or _siblings_show_it(cluster, pod)
+        return pod.no_such_platform or (pod.pull_fails and _siblings_show_it(cluster, pod))
 
     def witnessed(self, cluster: Cluster, pod: Pod) -> bool:
         """An older kubelet shows the error only for a moment after each try."""

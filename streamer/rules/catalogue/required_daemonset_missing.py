@@ -3,7 +3,8 @@
 A security agent that skips six nodes still looks healthy, because its controller counts only the nodes that it is
 eligible for. This holds for each steady node that the entry of `required_daemonsets` selects, whatever the reason, and
 in place of `daemonset-pod-missing` and `daemonset-blocked-by-taint`. If the DaemonSet does not exist, there is one
-violation, with no node. The cluster gets a minute to mend it. A pod that is there gets 15 minutes to become Ready.
+violation, with no node. A node that has been leaving for more than an hour counts as any other. The cluster gets a
+minute to mend it. A pod that is there gets 15 minutes to become Ready.
 
 Severity: the entry's, which is critical unless set.
 
@@ -18,8 +19,9 @@ from streamer.policy.inferred import FARGATE
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
 from streamer.rules.blame import own_change, shut_out_by
+from streamer.rules.leaving import has_overstayed
+from streamer.rules.missing_daemon_pod import missing_pod
 from streamer.rules.questions import fails_imposed, group_of
-from streamer.rules.wording import why_no_pod
 from streamer.scheduling.taints import untolerated
 
 
@@ -60,7 +62,7 @@ class MissingOnNode(Check[Pair]):
         return pair.required is not None and (pair.has_pod is False or _never_ready(cluster, pair) is not None)
 
     def may_open(self, cluster: Cluster, pair: Pair) -> bool:
-        return pair.node.steady
+        return pair.node.steady or (pair.node.node.ready and has_overstayed(cluster, pair.node.node))
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
         if pair.has_pod:
@@ -73,6 +75,8 @@ class MissingOnNode(Check[Pair]):
             return _not_ready(pair, unready, pair.required.severity)
         daemonset, blocking = pair.daemon.obj, untolerated(pair.daemon.placement, pair.node.lasting)
         look = remedies.kubectl("-n", daemonset.namespace, "describe", f"daemonset/{daemonset.name}")
+        problem = f"Required {pair.daemon.title} is missing from nodes"
+        opening = f"{pair.daemon.title} is required on {pair.node.name}, and has no pod there."
         why = f"It is kept off because {pair.refusal}."
         if FARGATE in blocking:
             remedy = remedies.steps(look, remedies.note("Fargate runs no DaemonSet. Run its work there as a sidecar."))
@@ -84,15 +88,8 @@ class MissingOnNode(Check[Pair]):
             why = f"That node lacks {pair.daemon.imposed}."
             remedy = remedies.steps(look, remedies.note("The violation default-selector-conflict has the fix."))
         else:
-            why, about = why_no_pod(cluster, pair)
-            remedy = remedies.see_events(daemonset.namespace, about)
-        return Finding(
-            pair.required.severity,
-            f"Required {pair.daemon.title} is missing from nodes",
-            f"{pair.daemon.title} is required on {pair.node.name}, and has no pod there. {why}",
-            remedy,
-            group=group_of(daemonset),
-        )
+            return missing_pod(cluster, pair, pair.required.severity, problem, opening)
+        return Finding(pair.required.severity, problem, f"{opening} {why}", remedy, group_of(daemonset))
 
 
 class Absent(Check[RequiredDaemonSet]):

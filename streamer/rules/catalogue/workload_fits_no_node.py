@@ -58,9 +58,12 @@ def _like_those_running(cluster: Cluster, workload: Workload, name: str, made: P
     rolling_out = any(not pod.node for pod in pods)  # `pod-fits-no-node` speaks of the new template then
     sorts = {(pod.placement, pod.demands): pod for pod in pods if name in ("", pod.name) and cluster.node(pod.node)}
     again = (successor(sorts[sort], workload, cluster) for sort in sorted(sorts, key=repr))
-    return [
-        replace(made, placement=pod.placement, demands=pod.demands if rolling_out else made.demands) for pod in again
-    ]
+    found = []
+    for pod in again:
+        # Only a running pod shows that a resource of its template is met through a device claim.
+        as_it_runs = rolling_out or (pod.demands is not None and pod.demands.devices)
+        found.append(replace(made, placement=pod.placement, demands=pod.demands if as_it_runs else made.demands))
+    return found
 
 
 def _homeless(cluster: Cluster, workload: Workload) -> Pod | None:

@@ -48,6 +48,19 @@ class NoSuchClaim(Refusal, frozen=True):
         return f"create the claim {self.claim}"
 
 
+class ClaimInUse(Refusal, frozen=True):
+    by = "claim-in-use"
+    by_pods = True
+    effort = Effort.MEND_THE_NODE
+    claim: str
+
+    def __str__(self) -> str:
+        return f"its claim {self.claim} is ReadWriteOncePod, and another pod uses it"
+
+    def mend(self, host: Host) -> str:
+        return f"let the pod that uses {self.claim} go first, as the strategy Recreate does"
+
+
 def _unmet(mount: Mount, node: Node) -> tuple[Requirement | Term, ...] | None:
     if mount.affinity is not None:
         misses = [unmet_in(term, node) for term in mount.affinity]
@@ -86,3 +99,10 @@ def refuse(mounts: tuple[Mount, ...], nodes: NodeSets) -> Refused:
 
 def refuse_missing(applicant: Applicant, layout: Layout) -> Refused:
     return {NoSuchClaim(claim): layout.nodes.all for claim in applicant.missing_claims}
+
+
+def refuse_in_use(applicant: Applicant, layout: Layout) -> Refused:
+    if not applicant.sole_claims:
+        return {}
+    used = {claim for pod in layout.labelled.matching(applicant.namespace, ()) if pod.node for claim in pod.claims}
+    return {ClaimInUse(claim): layout.nodes.all for claim in applicant.sole_claims if claim in used}

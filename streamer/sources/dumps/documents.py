@@ -7,10 +7,11 @@ from typing import IO, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from streamer.model.kinds import Kind, kind_of
+from streamer.model.kinds import RESOURCES, Kind, kind_of
 from streamer.model.objects import Node, Object
 from streamer.sources.dumps.splitting import End, Header, Item, Unusable, split
 from streamer.sources.trim import DECODERS, RawObject
+from streamer.sources.trim.events import RawEvent
 from streamer.sources.trim.nodes import RawNode
 from streamer.sources.trim.pods import RawPod
 from streamer.sources.trim.workloads import RawWorkload
@@ -51,10 +52,13 @@ def entry_of(item: Item, presumed: Kind | None = None) -> Entry | None:
         if not isinstance(header, Header):
             return None
         kind = kind_of(header.kind, header.api_version or "") if header.kind else presumed
-        if not kind:
+        if not kind or RESOURCES[kind].best_effort:
             return None
         raw = DECODERS[kind].decode(item.data)
     obj = raw.trim()
+    if type(raw) is RawEvent:
+        ours = raw.api_version in ("v1", "") and bool(obj.name)
+        return Entry(obj, raw.metadata.resource_version or "", item.line, raw.last_heard(), None) if ours else None
     if raw.api_version.startswith("v1beta"):
         raise TooOld(f"its API version, {raw.api_version}, is too old to judge")
     if raw.api_version not in ("v1", "apps/v1") and not kind_of(obj.kind, raw.api_version):

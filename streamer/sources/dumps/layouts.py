@@ -40,7 +40,7 @@ _WANTED = [
 _UNWANTED = re.compile(
     r"(?:^|/)(?:cluster-scoped-resources/|namespaces/[^/]+/[^/]+/|cluster-resources/|config/[^/]+/|audit_logs/"
     r"|host_service_logs/|static-pods/|etcd_info/|host-collectors/|node-metrics/|__MACOSX/|\.git/|\._[^/]*$"
-    r"|(?:events|services|replicasets|replication-controllers)$)"
+    r"|(?:services|replicasets|replication-controllers)$)"
 )
 # Rancher puts the API group and version between the namespace and the file. Sonobuoy has written Pods.json and
 # core_v1_pods.json.

@@ -23,7 +23,8 @@ from streamer.tasks import waiting
 
 _PAGE = 500
 _RETRIES = 10  # of a request that the server asks to have repeated, as in kubectl
-_POD_BATCHING = 0.1  # seconds; only pods are many enough to need it, and the times of the other kinds stay exact
+# Seconds. Only these kinds are many enough to need it, and the times of the others stay exact.
+_BATCHING: dict[Kind, float] = {"Pod": 0.1, "Event": 0.5}
 _SMALL_READ = 32_000  # bytes; less than any socket's buffer
 _HEADERS = [("Accept", "application/json"), ("User-Agent", f"streamer/{__version__}")]
 
@@ -156,7 +157,9 @@ class Connection:
         """One consistent list, as it is now or as it was at a resourceVersion."""
         query = {"resourceVersion": exactly, "resourceVersionMatch": "Exact"} if exactly else {}
         while True:
-            page = await self._read(RESOURCES[kind].path, {"limit": _PAGE} | query, silence=70, patient=True)
+            page = await self._read(
+                RESOURCES[kind].path, {"limit": _PAGE} | query | _filter(kind), silence=70, patient=True
+            )
             if not page.metadata.resource_version:
                 raise ApiError(0, "its list has no resourceVersion")
             yield page
@@ -168,8 +171,13 @@ class Connection:
     async def watch(self, kind: Kind, version: str, seconds: int) -> AsyncIterator[AsyncIterator[list[bytes]]]:
         """The lines of a watch, as they arrive. The server ends it after `seconds`, so longer silence is a hang."""
         query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        async with self._get(RESOURCES[kind].path, query, seconds + 5) as response:
-            yield _lines(response, _POD_BATCHING if kind == "Pod" else 0)
+        async with self._get(RESOURCES[kind].path, query | _filter(kind), seconds + 5) as response:
+            yield _lines(response, _BATCHING.get(kind, 0))
+
+
+def _filter(kind: Kind) -> dict[str, str]:
+    selector = RESOURCES[kind].field_selector
+    return {"fieldSelector": selector} if selector else {}
 
 
 async def _let_events_gather(response: aiohttp.ClientResponse, seconds: float) -> None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from streamer.model.kinds import Kind
+from streamer.model.kinds import RESOURCES, Kind
 from streamer.model.objects import Name
 from streamer.sources.kube.api import behind
 from streamer.sources.kube.errors import ApiError
@@ -51,6 +51,8 @@ class CrossCheck:
                     self.changed, self.waiting = None, False
 
     def _watched(self) -> bool:
+        if RESOURCES[self._kind].best_effort:
+            return False
         return self._kind in self._recorder.journal.versions and self._kind not in self._recorder.blind
 
     async def _check(self, changed: set[Name], turn: asyncio.Lock) -> float:

@@ -22,9 +22,10 @@ from streamer.model.events import (
     Tick,
     Write,
 )
-from streamer.model.kinds import KINDS, RESOURCES, Kind
+from streamer.model.kinds import KINDS, RESOURCES, Kind, required_only
 from streamer.model.objects import Name, Object
 from streamer.model.times import MINUTE, SECOND
+from streamer.model.vitals import Vitals, vitals_of
 from streamer.sources.audit.events import KEPT
 from streamer.sources.kube.heartbeats import Heartbeats
 from streamer.sources.kube.journal import Clock, Journal
@@ -35,6 +36,7 @@ log = structlog.get_logger()
 PART = 200  # objects in one record of a keyframe
 _SIGHTINGS = 1000  # in one tick
 _BUSY_FOR = 2 * MINUTE  # ticks come every second for this long after a change, so that holds end on time
+_VITALS_EVERY = 5 * SECOND
 _BUSY_TICK, _IDLE_TICK = 950, 10 * SECOND
 
 
@@ -48,6 +50,9 @@ class Recorder:
         self.listing = {kind: asyncio.Lock() for kind in KINDS}
         self.changed = self._ticked = 0
         self.keyframe_wanted = False  # ahead of its time
+        self.skipped = 0  # Events that were damaged, or of no use
+        self.vitals: Vitals | None = None
+        self._vitals_taken = 0
         self.audit, self.audit_wait = Counter[str](), 0
         self._told_complete: dict[Kind, int] = {}
         self.unread: dict[Kind, str] = {}
@@ -90,7 +95,7 @@ class Recorder:
             return
         if why != NOT_INSTALLED:
             log.info("going on without an optional kind", kind=kind, reason=why, would_add=RESOURCES[kind].adds)
-        if kind in self.journal.listed:
+        if kind in self.journal.listed and not RESOURCES[kind].best_effort:
             self.gap((kind,), why, self.journal.sure_until(kind))
         self.unread[kind] = why
         self.journal.versions.pop(kind, None)
@@ -130,6 +135,15 @@ class Recorder:
         behind = self.clock.behind_wall()
         return self._server.skew.millis + (behind if abs(behind) > 20 else 0)
 
+    def _take_vitals(self) -> Vitals | None:
+        """Counts the vital signs, every few seconds at most. They are unknown while a kind cannot be watched."""
+        if required_only(self.blind):
+            self.vitals = None
+        elif self.vitals is None or self._ticked - self._vitals_taken >= _VITALS_EVERY:
+            self.vitals = vitals_of(self.journal.objects)
+            self._vitals_taken = self._ticked
+        return self.vitals
+
     def _tick(self) -> None:
         journal, told = self.journal, self._told_complete
         self._ticked, self._told_complete = self.clock.now(), dict(journal.complete)
@@ -145,6 +159,7 @@ class Recorder:
                 audit=dict(+self.audit),
                 unread=dict(self.unread),
                 sightings=tuple(self._sightings),
+                vitals=self._take_vitals(),
             )
         )
         self._sightings.clear()

@@ -14,10 +14,11 @@ from contextlib import suppress
 import msgspec
 
 from streamer.model.backoff import Backoff
+from streamer.model.differences import differences_between
 from streamer.model.errors import StreamerError
 from streamer.model.events import NOT_INSTALLED, Change, KeyframeEnd, KeyframeStart, Listed, Sighting
-from streamer.model.kinds import KINDS, OPTIONAL_KINDS, Kind
-from streamer.model.objects import FIELDS, Node, Object, Pod
+from streamer.model.kinds import KINDS, OPTIONAL_KINDS, RESOURCES, Kind
+from streamer.model.objects import FIELDS, Node, Object, Pod, is_kept
 from streamer.sources.capture import VERBS
 from streamer.sources.kube.api import Connection, Reply, behind
 from streamer.sources.kube.crosscheck import CrossCheck
@@ -130,7 +131,9 @@ class KindWatcher:
             return await self._unserved()
         self._denied_since = None
         asked, current = recorder.clock.now(), await connection.current_version(kind)
-        if not self._restored and behind(current, journal.versions.get(kind, "")):
+        if RESOURCES[kind].best_effort and behind(current, journal.versions.get(kind, "")):
+            del journal.versions[kind]  # these may have an etcd of their own, which says nothing of the other kinds
+        elif not self._restored and behind(current, journal.versions.get(kind, "")):
             # It would accept a watch from a version in its future, and stay silent.
             self._distrust_every_kind("the server has gone back in time", journal.sure_until(kind))
         elif not self._restored and (since := self.crosscheck.differs_since) is not None:
@@ -207,7 +210,8 @@ class KindWatcher:
                 journal.versions[kind] = version
 
     def _gap(self, why: str) -> None:
-        self._recorder.gap((self._kind,), why, self._journal.sure_until(self._kind))
+        if not RESOURCES[self._kind].best_effort:
+            self._recorder.gap((self._kind,), why, self._journal.sure_until(self._kind))
 
     def _trim(self, item: msgspec.Raw) -> Object | None:
         try:
@@ -215,7 +219,7 @@ class KindWatcher:
             self._versions.listed(self._kind, (obj.namespace, obj.name), item)
             if type(obj) is Node and self._journal.objects["Node"].get(("", obj.name), obj) != obj:
                 self._recorder.node_changed(obj.name)
-            return obj
+            return obj if is_kept(obj) else None
         except ValueError as error:
             self._gap(f"an object could not be read: {error}")
             return None
@@ -240,6 +244,9 @@ class KindWatcher:
                 sight.cancel()
         if not events:  # the version of a quiet kind can stay behind the server's for good
             journal.complete[kind] = asked
+        if RESOURCES[kind].field_selector and behind(journal.versions[kind], current):
+            # The watch has passed over what the selector leaves out. An older version would soon be compacted away.
+            journal.versions[kind] = current
         recorder.set_blind(kind, None)
 
     def _event(self, line: bytes) -> bool:
@@ -251,7 +258,9 @@ class KindWatcher:
         except ValueError as error:
             return self._odd_event(line, error)
         verb = VERBS.get(event.type)
-        if verb:
+        if verb and not is_kept(obj):
+            self._recorder.skipped += 1
+        elif verb:
             known = journal.objects[kind].get(name := (obj.namespace, obj.name))
             part = None
             if verb == "delete":
@@ -265,7 +274,7 @@ class KindWatcher:
                     changed.add(name)
                 if kind == "Node":
                     self._recorder.node_changed(obj.name)
-            elif part:
+            if part and not differences_between(known, obj):
                 self._recorder.sighted(Sighting(self._recorder.clock.now(), kind, *name, version or "", part))
         elif event.type != "BOOKMARK":
             return self._odd_event(line, ValueError("its type is unknown"))
@@ -280,6 +289,7 @@ class KindWatcher:
             raise ApiError(0, "it sent something that is no watch event") from None
         if event.type == "ERROR":
             raise event.object.as_error()
+        self._recorder.skipped += RESOURCES[self._kind].best_effort
         self._gap(f"an event could not be read: {error}")
         versions = self._journal.versions
         versions[self._kind] = event.object.metadata.resource_version or versions[self._kind]

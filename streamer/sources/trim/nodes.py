@@ -7,6 +7,7 @@ from msgspec import Raw
 
 from streamer.model import objects as model
 from streamer.model.quantities import Amounts
+from streamer.model.text import shorten
 from streamer.sources.trim.parts import (
     NULL,
     Annotations,
@@ -20,6 +21,7 @@ from streamer.sources.trim.parts import (
     RawResource,
     RawTaint,
     amounts_of,
+    condition_of,
     decode,
     identity_of,
     requirements_of,
@@ -48,14 +50,18 @@ def _allocatable(raw: bytes) -> Amounts:
     return amounts_of(decode(raw, RawAmounts, "allocatable"))
 
 
+class _NodeMetadata(Labelled, frozen=True):
+    deletion_timestamp: datetime | None = None
+
+
 class RawNode(RawResource, frozen=True, tag="Node"):
-    metadata: Labelled = Labelled()
+    metadata: _NodeMetadata = _NodeMetadata()
     spec: _NodeSpec | None = None
     status: _NodeStatus | None = None
 
     def trim(self) -> model.Node:
         spec, status = self.spec or _NodeSpec(), self.status or _NodeStatus()
-        condition = next((c for c in status.conditions or () if c.type == "Ready"), Condition())
+        condition = condition_of(status.conditions, "Ready")
         ready, since = condition.status == "True", time_of(condition.last_transition_time)
         taints = [(taint.trim(), taint.time_added) for taint in spec.taints or ()]
         return model.Node(
@@ -69,6 +75,8 @@ class RawNode(RawResource, frozen=True, tag="Node"):
             unready_since=0 if ready else since,
             tainted_since={taint.aspect: time_of(added) for taint, added in taints if added},
             allocatable=_allocatable(bytes(status.allocatable)),
+            unready_says="" if ready else shorten(condition.message or "", 300),
+            deleting_since=time_of(self.metadata.deletion_timestamp),
         )
 
     def last_heard(self) -> int:

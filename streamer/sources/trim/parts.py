@@ -44,6 +44,7 @@ class Annotations(Part, frozen=True):
     debug: str | None = field(name="debug.openshift.io/source-resource", default=None)
     upstream_selector: str | None = field(name="scheduler.alpha.kubernetes.io/node-selector", default=None)
     openshift_selector: str | None = field(name="openshift.io/node-selector", default=None)
+    do_not_disrupt: str | None = field(name="karpenter.sh/do-not-disrupt", default=None)
     argo: str | None = field(name="argocd.argoproj.io/tracking-id", default=None)
 
 
@@ -61,6 +62,7 @@ class Metadata(Identity, frozen=True):
     owner_references: Raw = NULL
     deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int | None = None
+    generation: int | None = None
 
     def gitops(self) -> str:
         """The tool that applies this object from Git, if its marks show one."""
@@ -109,6 +111,11 @@ class Condition(Part, frozen=True):
     message: str | None = None
     last_transition_time: datetime | None = None
     last_heartbeat_time: datetime | None = None
+
+
+def condition_of(conditions: list[Condition] | None, type_: str) -> Condition:
+    """Returns the condition of that type, or an empty one."""
+    return next((each for each in conditions or () if each.type == type_), Condition())
 
 
 class RawResource(Part, frozen=True, tag_field="kind"):

@@ -20,6 +20,7 @@ from streamer.sources.trim.parts import (
     RawAmounts,
     RawResource,
     amounts_of,
+    condition_of,
     labels_of,
     owner_of,
     time_of,
@@ -66,18 +67,45 @@ _RESIZING = (_Flag("PodResizePending", "True"), _Flag("PodResizeInProgress", "Tr
 _TELLING = frozenset(_NOT_READY + _RESIZING)
 
 
+class _Mapping(Part, frozen=True):
+    resource_name: str = ""
+
+
+class _ClaimStatus(Part, frozen=True):
+    request_mappings: list[_Mapping] | None = None
+
+
 class _PodStatus(Part, frozen=True):
     phase: str | None = None
+    reason: str | None = None
+    message: str | None = None
+    extended_resource_claim_status: _ClaimStatus | None = None
     conditions: Raw = NULL
     init_container_statuses: Raw = NULL
     container_statuses: Raw = NULL
 
     def condition(self, type_: str) -> Condition:
-        return next((each for each in _conditions.decode(self.conditions) or () if each.type == type_), Condition())
+        return condition_of(_conditions.decode(self.conditions), type_)
 
     def containers(self) -> list[_ContainerStatus]:
         lists = (self.init_container_statuses, self.container_statuses)
         return [each for statuses in lists for each in _container_statuses.decode(statuses) or ()]
+
+    def unstarted_since(self, created: int) -> int:
+        """Returns when a Pending pod was bound, or 0 if it has its sandbox."""
+        conditions = _conditions.decode(self.conditions)
+        if condition_of(conditions, "PodReadyToStartContainers").status == "True":
+            return 0
+        # A kubelet before 1.29 has no such condition, and shows a sandbox only by what its containers do.
+        for container in self.containers():
+            waiting = container.state.waiting if container.state else None
+            if waiting is None or waiting.reason not in ("ContainerCreating", "PodInitializing"):
+                return 0
+        return time_of(condition_of(conditions, "PodScheduled").last_transition_time) or created
+
+    def disruption(self) -> str:
+        condition = self.condition("DisruptionTarget")
+        return intern((condition.reason or "")[:128]) if condition.status == "True" else ""
 
     def pull_errors(self) -> list[str]:
         if b"ImagePull" not in b"".join((self.init_container_statuses, self.container_statuses)):
@@ -100,6 +128,13 @@ def _while_resizing(spec: PodSpec, status: _PodStatus) -> Amounts:
     return larger_of_each(*totals)
 
 
+def _with_devices_claimed(demands: model.Demands, claimed: _ClaimStatus) -> model.Demands:
+    """A resource that the scheduler has met through a device claim takes none of a node's allocatable."""
+    names = {each.resource_name for each in claimed.request_mappings or ()}
+    requests = tuple(pair for pair in demands.requests if pair[0] not in names)
+    return model.shared_demands(replace(demands, requests=requests, devices=True))
+
+
 class RawPod(RawResource, frozen=True, tag="Pod"):
     metadata: Metadata = Metadata()
     spec: PodSpec = PodSpec()
@@ -118,13 +153,19 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
             affinity = b"null"  # so that all of a DaemonSet's pods share one placement
         mirror = annotations is not None and annotations.mirror is not None
         demands, unready, pull_errors = spec.demands(), True, None
+        unstarted_since = 0
         if status.phase == "Pending":
             pull_errors = status.pull_errors()
+            if spec.node_name:
+                unstarted_since = status.unstarted_since(created)
         elif status.phase in ("Running", None) and not metadata.deletion_timestamp:
             flags = _TELLING.intersection(_flags.decode(status.conditions) or ())
             unready = not spec.node_name or not flags.isdisjoint(_NOT_READY)
             if flags and not flags.isdisjoint(_RESIZING):
                 demands = model.shared_demands(replace(demands, requests=_while_resizing(spec, status)))
+        if status.extended_resource_claim_status:
+            demands = _with_devices_claimed(demands, status.extended_resource_claim_status)
+        failed = status.phase == "Failed"
         said, refused_since = ("", 0) if spec.node_name else _scheduler_says(status, created)
         return model.Pod(
             name=metadata.name,
@@ -149,6 +190,11 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
             unready_since=time_of(status.condition("Ready").last_transition_time) if unready and of_daemonset else 0,
             refused_since=refused_since,
             terminating_since=self._terminating_since() if metadata.deletion_timestamp else 0,
+            unstarted_since=unstarted_since,
+            failure=intern(status.reason[:128]) if failed and status.reason else "",
+            failure_says=shorten(status.message, 300) if failed and status.reason and status.message else "",
+            disruption=status.disruption() if failed or metadata.deletion_timestamp else "",
+            do_not_disrupt=annotations is not None and annotations.do_not_disrupt == "true",
         )
 
     def _terminating_since(self) -> int:

@@ -58,4 +58,5 @@ class RawClaim(RawResource, frozen=True, tag="PersistentVolumeClaim"):
             namespace=intern(self.metadata.namespace or "default"),
             volume=intern(spec.volume_name or ""),
             many_nodes=not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(spec.access_modes or ()),
+            one_pod="ReadWriteOncePod" in (spec.access_modes or ()),
         )

@@ -2,24 +2,32 @@
 
 from sys import intern
 from typing import Any
+from zlib import crc32
 
+import msgspec
 from msgspec import Raw
 
 from streamer.model import objects as model
+from streamer.model.text import shorten
 from streamer.sources.trim.demands import PodSpec
+from streamer.sources.trim.events import refusal_text
 from streamer.sources.trim.parts import (
     NULL,
+    Condition,
     Identity,
     Metadata,
     Named,
     Part,
     RawResource,
     RawSelector,
+    condition_of,
+    decode,
     identity_of,
     labels_of,
     owner_of,
     selector_of,
     share_text,
+    time_of,
 )
 
 
@@ -52,12 +60,36 @@ class _Ordinals(Part, frozen=True):
 
 
 class _WorkloadSpec(Part, frozen=True):
-    template: _Template = _Template()
+    template: Raw = NULL
+    paused: bool | None = None
+    pod_management_policy: str | None = None
     replicas: int | None = None
     strategy: _Strategy | None = None
     update_strategy: _Strategy | None = None
     volume_claim_templates: list[_ClaimTemplate] | None = None
     ordinals: _Ordinals | None = None
+
+    def pod_template(self) -> _Template:
+        return decode(self.template, _Template | None, "template") or _Template()
+
+
+class _WorkloadStatus(Part, frozen=True):
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
+    ready_replicas: int = 0
+    available_replicas: int | None = None
+    desired_number_scheduled: int = 0
+    number_ready: int = 0
+    update_revision: str | None = None
+    conditions: list[Condition] | None = None
+
+    def refusal(self) -> Condition:
+        """Returns the condition that says that its pods, or its next ReplicaSet, cannot be made."""
+        for each in self.conditions or ():
+            if (each.status, each.reason) in (("True", "FailedCreate"), ("False", "ReplicaSetCreateError")):
+                return each
+        return Condition()
 
 
 _ONE_AT_A_TIME = model.Strategy(max_surge="0", max_unavailable="1")
@@ -73,7 +105,13 @@ def _strategy(raw: _Strategy | None, default: model.Strategy) -> model.Strategy:
     )
 
 
-def _fields(metadata: Metadata, template: _Template) -> dict[str, Any]:
+def _fingerprint(template: Raw) -> str:
+    """It has 32 bits, as the pod-template-hash label has, and so reveals no more than that does."""
+    return f"{crc32(msgspec.json.format(bytes(template), indent=-1)):08x}"
+
+
+def _fields(metadata: Metadata, workload: _WorkloadSpec) -> dict[str, Any]:
+    template = workload.pod_template()
     spec, owner = template.spec, owner_of(bytes(metadata.owner_references))
     manager = dict(labels_of(bytes(metadata.labels))).get("app.kubernetes.io/managed-by", "")
     return identity_of(metadata) | {
@@ -85,40 +123,64 @@ def _fields(metadata: Metadata, template: _Template) -> dict[str, Any]:
         "labels": labels_of(bytes(template.metadata.labels)) if template.metadata else (),
         "demands": spec.demands(),
         "claims": spec.claims(),
+        "generation": metadata.generation or 0,
+        "fingerprint": _fingerprint(workload.template) if metadata.generation else "",
     }
 
 
 class RawWorkload(RawResource, frozen=True):
     metadata: Metadata = Metadata()
     spec: _WorkloadSpec = _WorkloadSpec()
+    status: _WorkloadStatus | None = None
 
     def images(self) -> tuple[bytes, ...]:
-        return self.spec.template.spec.images()
+        return self.spec.pod_template().spec.images()
+
+    def _progress(self, in_order: bool) -> model.Progress | None:
+        """`in_order` says that the controller makes the next pod only once all the others are available."""
+        status, generation = self.status, self.metadata.generation
+        if status is None or not generation:
+            return None
+        wanted = 1 if self.spec.replicas is None else self.spec.replicas
+        available = status.ready_replicas if status.available_replicas is None else status.available_replicas
+        waits = in_order and available < status.replicas
+        refusal = status.refusal()
+        return model.Progress(
+            missing=0 if waits else max(wanted - status.replicas, 0),
+            outdated=status.updated_replicas < wanted,
+            short=status.ready_replicas < wanted,
+            unseen=status.observed_generation < generation,
+            refusal=refusal_text(refusal.message or ""),
+            refused_since=time_of(refusal.last_transition_time),
+        )
 
 
 class RawDaemonSet(RawWorkload, frozen=True, tag="DaemonSet"):
     def trim(self) -> model.DaemonSet:
         strategy = _strategy(self.spec.update_strategy, _ONE_AT_A_TIME)
-        return model.DaemonSet(**_fields(self.metadata, self.spec.template), strategy=strategy)
+        status = self.status
+        progress = model.Progress(short=status.number_ready < status.desired_number_scheduled) if status else None
+        return model.DaemonSet(**_fields(self.metadata, self.spec), strategy=strategy, progress=progress)
 
 
 class RawDeployment(RawWorkload, frozen=True, tag="Deployment"):
     def trim(self) -> model.Deployment:
-        spec, strategy = self.spec, _strategy(self.spec.strategy, model.Strategy())
-        return model.Deployment(**_fields(self.metadata, spec.template), replicas=spec.replicas, strategy=strategy)
-
-
-class _StatefulSetStatus(Part, frozen=True):
-    update_revision: str | None = None
+        spec = self.spec
+        return model.Deployment(
+            **_fields(self.metadata, spec),
+            replicas=spec.replicas,
+            strategy=_strategy(spec.strategy, model.Strategy()),
+            paused=spec.paused or False,
+            progress=self._progress(in_order=False),
+        )
 
 
 class RawStatefulSet(RawWorkload, frozen=True, tag="StatefulSet"):
-    status: _StatefulSetStatus | None = None
-
     def trim(self) -> model.StatefulSet:
         spec = self.spec
         return model.StatefulSet(
-            **_fields(self.metadata, spec.template),
+            **_fields(self.metadata, spec),
+            progress=self._progress(in_order=spec.pod_management_policy != "Parallel"),
             replicas=spec.replicas,
             strategy=_strategy(spec.update_strategy, _ONE_AT_A_TIME),
             claim_templates=tuple(each.metadata.name for each in spec.volume_claim_templates or ()),
@@ -140,7 +202,7 @@ class RawCronJob(RawResource, frozen=True, tag="CronJob"):
     spec: _CronJobSpec = _CronJobSpec()
 
     def trim(self) -> model.CronJob:
-        return model.CronJob(**_fields(self.metadata, self.spec.job_template.spec.template))
+        return model.CronJob(**_fields(self.metadata, self.spec.job_template.spec))
 
 
 class _BudgetSpec(Part, frozen=True):
@@ -150,13 +212,19 @@ class _BudgetSpec(Part, frozen=True):
     unhealthy_pod_eviction_policy: str | None = None
 
 
+class _BudgetStatus(Part, frozen=True):
+    conditions: list[Condition] | None = None
+
+
 class RawBudget(RawResource, frozen=True, tag="PodDisruptionBudget"):
     metadata: Identity = Identity()
     spec: _BudgetSpec | None = None
+    status: _BudgetStatus | None = None
 
     def trim(self) -> model.PodDisruptionBudget:
         spec = self.spec or _BudgetSpec()
         selector = selector_of(spec.selector)
+        allowed = condition_of(self.status.conditions if self.status else None, "DisruptionAllowed")
         if not selector and self.api_version == "policy/v1beta1":  # there, an empty selector matched no pod
             selector = None
         return model.PodDisruptionBudget(
@@ -166,4 +234,5 @@ class RawBudget(RawResource, frozen=True, tag="PodDisruptionBudget"):
             min_available=share_text(spec.min_available, "minAvailable"),
             max_unavailable=share_text(spec.max_unavailable, "maxUnavailable"),
             lets_unready_go=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+            uncountable=shorten(allowed.message or "it failed", 300) if allowed.reason == "SyncFailed" else "",
         )

@@ -128,6 +128,7 @@ def test_following_the_advice_makes_the_pod_fit_and_opens_nothing():
         assert follow(answer.mend, node, pod, nodes), seed
         assert answer.nearest in Dump(*nodes, pod, **policy).why("Pod", "p", wishes["namespace"]).answer().fits, seed
         pod["spec"]["nodeName"] = answer.nearest
+        pod["status"] = {"phase": "Running"}
         assert rules_of(Dump(*nodes, pod, **policy).check()) == [], seed
         followed.add(answer.mend.split()[0])
     assert followed >= {"Correct", "Label", "Add", "Take", "If", "Ask", "Uncordon"}

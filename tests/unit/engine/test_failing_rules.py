@@ -97,7 +97,7 @@ def test_two_checks_that_could_report_the_same_violation_are_refused():
         scope = Scope.BOUND_POD
 
     class OnPodWithoutImage(Fragile):
-        scope = Scope.POD_WITHOUT_IMAGE
+        scope = Scope.STARTING_POD
 
     assert register([Rule("r", "", (Fragile(""), OnAnyPod("")))])
     with pytest.raises(Collision, match="same Pod"):

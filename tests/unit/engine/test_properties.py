@@ -96,6 +96,10 @@ HUNGRY = trimmed(b.pod("hungry", cpu="40", claims=["data"], labels={"app": "w"},
 # One question for each thing that a rule may ask, about something other than its own subject.
 QUESTIONS = {
     "lacked_at_landing": lambda cluster: [cluster.lacked_at_landing(pod) for pod in cluster.pods_on("n1")],
+    "last_event": lambda cluster: cluster.last_event(W, "FailedCreate"),
+    "newest_bound_by": lambda cluster: cluster.newest_bound_by(""),
+    "rejections": lambda cluster: cluster.rejections("n1"),
+    "short_since": lambda cluster: cluster.short_since(W),
     "settings": lambda cluster: cluster.settings.masters,
     "policy": lambda cluster: list(cluster.policy.pools),
     "deletion": lambda cluster: cluster.deletion("DaemonSet", "shop", "d0"),

@@ -52,7 +52,7 @@ def as_released(record):
 def test_a_record_without_facts_gets_them_back():
     records = [record for seed in range(5) for record in random_timeline(seed, 150, upsets=False).records()]
     for record in records + cases_that_outlast_their_words().records():
-        if record.case in ("pressure", "queued"):  # no release had these
+        if record.case in ("pressure", "queued", "shared-fault"):  # no release had these
             continue
         old = as_released(record)
         assert old.case == record.case and (record.case != "start-up" or old.group == record.group)

@@ -25,7 +25,7 @@ from tests.builders import (
     workload,
 )
 from tests.timeline import START, trimmed
-from tests.unit.rules import latent_cases, master_cases, pool_cases, stuck_cases
+from tests.unit.rules import latent_cases, master_cases, pool_cases, stall_cases, stuck_cases
 from tests.unit.rules.master_cases import BARE, DNS, FOREIGN, OPENSHIFT, REPELLED, M, W
 
 
@@ -40,7 +40,7 @@ def check(*objects, **settings):
 
 
 CASES = {rule: {} for rule in all_rules()}
-for _family in (master_cases, pool_cases, latent_cases, stuck_cases):
+for _family in (master_cases, pool_cases, latent_cases, stuck_cases, stall_cases):
     for _rule, _cases in _family.CASES.items():
         CASES[_rule] |= _cases
 

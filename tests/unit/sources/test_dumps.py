@@ -187,7 +187,7 @@ def test_check_groups_by_problem_and_ends_with_its_extent(write, tmp_path):
     assert text.count("CRITICAL") == 1 and "INFO" not in text and "1 info" in text and len(text.splitlines()) < 35
     whole = streamer("check", "-", "--all", stdin=dump.encode(), exits=(1,)).stdout
     assert whole.index("CRITICAL") < whole.index("INFO") and all(f"shop/p{n} " in whole for n in range(200))
-    assert "x 200" in text and "not checked" in text
+    assert "x 200" in text and "not checked" in whole and "any other are unknown" in " ".join(text.split())
     streamer("check", write("dump.json", dump), "--fail-on", "never")
     streamer("check", write("note.json", b.node("old", {b.MASTER: ""}, [b.GUARD])), "--fail-on", "info", exits=(1,))
     assert "No such file" in refusal("check", tmp_path / "absent")

@@ -95,7 +95,7 @@ def test_why_and_what_is_checked_are_what_the_commands_say(console):
     target = "DaemonSet/shop/agent"
     assert console.get(f"/api/v1/why?target={target}").body["items"] == jsonl("why", console.source, target)
     assert console.get("/api/v1/why?target=Pod/shop/nobody").body["parameter"] == "target"
-    said = " ".join(streamer("check", console.source, exits=(1,)).stdout.split())
+    said = " ".join(streamer("check", console.source, "--all", exits=(1,)).stdout.split())
     scope = console.get("/api/v1/checked").body
     assert all(line in said for line in (*scope["checked"], *scope["not_checked"], scope["not_modelled"]))
 

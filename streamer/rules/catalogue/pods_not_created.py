@@ -1,0 +1,72 @@
+"""A workload's pods are not being made.
+
+For two minutes, the status of a Deployment or a StatefulSet has shown that it lacks pods, that the next pod of its
+rollout is refused, or that its controller has not seen its latest change. The cause does not matter: it may be a quota,
+a webhook, Pod Security, a class that does not exist, or a controller manager that is down. All the workloads that one
+thing refuses are one incident. A paused workload, and a StatefulSet that waits for a pod to become Ready, are quiet.
+
+Severity: warning.
+
+Remedy: the message quotes the API server, and the fix goes by who refused.
+"""
+
+from streamer.model.objects import Deployment, StatefulSet
+from streamer.model.stages import PATIENCE, Stage, lacks_pods, not_created
+from streamer.model.times import GRACE, MINUTE, SETTLE, millis
+from streamer.model.violations import SHARED_FAULT, Cause, Finding, Violation
+from streamer.rules import remedies
+from streamer.rules.api import Check, Cluster, Scope
+from streamer.rules.questions import group_of
+from streamer.rules.refusals import refuser_of
+from streamer.rules.stalls import refusal_of, why_not_created
+from streamer.rules.wording import workload_title
+from streamer.scheduling.imposed import clashes
+
+_JUST_BEFORE = 5 * MINUTE
+_NO_CONTROLLER = "Check that kube-controller-manager runs, and renews this lease."
+
+
+def _stalled_since(cluster: Cluster, workload: Deployment | StatefulSet) -> int | None:
+    found = not_created(workload, cluster.pods_of(workload)) if lacks_pods(workload) else None
+    if found is None:
+        return None
+    imposed = cluster.imposed(workload.namespace)
+    if imposed and clashes(workload.placement, imposed.selector):
+        return None  # `default-selector-conflict` has the fix
+    return cluster.short_since(workload) or cluster.stamped(found.since)
+
+
+class NotCreated(Check[Deployment | StatefulSet]):
+    scope = Scope.WORKLOAD
+    needs = ("Node",)
+
+    def holds(self, cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
+        since = _stalled_since(cluster, workload)
+        return since is not None and cluster.passed(since + PATIENCE[Stage.NOT_CREATED])
+
+    def wait(self, cluster: Cluster, workload: Deployment | StatefulSet) -> int:
+        """A first list can catch a controller in the middle of its work."""
+        return SETTLE if cluster.short_since(workload) else GRACE
+
+    def lingers(self, cluster: Cluster, workload: Deployment | StatefulSet, opened: Violation) -> bool:
+        """One pod that gets through does not end it."""
+        return _stalled_since(cluster, workload) is not None
+
+    def cause(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Cause | None:
+        release, since = cluster.change(workload, "template", "rollout", "replicas"), _stalled_since(cluster, workload)
+        return release if release and since and millis(release.time) >= since - _JUST_BEFORE else None
+
+    def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
+        title = workload_title(workload)
+        message = f"{title} {why_not_created(cluster, workload)}"
+        if workload.progress and workload.progress.unseen:
+            lease = remedies.kubectl("-n", "kube-system", "get", "lease", "kube-controller-manager", "-o", "yaml")
+            remedy = remedies.steps(lease, remedies.note(_NO_CONTROLLER))
+            return Finding(
+                "warning", "No controller acts on workloads", message, remedy, ("controllers",), SHARED_FAULT
+            )
+        refuser = refuser_of(workload, refusal_of(cluster, workload))
+        if refuser.who:
+            problem = f"{refuser.who} keeps pods from being made"
+            return Finding("warning", problem, message, refuser.remedy, (refuser.who,), SHARED_FAULT)
+        return Finding("warning", f"Pods of {title} are not being made", message, refuser.remedy, group_of(workload))
