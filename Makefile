@@ -55,6 +55,7 @@ soak: lab-tools
 
 authors: lab-tools
 	$(BIN)/python -m tests.campaign.authors $(ARGS)
+	$(BIN)/python -m tests.campaign.departures
 
 stalls: lab-tools
 	$(BIN)/python -m tests.campaign.stalls $(ARGS)

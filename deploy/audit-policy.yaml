@@ -21,6 +21,20 @@ rules:
       - {group: batch, resources: [cronjobs]}
       - {group: karpenter.sh, resources: [nodepools]}
       # end
+  # A kubelet's deletes only finish what somebody else began.
+  - level: None
+    userGroups: ["system:nodes"]
+    verbs: [delete]
+    resources:
+      - {group: "", resources: [pods]}
+  - level: Request
+    verbs: [delete]
+    resources:
+      - {group: "", resources: [pods]}
+  - level: Request
+    verbs: [create]
+    resources:
+      - {group: "", resources: [pods/eviction]}
   # The heartbeats of kubelets are too many for their bodies to be logged.
   - level: Metadata
     userGroups: ["system:nodes"]

@@ -339,3 +339,10 @@ def without_sandbox(of):
 
 def failed(of, reason="OutOfcpu", message="Pod was rejected: Node didn't have enough resource: cpu"):
     return of | {"status": {"phase": "Failed", "reason": reason, "message": message}}
+
+
+def going(of, at, reason=None):
+    """A pod that has been told to go. `reason` is that of its DisruptionTarget condition."""
+    conditions = [{"type": "DisruptionTarget", "status": "True", "reason": reason}] if reason else []
+    metadata = of["metadata"] | {"deletionTimestamp": at, "deletionGracePeriodSeconds": 0}
+    return of | {"metadata": metadata, "status": {"phase": "Running", "conditions": conditions}}

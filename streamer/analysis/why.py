@@ -11,11 +11,11 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.differences import title
 from streamer.model.errors import StreamerError
 from streamer.model.kinds import kind_named
-from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, Workload, path
+from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, path
 from streamer.model.snapshot import Key
-from streamer.model.stages import Stage, not_created, stage_of
+from streamer.model.stages import Stage, not_created
 from streamer.model.text import count, some
-from streamer.rules.stalls import refusal_of, why_not_created, why_not_scheduled, why_not_started
+from streamer.rules.stalls import stall_of
 from streamer.scheduling.advice import Advisor
 from streamer.scheduling.applicant import Doubt, applicant_for
 from streamer.scheduling.explanation import Explanation, where
@@ -129,37 +129,6 @@ class Why(NamedTuple):
             self.stage,
             self.stalled or None,
         )
-
-
-def _stall_of_pod(state: ClusterState, pod: Pod) -> tuple[Stage, str]:
-    stage, who = stage_of(pod).stage, title("Pod", pod.namespace, pod.name)
-    if stage is Stage.NOT_SCHEDULED and pod.demands:
-        return stage, f"{who} {why_not_scheduled(pod)}"
-    if stage is Stage.NOT_STARTED:
-        return stage, f"{who} {why_not_started(state, pod)}"
-    if stage is Stage.NOT_READY:
-        return stage, f"{who} is not Ready. Streamer does not judge an application's own health."
-    if pod.failure:
-        return stage, f'{who} has failed. Its kubelet says {pod.failure}: "{pod.failure_says}"'
-    return stage, ""
-
-
-def stall_of(state: ClusterState, subject: Object, pods: Collection[Pod]) -> tuple[Stage | None, str]:
-    """Returns the stage of a pod, or the earliest one at which a workload has a replica, and what keeps it there."""
-    if isinstance(subject, Pod):
-        return _stall_of_pod(state, subject)
-    if isinstance(subject, Workload) and not_created(subject, pods):
-        return (
-            Stage.NOT_CREATED,
-            f"{title(subject.kind, subject.namespace, subject.name)} {why_not_created(state, subject)}",
-        )
-    short = isinstance(subject, DaemonSet) and subject.progress and subject.progress.short
-    if short and isinstance(subject, DaemonSet) and (refusal := refusal_of(state, subject)):
-        return Stage.NOT_CREATED, f'The API server has refused pods of DaemonSet {subject.name}: "{refusal}"'
-    order = list(Stage)
-    live = [pod for pod in pods if pod.live]
-    behind = min(live, key=lambda pod: (order.index(stage_of(pod).stage), pod.name), default=None)
-    return _stall_of_pod(state, behind) if behind else (None, "")
 
 
 def _explain(

@@ -27,7 +27,7 @@ def _line(record: "ChangeRecord", several: bool) -> None:
     author = f"by {record.actor}" if record.actor else ""
     author = f"possibly by {' or '.join(record.candidates)}" if record.candidates else author
     more = [
-        author,
+        "" if record.departure else author,
         record.impersonated and f"as {record.impersonated}",
         record.source_ip and f"from {record.source_ip}",
         record.earliest and f"(at some point since {record.earliest})",
@@ -48,7 +48,7 @@ def changes(
     source: options.Source = None,
     target: Annotated[str | None, typer.Argument(metavar="[TARGET]", help="Only Kind/[namespace/]name.")] = None,
     actor: Annotated[str | None, typer.Option(metavar="NAME", help="Only what this user did. A pattern.")] = None,
-    pods: Annotated[bool, typer.Option("--pods", help="Show the changes to pods and volumes too.")] = False,
+    pods: Annotated[bool, typer.Option("--pods", help="Show pods and volumes too, and why each pod went.")] = False,
     namespace: options.Namespace = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -63,7 +63,7 @@ def changes(
 
     if source and not target and is_target(source):
         source, target = None, source
-    question = Question(parse_target(target, namespace) if target else None, pods, actor)
+    question = Question(parse_target(target, namespace) if target else None, pods, actor, namespace)
     if not question.kinds:
         raise StreamerError(f"{target} is no object. Write Kind/[namespace/]name, with one of: {', '.join(KINDS)}.")
     chosen = inputs.Source(source, config, cluster, since, until)

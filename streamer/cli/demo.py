@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import inputs, options, render, serve, terminal, why
+from streamer.cli import explain, inputs, options, render, serve, terminal, why
 from streamer.cli.options import Output
 from streamer.cli.terminal import say
 from streamer.model.violations import Violation, track_open
@@ -59,6 +59,17 @@ def _tell_why() -> None:
     why.tell(waiting_pods(state_of(found.snapshot, found.settings)), everything=False)
 
 
+def _tell_who_took_it() -> None:
+    from streamer.query.story.explain import explain as story_of
+    from streamer.runtime.demo import BUNDLED
+
+    say("In a third cluster a pod has gone, and nobody knows who took it. As `streamer explain deploy/cart` tells it:")
+    say()
+    source, target = inputs.Source(str(BUNDLED / "gone.jsonl.gz"), None, None, None, None), "Deployment/shop/cart"
+    explain.tell(story_of(terminal.run(explain.read_past(source, target, [BUNDLED / "gone-audit.log.gz"])), target))
+    say()
+
+
 def _tell(records: list[Violation], save: Path | None) -> None:
     say("A recording from a real control plane, played through the log and the detector. As `streamer run` shows it:")
     say()
@@ -69,6 +80,7 @@ def _tell(records: list[Violation], save: Path | None) -> None:
     say(f"Still open: {render.tally(list(still_open.values()))}.")
     say()
     _tell_why()
+    _tell_who_took_it()
     if save:
         say(
             f"Next: streamer explain {save}/capture.jsonl.gz "

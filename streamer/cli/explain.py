@@ -14,10 +14,11 @@ from streamer.model.errors import NotCovered, StreamerError
 from streamer.model.objects import path
 
 if TYPE_CHECKING:
+    from streamer.query.story.explain import Story
     from streamer.query.story.what_happened import Past
 
 
-async def _past(source: inputs.Source, target: str, audit_paths: list[Path] | None) -> "Past":
+async def read_past(source: inputs.Source, target: str, audit_paths: list[Path] | None) -> "Past":
     from streamer.log.verdicts import records_about
     from streamer.query.story.around_violation import past_around
 
@@ -56,10 +57,14 @@ def explain(
     if (named := parse_target(target, namespace))[0]:
         target = path(*named)
     story = story_of(
-        terminal.run(_past(inputs.Source(source, config, cluster, since, until), target, audit_log)), target
+        terminal.run(read_past(inputs.Source(source, config, cluster, since, until), target, audit_log)), target
     )
     if output is Output.jsonl:
         return terminal.jsonl([story])
+    tell(story)
+
+
+def tell(story: "Story") -> None:
     badge = styled(f"{story.severity.upper()}  ", story.severity) if story.severity else ""
     say(heading=badge + styled(story.target))
     field("", [story.headline], width=0)

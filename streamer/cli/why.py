@@ -12,6 +12,7 @@ from streamer.model.text import count, first, some
 
 if TYPE_CHECKING:
     from streamer.analysis.why import Why
+    from streamer.query.story.what_happened import Past
 
 _ROWS_SHOWN = 12
 
@@ -44,6 +45,13 @@ def why(
     target = parse_target(paths.pop(), namespace) if paths and is_target(paths[-1]) else None
     _, snapshot, settings, *_ = inputs.present(paths, at, config, kubeconfig, context, cluster, "Pod")
     state = state_of(snapshot, settings)
+    gone = target and target[0] == "Pod" and snapshot.memory is not None and state.get("Pod", *target[1:]) is None
+    if (
+        target
+        and gone
+        and _tell_where_it_went(inputs.Source(paths[0] if paths else None, config, cluster, None, at), target, output)
+    ):
+        return
     answers = analysis.why(state, target) if target else analysis.waiting_pods(state, namespace)
     if output is Output.jsonl:
         terminal.jsonl(each.answer() for each in answers)
@@ -52,6 +60,20 @@ def why(
         say(f"None of the {count(len(state.objects['Pod']), 'pod')} that were read waits for a node{where}.")
     for line in checked.unknown_to_the_filters(snapshot):
         terminal.warn(line)
+
+
+def _tell_where_it_went(source: inputs.Source, pod: tuple[str, str, str], output: Output) -> bool:
+    """Returns False if the source does not show that pod going."""
+    from streamer.query.story.comings_and_goings import went
+
+    async def read() -> "Past":
+        async with source.one() as recorded:
+            return await source.past(recorded, None, pod[2])
+
+    if found := terminal.run(read()).life_of(*pod[1:]):
+        line = f"{went(found[1])} `streamer explain {'/'.join(pod)}` has its story."
+        say(line) if output is Output.text else terminal.warn(line)
+    return found is not None
 
 
 def tell(answers: Iterable["Why"], everything: bool) -> bool:

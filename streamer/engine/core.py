@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamer.engine.history import sight
 from streamer.engine.history.authorship import Authorship
 from streamer.engine.history.causes import History, When, whole_change
+from streamer.engine.history.departures import Departures, has_left
 from streamer.engine.lifecycle.attributions import Attributions
 from streamer.engine.lifecycle.ledger import Ledger
 from streamer.engine.state.cluster import ClusterState
@@ -29,9 +30,9 @@ from streamer.model.events import (
     Write,
 )
 from streamer.model.kinds import KINDS, Kind
-from streamer.model.objects import FIELDS, DaemonSet, Name, Object, Pod
+from streamer.model.objects import FIELDS, DaemonSet, Name, Object, Pod, Workload
 from streamer.model.settings import Settings
-from streamer.model.times import LONGEST_LAG, MINUTE
+from streamer.model.times import LONGEST_LAG, MINUTE, SETTLE
 from streamer.model.violations import Cause, Violation
 from streamer.rules.api import Rules
 from streamer.scheduling.daemonsets import as_daemon
@@ -64,6 +65,7 @@ class Engine:
         """
         self.state, self.history = ClusterState(settings), History()
         self.authors = Authorship(self.history)
+        self.departures = Departures(self.state, self.history, self.authors)
         self.visibility = Visibility()
         self.now = 0
         self.policies: list[PolicyChange] = []  # still to come into force, in order
@@ -156,6 +158,11 @@ class Engine:
         self._advance(time)
         return out
 
+    def conclude(self, now: int) -> None:
+        """At the end of a reading, settles each departure and decides each author with the evidence that there is."""
+        self.departures.settle(self.now + SETTLE)
+        self.authors.conclude(now)
+
     def memory(self) -> Memory:
         """All that the log has shown and that the objects cannot tell."""
         return self.state.remembered(self.history.memory)
@@ -209,8 +216,11 @@ class Engine:
         """Ends every hold, and looks for every author, that is due by then. Each happens at its own moment."""
         matchings = self.authors.schedule
         while True:
-            due = self._ledger.next_due()
-            if matchings and matchings[0][0] <= time and (due is None or matchings[0][0] < due):
+            due, settles = self._ledger.next_due(), self.departures.next_due()
+            if settles is not None and settles <= min(time, due or time, matchings[0][0] if matchings else time):
+                self.departures.settle(settles)
+                self._out += self._ledger.review(settles)
+            elif matchings and matchings[0][0] <= time and (due is None or matchings[0][0] < due):
                 self._name_authors(matchings[0][0])
             elif due is not None and due <= time:
                 self._end_hold(due)
@@ -243,6 +253,7 @@ class Engine:
         self.authors.expire(minute, self._held_causes)
         self._attributions.expire(minute)
         self._ledger.expire(minute)
+        self.departures.expire(minute)
 
     def _tick(self, tick: Tick) -> None:
         visibility = self.visibility
@@ -279,14 +290,22 @@ class Engine:
             self._unseen[kind].discard(name)
         old = self.state.objects[kind].get(name)
         if old is not None and (gone or old.uid != obj.uid):
-            self._change(kind, name, old, None, from_list, "")
+            self._change(kind, name, old, None, from_list, "", obj if old.uid == obj.uid else old)
             old = None
         if not gone and old != obj:
             self._change(kind, name, old, obj, from_list, version)
 
     def _change(
-        self, kind: Kind, name: Name, old: Object | None, new: Object | None, from_list: bool, version: str
+        self,
+        kind: Kind,
+        name: Name,
+        old: Object | None,
+        new: Object | None,
+        from_list: bool,
+        version: str,
+        last: Object | None = None,
     ) -> None:
+        """`last` is the version that came with a deletion."""
         state = self.state
         state.put(kind, name, new)
         if kind not in self.visibility.listed:  # the first list shows how things are, and is no change
@@ -297,6 +316,10 @@ class Engine:
             # These differ only because the watcher has begun to keep them.
             old = replace(old, **{field: getattr(new, field) for field in added})
         when = sight.when_made(self.visibility, kind, self.now, from_list)
+        if type(old) is Pod and type(last := new or last or old) is Pod and has_left(old, last, new is None):
+            self.departures.note(old, last, when, self._made_after(kind), self.visibility.skew)
+        elif isinstance(old, Workload):
+            self.departures.workload_changed(old, new if isinstance(new, Workload) else None)
         causes = self.history.record(old, new, when, state.nodes.get(new.node) if type(new) is Pod else None)
         if causes and (whole := whole_change(causes.values())):
             self.authors.add_change(whole, self._made_after(kind), version, from_list)

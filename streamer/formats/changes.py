@@ -5,6 +5,23 @@ from typing import Literal
 from streamer.formats.codec import Stored
 from streamer.formats.violations import Moment, Subject
 
+How = Literal[
+    "evicted", "deleted", "preempted", "tainted", "deselected", "node-deleted",
+    "rollout", "scaled-down", "owner-deleted", "kubelet", "unknown",
+]  # fmt: skip
+
+
+class Departure(Stored, frozen=True, kw_only=True):
+    """Why a pod went. `actor` made the change behind that, and `via` is the controller that carried it out."""
+
+    how: How
+    summary: str
+    node: str
+    actor: str | None = None
+    candidates: tuple[str, ...] = ()
+    via: str | None = None
+    preemptor: str | None = None
+
 
 class ChangeRecord(Stored, frozen=True, kw_only=True):
     """With `earliest`, it happened at some point from then to `time`. A `gap` has no object, and may hide changes."""
@@ -22,4 +39,5 @@ class ChangeRecord(Stored, frozen=True, kw_only=True):
     candidates: tuple[str, ...] = ()
     source_ip: str | None = None
     user_agent: str | None = None
+    departure: Departure | None = None  # on the change at which a bound pod is first told to go, or is found gone
     correction: bool = False  # a SIEM has had this change before, with another author or with none

@@ -10,9 +10,10 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
+from streamer.formats.changes import How
 from streamer.formats.codec import Format, Stored, Undecodable, convert, to_json
 from streamer.formats.events import FIRST_FIELDS, Gap, Verb, Write
-from streamer.formats.objects import Kind, Node, Taint
+from streamer.formats.objects import Kind, Node, Placement, Taint
 from streamer.formats.policies import Settings
 from streamer.formats.violations import Cause, Severity, Subject, Violation
 from streamer.model import checkpoint as working
@@ -78,6 +79,29 @@ class Rejection(Stored, frozen=True):
     says: str
 
 
+class Going(Stored, frozen=True, kw_only=True, omit_defaults=True):
+    pod: Subject
+    node: str
+    workload: tuple[str, str, str]
+    time: int
+    earliest: int | None = None
+    listed: bool = False
+    after: int = 0
+    stamp: int = 0
+    created: int = 0
+    was_ready: bool = False
+    placement: Placement = Placement()
+    revision: str = ""
+    condition: str = ""
+    says: str = ""
+    how: How = "unknown"
+    behind: Cause | None = None
+    certain: bool = False
+    preemptor: str = ""
+    in_service: bool = False
+    mended: bool = False
+
+
 class Memory(Stored, frozen=True):
     changes: dict[str, dict[str, Cause]] = {}
     creations: dict[str, Creation] = {}
@@ -95,6 +119,8 @@ class Memory(Stored, frozen=True):
     tenants: dict[str, dict[str, set[str]]] = {}
     short_since: dict[str, int] = {}
     rejections: dict[str, list[Rejection]] = {}
+    unsettled: list[Going] = []
+    departures: dict[str, list[Going]] = {}
 
 
 class Finding(Stored, frozen=True):
@@ -129,12 +155,13 @@ class Version(Stored, frozen=True, kw_only=True, omit_defaults=True):
     after: int
     seen: int
     due: int
-    verb: Verb
+    verb: Verb | Literal["evict"]
     part: Literal["object", "status", "either"]
     resource_version: str = ""
     cause: str = ""
     late: bool = False
     listed: bool = False
+    stamp: int = 0
     possible: tuple[str, ...] = ()
 
 

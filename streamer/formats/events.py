@@ -127,7 +127,7 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     kind: Kind
     namespace: str
     name: str
-    verb: Verb | Literal["bind"]
+    verb: Verb | Literal["bind", "evict"]
     user: str
     impersonated: str | None = None
     received: Time

@@ -197,6 +197,7 @@ class Namespace(_Object, frozen=True, kw_only=True):
     upstream_selector: str | None = None
     openshift_selector: str | None = None
     labels: dict[str, str] | None = None
+    terminating: bool = False
 
 
 class _Workload(_Object, frozen=True, kw_only=True):

@@ -1,8 +1,11 @@
 """What the engine knows that a keyframe cannot tell it. Objects are keyed by `Kind/namespace/name`."""
 
+from typing import Literal
+
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
+from streamer.model.departures import Going
 from streamer.model.events import Gap, Part, Verb, Write
 from streamer.model.kinds import Kind
 from streamer.model.objects import Node, Pod, Taint
@@ -112,6 +115,8 @@ class Memory(Struct):
     tenants: Tenants = field(default_factory=dict)  # of the nodes that have lost a declared pool's label
     short_since: dict[str, int] = field(default_factory=dict)  # of each workload whose pods are not being made
     rejections: dict[str, list[Rejection]] = field(default_factory=dict)  # the latest few, by node
+    unsettled: list[Going] = field(default_factory=list)  # the departures of the last 2 s, oldest first
+    departures: dict[str, list[Going]] = field(default_factory=dict)  # the latest few that each workload did not want
 
 
 class Hold(Struct, gc=False):
@@ -133,12 +138,13 @@ class Version(Struct, gc=False, kw_only=True):
     after: int
     seen: int
     due: int  # when its author is first looked for
-    verb: Verb
+    verb: Verb | Literal["evict"]
     part: Part
     resource_version: str = ""
     cause: str = ""  # the key of its change; empty if it changed nothing about placement
     late: bool = False  # it was made while the watcher was away
     listed: bool = False  # a list found it, so any number of writes may have led there
+    stamp: int = 0  # the second in which the API server took its write, by its own clock, where the object says
     possible: tuple[str, ...] = ()  # the writes that were not ruled out, when that was last worked out
 
 

@@ -28,7 +28,7 @@ from streamer.model.quantities import format_amount, format_amounts
 
 # The history adds this aspect when a DaemonSet is edited while some node still accepted it.
 TEMPLATE_IN_USE = "template-in-use"
-_ASPECT_OF = {"appeared": "created", "marked-for-deletion": "deleted"}
+_ASPECT_OF = {"appeared": "created", "marked-for-deletion": "deleted", "evicted": "deleted"}
 
 
 class Difference(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -37,7 +37,8 @@ class Difference(Struct, frozen=True, gc=False, omit_defaults=True):
     | `what`                                      | Of                  | `key`        | `old` and `new`          |
     |---------------------------------------------|---------------------|--------------|--------------------------|
     | `created`, `deleted`                        | any object          |              | a pod's nodeName         |
-    | `appeared` (found by a list), `ended`       | a pod               |              |                          |
+    | `appeared` (found by a list)                | a pod               |              |                          |
+    | `ended`, `evicted`                          | a pod               |              |                          |
     | `bound`                                     | a pod               |              | its node                 |
     | `taint`                                     | a node              | `KEY:EFFECT` | the taint's value        |
     | `label`                                     | a node or namespace | the label    | its value                |
@@ -49,7 +50,7 @@ class Difference(Struct, frozen=True, gc=False, omit_defaults=True):
     | `returned` (made again, with other labels)  | a node              |              | the labels lost or added |
     | `template`                                  | a workload          | the field    | its text                 |
     | `rollout` (any other change to a template)  | a workload          |              |                          |
-    | `marked-for-deletion`                       | a workload          |              |                          |
+    | `marked-for-deletion`                       | a few kinds         |              |                          |
     | `selector`                                  | a namespace         |              | its annotation           |
     | `mastersSchedulable`, `defaultNodeSelector` | the Scheduler       |              | the setting              |
     """
@@ -103,6 +104,8 @@ def _node(old: Node, new: Node) -> list[Difference]:
     found = _between("taint", before, after, before | after) + _labels(old.labels, new.labels)
     if old.cordoned != new.cordoned:
         found.append(Difference("cordon", new=_flag(new.cordoned)))
+    if new.deleting_since and not old.deleting_since:
+        found.append(Difference("marked-for-deletion"))
     if old.ready != new.ready:
         found.append(Difference("ready", new=_flag(new.ready)))
     if old.kubelet != new.kubelet:
@@ -199,11 +202,15 @@ def _pod(old: Pod, new: Pod) -> list[Difference]:
         found.append(Difference("bound", new=new.node))
     if new.finished and not old.finished:
         found.append(Difference("ended"))
+    if new.terminating_since and not old.terminating_since:
+        found.append(Difference("marked-for-deletion"))
     return found
 
 
 def _namespace(old: Namespace, new: Namespace) -> list[Difference]:
     found = [] if old.labels is None or new.labels is None else _labels(old.labels, new.labels)
+    if new.terminating and not old.terminating:
+        found.append(Difference("marked-for-deletion"))
     annotations = [(old.openshift_selector, new.openshift_selector), (old.upstream_selector, new.upstream_selector)]
     return found + [Difference("selector", old=before, new=after) for before, after in annotations if before != after]
 
@@ -284,7 +291,7 @@ def _sentence(kind: str, namespace: str | None, name: str, difference: Differenc
             return f"{whole} created with nodeName {new}" if new else f"{whole} created"
         case "appeared":
             return f"{whole} appeared while pods were not watched"
-        case "deleted" | "ended":
+        case "deleted" | "ended" | "evicted":
             return f"{whole} {difference.what}"
         case "marked-for-deletion":
             return f"{whole} marked for deletion"

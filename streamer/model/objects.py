@@ -13,6 +13,7 @@ from streamer.model.quantities import Amounts, share_of
 Name = tuple[str, str]  # namespace ("" outside any), name
 OS, ARCH, ZONE = "kubernetes.io/os", "kubernetes.io/arch", "topology.kubernetes.io/zone"
 HOSTNAME, NODE_POOL = "kubernetes.io/hostname", "karpenter.sh/nodepool"
+EVICTIONS = ("ScaleDown", "Evicted", "EvictedByVPA", "Descheduled")  # the reasons of the Events that evictors write
 _STOPPED_WHILE_RUNNING = (
     "Evicted",
     "Terminated",
@@ -297,6 +298,7 @@ class Namespace(_Object, frozen=True, kw_only=True):
     upstream_selector: str | None = None  # scheduler.alpha.kubernetes.io/node-selector
     openshift_selector: str | None = None  # openshift.io/node-selector
     labels: dict[str, str] | None = None  # None in a log that did not keep them
+    terminating: bool = False
 
 
 class Workload(_Object, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 from msgspec import Struct
 
 from streamer.model.checkpoint import Exposure, FormerNode, Rejection
+from streamer.model.departures import Going
 from streamer.model.kinds import Kind
 from streamer.model.objects import (
     ClusterEvent,
@@ -165,6 +166,9 @@ class Cluster(Surroundings, Protocol):
 
     def short_since(self, workload: Deployment | StatefulSet) -> int | None:
         """When it came to lack pods, or its controller last got anywhere with them."""
+
+    def departures(self, workload: Deployment | StatefulSet) -> Sequence[Going]:
+        """The latest few of its pods that went although it wanted them, oldest first."""
 
     def stamped(self, stamp: int) -> int:
         """Turns one of an object's own timestamps into the log's time."""

@@ -1,9 +1,12 @@
 """Says in words why a replica stays at its stage. The rules, `why`, `explain` and the console share these."""
 
+from collections.abc import Collection
 from typing import Protocol
 
+from streamer.model.differences import title
 from streamer.model.kinds import Kind
-from streamer.model.objects import ClusterEvent, Pod, Workload
+from streamer.model.objects import ClusterEvent, Object, Pod, Workload
+from streamer.model.stages import Stage, not_created, stage_of
 from streamer.model.text import count
 
 _START_FAILURES = ("FailedCreatePodSandBox", "FailedAttachVolume", "FailedMount", "NetworkNotReady")
@@ -62,3 +65,34 @@ def why_not_started(cluster: Events, pod: Pod) -> str:
     event = start_failure(cluster, pod)
     said = f'The cluster says: "{event.message}"' if event else no_reason(cluster, pod.namespace)
     return f"is bound to {pod.node}, and has not started. {said}"
+
+
+def _stall_of_pod(cluster: Events, pod: Pod) -> tuple[Stage, str]:
+    stage, who = stage_of(pod).stage, title("Pod", pod.namespace, pod.name)
+    if stage is Stage.NOT_SCHEDULED and pod.demands:
+        return stage, f"{who} {why_not_scheduled(pod)}"
+    if stage is Stage.NOT_STARTED:
+        return stage, f"{who} {why_not_started(cluster, pod)}"
+    if stage is Stage.NOT_READY:
+        return stage, f"{who} is not Ready. Streamer does not judge an application's own health."
+    if pod.failure:
+        return stage, f'{who} has failed. Its kubelet says {pod.failure}: "{pod.failure_says}"'
+    return stage, ""
+
+
+def stall_of(cluster: Events, subject: Object, pods: Collection[Pod]) -> tuple[Stage | None, str]:
+    """Returns the stage of a pod, or the earliest one at which a workload has a replica, and what keeps it there."""
+    if isinstance(subject, Pod):
+        return _stall_of_pod(cluster, subject)
+    if not isinstance(subject, Workload):
+        return None, ""
+    who = title(subject.kind, subject.namespace, subject.name)
+    if not_created(subject, pods):
+        return Stage.NOT_CREATED, f"{who} {why_not_created(cluster, subject)}"
+    short = subject.kind == "DaemonSet" and subject.progress and subject.progress.short
+    if short and (refusal := refusal_of(cluster, subject)):
+        return Stage.NOT_CREATED, f'The API server has refused pods of {who}: "{refusal}"'
+    order = list(Stage)
+    live = [pod for pod in pods if pod.live]
+    behind = min(live, key=lambda pod: (order.index(stage_of(pod).stage), pod.name), default=None)
+    return _stall_of_pod(cluster, behind) if behind else (None, "")

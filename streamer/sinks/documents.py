@@ -7,7 +7,7 @@ import orjson
 from msgspec.structs import asdict
 
 from streamer import __version__
-from streamer.formats.changes import ChangeRecord
+from streamer.formats.changes import ChangeRecord, Departure
 from streamer.formats.codec import convert
 from streamer.formats.violations import Cause as StoredCause
 from streamer.model.events import Change, Gap, RefusedWrite
@@ -62,7 +62,13 @@ def _told(item: Item) -> dict[str, Any]:
     if item.told is None or not isinstance(item.record, _Deed):
         return {}
     in_the_record = {"cluster", "object", *item.record.__struct_fields__}
-    return {key: value for key, value in asdict(item.told).items() if key not in in_the_record}
+    told = {key: value for key, value in asdict(item.told).items() if key not in in_the_record}
+    departure = told.pop("departure")
+    return told | {"departure": asdict(departure)} if departure else told
+
+
+def departure_in(item: Item) -> Departure | None:
+    return item.told.departure if item.told else None
 
 
 def native(item: Item, url: str | None = None) -> bytes:
@@ -95,7 +101,8 @@ def _metadata(record_id: str) -> dict[str, Any]:
 def _api_activity(item: Item, change: _Deed) -> dict[str, Any]:
     verb = _verb(change)
     failure = {"status_id": 2, "status_detail": change.message} if isinstance(change, RefusedWrite) else {}
-    activity, obj = {"create": 1, "update": 3, "delete": 4}[verb], _subject(change)
+    departure = departure_in(item)
+    activity, obj = {"create": 1, "update": 3, "delete": 4}["delete" if departure else verb], _subject(change)
     resource = {"type": obj.kind, "name": obj.name, "namespace": obj.namespace, "uid": obj.uid}
     return {
         "class_uid": 6003,
@@ -105,7 +112,7 @@ def _api_activity(item: Item, change: _Deed) -> dict[str, Any]:
         "severity_id": 1,
         "message": trail_summary(item),
         "metadata": _metadata(item.id),
-        "api": {"operation": verb},
+        "api": {"operation": departure.how if departure else verb},
         "resources": [{key: value for key, value in resource.items() if value}],
         **failure,
     } | _ocsf_author(item.told)
@@ -170,6 +177,9 @@ def _ecs(item: Item, url: str | None) -> dict[str, Any]:
         event |= {"kind": "event", "type": ["change"], "action": type_of(item), "original": item.json.decode()}
         if isinstance(record, RefusedWrite):
             event["outcome"] = "failure"
+        if departure := departure_in(item):
+            event |= {"type": ["deletion"], "action": f"pod-{departure.how}", "reason": departure.summary}
+            document["host"] = {"name": departure.node}
         if isinstance(record, _Deed):
             obj = _subject(record)
             orchestrator |= {

@@ -47,6 +47,9 @@ def _cef(item: Item, room: int, links: Links) -> str:
         if told := item.told:
             fields |= {"act": told.verb, "msg": told.summary}
             custom |= {"old": "; ".join(told.old), "new": "; ".join(told.new)}
+        if departure := documents.departure_in(item):
+            signature = f"pod-{departure.how}"
+            fields |= {"act": departure.how, "dhost": departure.node, "sproc": departure.via or ""}
     if (by := record.cause if isinstance(record, Violation) else item.told) and by.actor:
         address = "c6a2" if ":" in (by.source_ip or "") else "src"  # src is for IPv4 only
         fields |= {"suser": by.actor, "duser": by.impersonated or "", address: by.source_ip or ""}

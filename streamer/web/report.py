@@ -9,7 +9,7 @@ from streamer.analysis.checked import scope_with_exceptions
 from streamer.formats.codec import to_json
 from streamer.model.incidents import Case, incidents
 from streamer.model.text import clean, clean_lines, some
-from streamer.model.times import millis
+from streamer.model.times import MINUTE, duration, millis
 from streamer.query.live.filters import Filters
 from streamer.query.recording.state_at import snapshot_after
 from streamer.query.recording.watched_periods import BlindPeriod
@@ -69,6 +69,17 @@ def _values(pasts: list[Past]) -> dict[str, list[str]]:
     return {name: sorted(values - {""})[:_OFFERED] for name, values in found.items()}
 
 
+def _were_short(pasts: list[Past]) -> list[tuple[str, str]]:
+    """Lists the workloads that lacked ready pods for a minute or more, the longest first."""
+    spells = [
+        (span, f"{past.recording.cluster}: {workload}" if len(pasts) > 1 else workload)
+        for past in pasts
+        for workload, span in past.short_for.items()
+        if span >= MINUTE
+    ]
+    return [(workload, duration(span)) for span, workload in sorted(spells, reverse=True)[:_OFFERED]]
+
+
 def render(pasts: list[Past]) -> str:
     by_cluster = {past.recording.cluster: past for past in pasts}
     axis = Axis(min(past.start for past in pasts), max(past.end for past in pasts))
@@ -101,6 +112,7 @@ def render(pasts: list[Past]) -> str:
             name: scope_with_exceptions(all_rules(), past.engine.state, snapshot_after(past.recording, past.engine))
             for name, past in by_cluster.items()
         },
+        short=_were_short(pasts),
         estimated=any(past.recording.estimated for past in pasts),
         filters={},
         values=_values(pasts),

@@ -197,7 +197,7 @@ class Campaign:
 def run(folder, count, seed):
     """Returns the campaign, and the records that a replay of its stretched recording gives."""
     chance, log, stopping = random.Random(seed), folder / "log.db", threading.Event()
-    more = ["statefulset", "resourcequota", "persistentvolume-binder"]
+    more = ["statefulset", "resourcequota"]
     with ControlPlane(folder / "plane", more=more, service_accounts=True) as plane, contextlib.ExitStack() as stack:
         campaign = Campaign(plane, chance)
         watcher = Streamer(folder / "watch", "watch", "--kubeconfig", plane.kubeconfig(), "--log", log)

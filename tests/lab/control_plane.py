@@ -26,6 +26,7 @@ from tests.lab import tools
 from tests.lab.processes import Process, free_port, wait_for
 
 ADMINS = ("admin", "node-tuner", "on-call", "system:kube-scheduler", "system:kube-controller-manager", "lab-kubelet")
+ADMINS += ("ci-deployer", "system:node:lab")
 UNPRIVILEGED = ("reader", "nobody")
 _QUIET = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500")
 _ROOTS = {"v1": "/api/v1"}
@@ -79,6 +80,7 @@ class ControlPlane:
         managing=(),
         readies=False,
         service_accounts=False,
+        finishes=True,
     ):
         """`more` names further controllers. The three sets of flags go to the API server, the manager and the
         scheduler.
@@ -119,7 +121,7 @@ class ControlPlane:
                 f"--controllers={running}", *_QUIET, *managing,
             ),
         ] * controllers  # fmt: skip
-        self._stopping, self._readies = threading.Event(), readies
+        self._stopping, self._readies, self._finishes = threading.Event(), readies, finishes
 
     def _process(self, program, *flags):
         return Process([self.bin / program, *flags], self.folder / program, os.environ | {"GOGC": "300"})
@@ -174,7 +176,7 @@ class ControlPlane:
 
     def __enter__(self):
         self._start()
-        if self.controllers:
+        if self.controllers and self._finishes:
             threading.Thread(target=self._finish_deletions, daemon=True).start()
         return self
 

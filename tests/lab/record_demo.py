@@ -47,6 +47,15 @@ def capture(plane, events):
         threading.Thread(target=follow, args=item, daemon=True).start()
 
 
+def _save(plane, events, capture_name, audit_name):
+    events.append(_stamp({"type": "BOOKMARK", "object": {"kind": "Node", "apiVersion": "v1", "metadata": {}}}))
+    lines = "".join(
+        json.dumps(event, separators=(",", ":")) + "\n" for event in sorted(events, key=lambda e: e["time"])
+    )
+    (ROOT / "streamer/demo" / capture_name).write_bytes(gzip.compress(lines.encode(), mtime=0))
+    (ROOT / "streamer/demo" / audit_name).write_bytes(gzip.compress(plane.audit_log.read_bytes(), mtime=0))
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder, ControlPlane(folder) as plane:
         plane.reset().make_openshift(b.scheduler())
@@ -71,14 +80,7 @@ def main():
         time.sleep(0.7)
         plane.set_taints("pci-0", b.PCI_GUARD, user="on-call")
         time.sleep(12)
-        events.append(_stamp({"type": "BOOKMARK", "object": {"kind": "Node", "apiVersion": "v1", "metadata": {}}}))
-        demo = ROOT / "streamer/demo"
-        demo.mkdir(exist_ok=True)
-        lines = "".join(
-            json.dumps(event, separators=(",", ":")) + "\n" for event in sorted(events, key=lambda e: e["time"])
-        )
-        (demo / "capture.jsonl.gz").write_bytes(gzip.compress(lines.encode(), mtime=0))
-        (demo / "audit.log.gz").write_bytes(gzip.compress(plane.audit_log.read_bytes(), mtime=0))
+        _save(plane, events, "capture.jsonl.gz", "audit.log.gz")
 
 
 def record_stuck_pod():
@@ -95,6 +97,24 @@ def record_stuck_pod():
         (ROOT / "streamer/demo/stuck.json.gz").write_bytes(gzip.compress(json.dumps(dump).encode(), mtime=0))
 
 
+def record_gone_pod():
+    """Somebody's NoExecute taint takes a pod, whose replacement waits for a cordoned node."""
+    options = {"evicts": True, "readies": True, "managing": ["--use-service-account-credentials"]}
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(folder, **options) as plane:
+        plane.reset([b.master(), b.worker("worker-0"), b.worker("worker-1", cordoned=True)])
+        plane.create(b.workload("Deployment", "cart", replicas=1))
+        wait_for(lambda: [pod["status"]["phase"] for pod in plane.items("/api/v1/pods")] == ["Running"])
+        events = []
+        capture(plane, events)
+        time.sleep(4)
+        plane.set_taints("worker-0", "maintenance:NoExecute", user="node-tuner")
+        time.sleep(12)
+        plane.call("PATCH", "/api/v1/nodes/worker-1", {"spec": {"unschedulable": False}}, "on-call")
+        time.sleep(5)
+        _save(plane, events, "gone.jsonl.gz", "gone-audit.log.gz")
+
+
 if __name__ == "__main__":
     main()
+    record_gone_pod()
     record_stuck_pod()

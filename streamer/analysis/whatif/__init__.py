@@ -35,7 +35,14 @@ from streamer.rules.prospects import Prospect
 from streamer.scheduling.next_pod import successor
 from streamer.scheduling.node_sets import each_position
 
-_NOT_PREDICTED = "replicas-not-spread"  # it depends on the scheduler's scores
+# The first depends on the scheduler's scores, and the others on what has happened rather than on how things are.
+_NOT_PREDICTED = (
+    "replicas-not-spread",
+    "workload-disrupted",
+    "pods-not-created",
+    "pod-not-scheduled",
+    "pod-cannot-start",
+)
 
 
 def _state_after(snapshot: Snapshot, changed: Snapshot, settings: Settings) -> ClusterState:
@@ -117,7 +124,7 @@ class WhatIf:
         progress: Callable[[str], None] = lambda step: None,
     ) -> None:
         self._cluster, self._time, self._progress = cluster, time, progress
-        self._rules = {name: rule for name, rule in rules.items() if name != _NOT_PREDICTED}
+        self._rules = {name: rule for name, rule in rules.items() if name not in _NOT_PREDICTED}
         # The question is about the settled cluster, so no grace applies, and a trial pod has waited long enough.
         self._snapshot = copy_with(snapshot, taken=None, open=[], last_heard=max(snapshot.present(), HOUR))
         self.before = state_of(self._snapshot, settings)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from streamer.engine.history.causes import History
 from streamer.engine.history.matching import CLOCKS_DIFFER, Request, authors_among, match, version_number
 from streamer.model.checkpoint import NOBODY, AuditMemory, Authors, Version
+from streamer.model.departures import Going
 from streamer.model.differences import Difference
 from streamer.model.events import Part, Sighting, Write
 from streamer.model.objects import path
@@ -86,6 +87,12 @@ class Authorship:
     def add_change(self, cause: Cause, after: int, resource_version: str, listed: bool) -> None:
         """`cause` tells of all that the write changed, which was made `after` that time."""
         self._add(str(cause.object), _version_of(cause, after, millis(cause.time) + SETTLE, resource_version, listed))
+
+    def add_departure(self, going: Going, now: int) -> None:
+        """Looks for the request that told a pod to go. Later ones change nothing, and so make no version here."""
+        version = _version_of(going.told, going.after, now + 1, "", going.listed)
+        version.verb, version.stamp = "evict" if going.how == "evicted" else "delete", going.stamp
+        self._add(str(going.pod), version)
 
     def add_sighting(self, sighting: Sighting, after: int, now: int) -> None:
         version = Version(

@@ -149,6 +149,8 @@ class History:
         for known in self.memory.changes.values():
             yield from known.values()
         yield from self.memory.deleted.values()
+        for going in chain(self.memory.unsettled, *self.memory.departures.values()):
+            yield from filter(None, (going.behind, going.cause))
         for exposures in self.memory.exposures.values():
             yield from (exposure.cause for exposure in exposures if exposure.cause)
 
@@ -163,9 +165,7 @@ class History:
         key = path(obj.kind, obj.namespace, obj.name)
         if type(obj) is Pod:
             if new is None:
-                memory.changes.pop(key, None)
-                memory.creations.pop(key, None)
-                memory.bindings.pop(key, None)
+                self.forget_pod(obj)
             else:
                 if old is None:
                     memory.creations[key] = Creation(when.time, when.earliest, when.listed, obj.node)
@@ -202,6 +202,12 @@ class History:
             for binding in self._just_bound(new.name, when.time):
                 binding.cordoned = False
         return causes
+
+    def forget_pod(self, pod: Pod) -> None:
+        memory, key = self.memory, _path(pod)
+        memory.changes.pop(key, None)
+        memory.creations.pop(key, None)
+        memory.bindings.pop(key, None)
 
     def _follow_shortfall(self, key: str, old: Object | None, new: Object | None, time: int) -> None:
         """Notes when a workload came to lack pods, since its status does not say."""

@@ -7,6 +7,7 @@ version, and none if it changed nothing. So a write is ruled out for a version i
 - its body asks for nothing but annotations, and the version changed a node's placement;
 - its response shows another resourceVersion, or its request started from a later one;
 - it came after the watcher had seen the version, or ended before a moment up to which the log is known to be complete;
+- it was not under way in the second that a pod's deletionTimestamp gives;
 - the version before or after would then be left with no write of its own.
 
 Among rival writes, it does not matter which is closest in time. If the versions outnumber their writes, an audit event
@@ -20,7 +21,7 @@ from typing import NamedTuple
 
 from streamer.model.checkpoint import Authors, Version
 from streamer.model.events import Write
-from streamer.model.times import MINUTE, SETTLE
+from streamer.model.times import MINUTE, SECOND, SETTLE
 
 # The clocks of the API servers and of the watcher may differ by this much, beyond the skew that has been measured.
 CLOCKS_DIFFER = 500
@@ -54,6 +55,11 @@ def _could_make(request: Request, version: Version, previous: int) -> bool:
     if write.verb != version.verb or version.part == ("object" if write.to_status else "status"):
         return False
     if request.completed + CLOCKS_DIFFER < version.after or (write.only_annotates and version.cause):
+        return False
+    if (
+        version.stamp
+        and not write.received - SECOND - CLOCKS_DIFFER <= version.stamp <= write.completed + CLOCKS_DIFFER
+    ):
         return False
     if returned := version_number(write.version):
         return returned == number if number else returned > previous
@@ -168,7 +174,7 @@ def authors_among(version: Version, possible: Sequence[Request]) -> Authors:
     writes = [request.write for request in possible]
     users = sorted({write.user for write in writes})
     # Audit events may have been lost while the watcher was away, so it then takes a resourceVersion to name anybody.
-    proven = bool(version.resource_version) and all(write.version for write in writes)
+    proven = bool(version.stamp) or (bool(version.resource_version) and all(write.version for write in writes))
     if len(users) != 1 or (version.late and not proven):
         return Authors(None, None, tuple(users[:_CANDIDATES_SHOWN]))
     return Authors(

@@ -7,6 +7,7 @@ from streamer.engine.history.causes import History
 from streamer.engine.state.cluster import ClusterState
 from streamer.engine.state.reads import Fact
 from streamer.model.checkpoint import MASTERS, Exposure, FormerNode, Rejection, Target
+from streamer.model.departures import Going
 from streamer.model.kinds import WORKLOAD_KINDS, Kind
 from streamer.model.objects import (
     ClusterEvent,
@@ -227,6 +228,10 @@ class View:
             if pod.uid not in seen:
                 seen[pod.uid] = Rejection.of(pod, self.stamped(pod.created))
         return sorted(seen.values(), key=lambda each: (each.time, each.uid))
+
+    def departures(self, workload: Deployment | StatefulSet) -> Sequence[Going]:
+        self._read("Pod", Fact.DEPARTURES, key := _workload_key(workload))
+        return self._history.memory.departures.get(path(*key), ())
 
     def short_since(self, workload: Deployment | StatefulSet) -> int | None:
         self._read_object(workload)

@@ -31,10 +31,12 @@ from streamer.engine.lifecycle.incidents import IncidentTracker
 from streamer.engine.lifecycle.records import dropped_protection_notices, make_violation, set_aside_notice
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import Checkpoint, Hold, RecentIncident, Target
+from streamer.model.departures import Going
 from streamer.model.kinds import KINDS, OPTIONAL_KINDS, Kind
+from streamer.model.objects import path
 from streamer.model.settings import Settings
-from streamer.model.times import GRACE, SETTLE, iso
-from streamer.model.violations import SET_ASIDE, Reason, Violation
+from streamer.model.times import GRACE, SETTLE, STUCK, iso, millis
+from streamer.model.violations import SET_ASIDE, Cause, Reason, Violation
 from streamer.rules.api import Check, Rules
 
 _FROM_THE_START = "It was already so when the log begins, so no cause is known."
@@ -395,6 +397,10 @@ class Ledger:
             if check.cause_may_follow:
                 cause = check.cause(self.view, subject)
         assert finding
+        if replaced := self._replaced_by(cause):
+            # Its controller only made the pod because the last one went, so whoever did that is where it began.
+            told = f"It replaces {replaced.pod.name}, which {replaced.words} at {iso(replaced.time)}."
+            finding, cause = replace(finding, message=f"{finding.message} {told}"), replaced.cause or cause
         if cause is None:
             why = _FROM_THE_START if hold.from_the_start else _UNEXPLAINED
             finding = replace(finding, message=f"{finding.message} {why}")
@@ -414,6 +420,18 @@ class Ledger:
         self._put(target, violation)
         self._state.reads.stale.add(target)  # a witnessed finding may be over already
         return violation
+
+    def _replaced_by(self, cause: Cause | None) -> Going | None:
+        """If a cause is the creation of a pod, returns the departure that its controller was answering."""
+        if cause is None or (cause.object.kind, cause.verb) != ("Pod", "create"):
+            return None
+        workload = self._state.workload_key("Pod", cause.object.namespace or "", cause.object.name)
+        created = millis(cause.time)
+        for going in reversed(self._history.memory.departures.get(path(*workload), ())):
+            # A StatefulSet's pod comes back under its own name, once the old one has had its grace.
+            if going.pod.name == cause.object.name or abs(created - going.time) <= SETTLE:
+                return going if going.time <= created + SETTLE and created - going.time < STUCK else None
+        return None
 
     def _node_grace(self, name: str) -> int:
         """Returns when the grace of a new node ends, or that of a master whose policy has just changed."""

@@ -30,6 +30,7 @@ class Fact(Enum):
     HOSTS = auto()
     SKEW = auto()
     EVENTS = auto()  # about one object
+    DEPARTURES = auto()  # from one workload
     REJECTIONS = auto()  # on one node
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and this is looked up for every pod

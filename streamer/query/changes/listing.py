@@ -12,16 +12,20 @@ from streamer.engine.core import Engine
 from streamer.engine.history.authorship import KEPT_FOR
 from streamer.engine.history.causes import When, causes_of, whole_change
 from streamer.formats.changes import ChangeRecord
+from streamer.formats.changes import Departure as StoredDeparture
+from streamer.formats.codec import convert
 from streamer.formats.violations import Subject as StoredSubject
+from streamer.model.checkpoint import Authors
+from streamer.model.differences import title
 from streamer.model.events import Change, Event, Gap, Listed, RefusedWrite, Sighting, Tick, Write
-from streamer.model.kinds import AUDITED_KINDS, CHANGING_KINDS, KINDS, Kind
-from streamer.model.objects import Object, path
+from streamer.model.kinds import AUDITED_KINDS, CHANGING_KINDS, KINDS, WORKLOAD_KINDS, Kind
+from streamer.model.objects import Object, Pod, path
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Key
 from streamer.model.times import MINUTE, iso, millis
 from streamer.model.violations import Cause
 from streamer.query.changes.audit_files import AuditLogs, Landmarks
-from streamer.query.changes.edits import Edit, RecentEdits
+from streamer.query.changes.edits import Edit, RecentEdits, edit_of_departure
 from streamer.query.recording.replay import Recording
 
 Happening = Edit | RefusedWrite | Gap
@@ -35,7 +39,7 @@ class Tracker:
         self._kinds, self._only = kinds, only
         self.engine = Engine("", {}, Settings())
         self.engine.observer = self._changed
-        self.recent, self._edits = RecentEdits(self.engine.authors), list[Edit]()
+        self.recent, self._edits = RecentEdits(self.engine), list[Edit]()
         self.landmarks = Landmarks()
         self._attempts: dict[RefusedWrite, None] = {}  # the latest
 
@@ -69,8 +73,11 @@ class Tracker:
 
     def _changed(self, old: Object | None, new: Object | None, causes: dict[str, Cause], when: When) -> None:
         self.landmarks.note(old, new, when)
+        if edit := edit_of_departure(self.engine, old, new):
+            self._edits.append(edit)
+            self.recent.add(edit, departs=True)
         # The history keeps no causes for an ordinary pod.
-        if cause := whole_change((causes or causes_of(old, new, when)).values()):
+        elif cause := whole_change((causes or causes_of(old, new, when)).values()):
             self._edits.append(edit := Edit(cause, old, new))
             self.recent.add(edit)
 
@@ -99,8 +106,17 @@ def record_of(cluster: str, what: Happening, correction: bool = False) -> Change
         return ChangeRecord(
             time=iso(what.time), earliest=iso(what.since), cluster=cluster, verb="gap", object=None, summary=summary
         )
-    told = {key: value for key, value in asdict(what.cause).items() if key not in ("object", "sequence", "differences")}
+    cause, departure = what.cause, what.departure
+    if departure:  # its author is the departure's, and never the controller that carried it out
+        blamed = departure.cause if departure.cause and departure.actor else None
+        authors = Authors(departure.actor, None, departure.candidates)
+        if blamed:
+            authors = Authors(blamed.actor, blamed.impersonated, (), blamed.source_ip, blamed.user_agent)
+        summary = f"{title('Pod', cause.object.namespace, cause.object.name)} on {departure.node} {departure.summary}"
+        cause = replace(authors.sign(cause), summary=summary)
+    told = {key: value for key, value in asdict(cause).items() if key not in ("object", "sequence", "differences")}
     return ChangeRecord(
+        departure=convert(departure, StoredDeparture) if departure else None,
         cluster=cluster,
         object=StoredSubject(**asdict(what.cause.object)),
         old=tuple(setting.text for setting in what.removed),
@@ -115,26 +131,40 @@ class Question:
     target: Key | None = None
     pods: bool = False
     actor: str | None = None  # a pattern
+    namespace: str | None = None
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
+        """The kinds whose changes are listed."""
         if self.target:
-            return tuple(kind for kind in KINDS if kind == self.target[0])
+            with_pods = self.pods and self.target[0] in (*WORKLOAD_KINDS, "Node")
+            return tuple(kind for kind in KINDS if kind == self.target[0] or (with_pods and kind == "Pod"))
         return CHANGING_KINDS if self.pods else AUDITED_KINDS
 
     def is_about(self, what: Happening) -> bool:
         if isinstance(what, Gap):
             return not what.kinds or not set(what.kinds).isdisjoint(self.kinds)
         if isinstance(what, RefusedWrite):  # that of a pod is rare, and is shown without being asked for
-            return self.target in (None, (what.kind, what.namespace, what.name))
-        cause, (kind, namespace, name) = what.cause, self.target or ("", "", "")
-        return cause.object.kind in self.kinds and (not kind or str(cause.object) == path(kind, namespace, name))
+            return self._is_wanted((what.kind, what.namespace, what.name))
+        obj = what.new or what.old
+        if obj is None or obj.kind not in self.kinds:
+            return False
+        if type(obj) is Pod and self.target in (obj.workload_key, ("Node", "", obj.node)):
+            return self.namespace in (None, obj.namespace)
+        return self._is_wanted((obj.kind, obj.namespace, obj.name))
+
+    def _is_wanted(self, key: Key) -> bool:
+        if self.target:
+            return key == self.target
+        return self.namespace in (None, key[1]) or key == ("Namespace", "", self.namespace)
 
     def is_by_actor(self, what: Happening) -> bool:
         if self.actor is None or isinstance(what, Gap):
             return True
         if isinstance(what, RefusedWrite):
             names = [what.user, what.impersonated]
+        elif departure := what.departure:
+            names = [departure.actor, *departure.candidates]
         else:
             names = [what.cause.actor, what.cause.impersonated, *what.cause.candidates]
         return any(name == self.actor or fnmatchcase(name, self.actor) for name in names if name)
@@ -149,15 +179,16 @@ class Changes:
 
     def __init__(self, recording: Recording, question: Question, audit_logs: AuditLogs | None = None) -> None:
         self._recording, self._question, self._audit_logs = recording, question, audit_logs
-        # The clock of an audit log is set by the pods and nodes that came meanwhile.
-        self._tracker = Tracker(KINDS) if audit_logs else Tracker(question.kinds, question.target)
+        # The clock of an audit log is set by the pods and nodes that came meanwhile, and any kind can explain a pod.
+        self._reads_all = audit_logs is not None or "Pod" in question.kinds
+        self._tracker = Tracker(KINDS) if self._reads_all else Tracker(question.kinds, question.target)
         self._tracker.engine.authors.keeps_everything = audit_logs is not None
         self._waiting: deque[Happening] = deque()
         self.target_seen = question.target is None
 
     async def batches(self) -> AsyncIterator[list[Happening]]:
         recording, target = self._recording, self._question.target
-        if not self._audit_logs:
+        if not self._reads_all:
             recording.sieve.narrow(self._question.kinds, target[2] if target else "")
         async for batch in recording.events():
             for event in batch:
@@ -168,7 +199,7 @@ class Changes:
             self._tracker.engine.take_evidence(event)
             if type(event) is Gap and event.since <= (recording.period.until or 0):
                 self._take(event)
-        self._tracker.engine.authors.conclude(max(recording.covered.end, wall_clock()))
+        self._tracker.engine.conclude(max(recording.covered.end, wall_clock()))
         if (gap := recording.covered.ongoing_gap()) and gap.since <= (recording.period.until or gap.since):
             self._take(gap)
         if self._audit_logs:
@@ -193,10 +224,11 @@ class Changes:
     def _name_actors(self, logs: AuditLogs) -> None:
         edits, tracker = [what for what in self._waiting if isinstance(what, Edit)], self._tracker
         span = self._recording.covered.within(self._recording.period)
-        named = logs.authors(tracker.engine, (edit.cause for edit in edits), tracker.landmarks, span)
+        named = logs.authors(
+            tracker.engine, (cause for edit in edits for cause in edit.causes), tracker.landmarks, span
+        )
         for edit in edits:
-            if edit.cause.key in named:
-                edit.cause = named[edit.cause.key].sign(edit.cause)
+            edit.sign(named)
         for attempt in logs.refused:
             if span[0] <= attempt.time <= span[1] and self._question.is_about(attempt) and tracker.is_new(attempt):
                 self._waiting.append(attempt)

@@ -4,6 +4,8 @@ from collections import deque
 from contextlib import aclosing
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from streamer.clock import wall_clock
 from streamer.formats.changes import ChangeRecord
 from streamer.log import stored
@@ -11,15 +13,16 @@ from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import ClusterLog, Entry, scan
 from streamer.log.sieve import Sieve
 from streamer.model.differences import title
-from streamer.model.events import Change, Event, Gap, RefusedWrite, Tick, Trailed, Write
-from streamer.model.kinds import AUDITED_KINDS, CHANGING_KINDS
-from streamer.model.objects import Pod, Workload
+from streamer.model.events import Change, Event, Gap, Listed, RefusedWrite, Tick, Trailed, Write
+from streamer.model.kinds import AUDITED_KINDS, CHANGING_KINDS, Kind
+from streamer.model.objects import Object, Pod, Workload
 from streamer.model.times import MINUTE, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject
 from streamer.query.changes.edits import Edit
 from streamer.query.changes.listing import Happening, Tracker, record_of
 
 _MAX_HELD = 50_000
+_FOLLOWED: tuple[Kind, ...] = (*AUDITED_KINDS, "Pod", "Event")
 
 
 def _untracked(change: Change) -> Edit:
@@ -32,9 +35,39 @@ def _untracked(change: Change) -> Edit:
 
 
 def _is_told_anyway(change: Change) -> bool:
-    """Whether a SIEM gets a change that has no differences. A workload's status and an Event are no changes."""
+    """Whether a SIEM gets a change that has no differences. A workload's status is no change."""
     obj = change.object
-    return obj.kind in CHANGING_KINDS and not (isinstance(obj, Workload) and change.verb == "update")
+    return not (isinstance(obj, Workload) and change.verb == "update")
+
+
+class _LeanTracker(Tracker):
+    """Explains departures without holding the pods that simply run, which would double a deliverer's memory."""
+
+    def __init__(self) -> None:
+        super().__init__(_FOLLOWED)
+
+    def feed(self, event: Event) -> list[Edit]:
+        state = self.engine.state
+        if type(event) is Listed:
+            return super().feed(replace(event, objects=[obj for obj in event.objects if not _simply_runs(obj)]))
+        if type(event) is not Change or type(pod := event.object) is not Pod:
+            return super().feed(event)
+        name, known = (pod.namespace, pod.name), state.get("Pod", pod.namespace, pod.name)
+        if event.verb != "delete" and _simply_runs(pod):
+            state.put("Pod", name, None)
+            self.engine.history.forget_pod(pod)
+            state.changed.pods.clear()
+            return []
+        if (known is None or not known.node) and event.verb != "create" and pod.node:
+            state.put("Pod", name, replace(pod, terminating_since=0, finished=False, failure="", disruption=""))
+        edits = super().feed(event)
+        state.changed.pods.clear()
+        return [edit for edit in edits if self.recent.awaits_departure(edit)]
+
+
+def _simply_runs(obj: Object) -> bool:
+    """A pod of some priority is kept, since it may have preempted another."""
+    return type(obj) is Pod and bool(obj.node) and obj.live and obj.priority <= 0
 
 
 class _Held(NamedTuple):
@@ -48,8 +81,9 @@ class Trail:
     """Implements `delivery.follower.Trail`. A change whose author is found or corrected later is sent again."""
 
     def __init__(self, cluster: ClusterLog) -> None:
-        self._cluster, self._tracker, self._sieve = cluster, Tracker(AUDITED_KINDS), Sieve()
-        self._sieve.narrow(AUDITED_KINDS)
+        self._cluster, self._tracker, self._sieve = cluster, _LeanTracker(), Sieve()
+        self._sieve.narrow((*AUDITED_KINDS, "Event"))
+        self._sieve.going_pods = True
         self._held: deque[_Held] = deque()
         self._unsent: set[str] = set()  # the keys of the edits that are held
         self._revised: list[Edit] = []  # edits whose author has changed since the last record
@@ -85,7 +119,7 @@ class Trail:
             event = None if skipped else stored.event_of(entry, self._cluster.name, self._now)
             edits = self._feed(event) if event else []
             self._hold_corrections(entry)
-            if isinstance(event, Change) and (edits or _is_told_anyway(event)):
+            if isinstance(event, Change) and event.object.kind in CHANGING_KINDS and (edits or _is_told_anyway(event)):
                 edit = edits[-1] if edits else _untracked(event)
                 self._held.append(_Held(entry, event, edit))
                 if edits:
@@ -97,12 +131,14 @@ class Trail:
         now = self._now
         if not entries and self._held:  # a dead watcher's last changes go out all the same
             now = max(now, wall_clock() - MINUTE)
+            self._tracker.engine.departures.settle(now)
             self._tracker.engine.authors.decide_until(now)
         found = []
         while self._held:
             entry, event, what, correction = self._held[0]
             waits = isinstance(event, Change) and self._wait and now < event.time + self._wait + 2 * SETTLE
-            if waits and len(self._held) < _MAX_HELD:
+            unsettled = isinstance(what, Edit) and self._tracker.recent.awaits_departure(what)
+            if (waits or unsettled) and len(self._held) < _MAX_HELD:
                 break
             self._held.popleft()
             if isinstance(what, Edit) and self._unsent:

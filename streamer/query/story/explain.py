@@ -5,15 +5,18 @@ from msgspec.structs import replace
 
 from streamer.model.differences import settings_of
 from streamer.model.incidents import Case, fix_lines
-from streamer.model.objects import Pod, path
+from streamer.model.objects import Object, Pod, path
+from streamer.model.snapshot import Key
 from streamer.model.text import count, first, some
 from streamer.model.times import duration, iso, millis
 from streamer.model.violations import RANK, Cause, Severity, Violation
 from streamer.policy.inferred import ROLE
 from streamer.query.changes.edits import Edit
+from streamer.query.story import comings_and_goings
 from streamer.query.story.targets import parse_target, unknown_target
 from streamer.query.story.what_happened import Past
 from streamer.query.story.why_there import why_there
+from streamer.rules.stalls import stall_of
 
 _LINES = 6  # per section, to fit one screen
 
@@ -149,6 +152,25 @@ def _involved(past: Past, violation: Violation) -> list[str]:
     return involved
 
 
+def _tell_outcome(past: Past, story: Story, key: Key) -> str:
+    """Adds what became of a pod, or of a workload's pods. Returns that in one line, if anything did."""
+    if key[0] == "Pod" and (found := past.life_of(*key[1:])):
+        story.add("Replaced", [comings_and_goings.replaced(*found)])
+        return comings_and_goings.went(found[1])
+    if key[0] != "Pod" and (readiness := past.readiness.get(key)):
+        story.add("Pods ready", comings_and_goings.steps_of(readiness, past.start), None)
+        return comings_and_goings.shortage(readiness, past.start, past.end)
+    return ""
+
+
+def _stall(past: Past, obj: Object | None) -> list[str]:
+    if obj is None:
+        return []
+    state = past.engine.state
+    said = stall_of(state, obj, state.pods.of_workload((obj.kind, obj.namespace, obj.name)))[1]
+    return [said] if said else []
+
+
 def explain(past: Past, target: str) -> Story:
     kind, namespace, name = parse_target(target)
     cases = list(past.cases.values())
@@ -174,12 +196,16 @@ def explain(past: Past, target: str) -> Story:
         pod = landing.pod if landing else obj
         if main is None or str(main.opened.subject) != story.target or main.opened.subject.uid == pod.uid:
             story.add("Why there" if pod.node else "Why unbound", why_there(past, pod))
+    outcome = _tell_outcome(past, story, (kind, namespace, name))
     told: list[Edit] = []
     if main:
         story.headline, story.severity = f"{main.opened.rule}: {main.opened.message}", main.opened.severity
         _tell(past, story, main, mine, told)
+        story.add("Outcome", [outcome] if outcome else [])
     else:
-        story.add("Now", [setting.text for setting in settings_of(obj)], 12)
+        story.headline = outcome or story.headline
+        if story.target not in past.gone or past.find(kind, namespace, name) is not past.gone[story.target]:
+            story.add("Now", [*_stall(past, obj), *(setting.text for setting in settings_of(obj))], 12)
     untold = [edit for edit in past.edits_of.get(story.target, ()) if not any(edit is other for other in told)]
     recent = [_line(edit.cause) for edit in reversed(untold) if past.recording.period.holds(edit.cause.time)]
     story.add("Other changes" if main else "Changes", recent, 2 * _LINES)

@@ -1,5 +1,6 @@
 """What a replay saw, kept for telling afterwards: violations, the changes behind them, and the blind periods."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,14 +13,16 @@ from streamer.engine.history.causes import BINDINGS, When, whole_change
 from streamer.model.checkpoint import Exposure
 from streamer.model.events import Event, KeyframeEnd, Write
 from streamer.model.incidents import Case, Incident, incidents
-from streamer.model.objects import Node, Object, Pod, path
+from streamer.model.objects import Node, Object, Pod, Workload, path
 from streamer.model.settings import Settings
+from streamer.model.snapshot import Key
 from streamer.model.times import millis
 from streamer.model.violations import Cause, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.query.changes.audit_files import AuditLogs, Landmarks
-from streamer.query.changes.edits import Edit, RecentEdits
+from streamer.query.changes.edits import Edit, RecentEdits, edit_of_departure
 from streamer.query.recording.replay import Recording, replay
+from streamer.query.story.readiness import Life, Readiness
 from streamer.scheduling.taints import is_transient
 
 _GONE_KEPT = 2000  # beside those that some violation has to do with
@@ -39,7 +42,7 @@ class Past:
     """Replays a recording, and keeps what `explain`, `report` and the pages need to tell of it. Call `read` first."""
 
     def __init__(self, recording: Recording, engine: Engine, follow: str = "") -> None:
-        """`follow` is the name of a pod whose story is wanted even if it breaks no rule."""
+        """`follow` is the name of a pod or a workload whose story is wanted even if it breaks no rule."""
         self.recording, self.engine, self._follow = recording, engine, follow
         self.records: list[Violation] = []  # of the period
         self.cases = {each.id: Case(each) for each in (recording.checkpoint.open if recording.checkpoint else ())}
@@ -52,7 +55,10 @@ class Past:
         self.audited = False
         self._recent_landings: dict[tuple[str, str], Landing] = {}
         self._at_fault: set[str] = {str(case.opened.subject) for case in self.cases.values()}
-        self._recent_edits = RecentEdits(engine.authors)
+        self._recent_edits = RecentEdits(engine)
+        self.readiness: dict[Key, Readiness] = {}  # of the workloads that are followed, or whose pod is
+        self.short_for: Counter[str] = Counter()  # by workload: how long its status has said that it lacks ready pods
+        self._short_since: dict[str, int] = {}
 
     async def read(self, audit_logs: AuditLogs | None = None) -> "Past":
         """With `audit_logs`, it keeps all the evidence about authors, so that `name_actors` can add theirs."""
@@ -71,7 +77,9 @@ class Past:
             if not case.resolved or millis(case.resolved.time) >= self.start
         }
         self.known_until = self.end  # the detector's records can tell of later
-        self.engine.authors.conclude(max(self.end, wall_clock()))
+        self.engine.conclude(max(self.end, wall_clock()))
+        for key in list(self._short_since):
+            self._end_shortage(key, self.end)
         for case in self.cases.values():
             if case.opened.cause:
                 case.opened = replace(case.opened, cause=self.engine.authors.sign(case.opened.cause))
@@ -88,9 +96,8 @@ class Past:
         self.records = list(map(signed, self.records))
         for case in self.cases.values():
             case.opened = signed(case.opened)
-        for edit in self.edits:
-            if edit.cause.key in named:
-                edit.cause = named[edit.cause.key].sign(edit.cause)
+        for edit in (*self.edits, *self._departures()):
+            edit.sign(named)
         self.audited = True
 
     @cached_property
@@ -113,7 +120,38 @@ class Past:
 
     def causes(self) -> Iterator[Cause]:
         yield from (case.opened.cause for case in self.cases.values() if case.opened.cause)
-        yield from (edit.cause for edit in self.edits)
+        yield from (cause for edit in (*self.edits, *self._departures()) for cause in edit.causes)
+
+    def _departures(self) -> Iterator[Edit]:
+        return (step.departure for each in self.readiness.values() for step in each.steps if step.departure)
+
+    def life_of(self, namespace: str, name: str) -> tuple[Readiness, Life] | None:
+        """Returns the last pod of that name that was seen to go, if it is followed."""
+        for readiness in self.readiness.values():
+            for life in reversed(readiness.lives.values()):
+                if (life.pod.namespace, life.pod.name) == (namespace, name) and life.departure:
+                    return readiness, life
+        return None
+
+    def _follow_readiness(self, old: Object | None, new: Object | None, obj: Pod | Workload, time: int) -> None:
+        key = obj.workload_key if isinstance(obj, Pod) else (obj.kind, obj.namespace, obj.name)
+        state, readiness = self.engine.state, self.readiness.get(key)
+        if readiness is None and self._follow in (obj.name, key[2]):
+            readiness = self.readiness[key] = Readiness(key)
+            readiness.begin(state, old, new, self.engine.history.memory.began)
+        if readiness:
+            if departure := edit_of_departure(self.engine, old, new):
+                self._recent_edits.add(departure, departs=True)
+            readiness.note(state, old, new, time, departure)
+
+    def _follow_shortage(self, key: str, new: Object | None, time: int) -> None:
+        if isinstance(new, Workload) and new.progress and new.progress.short:
+            self._short_since.setdefault(key, time)
+        elif key in self._short_since:
+            self._end_shortage(key, time)
+
+    def _end_shortage(self, key: str, time: int) -> None:
+        self.short_for[key] += max(time - max(self._short_since.pop(key), self.recording.period.since or 0), 0)
 
     def find(self, kind: str, namespace: str, name: str) -> Object | None:
         found: Object | None = self.engine.state.objects.get(kind, {}).get((namespace, name))  # type: ignore[call-overload]
@@ -125,6 +163,12 @@ class Past:
         key = path(obj.kind, obj.namespace, obj.name)
         lands = type(new) is Pod and bool(new.node) and not (isinstance(old, Pod) and old.node)
         self._landmarks.note(old, new, when)
+        if self._follow and isinstance(obj, Pod | Workload):
+            self._follow_readiness(old, new, obj, when.time)
+        if isinstance(obj, Workload):
+            self._follow_shortage(key, new, when.time)
+        elif obj.kind == "Event":
+            return
         if new is None and (type(obj) is not Pod or obj.name == self._follow or key in self._at_fault):
             self.gone[key] = obj
             if len(self.gone) > 2 * self._gone_kept + _GONE_KEPT:

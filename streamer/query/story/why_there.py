@@ -31,7 +31,10 @@ def why_there(past: Past, pod: Pod) -> list[str]:
     if landing:
         how = f"was bound to {pod.node} at" if seen else f"was found on {pod.node}, after a gap, at"
         when = f"It {how} {iso(landing.when.time)}"
-    if blocking := untolerated(pod.placement, node.node.taints):
+    blocking = untolerated(pod.placement, node.node.taints)
+    if evicting := [taint for taint in blocking if taint.effect == "NoExecute"]:
+        return [f"{when}. It does not tolerate {some(map(str, evicting))}, which evicts it."]
+    if blocking:
         way = "it got in while that was absent" + ("" if seen else ", or by nodeName")
         return [
             f"{when}. It does not tolerate {some(map(str, blocking))}, but such a taint only stops new pods: {way}."

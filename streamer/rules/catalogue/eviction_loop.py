@@ -3,16 +3,21 @@
 Its template tolerates a lasting `NoExecute` taint for a limited time only. The scheduler pays no heed to that limit, so
 it picks the node again as soon as the time is up. This is one violation, however many pods come and go.
 
+It also opens when a workload's pods have been evicted or preempted five times within an hour, from nodes that stay in
+service. A drain is no loop, and nor is one sweep that takes several pods at once.
+
 Severity: warning.
 
 Remedy: take the toleration out, so that the pods stay away. If they would then fit nowhere, or are confined to
-that pool, take out its limit.
+that pool, take out its limit. For repeated evictions, `streamer explain` says who makes them.
 """
 
 from msgspec.structs import replace
 
+from streamer.model.departures import Going
 from streamer.model.objects import Deployment, Placement, StatefulSet
 from streamer.model.text import some
+from streamer.model.times import HOUR, MINUTE, SECOND
 from streamer.model.violations import Cause, latest
 from streamer.policy.declared import matches
 from streamer.policy.nodes import NodeFacts
@@ -25,6 +30,8 @@ from streamer.scheduling.filters.node_affinity import label_keys
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.next_pod import next_pod
 from streamer.scheduling.taints import covers, eviction_delay
+
+_TURNS = 5
 
 
 def _evicts_again(placement: Placement, node: NodeFacts) -> bool:
@@ -47,15 +54,47 @@ def _confined_there(cluster: Cluster, workload: Deployment | StatefulSet, nodes:
     )
 
 
+def _loops_by_a_taint(cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
+    limited = any(toleration.seconds is not None for toleration in workload.placement.tolerations)
+    return limited and cluster.any_node(_evicts_again, _placement(cluster, workload))
+
+
+def _turns(cluster: Cluster, workload: Deployment | StatefulSet) -> list[Going]:
+    """Returns the last hour's evictions and preemptions, if they are enough to make a loop."""
+    turns: list[Going] = []
+    for going in cluster.departures(workload):
+        if going.how in ("evicted", "preempted") and going.in_service and not cluster.passed(going.time + HOUR):
+            same_sweep = turns and going.created < turns[-1].time - SECOND and going.time - turns[-1].time < MINUTE
+            if not same_sweep:
+                turns.append(going)
+    return turns if len(turns) >= _TURNS else []
+
+
+def _evicted_again_and_again(workload: Deployment | StatefulSet, turns: list[Going]) -> Finding:
+    title, last = workload_title(workload), turns[-1]
+    return Finding(
+        "warning",
+        f"Pods of {title} are evicted again and again",
+        f"{title} has lost pods {len(turns)} times within an hour, from nodes that stay in service. The last, "
+        f"{last.pod.name} on {last.node}, {last.words}.",
+        remedies.steps(
+            remedies.kubectl("-n", workload.namespace, "get", "events", "--sort-by=.lastTimestamp"),
+            remedies.note("Change what evicts them or, if they are preempted, add room or raise their priority."),
+        ),
+        group=group_of(workload),
+    )
+
+
 class EvictionLoop(Check[Deployment | StatefulSet]):
     scope = Scope.WORKLOAD
     needs = ("Node",)
 
     def holds(self, cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
-        limited = any(toleration.seconds is not None for toleration in workload.placement.tolerations)
-        return limited and cluster.any_node(_evicts_again, _placement(cluster, workload))
+        return _loops_by_a_taint(cluster, workload) or bool(_turns(cluster, workload))
 
     def cause(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Cause | None:
+        if not _loops_by_a_taint(cluster, workload):
+            return _turns(cluster, workload)[-1].cause
         placement = _placement(cluster, workload)
         labels = label_aspects(label_keys(placement))
         changes = (
@@ -65,6 +104,8 @@ class EvictionLoop(Check[Deployment | StatefulSet]):
         return latest(own_change(cluster, workload), *changes)
 
     def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
+        if not _loops_by_a_taint(cluster, workload):
+            return _evicted_again_and_again(workload, _turns(cluster, workload))
         title, placement = workload_title(workload), _placement(cluster, workload)
         nodes = cluster.survey(_evicting, placement)
         taints = sorted({t for node in nodes for t in node.lasting if eviction_delay(placement, (t,)) is not None})

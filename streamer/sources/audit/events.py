@@ -104,9 +104,19 @@ def _address(event: AuditEvent) -> str | None:
 
 
 def _dry_run(event: AuditEvent) -> bool:
-    query = (_text.decode(event.uri) or "").partition("?")[2]
-    # A delete says so in its body, which is logged only from the level Request up.
-    return "dryRun" in parse_qs(query) or (event.verb == "delete" and bool(_DRY_RUN.search(event.request_object)))
+    """A delete or an eviction can say so in its body, which is logged only from the level Request up."""
+    in_the_url = "dryRun" in parse_qs((_text.decode(event.uri) or "").partition("?")[2])
+    body = bytes(event.request_object) if event.verb == "delete" or _is_eviction(event) else b"null"
+    if event.verb == "delete" and body.startswith(b"{"):
+        return bool(_DRY_RUN.search(body))  # the API server ignores the query of a delete that has a body
+    return in_the_url or bool(_DRY_RUN.search(body))
+
+
+def _is_eviction(event: AuditEvent) -> bool:
+    return event.object_ref is not None and (event.object_ref.resource, event.object_ref.subresource) == (
+        "pods",
+        "eviction",
+    )
 
 
 def _time(stamp: Raw) -> int:
@@ -156,23 +166,26 @@ def _refused(event: AuditEvent, ref: _Reference, status: _Status) -> RefusedWrit
 def _write(event: AuditEvent, ref: _Reference, status: _Status) -> Write | None:
     kind, part = BY_PLURAL[ref.resource], (ref.resource, ref.subresource)
     binding, to_status = part == ("pods", "binding"), part == ("nodes", "status")
-    if ref.api_group != RESOURCES[kind].group or (
-        ref.subresource not in ("", "scale") and not binding and not to_status
+    eviction = _is_eviction(event)
+    if ref.api_group != RESOURCES[kind].group or not (
+        ref.subresource in ("", "scale") or binding or to_status or eviction
     ):
         return None
     user = _user.decode(event.user)
     if not (user and user.username) or _dry_run(event):
         return None
     verb = "create" if status.code == 201 else _VERBS[event.verb]  # a server-side apply can create
-    if not RESOURCES[kind].audited and (kind, verb) != ("Pod", "create"):
+    if not RESOURCES[kind].audited and (kind != "Pod" or verb == "update"):
         return None
+    if (kind, verb) == ("Pod", "delete") and user.username.startswith("system:node:"):
+        return None  # a kubelet only finishes what somebody else began
     impersonated = _user.decode(event.impersonated_user)
     return Write(
         time=0,
         kind=kind,
         namespace="" if kind == "Namespace" else ref.namespace[:253],
         name=ref.name[:253],
-        verb="bind" if binding else verb,
+        verb="bind" if binding else "evict" if eviction else verb,
         user=user.username[:500],
         impersonated=impersonated.username[:500] if impersonated else None,
         received=_time(event.request_received_timestamp),
@@ -181,7 +194,7 @@ def _write(event: AuditEvent, ref: _Reference, status: _Status) -> Write | None:
         user_agent=(_text.decode(event.user_agent) or "")[:200] or None,
         to_status=to_status,
         only_annotates=kind == "Node" and _only_annotates(event),
-        version="" if binding else _version_returned(event),
+        version="" if binding or eviction else _version_returned(event),
         base_version=ref.resource_version[:30] if event.verb == "update" else "",
     )
 

@@ -12,7 +12,7 @@ from streamer.sources.trim.parts import NULL, Identity, Part, RawResource, decod
 
 _REASONS = {
     *("FailedCreate", "FailedCreatePodSandBox", "FailedAttachVolume", "FailedMount", "NetworkNotReady"),
-    *("NotTriggerScaleUp", "Preempted", "ScaleDown", "Evicted", "Disrupted", "EvictedByVPA"),
+    *("NotTriggerScaleUp", "Preempted", *model.EVICTIONS),
 }
 _ABOUT = ("Pod", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 _LONGEST = 1000
@@ -66,9 +66,9 @@ class RawEvent(RawResource, frozen=True, tag="Event"):
         return kept or model.ClusterEvent(name=self.metadata.name, namespace=self.metadata.namespace or "default")
 
     def _kept(self) -> model.ClusterEvent | None:
-        reason = decode(self.reason, str, "reason")
         # The descheduler gives its strategy's name as the reason.
-        if reason not in _REASONS and bytes(self.action) != b'"Descheduled"':
+        reason = "Descheduled" if bytes(self.action) == b'"Descheduled"' else decode(self.reason, str, "reason")
+        if reason not in _REASONS:
             return None
         about = decode(self.involved_object, _Reference, "involvedObject")
         if about.kind not in _ABOUT or not 0 < len(about.name) <= 253:
@@ -82,7 +82,7 @@ class RawEvent(RawResource, frozen=True, tag="Event"):
             about_kind=intern(about.kind),
             about=about.name,
             about_uid=about.uid[:64],
-            reason=intern(reason[:128]),
+            reason=intern(reason),
             message=refusal_text(decode(self.message, str | None, "message") or ""),
             reporter=intern(reporter[:128]),
             related=model.path(related.kind, related.namespace, related.name)[:600] if related else "",

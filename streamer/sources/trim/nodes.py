@@ -88,6 +88,7 @@ class RawNode(RawResource, frozen=True, tag="Node"):
 
 class _NamespaceMetadata(Labelled, frozen=True):
     annotations: Annotations | None = None
+    deletion_timestamp: datetime | None = None
 
 
 class RawNamespace(RawResource, frozen=True, tag="Namespace"):
@@ -99,6 +100,7 @@ class RawNamespace(RawResource, frozen=True, tag="Namespace"):
             **identity_of(self.metadata),
             upstream_selector=annotations.upstream_selector,
             openshift_selector=annotations.openshift_selector,
+            terminating=self.metadata.deletion_timestamp is not None,
             labels=self.metadata.shared_labels(),
         )
 

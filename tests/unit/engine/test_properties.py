@@ -100,6 +100,7 @@ QUESTIONS = {
     "newest_bound_by": lambda cluster: cluster.newest_bound_by(""),
     "rejections": lambda cluster: cluster.rejections("n1"),
     "short_since": lambda cluster: cluster.short_since(W),
+    "departures": lambda cluster: list(cluster.departures(W)),
     "settings": lambda cluster: cluster.settings.masters,
     "policy": lambda cluster: list(cluster.policy.pools),
     "deletion": lambda cluster: cluster.deletion("DaemonSet", "shop", "d0"),

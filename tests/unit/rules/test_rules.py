@@ -24,12 +24,15 @@ from tests.builders import (
     term,
     workload,
 )
-from tests.timeline import START, trimmed
-from tests.unit.rules import latent_cases, master_cases, pool_cases, stall_cases, stuck_cases
+from tests.timeline import START, Timeline, trimmed
+from tests.unit.rules import departure_cases, latent_cases, master_cases, pool_cases, stall_cases, stuck_cases
 from tests.unit.rules.master_cases import BARE, DNS, FOREIGN, OPENSHIFT, REPELLED, M, W
 
 
 def check(*objects, **settings):
+    """A case that needs a history is one Timeline."""
+    if objects and isinstance(objects[0], Timeline):
+        return [record for record in objects[0].records(**settings) if record.state == "open"]
     snapshot = Snapshot(kinds=set(KINDS))
     for raw in (namespace(), *objects):
         snapshot.add(trimmed(raw))
@@ -40,7 +43,7 @@ def check(*objects, **settings):
 
 
 CASES = {rule: {} for rule in all_rules()}
-for _family in (master_cases, pool_cases, latent_cases, stuck_cases, stall_cases):
+for _family in (master_cases, pool_cases, latent_cases, stuck_cases, stall_cases, departure_cases):
     for _rule, _cases in _family.CASES.items():
         CASES[_rule] |= _cases
 

@@ -103,7 +103,8 @@ def _event(text: bytes | Raw) -> list[bytes]:
         "sourceIPs": [caller.caller_ip] if caller.caller_ip else [],
         "userAgent": caller.caller_supplied_user_agent,
         "responseStatus": {"code": 500, "message": failure.message} if failure else {"code": 200},
-        "requestObject": payload.request,
+        # GKE's own mark of a dry run must not be overruled by a body that it has logged.
+        "requestObject": None if _DRY_RUN in (entry.labels or ()) else payload.request,
         "responseObject": payload.response,
         "requestReceivedTimestamp": entry.timestamp - _REQUEST_LASTS,
         "stageTimestamp": entry.timestamp,
