@@ -14,12 +14,13 @@ rules:
     resources:
       # generated: audited kinds
       - {group: config.openshift.io, resources: [schedulers]}
-      - {group: "", resources: [nodes, namespaces]}
+      - {group: "", resources: [nodes, namespaces, resourcequotas, limitranges]}
       - {group: apps, resources: [daemonsets, deployments, statefulsets]}
       - {group: policy, resources: [poddisruptionbudgets]}
       - {group: node.k8s.io, resources: [runtimeclasses]}
       - {group: batch, resources: [cronjobs]}
       - {group: karpenter.sh, resources: [nodepools]}
+      - {group: scheduling.k8s.io, resources: [priorityclasses]}
       # end
   # A kubelet's deletes only finish what somebody else began.
   - level: None
@@ -47,12 +48,13 @@ rules:
     resources:
       # generated: audited kinds and subresources
       - {group: config.openshift.io, resources: [schedulers]}
-      - {group: "", resources: [nodes, nodes/status, namespaces]}
+      - {group: "", resources: [nodes, nodes/status, namespaces, resourcequotas, limitranges]}
       - {group: apps, resources: [daemonsets, deployments, deployments/scale, statefulsets, statefulsets/scale]}
       - {group: policy, resources: [poddisruptionbudgets]}
       - {group: node.k8s.io, resources: [runtimeclasses]}
       - {group: batch, resources: [cronjobs]}
       - {group: karpenter.sh, resources: [nodepools]}
+      - {group: scheduling.k8s.io, resources: [priorityclasses]}
       # end
   # Bindings name no culprit. `replay --audit-log` measures clock skew by them.
   - level: Metadata

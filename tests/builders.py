@@ -346,3 +346,33 @@ def going(of, at, reason=None):
     conditions = [{"type": "DisruptionTarget", "status": "True", "reason": reason}] if reason else []
     metadata = of["metadata"] | {"deletionTimestamp": at, "deletionGracePeriodSeconds": 0}
     return of | {"metadata": metadata, "status": {"phase": "Running", "conditions": conditions}}
+
+
+def quota(hard, used=None, **spec):
+    own = {"spec": {"hard": hard} | spec, "status": {"used": used or {}}}
+    return {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": _metadata("ResourceQuota", "compute", "shop"),
+    } | own
+
+
+def limit_range(**limits):
+    metadata, spec = _metadata("LimitRange", "defaults", "shop"), {"limits": [{"type": "Container"} | limits]}
+    return {"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata, "spec": spec}
+
+
+def priority_class(name, value):
+    return {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": _metadata("PriorityClass", name),
+        "value": value,
+    }
+
+
+def storage_class(*zones, mode="WaitForFirstConsumer"):
+    metadata = _metadata("StorageClass", "disks", annotations={"storageclass.kubernetes.io/is-default-class": "true"})
+    own = {"provisioner": "disks.example.test", "volumeBindingMode": mode}
+    own["allowedTopologies"] = [{"matchLabelExpressions": [{"key": ZONE, "values": list(zones)}]}]
+    return {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": metadata} | own

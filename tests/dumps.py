@@ -14,11 +14,20 @@ from tests import builders as b
 from tests.timeline import START, trimmed
 
 
+def _templates(raws):
+    return {
+        (raw["kind"], raw["metadata"].get("namespace", ""), raw["metadata"]["name"]): msgspec.json.encode(template)
+        for raw in raws
+        if (template := raw.get("spec", {}).get("template"))
+    }
+
+
 class Dump:
     def __init__(self, *objects, **settings):
         self.snapshot = Snapshot(kinds=set(KINDS), last_heard=START)
         for raw in (b.namespace(), *objects):
             self.snapshot.add(trimmed(raw))
+        self.snapshot.whole_templates = _templates(objects)
         self.settings = msgspec.convert(settings, Settings)
 
     def check(self):
@@ -32,7 +41,10 @@ class Dump:
 
     def _proposal(self, *manifests, **change):
         objects = {(obj.kind, obj.namespace, obj.name): obj for obj in map(trimmed, manifests)}
-        return Proposal(manifests=Manifests(objects, origins=dict.fromkeys(objects, Origin("f", 1))), **change)
+        whole = Manifests(
+            objects, whole_templates=_templates(manifests), origins=dict.fromkeys(objects, Origin("f", 1))
+        )
+        return Proposal(manifests=whole, **change)
 
     def whatif(self, *manifests, **change):
         trying = WhatIf("test", all_rules(), self.snapshot, self.settings, START)

@@ -117,7 +117,10 @@ def _stalled(rng, time):
     """Some objects that show a replica at one of its stages."""
     of = b.workload(rng.choice(["Deployment", "StatefulSet"]), "w", replicas=3)
     pods = [b.replica(of, f"r{n}", "n1", uid=f"{time}-{n}", created=iso(time)) for n in range(3)]
-    evicted = [of, pods[0], b.going(pods[0], iso(time), rng.choice([None, "EvictionByEvictionAPI"]))]
+    evicted = [of]
+    for number in range(rng.choice([1, 5])):
+        again = b.replica(of, "r0", "n1", uid=f"{time}-again-{number}", created=iso(time))
+        evicted += [again, b.going(again, iso(time), "EvictionByEvictionAPI")]
     status = {"replicas": rng.randrange(4), "readyReplicas": 3, "refusal": rng.choice([None, "no"])}
     return rng.choice(
         [[b.with_status(of, rng.choice([1, 2]), **status)], [b.without_sandbox(pods[0])], map(b.failed, pods), evicted]

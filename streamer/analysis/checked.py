@@ -10,6 +10,7 @@ from streamer.engine.judging.subjects import enabled_checks
 from streamer.engine.scan import scan, state_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import MASTERS
+from streamer.model.field_classes import not_modelled
 from streamer.model.kinds import KINDS, OPTIONAL_KINDS, REQUIRED_KINDS, Kind, what_reading_adds
 from streamer.model.labels import parse_pairs
 from streamer.model.objects import NODE_POOL, Node, Pod, StatefulSet, Workload
@@ -19,9 +20,7 @@ from streamer.model.times import iso
 from streamer.rules.api import Rules
 
 _POOLS_SHOWN = 20
-_NOT_MODELLED = (
-    "Not modelled: volumes that are yet to be made or attached, device claims, quotas, and other schedulers."
-)
+_NOT_MODELLED = f"Not modelled: webhooks, Pod Security, {', '.join(not_modelled())}."
 
 
 def _rules(rules: Rules, state: ClusterState, snapshot: Snapshot, able: bool) -> set[str]:
@@ -98,7 +97,9 @@ def _wanted_but_unread(snapshot: Snapshot) -> set[Kind]:
     if not any(obj.demands and obj.demands.runtime_class for obj in users):
         unread.discard("RuntimeClass")
     if not any(obj.claims or (type(obj) is StatefulSet and obj.claim_templates) for obj in users):
-        unread -= {"PersistentVolume", "PersistentVolumeClaim"}
+        unread -= {"PersistentVolume", "PersistentVolumeClaim", "StorageClass"}
+    if "PriorityClass" in snapshot.kinds:  # every cluster has two, so these were asked for too, and there are none
+        unread -= {"ResourceQuota", "LimitRange"}
     return unread
 
 

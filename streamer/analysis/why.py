@@ -1,5 +1,6 @@
 """Why a pod has no node, or where the next pod of a workload could go."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import NamedTuple
@@ -11,11 +12,12 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.differences import title
 from streamer.model.errors import StreamerError
 from streamer.model.kinds import kind_named
-from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, path
+from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, Workload, path
 from streamer.model.snapshot import Key
 from streamer.model.stages import Stage, not_created
 from streamer.model.text import count, some
 from streamer.rules.stalls import stall_of
+from streamer.scheduling import admission
 from streamer.scheduling.advice import Advisor
 from streamer.scheduling.applicant import Doubt, applicant_for
 from streamer.scheduling.explanation import Explanation, where
@@ -131,6 +133,12 @@ class Why(NamedTuple):
         )
 
 
+def _refusal(state: ClusterState, workload: Workload, pod: Pod) -> str:
+    quotas = (each for each in state.every("ResourceQuota", pod.namespace) if not each.scoped)
+    exceeded = (admission.exceeded(quota, pod, Counter()) for quota in quotas)
+    return admission.refusal(workload, state) or next(filter(None, exceeded), "")
+
+
 def _explain(
     state: ClusterState,
     subject: Object,
@@ -145,6 +153,10 @@ def _explain(
     with state.layout.without(in_place_of):
         explanation = state.explain(pod, applicant)
     stage, stalled = stall_of(state, subject, in_place_of if pods is None else pods)
+    if stage is not Stage.NOT_CREATED and isinstance(subject, Workload) and (refusal := _refusal(state, subject, pod)):
+        stalled = (
+            f"The API server would refuse one more pod of {subject.kind} {subject.name}: {refusal}. {stalled}".rstrip()
+        )
     return Why(subject, pod, explanation, stage=stage, stalled=stalled)
 
 

@@ -11,13 +11,16 @@ if TYPE_CHECKING:
     from streamer.analysis.whatif.forecasts import Eviction, Forecast, OneOfEach
 
 _SHOWN = 20
-_WORST_FIRST = ("unsafe", "tight", "safe")
-_COLOURS = {"unsafe": "critical", "tight": "warning", "safe": "resolved"}
+_WORST_FIRST = ("unsafe", "tight", "not-proved", "safe")
+_COLOURS = {"unsafe": "critical", "tight": "warning", "not-proved": "info", "safe": "resolved"}
+_OPENINGS = {"unsafe": "Not safe", "tight": "Tight", "not-proved": "Not proved", "safe": "Safe"}
 
 
 def _provisos(result: "Forecast") -> list[str]:
     """What a change that opens nothing still counts on."""
-    found = [f"{count(pods, 'pod')} would fit only {doubt}" for doubt, pods in sorted(result.conditions.items())]
+    found = []
+    if result.stranded:
+        found.append(f"{some(result.stranded, 3)} would wait until the node is deleted or marked out-of-service")
     if pods := sum(each.pods for each in result.new_nodes):
         found.append(f"{count(pods, 'pod')} would need a new node")
     if result.outages:
@@ -26,13 +29,18 @@ def _provisos(result: "Forecast") -> list[str]:
 
 
 def _headline(result: "Forecast") -> str:
-    opens = f"It would open {render.tally(result.opened) if result.opened else 'no violation'}."
+    found = [violation for violation in result.opened if violation.rule != "not-proved"]
+    opens = f"It would open {render.tally(found) if found else 'no violation'}."
+    provisos = "; and ".join(_provisos(result))
     if result.verdict == "unsafe":
-        return f"Not safe. {opens}"
+        return f"Not safe. {opens} Also, {provisos}." if result.stranded else f"Not safe. {opens}"
     if result.verdict == "tight":
         return f"Tight: it gets through in some orders of events, and not in others. {opens}"
-    provisos = _provisos(result)
-    return f"Safe, but {'; and '.join(provisos)}. {opens}" if provisos else f"Safe. {opens}"
+    if result.verdict == "not-proved":
+        also = f" Also, {provisos}." if provisos else ""
+        return f"Not proved: it depends on {'; and on '.join(first(result.doubts, 3))}.{also} {opens}"
+    safe = "Safe as far as placement goes" if result.placement_only else "Safe"
+    return f"{safe}, but {provisos}. {opens}" if provisos else f"{safe}. {opens}"
 
 
 def _fate(eviction: "Eviction") -> str:
@@ -58,6 +66,8 @@ def _section(heading: str, lines: list[str], everything: bool) -> None:
 
 def tell(result: "Forecast", everything: bool) -> None:
     say(heading=styled(_headline(result), _COLOURS[result.verdict]))
+    if result.flags:
+        say(f"kubectl drain would need {' and '.join(result.flags)}.")
     say()
     render.problems(render.grouped(result.opened), everything=everything)
     if result.resolved:
@@ -81,8 +91,9 @@ def _summary(result: "Forecast") -> str:
     subjects = [
         f"{each.subject} ({each.rule})"
         for each in result.opened
-        if each.severity != "info" or result.verdict != "unsafe"
+        if each.rule != "not-proved" and (each.severity != "info" or result.verdict != "unsafe")
     ]
+    subjects += result.doubts if result.verdict == "not-proved" else []
     return "; ".join(filter(None, [some(subjects, 3), *_provisos(result)]))
 
 
@@ -94,18 +105,18 @@ def table(label: str, trials: list["OneOfEach"], everything: bool) -> None:
     verdicts = Counter[str](result.verdict for _, _, result in tried)
     tally = ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in _WORST_FIRST if verdicts[verdict])
     worst = tried[0][2].verdict
-    opening = {"unsafe": "Not safe", "tight": "Tight", "safe": "Safe"}[worst]
+    opening = _OPENINGS[worst]
     say(heading=styled(f"{opening}. Of {count(len(tried), 'value')} of {label}: {tally}.", _COLOURS[worst]))
     say()
     width = max(len("VALUE"), *(len(value) for value, _, _ in tried))
     rows = [
-        f"{value:<{width}}  {len(nodes):>5,}  {len(result.evictions):>6,}  {result.verdict:<7}  {_summary(result)}"
+        f"{value:<{width}}  {len(nodes):>5,}  {len(result.evictions):>6,}  {result.verdict:<10}  {_summary(result)}"
         for value, nodes, result in tried
     ]
     shown = first(
         rows, None if everything else max(_SHOWN, len(rows) - verdicts["safe"]), "more, all safe (--all lists them)"
     )
-    field("", [f"{'VALUE':<{width}}  NODES  EVICTS  VERDICT  WHY", *shown], width=0, wrap=False)
+    field("", [f"{'VALUE':<{width}}  NODES  EVICTS  VERDICT     WHY", *shown], width=0, wrap=False)
     say()
     for trial in trials:
         if trial.value is None:

@@ -45,6 +45,9 @@ def whatif(
     namespace: Annotated[
         str | None, typer.Option("-n", "--namespace", metavar="NAME", help="For manifests that name none.")
     ] = None,
+    server_dry_run: Annotated[
+        bool, typer.Option("--server-dry-run", help="Ask the API server's admission about each new pod of -f.")
+    ] = False,
     fail_on: options.Threshold = FailOn.warning,
     at: options.At = None,
     config: options.ConfigFile = None,
@@ -78,7 +81,14 @@ def whatif(
         raise StreamerError("--masters-schedulable takes true or false.")
     if "-" in (manifest or ()) and "-" in (paths or ()):
         raise StreamerError("Standard input can hold the dump or the manifests, but not both.")
+    if server_dry_run and (paths or at or not manifest):
+        raise StreamerError("--server-dry-run needs -f and the live cluster, so give no dump and no --at.")
     manifests = read_manifests(manifest, namespace) if manifest else Manifests()
+    if server_dry_run:
+        from streamer.sources.kube.dry_run import try_pods
+        from streamer.sources.kube.server import ApiServer
+
+        manifests.tried = terminal.run(try_pods(ApiServer(kubeconfig, context), manifests))
     schedulable = None if masters_schedulable is None else masters_schedulable == "true"
     proposal = Proposal(
         node or (), selector, taint or (), label or (), schedulable, default_node_selector, manifests, drain, lose

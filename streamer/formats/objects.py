@@ -16,6 +16,7 @@ from streamer.model import quantities
 Kind = Literal[
     "Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod",
     "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool", "Event",
+    "ResourceQuota", "LimitRange", "PriorityClass", "StorageClass",
 ]  # fmt: skip
 # A search index gives each path of a document one type. So no list mixes names and numbers, and the labels of pods,
 # which are pairs, have another key than those of nodes, which are a map.
@@ -111,6 +112,15 @@ class Demands(_Value, frozen=True):
     runtime_class: str = ""
     scheduler: str = ""
     devices: bool = False
+    limits: Amounts = ""
+    scratch: bool = False
+    unmodelled: tuple[str, ...] = ()
+
+
+class Container(_Value, frozen=True):
+    requests: Amounts = ""
+    limits: Amounts = ""
+    init: bool = False
 
 
 class Strategy(_Value, frozen=True):
@@ -135,6 +145,7 @@ class Owner(_Value, frozen=True):
     kind: str
     name: str
     uid: str = ""
+    loose: bool = False
 
 
 _ANYWHERE = Placement()
@@ -184,6 +195,7 @@ class Pod(_Object, frozen=True, kw_only=True):
     refused_since: int = 0
     terminating_since: int = 0
     unstarted_since: int = 0
+    initializing: bool = False
     failure: str = ""
     failure_says: str = ""
     disruption: str = ""
@@ -197,6 +209,8 @@ class Namespace(_Object, frozen=True, kw_only=True):
     upstream_selector: str | None = None
     openshift_selector: str | None = None
     labels: dict[str, str] | None = None
+    default_tolerations: tuple[Toleration, ...] = ()
+    permitted_tolerations: tuple[Toleration, ...] = ()
     terminating: bool = False
 
 
@@ -210,6 +224,7 @@ class _Workload(_Object, frozen=True, kw_only=True):
     claims: tuple[str, ...] = ()
     replicas: int | None = None
     strategy: Strategy | None = None
+    containers: tuple[Container, ...] = ()
     generation: int = 0
     fingerprint: str = ""
     paused: bool = False
@@ -227,6 +242,7 @@ class Deployment(_Workload, frozen=True, kw_only=True):
 class StatefulSet(_Workload, frozen=True, kw_only=True):
     kind = "StatefulSet"
     claim_templates: tuple[str, ...] = ()
+    claim_classes: tuple[str | None, ...] = ()
     first_ordinal: int = 0
     revision: str = ""
 
@@ -246,6 +262,8 @@ class PersistentVolumeClaim(_Object, frozen=True, kw_only=True):
     volume: str = ""
     many_nodes: bool = False
     one_pod: bool = False
+    storage_class: str | None = None
+    terminating: bool = False
 
 
 class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
@@ -255,6 +273,7 @@ class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
     max_unavailable: str = ""
     lets_unready_go: bool = False
     uncountable: str = ""
+    operator: str = ""
 
 
 class RuntimeClass(_Object, frozen=True, kw_only=True):
@@ -269,6 +288,37 @@ class NodePool(_Object, frozen=True, kw_only=True):
     requirements: tuple[Requirement, ...] = ()
     taints: tuple[Taint, ...] = ()
     gitops: str = ""
+    idle: bool = False
+
+
+class ResourceQuota(_Object, frozen=True, kw_only=True):
+    kind = "ResourceQuota"
+    hard: Amounts = ""
+    used: Amounts = ""
+    scoped: bool = False
+
+
+class LimitRange(_Object, frozen=True, kw_only=True):
+    kind = "LimitRange"
+    default_requests: Amounts = ""
+    default_limits: Amounts = ""
+    least: Amounts = ""
+    most: Amounts = ""
+    says_more: bool = False
+
+
+class PriorityClass(_Object, frozen=True, kw_only=True):
+    kind = "PriorityClass"
+    priority: int = 0
+    never_preempts: bool = False
+    default: bool = False
+
+
+class StorageClass(_Object, frozen=True, kw_only=True):
+    kind = "StorageClass"
+    affinity: tuple[Term, ...] | None = None
+    follows_the_pod: bool = False
+    default: bool = False
 
 
 class Scheduler(_Object, frozen=True, kw_only=True):
@@ -294,7 +344,16 @@ class ClusterEvent(_Object, frozen=True, kw_only=True, tag="Event"):
 Object = (
     Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
     | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool | ClusterEvent
+    | ResourceQuota | LimitRange | PriorityClass | StorageClass
 )  # fmt: skip
+# The fields that hold amounts.
+_OF_DEMANDS = ("requests", "limits")
+_AMOUNTS = {
+    "Node": ("allocatable",),
+    "RuntimeClass": ("overhead",),
+    "ResourceQuota": ("hard", "used"),
+    "LimitRange": ("default_requests", "default_limits", "least", "most"),
+}
 _STORED: dict[str, type[Object]] = {kind.kind: kind for kind in get_args(Object)}
 _WORKING: dict[str, type[working.Object]] = {kind.kind: kind for kind in get_args(working.Object)}
 
@@ -326,24 +385,25 @@ def _working_amounts(amounts: Amounts) -> quantities.Amounts:
 
 @lru_cache(maxsize=4096)
 def _stored_demands(demands: working.Demands) -> Demands:
-    return convert(replace(demands, requests=_stored_amounts(demands.requests)), Demands)
+    return convert(_with_each(demands, _OF_DEMANDS, _stored_amounts), Demands)
 
 
 @lru_cache(maxsize=4096)
 def _working_demands(demands: Demands) -> working.Demands:
-    return working.shared_demands(
-        convert(replace(demands, requests=_working_amounts(demands.requests)), working.Demands)
-    )
+    return working.shared_demands(convert(_with_each(demands, _OF_DEMANDS, _working_amounts), working.Demands))
+
+
+def _with_each(obj: Any, fields: tuple[str, ...], translate: Callable[[Any], Any]) -> Any:
+    return replace(obj, **{name: translate(getattr(obj, name)) for name in fields})
 
 
 def _with_amounts(obj: Any, amounts: Callable[[Any], Any], demands: Callable[[Any], Any]) -> Any:
     """Puts the fields that `convert` cannot translate into the form that it is about to expect."""
-    if obj.kind == "Node":
-        return replace(obj, allocatable=amounts(obj.allocatable))
-    if obj.kind == "RuntimeClass":
-        return replace(obj, overhead=amounts(obj.overhead))
+    if obj.kind in _AMOUNTS:
+        return _with_each(obj, _AMOUNTS[obj.kind], amounts)
     if getattr(obj, "demands", None) is not None:
-        return replace(obj, demands=demands(obj.demands))
+        containers = tuple(_with_each(each, _OF_DEMANDS, amounts) for each in obj.containers)
+        return replace(obj, demands=demands(obj.demands), containers=containers)
     return obj
 
 
@@ -358,7 +418,7 @@ def _working_owner(owner: Owner) -> working.Owner:
 
 
 def _stored_owner(owner: working.Owner) -> Owner:
-    return Owner(owner.kind, owner.name, owner.uid)
+    return Owner(owner.kind, owner.name, owner.uid, owner.loose)
 
 
 _stored_pod = copier(Pod, {"placement": _stored_placement, "owner": _stored_owner, "demands": _stored_demands})

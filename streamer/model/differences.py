@@ -9,6 +9,7 @@ from msgspec import Struct
 from streamer.model.labels import format_pairs
 from streamer.model.objects import (
     NO_DEMANDS,
+    LimitRange,
     Namespace,
     Node,
     NodePool,
@@ -18,6 +19,8 @@ from streamer.model.objects import (
     Placement,
     Pod,
     PodDisruptionBudget,
+    PriorityClass,
+    ResourceQuota,
     RuntimeClass,
     Scheduler,
     Taint,
@@ -158,6 +161,18 @@ def _spec_fields(obj: Object | None) -> dict[str, str]:
             fields = {"taints": _listed(obj.taints), "labels": labels, "requirements": _listed(obj.requirements)}
         case PersistentVolume():
             fields = {"node affinity": " or ".join(map(str, obj.affinity or ())), "zones": _listed(obj.zones)}
+        case ResourceQuota():
+            fields = {name: format_amount(name.partition(".")[2], amount) for name, amount in obj.hard}
+        case LimitRange():
+            stated = {
+                "defaultRequest": obj.default_requests,
+                "default": obj.default_limits,
+                "min": obj.least,
+                "max": obj.most,
+            }
+            fields = {name: format_amounts(amounts) for name, amounts in stated.items()}
+        case PriorityClass():
+            fields = {"value": str(obj.priority), "globalDefault": "true" if obj.default else ""}
         case PersistentVolumeClaim():
             fields = {"volumeName": obj.volume}
     return _those_set(fields)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 Kind = Literal[
     "Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod",
     "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool", "Event",
+    "ResourceQuota", "LimitRange", "PriorityClass", "StorageClass",
 ]  # fmt: skip
 
 
@@ -35,6 +36,7 @@ class Resource(NamedTuple):
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
+_ADMISSION = "what admission adds to a new pod, or refuses"
 # A field selector can only leave reasons out. These are the commonest of those that we do not keep.
 _ROUTINE_REASONS = (
     "Scheduled", "Pulling", "Pulled", "Created", "Started", "Killing", "Unhealthy", "BackOff", "Failed",
@@ -58,6 +60,10 @@ RESOURCES: dict[Kind, Resource] = {
     "RuntimeClass": Resource("node.k8s.io", "runtimeclasses", adds="the nodes that a sandboxed pod needs"),
     "CronJob": Resource("batch", "cronjobs", "cj", namespaced=True, adds="jobs that are not running just now"),
     "NodePool": Resource("karpenter.sh", "nodepools", custom=True, adds="the nodes that Karpenter may make"),
+    "ResourceQuota": Resource("", "resourcequotas", "quota", namespaced=True, adds=_ADMISSION),
+    "LimitRange": Resource("", "limitranges", "limits", namespaced=True, adds=_ADMISSION),
+    "PriorityClass": Resource("scheduling.k8s.io", "priorityclasses", "pc", adds=_ADMISSION),
+    "StorageClass": Resource("storage.k8s.io", "storageclasses", "sc", audited=False, adds="where new volumes can be"),
     "Event": Resource(
         "",
         "events",

@@ -158,9 +158,20 @@ class Demands(Value, frozen=True, cache_hash=True):
     runtime_class: str = ""
     scheduler: str = ""  # empty for the default one
     devices: bool = False  # it has a resource claim
+    limits: Amounts = ()  # of its containers together, which only a quota counts
+    scratch: bool = False  # it has an emptyDir
+    unmodelled: tuple[str, ...] = ()  # its fields that are a reason for doubt
 
 
 NO_DEMANDS = Demands()
+
+
+class Container(Value, frozen=True):
+    """What one container of a template states. A LimitRange fills in the rest."""
+
+    requests: Amounts = ()
+    limits: Amounts = ()
+    init: bool = False  # it has ended before the others start
 
 
 class Strategy(Value, frozen=True):
@@ -201,6 +212,7 @@ class Owner(Value, frozen=True, gc=True, weakref=True):
     kind: str
     name: str
     uid: str = ""
+    loose: bool = False  # it is no controller, and so may not make the object again
 
     @property
     def workload(self) -> tuple[str, str]:
@@ -257,6 +269,7 @@ class Pod(_Object, frozen=True, kw_only=True):
     refused_since: int = 0  # when the scheduler first called it Unschedulable
     terminating_since: int = 0
     unstarted_since: int = 0  # when it was bound, for as long as it has no sandbox
+    initializing: bool = False  # it has its sandbox, and its phase is still Pending
     failure: str = ""  # the kubelet's reason for failing it, such as Evicted or OutOfcpu
     failure_says: str = ""
     disruption: str = ""  # the reason of its DisruptionTarget condition
@@ -298,6 +311,8 @@ class Namespace(_Object, frozen=True, kw_only=True):
     upstream_selector: str | None = None  # scheduler.alpha.kubernetes.io/node-selector
     openshift_selector: str | None = None  # openshift.io/node-selector
     labels: dict[str, str] | None = None  # None in a log that did not keep them
+    default_tolerations: tuple[Toleration, ...] = ()
+    permitted_tolerations: tuple[Toleration, ...] = ()  # none means any
     terminating: bool = False
 
 
@@ -311,6 +326,7 @@ class Workload(_Object, frozen=True, kw_only=True):
     claims: tuple[str, ...] = ()
     replicas: int | None = None  # None if it states none
     strategy: Strategy | None = None
+    containers: tuple[Container, ...] = ()
     generation: int = 0
     fingerprint: str = ""  # a checksum of its whole template, which shows that an image or an annotation has changed
     paused: bool = False
@@ -328,6 +344,7 @@ class Deployment(Workload, frozen=True, kw_only=True):
 class StatefulSet(Workload, frozen=True, kw_only=True):
     kind = "StatefulSet"
     claim_templates: tuple[str, ...] = ()
+    claim_classes: tuple[str | None, ...] = ()  # the StorageClass of each; None for the default one
     first_ordinal: int = 0
     revision: str = ""  # the controller-revision-hash of a pod that is made from its template
 
@@ -350,6 +367,8 @@ class PersistentVolumeClaim(_Object, frozen=True, kw_only=True):
     volume: str = ""  # empty until it is bound
     many_nodes: bool = False  # ReadWriteMany or ReadOnlyMany
     one_pod: bool = False  # ReadWriteOncePod
+    storage_class: str | None = None
+    terminating: bool = False
 
 
 class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
@@ -359,6 +378,7 @@ class PodDisruptionBudget(_Object, frozen=True, kw_only=True):
     max_unavailable: str = ""
     lets_unready_go: bool = False  # unhealthyPodEvictionPolicy: AlwaysAllow
     uncountable: str = ""  # why its controller cannot count its pods
+    operator: str = ""  # the object that owns it, as "Kind name"
 
 
 class RuntimeClass(_Object, frozen=True, kw_only=True):
@@ -375,6 +395,41 @@ class NodePool(_Object, frozen=True, kw_only=True):
     requirements: tuple[Requirement, ...] = ()
     taints: tuple[Taint, ...] = ()
     gitops: str = ""
+    idle: bool = False  # it is static, not Ready or being deleted, and so makes no node for a pod
+
+
+class ResourceQuota(_Object, frozen=True, kw_only=True):
+    """Its amounts go by the quota's own names, such as `requests.cpu` and `pods`."""
+
+    kind = "ResourceQuota"
+    hard: Amounts = ()
+    used: Amounts = ()
+    scoped: bool = False  # it counts only some pods
+
+
+class LimitRange(_Object, frozen=True, kw_only=True):
+    """What it says of containers."""
+
+    kind = "LimitRange"
+    default_requests: Amounts = ()
+    default_limits: Amounts = ()
+    least: Amounts = ()
+    most: Amounts = ()
+    says_more: bool = False  # it also limits whole pods, or ratios
+
+
+class PriorityClass(_Object, frozen=True, kw_only=True):
+    kind = "PriorityClass"
+    priority: int = 0
+    never_preempts: bool = False
+    default: bool = False
+
+
+class StorageClass(_Object, frozen=True, kw_only=True):
+    kind = "StorageClass"
+    affinity: tuple[Term, ...] | None = None  # allowedTopologies
+    follows_the_pod: bool = False  # it makes a volume once a pod has been given a node, and there
+    default: bool = False
 
 
 class Scheduler(_Object, frozen=True, kw_only=True):
@@ -406,6 +461,7 @@ class ClusterEvent(_Object, frozen=True, kw_only=True, tag="Event"):
 Object = (
     Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
     | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool | ClusterEvent
+    | ResourceQuota | LimitRange | PriorityClass | StorageClass
 )  # fmt: skip
 FIELDS: dict[Kind, tuple[str, ...]] = {kind.kind: kind.__struct_fields__ for kind in get_args(Object)}
 _owners: WeakValueDictionary[str, Owner] = WeakValueDictionary()  # weak, because every rollout brings new ones

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
 
@@ -61,3 +62,15 @@ def share_of(text: str, whole: int, round_up: bool) -> int:
         return int(text)
     hundredths = int(text[:-1]) * whole
     return (hundredths + 99) // 100 if round_up else hundredths // 100
+
+
+def whole_pod(containers: Iterable[tuple[Amounts, bool]]) -> Amounts:
+    """Adds up the amounts of containers, each given with whether it ends before the others start."""
+    running: Amounts = ()
+    while_starting: Amounts = ()
+    for amounts, init in containers:
+        if init:
+            while_starting = larger_of_each(while_starting, added(running, amounts))
+        else:
+            running = added(running, amounts)
+    return tuple(pair for pair in larger_of_each(running, while_starting) if pair[1])

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from streamer.model.checkpoint import Memory
 from streamer.model.kinds import Kind
-from streamer.model.objects import Deployment, Node, Object, is_kept
+from streamer.model.objects import Deployment, Node, Object, Pod, is_kept
 from streamer.model.violations import Violation
 
 Key = tuple[str, str, str]  # kind, namespace, name
 
 
-Images = dict[Key, tuple[bytes, ...]]  # of workloads. `whatif` compares them, and nothing stores or shows them.
+# The pod templates of workloads, as JSON. Only `whatif` looks into them, and nothing stores or shows them.
+Templates = dict[Key, bytes]
 
 
 class Origin(NamedTuple):
@@ -32,7 +33,7 @@ class Snapshot:
     last_heard: int = 0  # the latest time in the status of a node or a pod, in a dump
     context: str | None = None  # of the kubeconfig, for a live cluster
     origins: dict[Key, Origin] = field(default_factory=dict)  # if they were asked for
-    images: Images = field(default_factory=dict)
+    whole_templates: Templates = field(default_factory=dict)
     memory: Memory | None = None  # for a moment of a log: what the log had shown by then
     open: list[Violation] = field(default_factory=list)  # and what it had open
 
@@ -52,6 +53,14 @@ class Snapshot:
         return any(isinstance(obj, Node) and "node.openshift.io/os_id" in obj.labels for obj in self.objects.values())
 
 
+class Tried(NamedTuple):
+    """What the API server made of a new pod in a dry run. One of the three is set."""
+
+    pod: Pod | None = None
+    refusal: str = ""
+    inconclusive: str = ""  # a refusal that the change itself may end
+
+
 @dataclass
 class Manifests:
     """What a pull request holds."""
@@ -59,7 +68,8 @@ class Manifests:
     objects: dict[Key, Object] = field(default_factory=dict)
     # Jobs, and other kinds that make pods and are not watched. Each is held as if it were a Deployment.
     templates: dict[Key, Deployment] = field(default_factory=dict)
-    images: Images = field(default_factory=dict)
+    whole_templates: Templates = field(default_factory=dict)
     origins: dict[Key, Origin] = field(default_factory=dict)
+    tried: dict[Key, Tried] | None = None  # None if the API server was not asked
     not_judged: dict[str, int] = field(default_factory=dict)  # by kind
     placement_keys: dict[str, set[str]] = field(default_factory=dict)  # such as `tolerations`, that those kinds hold

@@ -137,7 +137,8 @@ class Cluster(Surroundings, Protocol):
     def rejections(self, node: str) -> list[Rejection]:
         """The pods that the node's kubelet has refused lately, oldest first."""
 
-    def node_pools(self) -> Collection[NodePool]: ...
+    def every(self, kind: Kind, namespace: str) -> Sequence[Any]:
+        """The objects of an optional kind in one namespace, by name. It is not for volumes, claims or Events."""
 
     def allowances(self, pod: Pod) -> list[Allowance]:
         """What each budget that covers the pod allows now."""

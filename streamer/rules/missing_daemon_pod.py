@@ -22,7 +22,7 @@ def missing_pod(cluster: Cluster, pair: Pair, severity: Severity, problem: str, 
         why = f"The node has been leaving for more than an hour, and its taint {in_the_way[0]} keeps the pod off."
         advice = f"Let the node go, or make the DaemonSet tolerate {in_the_way[0]}."
     elif pod is None and (refusal := refusal_of(cluster, daemonset)):
-        message, refuser = f'{opening} The API server refuses it: "{refusal}"', refuser_of(daemonset, refusal)
+        message, refuser = f'{opening} The API server refuses it: "{refusal}"', refuser_of(daemonset.namespace, refusal)
         if refuser.who:
             return Finding(severity, problem, message, refuser.remedy, (refuser.who,), SHARED_FAULT)
         return Finding(severity, problem, message, refuser.remedy, group_of(daemonset))

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from streamer.model.objects import Pod, Selector, Workload
 from streamer.model.snapshot import Key
 from streamer.model.violations import Finding, Subject
-from streamer.scheduling.budgets import Refusing
+from streamer.scheduling.budgets import Allowance, Refusing
 from streamer.scheduling.daemonsets import Daemon
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.judge import Host
+
+TIGHT = "tight"  # the `case` of a finding that only some orders of events lead to
 
 
 class StuckPods(NamedTuple):
@@ -18,7 +20,6 @@ class StuckPods(NamedTuple):
     workload: Key
     pods: list[Pod]
     why: Explanation  # of the first
-    rolled_out: bool  # a manifest makes them, and none replaces a pod that was taken away
     preempted: bool
     like: Host | None  # a node whose empty copy would take them
     deadlocked: Workload | None  # set if its rollout waits for its own old pods
@@ -43,6 +44,9 @@ class Prospect:
     daemons: list[DaemonChange] = field(default_factory=list)
     refused: list[Key] = field(default_factory=list)  # the workloads whose selector clashes with an imposed one
     new_default_selector: Selector = ()
+    not_admitted: dict[Key, str] = field(default_factory=dict)  # why the API server would refuse each one's new pods
+    budgets: list[Allowance] = field(default_factory=list)  # those that the manifests bring, once all has settled
+    doubts: list[str] = field(default_factory=list)  # what the change depends on that is not known
 
 
 class Harm(NamedTuple):

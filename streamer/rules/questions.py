@@ -36,7 +36,7 @@ def fits_nowhere(cluster: Cluster, pod: Pod) -> bool:
 
 
 def node_pool_may_take(cluster: Cluster, needs: Needs) -> bool:
-    return any(may_make_node(pool, needs) for pool in cluster.node_pools())
+    return any(may_make_node(pool, needs) for pool in cluster.every("NodePool", ""))
 
 
 def master_accepts_respelled(placement: Placement, node: NodeFacts) -> bool:

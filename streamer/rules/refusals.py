@@ -3,7 +3,6 @@
 import re
 from typing import NamedTuple
 
-from streamer.model.objects import Workload
 from streamer.rules import remedies
 
 
@@ -93,11 +92,11 @@ class Refuser(NamedTuple):
     remedy: str
 
 
-def refuser_of(workload: Workload, said: str) -> Refuser:
+def refuser_of(namespace: str, said: str) -> Refuser:
     for known in _KNOWN:
         if found := re.search(known.pattern, said):
-            names = {"namespace": workload.namespace, "name": found[1].strip("-") if found.groups() else ""}
+            names = {"namespace": namespace, "name": found[1].strip("-") if found.groups() else ""}
             look = remedies.kubectl(*(word.format(**names) for word in known.look.split()))
             return Refuser(known.who.format(**names), remedies.steps(look, remedies.note(known.advice)))
-    look = remedies.kubectl("-n", workload.namespace, "get", "events", "--field-selector=reason=FailedCreate")
+    look = remedies.kubectl("-n", namespace, "get", "events", "--field-selector=reason=FailedCreate")
     return Refuser("", remedies.steps(look, remedies.note("Change whatever the refusal names.")))

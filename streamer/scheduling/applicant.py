@@ -1,5 +1,6 @@
 """A pod as the filters see it: what it asks for, with its volumes looked up."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, Protocol
 
@@ -7,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamer.model.kinds import Kind
-from streamer.model.objects import NO_DEMANDS, Demands, Placement, Pod, Requirement, Selector, Term
+from streamer.model.objects import NO_DEMANDS, Demands, Placement, Pod, Requirement, Selector, StorageClass, Term
 from streamer.model.quantities import Amounts
 
 
@@ -15,6 +16,9 @@ class Objects(Protocol):
     """Where the objects that a pod names are looked up."""
 
     def get(self, kind: Kind, namespace: str, name: str) -> Any: ...
+
+    def every(self, kind: Kind, namespace: str) -> Sequence[Any]:
+        """The objects of an optional kind in one namespace, by name. It is not for volumes, claims or Events."""
 
     def knows(self, kind: Kind, namespace: str) -> bool:
         """Whether that kind was read there. If not, an object that is not found may still exist."""
@@ -67,7 +71,7 @@ class Applicant(Struct, frozen=True, gc=False, cache_hash=True):
     needs: Needs
     demands: Demands
     missing_claims: tuple[str, ...] = ()
-    doubts: tuple[Doubt, ...] = ()
+    doubts: tuple[str, ...] = ()  # each is a `Doubt`, or names a field that is not modelled
     sole_claims: tuple[str, ...] = ()  # those that only one pod at a time may use
 
 
@@ -77,21 +81,39 @@ def _pinned(pod: Pod) -> Placement:
     return replace(pod.placement, affinity=(Term(fields=(Requirement("metadata.name", "In", (pod.pinned,)),)),))
 
 
-def _volumes(pod: Pod, objects: Objects) -> tuple[tuple[Mount, ...], tuple[str, ...], list[Doubt]]:
+def _class_of_new_volume(pod: Pod, name: str, objects: Objects) -> StorageClass | None:
+    """Returns the StorageClass of a claim that is not bound, or that a StatefulSet is yet to make."""
+    claim = objects.get("PersistentVolumeClaim", pod.namespace, name)
+    kind, namespace, owner = pod.workload_key
+    workload = objects.get("StatefulSet", namespace, owner) if kind == "StatefulSet" and claim is None else None
+    stated = dict(zip(workload.claim_templates, workload.claim_classes, strict=False)) if workload else {}
+    template = name.removesuffix(f"-{pod.name}")
+    if claim is None and template not in stated:
+        return None
+    wanted = claim.storage_class if claim else stated[template]
+    classes: Sequence[StorageClass] = objects.every("StorageClass", "")
+    return next((each for each in classes if each.name == wanted or (wanted is None and each.default)), None)
+
+
+def _volumes(pod: Pod, objects: Objects) -> tuple[tuple[Mount, ...], tuple[str, ...], list[str]]:
     """Returns the pod's volumes that are tied to nodes, its claims that do not exist, and what is unknown."""
-    mounts, missing, doubts = [], [], []
+    mounts, missing, doubts = [], [], list[str]()
     for name in pod.claims:
         claim = objects.get("PersistentVolumeClaim", pod.namespace, name)
         volume = objects.get("PersistentVolume", "", claim.volume) if claim and claim.volume else None
-        if volume:
+        if claim and claim.terminating and not pod.node and pod.workload_key[0] != "StatefulSet":
+            missing.append(name)  # the scheduler refuses it at once, and only a StatefulSet makes it again
+        elif volume:
             if volume.affinity is not None or volume.zones:
                 mounts.append(Mount(name, volume.affinity, volume.zones))
-        elif claim:
-            doubts.append(Doubt.VOLUME if claim.volume else Doubt.NEW_VOLUME)
-        elif not objects.knows("PersistentVolumeClaim", pod.namespace):
+        elif claim.volume if claim else not objects.knows("PersistentVolumeClaim", pod.namespace):
             doubts.append(Doubt.VOLUME)
-        elif not pod.uid:  # a pod that is yet to be made, whose claim may be made with it
-            doubts.append(Doubt.NEW_VOLUME)
+        elif claim or not pod.uid:  # a pod that is yet to be made may have its claim made with it
+            made_by = _class_of_new_volume(pod, name, objects)
+            if made_by and made_by.affinity is not None:
+                mounts.append(Mount(name, made_by.affinity, ()))
+            if not (made_by and made_by.follows_the_pod):
+                doubts.append(Doubt.NEW_VOLUME)
         else:
             missing.append(name)
     return tuple(mounts), tuple(missing), doubts
@@ -109,6 +131,7 @@ def applicant_for(pod: Pod, objects: Objects) -> Applicant:
         doubts.append(Doubt.ROOM)
     if demands.devices:
         doubts.append(Doubt.DEVICES)
+    doubts += [f"if its {name}, which is not modelled, allows it" for name in demands.unmodelled]
     if demands.scheduler:
         doubts.append(Doubt.SCHEDULER)
     if demands.runtime_class and not pod.created and not objects.get("RuntimeClass", "", demands.runtime_class):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamer.model.kinds import Kind
 from streamer.model.objects import Pod, PodDisruptionBudget
@@ -32,6 +33,11 @@ class Allowance(Struct, frozen=True, gc=False):
             return 0
         return max(self.healthy - self.desired, 0)
 
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether it would allow nothing even if all its pods were ready."""
+        return not replace(self, healthy=self.expected).allowed
+
     def __str__(self) -> str:
         budget = self.budget
         limit = (
@@ -39,6 +45,8 @@ class Allowance(Struct, frozen=True, gc=False):
             if budget.max_unavailable
             else f"minAvailable {budget.min_available}"
         )
+        if not budget.max_unavailable and not budget.min_available:
+            return f"budget {budget.namespace}/{budget.name} states no number, and so allows nothing"
         if budget.uncountable:
             why = f'cannot count its pods ("{budget.uncountable}")'
         elif self.unscalable:
@@ -61,6 +69,13 @@ class Refusing(Struct, frozen=True, gc=False):
     def budgets(self) -> list[PodDisruptionBudget]:
         return [allowance.budget for allowance in self.allowances]
 
+    @property
+    def operator(self) -> str:
+        """Names the operator that keeps this budget shut on purpose, and may open it once it has moved the pod."""
+        allowance = self.allowances[0]
+        on_purpose = len(self.allowances) == 1 and allowance.is_hopeless and not allowance.budget.uncountable
+        return allowance.budget.operator if on_purpose else ""
+
     def __str__(self) -> str:
         if len(self.allowances) == 1:
             return str(self.allowances[0])
@@ -68,11 +83,10 @@ class Refusing(Struct, frozen=True, gc=False):
         return f"the budgets {names} cover the same pod, and the API evicts no such pod"
 
 
-def _scale(pods: Iterable[Pod], objects: Objects) -> tuple[int, str]:
+def _scale(by_owner: Counter[tuple[str, str, str]], objects: Objects) -> tuple[int, str]:
     """Adds up the replicas of the pods' owners. An owner that was not read is taken to want the pods that it has."""
-    by_owner = Counter(pod.workload_key for pod in pods if pod.owner and not pod.terminating_since)
     total = 0
-    for (kind, namespace, name), number in by_owner.items():
+    for (kind, namespace, name), number in sorted(by_owner.items()):
         if kind in _WITHOUT_SCALE:
             return 0, kind
         workload = objects.get(_SCALED[kind], namespace, name) if kind in _SCALED else None
@@ -81,11 +95,11 @@ def _scale(pods: Iterable[Pod], objects: Objects) -> tuple[int, str]:
 
 
 def allowance_of(budget: PodDisruptionBudget, layout: Layout, objects: Objects) -> Allowance:
-    pods = list(layout.labelled.matching(budget.namespace, budget.selector))
-    healthy = sum(not (pod.unready or pod.terminating_since) for pod in pods)
+    tally = layout.labelled.tally(budget.namespace, budget.selector)
+    healthy = tally.healthy
     if not budget.max_unavailable and not budget.min_available.endswith("%"):
-        return Allowance(budget, len(pods), healthy, int(budget.min_available or 0))
-    expected, unscalable = _scale(pods, objects)
+        return Allowance(budget, tally.pods if budget.min_available else 0, healthy, int(budget.min_available or 0))
+    expected, unscalable = _scale(tally.by_owner, objects)
     if budget.max_unavailable:
         desired = max(expected - share_of(budget.max_unavailable, expected, round_up=True), 0)
     else:
@@ -103,7 +117,8 @@ def allowances_over(
 
 def eviction_refused(pod: Pod, allowances: Sequence[Allowance]) -> Refusing | None:
     """Answers as the eviction API does, given the budgets that cover the pod."""
-    if not allowances or not pod.node or not pod.live or pod.pull_fails:  # a pod that is still Pending may always go
+    pending = not pod.node or pod.unstarted_since or pod.initializing or pod.pull_fails
+    if not allowances or pending or not pod.live:
         return None
     if len(allowances) == 1:
         (allowance,) = allowances

@@ -5,7 +5,6 @@ out afresh, as it is today. Whatever else an old pod has gained, as from a webho
 """
 
 from collections.abc import Collection, Iterator
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -22,9 +21,8 @@ from streamer.model.objects import (
 )
 from streamer.model.quantities import added
 from streamer.model.snapshot import Key
-from streamer.scheduling.applicant import Objects
+from streamer.scheduling.admission import Admission, demands_of
 from streamer.scheduling.daemonsets import as_daemon
-from streamer.scheduling.imposed import Imposed
 from streamer.scheduling.taints import tolerated_keys
 
 REVISION, TEMPLATE_HASH, POD_NAME = (
@@ -32,8 +30,7 @@ REVISION, TEMPLATE_HASH, POD_NAME = (
     "pod-template-hash",
     "statefulset.kubernetes.io/pod-name",
 )
-_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
-_MOST_REPLICAS = 150_000  # the most pods that a cluster can hold
+MOST_PODS = 150_000  # the most pods that a cluster can hold
 _MAKES = {
     "Deployment": "ReplicaSet",
     "Rollout": "ReplicaSet",
@@ -41,12 +38,6 @@ _MAKES = {
     "DeploymentConfig": "ReplicationController",
 }
 _SERIAL = 29000000  # stands for a ReplicaSet's hash, and for the minute after which a CronJob names its Job
-
-
-class Admission(Objects, Protocol):
-    """The objects that admission consults."""
-
-    def imposed(self, namespace: str) -> Imposed | None: ...
 
 
 def _runtime_class_of(pod: Pod, cluster: Admission) -> RuntimeClass | None:
@@ -67,9 +58,11 @@ def _admitted(pod: Pod, cluster: Admission) -> Pod:
     """Gives a pod the selectors and tolerations that admission adds today."""
     runtime = _runtime_class_of(pod, cluster)
     selector = _added_selector(pod, cluster)
-    if not selector and runtime is None:
+    namespace = cluster.namespace(pod.namespace)
+    by_default = namespace.default_tolerations if namespace else ()
+    if not selector and runtime is None and not by_default:
         return pod
-    tolerations = pod.placement.tolerations + (runtime.placement.tolerations if runtime else ())
+    tolerations = pod.placement.tolerations + by_default + (runtime.placement.tolerations if runtime else ())
     placement = replace(
         pod.placement,
         selector=tuple(sorted({*pod.placement.selector, *selector})),
@@ -103,12 +96,10 @@ def _from_template(workload: Workload, kind: str, cluster: Admission, name: str)
         placement=as_daemon(workload.placement) if isinstance(workload, DaemonSet) else workload.placement,
         owner=owner,
         labels=labels,
-        demands=workload.demands,
+        demands=demands_of(workload, cluster),
         claims=workload.claims,
     )
     demands = pod.demands
-    if demands and workload.placement.priority_class in _SYSTEM_PRIORITIES:
-        demands = replace(demands, priority=_SYSTEM_PRIORITIES[workload.placement.priority_class])
     if demands and (runtime := _runtime_class_of(pod, cluster)):
         demands = replace(demands, requests=added(demands.requests, runtime.overhead))
     return pod if demands is pod.demands else replace(pod, demands=demands)
@@ -129,14 +120,20 @@ def _with_gains_of(example: Pod, was: Pod, new: Pod, selector: Selector) -> Pod:
     sidecars = tuple(
         (name, more) for name, amount in example.demands.requests if (more := amount - asked.get(name, 0)) > 0
     )
-    demands = replace(new.demands, requests=added(new.demands.requests, sidecars))
+    limited = dict(was.demands.limits)
+    their_limits = tuple(
+        (name, more) for name, amount in example.demands.limits if (more := amount - limited.get(name, 0)) > 0
+    )
+    demands = replace(
+        new.demands, requests=added(new.demands.requests, sidecars), limits=added(new.demands.limits, their_limits)
+    )
     if new.placement.priority_class == was.placement.priority_class:
         demands = replace(demands, priority=example.priority, never_preempts=example.demands.never_preempts)
     return replace(new, placement=placement, demands=demands)
 
 
 def pod_names(workload: StatefulSet) -> list[str]:
-    replicas = min(1 if workload.replicas is None else workload.replicas, _MOST_REPLICAS)
+    replicas = min(1 if workload.replicas is None else workload.replicas, MOST_PODS)
     return [f"{workload.name}-{workload.first_ordinal + number}" for number in range(replicas)]
 
 
@@ -178,6 +175,12 @@ def successor(pod: Pod, workload: Workload | None, cluster: Admission, earlier: 
         selector=_lasting_selector(pod, template, cluster, earlier or cluster),
         node_name=workload.placement.node_name if workload else "",
     )
+    demands = pod.demands
+    if demands and workload and template and (admitted := demands_of(workload, cluster)):
+        # A LimitRange may be newer than the pod, and only the template shows every field that is a reason for doubt.
+        requests = tuple(sorted((dict(admitted.requests) | dict(demands.requests)).items()))
+        if not demands.devices and (requests, admitted.unmodelled) != (demands.requests, demands.unmodelled):
+            demands = replace(demands, requests=requests, unmodelled=admitted.unmodelled)
     again = Pod(
         name=pod.name,
         namespace=pod.namespace,
@@ -186,7 +189,7 @@ def successor(pod: Pod, workload: Workload | None, cluster: Admission, earlier: 
         owner=pod.owner,
         pinned=pod.pinned,
         labels=pod.labels,
-        demands=pod.demands,
+        demands=demands,
         claims=pod.claims,
     )
     return _admitted(again, cluster)

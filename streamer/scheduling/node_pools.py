@@ -13,8 +13,9 @@ from streamer.scheduling.taints import untolerated
 
 # The cloud gives every new node such labels, with whatever value is asked for. Any other must come from the NodePool.
 _FROM_THE_CLOUD = re.compile(
-    r"(?:(?:beta|node|topology|failure-domain\.beta)\.)?kubernetes\.io/(?!role$).*"
-    r"|(?:karpenter\.[^/]+|topology\.[^/]+|eks\.amazonaws\.com|kubernetes\.azure\.com)/.*"
+    r"(?:node\.)?kubernetes\.io/(?:arch|os|hostname|instance-type|windows-build)"
+    r"|(?:topology|failure-domain)\.[^/]+/(?:zone|zone-id|region)|karpenter\.[^/]+/.*"
+    r"|eks\.amazonaws\.com/(?:instance-.*|compute-type)|kubernetes\.azure\.com/(?:sku-.*|mode|scalesetpriority)"
 )
 _SOME_OTHER = "some-other-value"
 
@@ -75,7 +76,7 @@ def may_make_node(
 ) -> bool:
     """`like` is a selector that the new node must match too, and `unlike` one that it must not."""
     placement = needs.placement
-    if placement.node_name or untolerated(placement, pool.taints):
+    if pool.idle or placement.node_name or untolerated(placement, pool.taints):
         return False
     always = [*like, *(Requirement(key, "In", (value,)) for key, value in placement.selector)]
     always += [zone for mount in needs.mounts for zone in mount.zones]

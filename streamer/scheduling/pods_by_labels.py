@@ -1,7 +1,9 @@
 """Finds the pods that a label selector matches, without a look at every pod."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -28,6 +30,24 @@ def matches(selector: LabelSelector, labels: Selector) -> bool:
     return selector is not None and selects(selector, dict(labels))
 
 
+class Tally:
+    """How the pods stand that one selector matches, finished ones too. A budget is worked out from this."""
+
+    def __init__(self) -> None:
+        self.pods = 0
+        self.healthy = 0
+        self.by_owner: Counter[tuple[str, str, str]] = Counter()
+
+    def count(self, pod: Pod, step: int) -> None:
+        self.pods += step
+        if pod.live and not pod.unready:
+            self.healthy += step
+        if pod.owner and not pod.owner.loose and not pod.terminating_since:
+            self.by_owner[pod.workload_key] += step
+            if not self.by_owner[pod.workload_key]:
+                del self.by_owner[pod.workload_key]
+
+
 class PodsByLabels:
     """Holds each pod that has not finished, in a group with those of its namespace that have the same labels."""
 
@@ -35,15 +55,37 @@ class PodsByLabels:
         self._groups: dict[str, dict[Selector, dict[str, Pod]]] = {}  # by namespace
         # For each namespace and label key that a selector has named: the groups that have each value.
         self._by_value: dict[str, dict[str, dict[str, set[Selector]]]] = {}
+        self._finished: dict[str, dict[str, Pod]] = {}  # by namespace
+        self._tallies: dict[str, dict[LabelSelector, Tally]] = {}  # by namespace
         for pod in pods:
             self.count(pod, 1)
+
+    def tally(self, namespace: str, selector: LabelSelector) -> Tally:
+        """Counts the pods once, and from then on as they change, so that a drain does not cost the square of them."""
+        tallies = self._tallies.setdefault(namespace, {})
+        if selector not in tallies:
+            if len(tallies) >= _TALLIES:
+                tallies.clear()
+            finished = (pod for pod in self._finished.get(namespace, {}).values() if matches(selector, pod.labels))
+            tallies[selector] = Tally()
+            for pod in chain(self.matching(namespace, selector), finished):
+                tallies[selector].count(pod, 1)
+        return tallies[selector]
 
     @property
     def namespaces(self) -> Collection[str]:
         return self._groups.keys()
 
     def count(self, pod: Pod, step: int) -> None:
+        for selector, tally in self._tallies.get(pod.namespace, _NO_TALLIES).items():
+            if matches(selector, pod.labels):
+                tally.count(pod, step)
         if pod.finished:
+            finished = self._finished.setdefault(pod.namespace, {})
+            if step > 0:
+                finished[pod.name] = pod
+            elif finished.pop(pod.name) and not finished:
+                del self._finished[pod.namespace]
             return
         groups = self._groups.get(pod.namespace)
         if groups is None:
@@ -62,6 +104,7 @@ class PodsByLabels:
         if not groups:
             del self._groups[pod.namespace]
             self._by_value.pop(pod.namespace, None)
+            self._tallies.pop(pod.namespace, None)
 
     def _toggle(self, pod: Pod) -> None:
         """Notes that the pod's group has come, or has gone."""
@@ -91,3 +134,7 @@ class PodsByLabels:
         for labels in min(narrowed, key=len) if narrowed else groups:
             if matches(selector, labels):
                 yield from groups[labels].values()
+
+
+_NO_TALLIES: dict[LabelSelector, Tally] = {}
+_TALLIES = 32  # for each namespace. Each pod that changes there is held against them all.

@@ -126,8 +126,10 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
     if entry := entry_of(Item(msgspec.json.encode(raw), origin.line)):
         key: Key = (entry.object.kind, entry.object.namespace, entry.object.name)
         manifests.objects[key], manifests.origins[key] = entry.object, origin
-        if entry.images is not None:
-            manifests.images[key] = entry.images
+        if entry.template is not None:
+            manifests.whole_templates[key] = entry.template
+        elif kind == "Pod":
+            manifests.whole_templates[key] = msgspec.json.encode({"metadata": metadata, "spec": spec})
     elif kind not in _BY_LETTERS.values() and (meant := _BY_LETTERS.get(_letters(kind))):
         raise ValueError(f"its kind is {kind[:50]!r}, and must be spelled {meant}")  # skipping it would pass the gate
     elif kind in KINDS and "." not in str(raw.get("apiVersion")):  # with a dot, it is somebody else's kind
@@ -138,6 +140,7 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
             kind = f"{kind}.{str(raw['apiVersion']).partition('/')[0]}"
         key = (kind[:100], made.namespace, made.name)
         manifests.templates[key], manifests.origins[key] = made, origin
+        manifests.whole_templates[key] = msgspec.json.encode(spec["template"])
     else:
         manifests.not_judged[kind[:100]] = manifests.not_judged.get(kind[:100], 0) + 1
         if kind != "CustomResourceDefinition" and (keys := set(_placement_keys(raw))):

@@ -1,5 +1,7 @@
-"""`whatif --drain` against real drains, with room, budgets, spread, anti-affinity, zonal volumes and priorities."""
+"""`whatif` against real drains, rollouts and upgrades, with room, budgets, spread, volumes and priorities."""
 
+import copy
+import json
 import random
 import time
 import urllib.error
@@ -7,7 +9,7 @@ from collections import Counter
 
 from tests import builders as b
 from tests.lab.control_plane import ControlPlane
-from tests.lab.processes import jsonl
+from tests.lab.processes import jsonl, wait_for
 
 _PODS = "/api/v1/namespaces/shop/pods"
 _QUIET = 0.6  # seconds in which nothing changes, after which the controllers are taken to be done
@@ -15,7 +17,7 @@ _URGENT = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metad
 
 
 def real_plane(folder):
-    plane = ControlPlane(folder, more=["statefulset", "disruption"], readies=True)
+    plane = ControlPlane(folder, more=["statefulset", "disruption", "resourcequota"], readies=True)
     return plane.configure_scheduler(podMaxBackoffSeconds=1)
 
 
@@ -40,6 +42,9 @@ def _workload(rng, name, zones, nodes):
 class Drain:
     def __init__(self, plane, seed):
         self.plane, rng = plane, random.Random(seed)
+        self.rng = rng
+        for plural in ("resourcequotas", "limitranges"):
+            plane.call("DELETE", f"/api/v1/namespaces/shop/{plural}")
         zones, size = ["a", "b", "c"][: rng.randint(2, 3)], rng.choice([3, 4, 5, 6, 8, 12, 20])
         room = ({"cpu": rng.choice(["4", "4", "8"])} for _ in range(size))
         plane.reset([b.node(f"n{n}", {b.ZONE: zones[n % len(zones)]}, room=each) for n, each in enumerate(room)])
@@ -47,6 +52,7 @@ class Drain:
         count = rng.randint(2, min(size + 1, 10))
         made = [obj for n in range(count) for obj in _workload(rng, f"w{seed}x{n}", zones, size)]
         self.replicas = {obj["metadata"]["name"]: obj["spec"]["replicas"] for obj in made if "replicas" in obj["spec"]}
+        self.made = made
         plane.create(*made)
         # What does not fit today is no part of the question.
         while waiting := {name.split("-")[0] for name, state in self.settled().items() if state == "waits"}:
@@ -97,30 +103,104 @@ class Drain:
                 except urllib.error.HTTPError as error:
                     assert error.code in (404, 409, 429), error
 
+        def said(self, *flags):
+            rows = jsonl("whatif", "--kubeconfig", self.plane.kubeconfig(), *flags, exits=(0, 1))
+            failing = any(row.get("state") == "open" and row["severity"] != "info" for row in rows)
+            return next(
+                (row["verdict"] for row in rows if row.get("type") == "verdict"), "unsafe" if failing else "safe"
+            )
+
+        def cordon(self, nodes, cordoned=True):
+            for node in nodes:
+                self.plane.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": cordoned}})
+            time.sleep(0.2)
+
+        def ends_stuck(self, said, is_stuck, meanwhile=None):
+            """A busy machine gets a second, longer look."""
+            for quiet in (2.5 * _QUIET, 10 * _QUIET):
+                stuck = is_stuck(self.settled(quiet, meanwhile))
+                if stuck == (said == "unsafe"):
+                    break
+            return stuck
+
+        def run(self):
+            """Returns what `whatif` said, and whether the change ended stuck."""
+            said = self.said(*(word for node in self.nodes for word in ("--node", node)), "--drain")
+            self.cordon(self.nodes)
+            return said, self.ends_stuck(
+                said, lambda pods: not {"waits", *self.nodes}.isdisjoint(pods.values()), self._evict
+            )
+
+
+class Rollout(Drain):
+    """A release of one Deployment, which may meet a quota or a LimitRange."""
+
+    def _controllers_are_done(self, pods):
+        return getattr(self, "released", False) or super()._controllers_are_done(pods)
+
     def run(self):
-        """Returns what `whatif` said, and whether the drain ended stuck."""
-        flags = [word for node in self.nodes for word in ("--node", node)]
-        rows = jsonl("whatif", "--kubeconfig", self.plane.kubeconfig(), *flags, "--drain", exits=(0, 1))
-        if any(row.get("state") == "open" and row["severity"] != "info" for row in rows):
-            said = "unsafe"
-        else:
-            said = next((row["verdict"] for row in rows if row.get("type") == "verdict"), "safe")
-        for node in self.nodes:
-            self.plane.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
-        time.sleep(0.2)
-        for quiet in (2.5 * _QUIET, 10 * _QUIET):  # a busy machine gets a second, longer look
-            stuck = any(state == "waits" or state in self.nodes for state in self.settled(quiet, self._evict).values())
-            if stuck == (said == "unsafe"):
-                break
-        return said, stuck
+        plane, rng, pods = self.plane, self.rng, len(self.states())
+        deployments = [
+            obj for obj in self.made if obj["kind"] == "Deployment" and obj["metadata"]["name"] in self.replicas
+        ]
+        release = (
+            copy.deepcopy(rng.choice(deployments))
+            if deployments
+            else b.workload("Deployment", "new", replicas=1, cpu="1")
+        )
+        name, spec = release["metadata"]["name"], release["spec"]
+        container = spec["template"]["spec"]["containers"][0]
+        container["env"] = [{"name": "RELEASE", "value": "next"}]
+        container["resources"] = rng.choice([container["resources"]] * 3 + [{"requests": {"cpu": "3"}}, {}])
+        spec["replicas"] += rng.choice([0, 0, 0, 1, 8])
+        spec["strategy"] = rng.choice([{}, {}, {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}])
+        obstacles = [
+            [],
+            [],
+            [b.quota({"pods": str(pods + rng.randint(0, 1))})],
+            [b.limit_range(defaultRequest={"cpu": "5"})],
+        ]
+        for obstacle in rng.choice(obstacles):
+            plane.create(obstacle)
+        wait_for(lambda: all(each["status"] for each in plane.items("/api/v1/namespaces/shop/resourcequotas")))
+        del release["metadata"]["uid"], release["metadata"]["creationTimestamp"]
+        (path := plane.folder / "release.json").write_text(json.dumps(release))
+        said, self.released = self.said("-f", path), True
+        plane.shell(f"kubectl {'replace' if deployments else 'create'} -f {path}")
+
+        def is_stuck(pods):
+            status = plane.call("GET", f"/apis/apps/v1/namespaces/shop/deployments/{name}")["status"]
+            counts = {status.get(key, 0) for key in ("replicas", "updatedReplicas", "readyReplicas")}
+            return "waits" in pods.values() or counts != {spec["replicas"]}
+
+        return said, self.ends_stuck(said, is_stuck)
 
 
-def compare(plane, seeds):
-    """Counts the drains by what was said and whether they ended stuck."""
+class Upgrade(Drain):
+    """Plays the part of an operator that cordons each node in turn, drains it, and brings it back."""
+
+    def run(self):
+        said = self.said("--upgrade")
+        for node in sorted(each["metadata"]["name"] for each in self.plane.items("/api/v1/nodes")):
+            self.nodes = [node]
+            self.cordon(self.nodes)
+            looks = (self.settled(quiet, self._evict) for quiet in (0.3, 3 * _QUIET))
+            if all(node in pods.values() for pods in looks):
+                return said, True
+            self.cordon(self.nodes, False)
+            self.nodes = []
+            for quiet in (0.2, 3 * _QUIET):  # the scheduler backs off for a second
+                if "waits" not in self.settled(quiet).values():
+                    break
+        return said, self.ends_stuck(said, lambda pods: "waits" in pods.values())
+
+
+def compare(plane, seeds, sorts=(Drain, Rollout)):
+    """Counts the changes by what was said and whether they ended stuck."""
     plane.create(_URGENT)
     counts = Counter()
     for seed in seeds:
-        counts[outcome := Drain(plane, seed).run()] += 1
+        counts[outcome := sorts[seed % len(sorts)](plane, seed).run()] += 1
         if outcome in (("safe", True), ("unsafe", False)) or not counts.total() % 25:
             print(f"seed {seed}: {outcome}; so far {dict(counts)}", flush=True)
     return counts
@@ -128,10 +208,11 @@ def compare(plane, seeds):
 
 def missed_targets(counts):
     total, stuck = counts.total(), sum(number for (_, ended_stuck), number in counts.items() if ended_stuck)
+    undecided = sum(number for (said, _), number in counts.items() if said in ("tight", "not-proved"))
     met = {
         "at least a third end stuck": 3 * stuck >= total,
         "none that was called safe ends stuck": not counts["safe", True],
-        "at most 10% are called tight": 10 * (counts["tight", True] + counts["tight", False]) <= total,
+        "at most 10% are tight or not proved": 10 * undecided <= total,
         "at most 2% are false alarms": 50 * counts["unsafe", False] <= total,
     }
     return [target for target, is_met in met.items() if not is_met]

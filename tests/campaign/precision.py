@@ -176,8 +176,15 @@ def _drains(folder, number):
     return missed
 
 
+def _upgrades(folder, number):
+    with drains.real_plane(folder) as real:
+        counts = drains.compare(real, range(number or 100), [drains.Upgrade])
+    print(f"said, and ended stuck: {dict(counts)}")
+    return counts["safe", True] or 50 * counts["unsafe", False] > counts.total()
+
+
 if __name__ == "__main__":
-    parts, failed = {"edits": _edits, "drains": _drains}, False
+    parts, failed = {"edits": _edits, "drains": _drains, "upgrades": _upgrades}, False
     for name in sys.argv[1:2] or parts:
         with tempfile.TemporaryDirectory() as temporary:
             failed |= bool(parts[name](temporary, int(sys.argv[2]) if sys.argv[2:] else 0))

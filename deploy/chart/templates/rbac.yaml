@@ -20,11 +20,13 @@ rules:
   # end
   # Streamer works without these, and says what each would add.
   # generated: optional kinds
-  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims, events], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims, resourcequotas, limitranges, events], verbs: [get, list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch]}
   # end
 ---
 apiVersion: rbac.authorization.k8s.io/v1

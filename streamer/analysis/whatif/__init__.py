@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from streamer.analysis.whatif import harms, proposals
 from streamer.analysis.whatif.controllers import daemonset_controllers, evicted_by_taints
+from streamer.analysis.whatif.doubts import doubts_of
 from streamer.analysis.whatif.edits import Edit, edits
 from streamer.analysis.whatif.findings import Findings
 from streamer.analysis.whatif.forecasts import Forecast, OneOfEach, forecast_of
@@ -25,13 +26,15 @@ from streamer.engine.scan import scan, state_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.errors import StreamerError
 from streamer.model.labels import parse_pairs, parse_selector
-from streamer.model.objects import ZONE
+from streamer.model.objects import ZONE, PodDisruptionBudget
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Key, Snapshot
 from streamer.model.times import HOUR
 from streamer.model.violations import SET_ASIDE, Violation
 from streamer.rules.api import Rules
 from streamer.rules.prospects import Prospect
+from streamer.scheduling.budgets import Allowance, allowance_of
+from streamer.scheduling.layout import Layout
 from streamer.scheduling.next_pod import successor
 from streamer.scheduling.node_sets import each_position
 
@@ -106,6 +109,19 @@ def _counts(violation: Violation, state: ClusterState, time: int) -> bool:
     return state.settings.enabled(violation.rule) and exception is None
 
 
+def _budgets_brought(proposal: proposals.Proposal, state: ClusterState, edited: list[Edit]) -> list[Allowance]:
+    """Works out each budget of the manifests, as it will stand once their workloads have all their pods."""
+    budgets = [obj for obj in proposal.manifests.objects.values() if isinstance(obj, PodDisruptionBudget)]
+    if not budgets:
+        return []
+    remade = {edit.key for edit in edited}
+    pods = [pod for pod in state.objects["Pod"].values() if pod.workload_key not in remade]
+    for edit in edited:
+        pods += (replace(edit.new, name=f"{edit.key[2]}-{number}") for number in range(edit.workload.replicas or 1))
+    layout = Layout({}, {(pod.namespace, pod.name): pod for pod in pods}, {})
+    return [allowance_of(budget, layout, state) for budget in budgets]
+
+
 def _out_of_service(nodes: Iterable[str], proposal: proposals.Proposal) -> Disruption:
     lost = (parse_selector(proposal.selector or "") or ()) if proposal.lose else None
     return Disruption(frozenset(nodes), lost)
@@ -148,7 +164,7 @@ class WhatIf:
         after = _state_after(snapshot, changed, before.settings)
         leaving = proposals.chosen_nodes(snapshot, proposal) if proposal.drain or proposal.lose else []
         controllers = daemonset_controllers(before, after)
-        edited = edits(before, after, proposal.manifests, snapshot.images)
+        edited = edits(before, after, proposal.manifests, snapshot.whole_templates)
         rolled_out = {edit.key for edit in edited if edit.moves_pods}
         arrivals = (each.arrivals() for each in controllers if each.coverage.gained)
         disruption = _out_of_service((node.name for node in leaving), proposal)._replace(
@@ -162,6 +178,8 @@ class WhatIf:
 
         self._progress("asking the rules")
         prospect = Prospect(daemons=[change for each in controllers if (change := each.change())])
+        prospect.doubts = doubts_of(found.outcome, disruption, after, snapshot, proposal.manifests)
+        prospect.budgets = _budgets_brought(proposal, after, edited)
         if after.scheduler and (
             not before.scheduler or before.scheduler.default_selector != after.scheduler.default_selector
         ):
@@ -182,7 +200,14 @@ class WhatIf:
         opened = harms.without_repeats(self._that_count([*by_rules, *found.harms, *found.risks], after))
         coverage = [each.coverage for each in controllers if each.coverage.gained or each.coverage.lost]
         result = forecast_of(found, after, disruption, opened, before)
-        return replace(result, resolved=later.resolved_since(earlier), coverage=coverage)
+        unasked = proposal.manifests.tried is None and any(edit.replaces for edit in edited)
+        return replace(
+            result,
+            resolved=later.resolved_since(earlier),
+            coverage=coverage,
+            doubts=prospect.doubts,
+            placement_only=unasked,
+        )
 
     def each(self, label: str, proposal: proposals.Proposal) -> Iterator[OneOfEach]:
         """Tries the change once for each value of a label, among the chosen nodes or all."""
@@ -212,5 +237,7 @@ class WhatIf:
             return self.forecast(proposal)
         state, disruption = self.before, _out_of_service(proposal.nodes, proposal)
         found = self._plan(state, disruption)
-        opened = harms.without_repeats(self._that_count([*found.harms, *found.risks], state))
-        return forecast_of(found, state, disruption, opened, state)
+        doubts = doubts_of(found.outcome, disruption, state, self._snapshot, proposal.manifests)
+        unproved = harms.foresee(self._cluster, state, Prospect(doubts=doubts), self._time)
+        opened = harms.without_repeats(self._that_count([*found.harms, *found.risks, *unproved], state))
+        return replace(forecast_of(found, state, disruption, opened, state), doubts=doubts)

@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from streamer.analysis.whatif.templates import same_template
 from streamer.engine.state.cluster import ClusterState
+from streamer.model.errors import StreamerError
 from streamer.model.kinds import kind_of
-from streamer.model.objects import Pod, Workload
-from streamer.model.snapshot import Images, Key, Manifests
-from streamer.scheduling.next_pod import makers_of, next_pod, successor
+from streamer.model.objects import DaemonSet, Pod, Workload, path
+from streamer.model.snapshot import Key, Manifests, Templates, Tried
+from streamer.scheduling import admission
+from streamer.scheduling.daemonsets import as_daemon
+from streamer.scheduling.next_pod import MOST_PODS, makers_of, next_pod, successor
 
 
 class Edit(NamedTuple):
@@ -19,6 +23,8 @@ class Edit(NamedTuple):
     old: Pod | None  # the pod that it makes today; None for a workload that is new
     new: Pod  # the pod that it would make
     replaces: bool  # its pods would be replaced, and not only scaled
+    refusal: str = ""  # why admission would refuse each of its new pods
+    doubt: str = ""  # what is not known about that
 
     @property
     def moves_pods(self) -> bool:
@@ -50,17 +56,32 @@ def _as_scheduled(pod: Pod, priorities: Mapping[str, int]) -> Pod:
     return replace(pod, demands=replace(pod.demands, gates=(), priority=priority))
 
 
-def edits(before: ClusterState, after: ClusterState, manifests: Manifests, images: Images) -> list[Edit]:
-    """`images` are those of today's workloads. Where they are unknown, as in a log, they are taken to change."""
+def _after_admission(edit: Edit, state: ClusterState, tried: Tried | None) -> Edit:
+    """Believes the API server where it was asked, and else the model."""
+    if tried and tried.pod:
+        placement = replace(tried.pod.placement, node_name=edit.new.placement.node_name)
+        if isinstance(edit.workload, DaemonSet):
+            placement = as_daemon(placement)
+        return edit._replace(new=_as_scheduled(replace(edit.new, placement=placement, demands=tried.pod.demands), {}))
+    if tried and tried.refusal:
+        return edit._replace(refusal=tried.refusal)
+    doubt = admission.doubt(edit.workload, state)
+    if tried and "exceeded quota" not in tried.inconclusive:
+        doubt = f'the dry run, which said "{tried.inconclusive}"'
+    return edit._replace(refusal=admission.refusal(edit.workload, state), doubt=doubt)
+
+
+def edits(before: ClusterState, after: ClusterState, manifests: Manifests, running: Templates) -> list[Edit]:
+    """Lists the workloads whose pods the manifests would change. `running` are the templates of today's."""
     wanted: dict[Key, Workload] = {**manifests.templates}
     for key, obj in manifests.objects.items():
         if isinstance(obj, Pod | Workload):
             wanted[key] = _as_workload(obj) if isinstance(obj, Pod) else after.get(obj.kind, *key[1:])
     owned: dict[Key, list[Pod]] = {key: [] for key in wanted}
     namespaces = {namespace for _, namespace, _ in wanted}
-    priorities = {}  # PriorityClasses are not read, but any pod of one shows its value
+    priorities = {}  # where PriorityClasses were not read, any pod of one shows its value
     for pod in before.objects["Pod"].values() if wanted else ():
-        if pod.placement.priority_class:
+        if pod.placement.priority_class and not after.knows("PriorityClass", ""):
             priorities[pod.placement.priority_class] = pod.priority
         if pod.namespace in namespaces and not pod.finished:
             for each in {pod.workload_key, *makers_of(pod), ("Pod", pod.namespace, pod.name)} & owned.keys():
@@ -69,9 +90,13 @@ def edits(before: ClusterState, after: ClusterState, manifests: Manifests, image
     for key, workload in wanted.items():
         kind, pods = kind_of(key[0], ""), owned[key]
         known: Workload | None = before.get(kind, *key[1:]) if kind and kind != "Pod" else None
-        replaces = (
-            known is None or _template(known) != _template(workload) or images.get(key) != manifests.images.get(key)
-        )
+        if (workload.replicas or 0) > MOST_PODS:
+            raise StreamerError(
+                f"{path(*key)} asks for {workload.replicas:,} replicas, and the limit is {MOST_PODS:,}, the most pods "
+                "that a cluster can hold."
+            )
+        same = same_template(running.get(key), manifests.whole_templates.get(key))
+        replaces = known is None or _template(known) != _template(workload) or not same
         if known and not replaces and known.replicas == workload.replicas:
             continue
         old = None
@@ -81,5 +106,6 @@ def edits(before: ClusterState, after: ClusterState, manifests: Manifests, image
             old = successor(pods[-1], None, before)
         examples = pods if known else ()
         new = next_pod(workload, after, examples, kind=key[0], replacing=known if replaces else None, earlier=before)
-        found.append(Edit(key, workload, pods, old, _as_scheduled(new, priorities), replaces))
+        edit = Edit(key, workload, pods, old, _as_scheduled(new, priorities), replaces)
+        found.append(_after_admission(edit, after, manifests.tried.get(key) if manifests.tried else None))
     return found

@@ -12,9 +12,9 @@ from streamer.analysis.whatif.play import Disruption, Move, Outcome
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Pod, path, workload_name
 from streamer.model.violations import Violation
-from streamer.scheduling.applicant import Doubt
+from streamer.rules.prospects import TIGHT
 
-Verdict = Literal["safe", "tight", "unsafe"]
+Verdict = Literal["safe", "not-proved", "tight", "unsafe"]
 
 
 class Eviction(Struct, tag_field="type", tag="eviction"):
@@ -47,19 +47,23 @@ class Outage(Struct, tag_field="type", tag="outage"):
 
 class Forecast(Struct, kw_only=True):
     opened: list[Violation]
-    tight: bool  # in some order of events, more would be stuck
     evictions: list[Eviction]
     new_nodes: list[NewNode]
     outages: list[Outage]
-    conditions: Counter[Doubt]  # how many of the pods that were given a place have each
+    conditions: Counter[str]  # how many of the pods that were given a place have each
+    doubts: list[str] = []  # what it depends on that is not known
+    stranded: list[str] = []  # the StatefulSets' pods on lost nodes, which wait for a person
+    flags: list[str] = []  # that `kubectl drain` would need
+    placement_only: bool = False  # a template is new or has changed, and the API server was not asked about it
     resolved: list[Violation] = []
     coverage: list[CoverageChange] = []
 
     @property
     def verdict(self) -> Verdict:
-        if any(violation.severity != "info" for violation in self.opened):
-            return "unsafe"
-        return "tight" if self.tight else "safe"
+        failing = [violation for violation in self.opened if violation.severity != "info"]
+        if failing:
+            return "tight" if all(violation.case == TIGHT for violation in failing) else "unsafe"
+        return "not-proved" if self.doubts else "safe"
 
     def rows(self) -> list[object]:
         """Lists what `-o jsonl` prints. A verdict gets a row only where the exit status does not tell it all."""
@@ -68,7 +72,7 @@ class Forecast(Struct, kw_only=True):
             "verdict": self.verdict,
             "conditions": {str(k): v for k, v in self.conditions.items()},
         }
-        extra = [summary] if self.tight or self.conditions else []
+        extra = [summary] if self.verdict in ("tight", "not-proved") or self.conditions else []
         return [*self.opened, *self.resolved, *self.coverage, *self.evictions, *self.new_nodes, *self.outages, *extra]
 
 
@@ -118,10 +122,18 @@ def forecast_of(
     moves, delays = found.outcome.moves, {(pod.namespace, pod.name): delay for pod, delay in disruption.tainted}
     leaving = [(move, move.left) for move in moves if move.left]
     new_nodes = Counter((move.workload, move.place.new_node) for move in moves if move.place.new_node)
-    risky = {(harm.rule, harm.subject) for harm in found.risks}
+    drained = [pod for move, pod in leaving if move.reason == "drained"]
+    needed = {
+        "--force": any(pod.owner is None or pod.owner.loose for pod in drained),
+        "--delete-emptydir-data": any(pod.demands and pod.demands.scratch for pod in drained),
+    }
+    lost = (pod for move, pod in leaving if move.reason == "lost")
+    if any(violation.severity != "info" for violation in opened):  # what is not proved matters only for a yes
+        opened = [violation for violation in opened if violation.rule != "not-proved"]
     return Forecast(
         opened=opened,
-        tight=any((violation.rule, violation.subject) in risky for violation in opened),
+        flags=[flag for flag, is_needed in needed.items() if is_needed],
+        stranded=sorted(f"{pod.namespace}/{pod.name}" for pod in lost if pod.workload_key[0] == "StatefulSet"),
         evictions=[_eviction(move, pod, delays.get((pod.namespace, pod.name), 0), state) for move, pod in leaving],
         new_nodes=[NewNode(path(*key), pods, node) for (key, node), pods in sorted(new_nodes.items())],
         outages=list(_outages(found.outcome, before, disruption.nodes)),

@@ -11,7 +11,7 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import DaemonSet
 from streamer.model.snapshot import Key
 from streamer.model.violations import Subject, Violation, stable_id
-from streamer.rules.prospects import Prospect, StuckPods
+from streamer.rules.prospects import TIGHT, Prospect, StuckPods
 from streamer.rules.registry import registry
 from streamer.rules.remedies import note
 from streamer.scheduling.applicant import needs_of
@@ -28,7 +28,11 @@ def prospect_of(outcome: Outcome, state: ClusterState, disruption: Disruption) -
     prospect = Prospect(held=outcome.held, never_evicted=outcome.never_evicted)
     stuck: dict[Key, list[Move]] = {}
     for move in outcome.moves:
-        if move.stuck and move.made and move.made.priority >= 0:  # a placeholder is meant to wait
+        if move.left and move.left.owner and move.left.owner.loose and move.left.live:
+            prospect.lost.append(move.left)
+        if move.refusal:
+            prospect.not_admitted.setdefault(move.workload, move.refusal)
+        elif move.stuck and move.made and move.made.priority >= 0:  # a placeholder is meant to wait
             stuck.setdefault(move.workload, []).append(move)
         elif move.left and move.left.owner is None and move.left.live and move.left.priority >= 0:
             prospect.lost.append(move.left)
@@ -41,7 +45,6 @@ def prospect_of(outcome: Outcome, state: ClusterState, disruption: Disruption) -
                 workload=key,
                 pods=[move.made for move in moves if move.made],
                 why=first.place.why,
-                rolled_out=all(move.reason == "rolled out" for move in moves),
                 preempted=first.reason == "preempted",
                 like=state.nodes.get(first.node_to_copy),
                 deadlocked=edited[key].workload if key in outcome.deadlocked else None,
@@ -76,7 +79,7 @@ def about_workload(violation: Violation, workload: Key) -> Violation:
 def as_risk(violation: Violation) -> Violation:
     """Retells a violation as one that only some orders of events lead to."""
     message = f"This depends on the order in which pods move. In a bad one: {violation.message}"
-    return replace(violation, severity="info", problem=f"Tight: {violation.problem}", message=message)
+    return replace(violation, problem=f"Tight: {violation.problem}", message=message, case=TIGHT)
 
 
 def without_repeats(violations: list[Violation]) -> list[Violation]:

@@ -49,7 +49,7 @@ class Place(NamedTuple):
     like: str = ""  # the node that the new one would resemble
     why: Explanation | None = None
     choices: int = 0  # how many nodes would have taken it
-    doubts: tuple[Doubt, ...] = ()
+    doubts: tuple[str, ...] = ()
 
 
 # Given the score of each candidate, which is higher for an emptier node, returns the position of one.

@@ -69,4 +69,4 @@ def plan(state: ClusterState, disruption: Disruption, foresee: Callable[[Prospec
         if harm.severity != "info" or risks[harm.rule, harm.subject].severity == "info":
             del risks[harm.rule, harm.subject]
     certain = [harm for harm in harms if (harm.rule, harm.subject) not in risks]
-    return Plan(outcome, certain, [as_risk(harm) for harm in risks.values()])
+    return Plan(outcome, certain, [as_risk(harm) for harm in risks.values() if harm.severity != "info"])

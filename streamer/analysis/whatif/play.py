@@ -1,22 +1,28 @@
 """Plays a change out once, in one order: pods leave as their budgets allow, and each replacement takes up room."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.placing import Pick, Place, Placer
+from streamer.analysis.whatif.quotas import Quotas
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Name, Pod, Requirement, StatefulSet, Taint
 from streamer.model.snapshot import Key
+from streamer.scheduling import admission
 from streamer.scheduling.applicant import Applicant, applicant_for
 from streamer.scheduling.budgets import Refusing, allowances_over, eviction_refused
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.fit import refused_now
 from streamer.scheduling.next_pod import next_pod, successor
 from streamer.scheduling.node_sets import union
+from streamer.scheduling.pods_by_labels import matches
 from streamer.scheduling.taints import CORDON, eviction_delay
 
 Reason = Literal["drained", "lost", "tainted", "preempted", "rolled out"]
@@ -45,10 +51,11 @@ class Move:
     made: Pod | None = None  # None if nothing makes it again
     place: Place = field(default_factory=Place)
     node_to_copy: str = ""  # for one that is stuck: a new node like this one would take it
+    refusal: str = ""  # why admission would not let the new pod be made
 
     @property
     def stuck(self) -> bool:
-        return self.place.why is not None
+        return self.place.why is not None or bool(self.refusal)
 
 
 @dataclass
@@ -56,6 +63,7 @@ class Outcome:
     moves: list[Move] = field(default_factory=list)
     held: dict[str, dict[Refusing, list[Pod]]] = field(default_factory=dict)  # by node: what a budget never lets go
     never_evicted: list[Pod] = field(default_factory=list)  # they tolerate a dead node for ever
+    doubts: set[str] = field(default_factory=set)  # what it rests on that is not known, beside those of each place
     deadlocked: set[Key] = field(default_factory=set)
     contested: bool = False  # some pod had few places to choose from, so another order may end otherwise
 
@@ -77,6 +85,8 @@ class Play:
         self._placer = Placer(state, self._closed, disruption.lost, order.pick)
         self._originals: dict[Name, Pod | None] = {}
         self._waiting: list[Move] = []
+        self._quotas = Quotas(state)
+        self._refused_by_admission = {edit.key: edit.refusal for edit in disruption.edits if edit.refusal}
         self._on_new_nodes: set[Name] = set()  # they stand on the node that theirs would resemble, and stay
         self._refused: dict[Applicant, Place] = {}  # until a pod comes to a node, or leaves one
 
@@ -95,6 +105,7 @@ class Play:
                 self._drain()
             self.retry()
             self._find_mends()
+            self.outcome.doubts |= self._quotas.doubts
         finally:
             state.layout.closed = {}
             for name, pod in self._originals.items():
@@ -106,6 +117,8 @@ class Play:
         before = self.state.objects["Pod"].get(name)
         self._originals.setdefault(name, before)
         self.state.put("Pod", name, pod)
+        self._quotas.count(before, -1)
+        self._quotas.count(pod, 1)
         if self._refused and ((before and before.node) or (pod and pod.node)):
             self._refused.clear()
 
@@ -130,7 +143,7 @@ class Play:
         crowded = set(state.layout.nodes.names(full))
         for node in nodes:
             made = replace(pod, name=f"{pod.workload_key[2]}-(new on {node})", pinned=node)
-            if node in crowded:
+            if node in crowded or self._admission_refuses(made):
                 self.start(Move(pod.workload_key, "rolled out", None, made))
             else:
                 self.put((made.namespace, made.name), replace(made, node=node))
@@ -145,9 +158,23 @@ class Play:
                 self._waiting.append(move)
         return placed
 
+    def _admission_refuses(self, pod: Pod) -> str:
+        """A workload that the change leaves alone can be refused too, by what has come since its pods were made."""
+        key, known = pod.workload_key, self._refused_by_admission
+        if key not in known:
+            edited = any(edit.key == key for edit in self._disruption.edits)
+            workload = None if edited else self.state.workload_of(pod)
+            known[key] = admission.refusal(workload, self.state) if workload else ""
+        return known[key] or self._quotas.refusal(pod, self.state.get("Pod", pod.namespace, pod.name))
+
     def _place(self, move: Move) -> bool:
         assert move.made
         pod, name = move.made, (move.made.namespace, move.made.name)
+        if refusal := self._admission_refuses(pod):
+            move.refusal = refusal
+            self.put(name, None)
+            return False
+        move.refusal = ""
         applicant = applicant_for(pod, self.state)
         place = move.place = self._refused.get(applicant) or self._placer.place(pod, applicant)
         if place.why:
@@ -207,34 +234,61 @@ class Play:
                 self.put((pod.namespace, pod.name), replace(pod, unready=True))
             else:
                 leaving.append((pod, "lost"))
+                if pod.demands and pod.demands.apart and pod.workload_key[0] != "StatefulSet":
+                    # No kubelet confirms its end, so it stays, and its anti-affinity with it.
+                    left = replace(pod, name=f"{pod.name} (lost)", terminating_since=1)
+                    self.put((left.namespace, left.name), left)
         self._replace(leaving)
 
     def _refusing(self, pod: Pod) -> Refusing | None:
         state = self.state
         return eviction_refused(pod, allowances_over(pod, state.budgets(pod.namespace), state.layout, state))
 
+    def _queues(self) -> list[deque[Pod]]:
+        """Lines up the pods that stand or fall together: those that the same budgets cover, and are as healthy."""
+        queues: dict[object, deque[Pod]] = {}
+        budgets = cache(self.state.budgets)
+        for pod in self._pods_on_closed_nodes():
+            if pod.ordinary:
+                covering = tuple(each.name for each in budgets(pod.namespace) if matches(each.selector, pod.labels))
+                health = pod.unready, pod.live, bool(pod.unstarted_since), pod.initializing, pod.pull_fails
+                queues.setdefault((pod.namespace, covering, health), deque()).append(pod)
+        return list(queues.values())
+
     def _drain(self) -> None:
         """Each round evicts all that the budgets allow, and places the successors, which may let more go."""
-        pods = self._order.arrange([pod for pod in self._pods_on_closed_nodes() if pod.ordinary])
-        held: list[tuple[Pod, Refusing]] = []
-        while pods:
-            moves, held = [], []
-            for pod in pods:
-                if refusing := self._refusing(pod):
-                    held.append((pod, refusing))
-                    continue
-                moves.append(move := self._move_of(pod, "drained"))
-                # The successor is there at once, and is not Ready until it has a node.
-                self.put((pod.namespace, pod.name), replace(move.made, unready=True) if move.made else None)
-            for move in moves:
+        queues = self._queues()
+        rank = {id(pod): at for at, pod in enumerate(self._order.arrange(list(chain(*queues))))}
+        queues = [deque(sorted(queue, key=lambda pod: rank[id(pod)])) for queue in queues]
+        while queues:
+            moves = []
+            for queue in queues:
+                while queue and not self._refusing(queue[0]):
+                    pod = queue.popleft()
+                    moves.append(move := self._move_of(pod, "drained"))
+                    # The successor is there at once, and is not Ready until it has a node.
+                    self.put((pod.namespace, pod.name), replace(move.made, unready=True) if move.made else None)
+            for move in sorted(moves, key=lambda move: rank[id(move.left)]):
                 self.start(move)
-            pods = [pod for pod, _ in held] if self.retry() or moves else []
-        for pod, refusing in held:
-            self.outcome.held.setdefault(pod.node, {}).setdefault(refusing, []).append(pod)
+            queues = [queue for queue in queues if queue]
+            if not (self.retry() or moves):
+                break
+        for pod in chain(*queues):
+            refusing = self._refusing(pod)
+            assert refusing
+            if refusing.operator:
+                budget = refusing.budgets[0]
+                self.outcome.doubts.add(
+                    f"whether {refusing.operator} opens its budget {budget.namespace}/{budget.name}"
+                )
+            else:
+                self.outcome.held.setdefault(pod.node, {}).setdefault(refusing, []).append(pod)
 
     def _find_mends(self) -> None:
         mends: dict[Explanation, str] = {}
         for move in self._waiting:
+            if move.refusal:
+                continue
             assert move.made and move.place.why
             if (why := move.place.why) not in mends:
                 host = self._placer.worth_copying(applicant_for(move.made, self.state), why.refused, why.nodes.all)

@@ -1,6 +1,7 @@
 """A proposed change, in kubectl's syntax, applied to a snapshot."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -8,10 +9,23 @@ from difflib import get_close_matches
 from msgspec.structs import replace
 
 from streamer.model.errors import StreamerError
+from streamer.model.kinds import REQUIRED_KINDS
 from streamer.model.labels import parse_pairs, parse_selector, satisfies, valid_key, valid_value
-from streamer.model.objects import Namespace, Node, Object, PersistentVolumeClaim, Pod, Scheduler, Taint, Workload
+from streamer.model.objects import (
+    Namespace,
+    Node,
+    Object,
+    PersistentVolumeClaim,
+    Pod,
+    ResourceQuota,
+    Scheduler,
+    Taint,
+    Workload,
+)
+from streamer.model.quantities import Amounts
 from streamer.model.snapshot import Manifests, Snapshot
 from streamer.policy.roles import MASTER, WORKER
+from streamer.scheduling.admission import charge_of
 
 _TAINT = re.compile(
     r"(?P<key>[^=:]+?)(?:=(?P<value>[^=:]*?))?(?::(?P<effect>NoSchedule|NoExecute|PreferNoSchedule))?(?P<remove>-?)"
@@ -119,6 +133,15 @@ def _as_created(namespace: Namespace) -> Namespace:
     return replace(namespace, labels=(namespace.labels or {}) | {"kubernetes.io/metadata.name": namespace.name})
 
 
+def _used(snapshot: Snapshot, namespace: str) -> Amounts:
+    """Works out what a new quota's status will say."""
+    used = Counter[str]()
+    for obj in snapshot.objects.values():
+        if type(obj) is Pod and obj.namespace == namespace and not obj.finished:
+            used.update(charge_of(obj))
+    return tuple(sorted(used.items()))
+
+
 def _apply_manifest(snapshot: Snapshot, obj: Object) -> None:
     existing = snapshot.objects.get((obj.kind, obj.namespace, obj.name))
     if existing:
@@ -131,8 +154,11 @@ def _apply_manifest(snapshot: Snapshot, obj: Object) -> None:
         obj = replace(obj, replicas=existing.replicas)  # an autoscaler sets them
     if isinstance(obj, PersistentVolumeClaim) and isinstance(existing, PersistentVolumeClaim):
         obj = replace(obj, volume=existing.volume or obj.volume)
+    if isinstance(obj, ResourceQuota):
+        obj = replace(obj, used=_used(snapshot, obj.namespace))
     snapshot.add(_as_created(obj) if isinstance(obj, Namespace) else obj)
-    snapshot.kinds.add(obj.kind)
+    if obj.kind in REQUIRED_KINDS or obj.kind == "NodePool":  # one object does not make the others of its kind known
+        snapshot.kinds.add(obj.kind)
 
 
 def apply(snapshot: Snapshot, proposal: Proposal) -> None:

@@ -10,8 +10,6 @@ from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import clashes
 from streamer.scheduling.next_pod import pod_names, replica_named
 
-_MOST_PODS = 150_000  # that a cluster can hold
-
 
 def _start(play: Play, edit: Edit, pod: Pod) -> Move:
     return play.start(Move(edit.key, "rolled out", None, pod))
@@ -45,7 +43,7 @@ def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
                 waiting.append(new[-1])
         if before == (len(old), len(new), len(waiting)):
             break
-    if old and waiting and waiting[0].made:
+    if old and waiting and waiting[0].made and not waiting[0].refusal:
         with play.state.layout.without([pod for pod in old if play.state.get("Pod", pod.namespace, pod.name) is pod]):
             if play.state.explain(waiting[0].made, applicant_for(waiting[0].made, play.state)).fits:
                 play.outcome.deadlocked.add(edit.key)
@@ -69,15 +67,22 @@ def _daemon_set(play: Play, edit: Edit) -> None:
     """Replaces each pod on its own node. Where the old one had found no room, nothing is lost."""
     state = play.state
     daemon = state.daemons.get(edit.key[1:])
-    if daemon is None or not edit.moves_pods:
+    strategy = edit.workload.strategy or Strategy("OnDelete")
+    surges = strategy.type == "RollingUpdate" and strategy.max_surge not in ("0", "0%")
+    if daemon is None or not (edit.moves_pods or surges or edit.refusal):
         return
     old = _pods_left(play, edit)
     for pod in old:
-        play.remove(pod)
+        if not surges or pod.unready:  # with maxSurge, a ready pod goes only once the new one is beside it
+            play.remove(pod)
     hopeless = {pod.pinned for pod in old if not pod.node}
     nodes = sorted(state.nodes.items())
     eligible = [name for name, node in nodes if node.steady and name not in hopeless and daemon.refusal(node) is None]
     play.start_agents(edit.new, eligible)
+    stuck = {move.made.pinned for move in play.outcome.moves if move.workload == edit.key and move.stuck and move.made}
+    for pod in _pods_left(play, edit):
+        if pod.node not in stuck:
+            play.remove(pod)
 
 
 def roll_out(play: Play, edit: Edit) -> None:
@@ -96,4 +101,4 @@ def roll_out(play: Play, edit: Edit) -> None:
             replicas = (
                 len(edit.pods) if edit.key[0] in ("Deployment", "Rollout", "DeploymentConfig") and edit.pods else 1
             )
-        _replica_set(play, edit, min(replicas, _MOST_PODS))
+        _replica_set(play, edit, replicas)

@@ -104,7 +104,9 @@ class Reasons:
             and (change := self._shut_out_by(going))
             and latest(release, change) is change
         ):
-            return replace(going, how="deselected", behind=change, certain=True)
+            # Its own controller races the taint manager for a pod that does not tolerate a NoExecute taint.
+            by_a_taint = any(each.what == "taint" for each in change.differences)
+            return replace(going, how="tainted" if by_a_taint else "deselected", behind=change, certain=True)
         if scaling := self._scale_down(going, workload, release):
             return replace(going, how="scaled-down", behind=scaling, certain=True)
         if workload.paused or (workload.strategy and workload.strategy.type == "OnDelete"):

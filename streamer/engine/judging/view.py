@@ -14,7 +14,6 @@ from streamer.model.objects import (
     DaemonSet,
     Deployment,
     Namespace,
-    NodePool,
     Object,
     Placement,
     Pod,
@@ -237,9 +236,9 @@ class View:
         self._read_object(workload)
         return self._history.memory.short_since.get(path(workload.kind, workload.namespace, workload.name))
 
-    def node_pools(self) -> Collection[NodePool]:
-        self._read("NodePool", Fact.EVERY, ("NodePool", ""))
-        return self._state.objects["NodePool"].values()
+    def every(self, kind: Kind, namespace: str) -> Sequence[Any]:
+        self._read(kind, Fact.EVERY, (kind, namespace))
+        return self._state.every(kind, namespace)
 
     def allowances(self, pod: Pod) -> list[Allowance]:
         self._read("PodDisruptionBudget", Fact.EVERY, ("PodDisruptionBudget", pod.namespace))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
-from typing import Any, assert_never, cast
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -91,7 +91,7 @@ class ClusterState:
         self.surveys: dict[Hashable, Any] = {}  # answers about all the nodes, until one of them changes
         self.explanations: dict[Hashable, Explanation] = {}  # until anything changes
         self.layout = Layout(self.nodes, self.objects["Pod"], self.objects["Namespace"])
-        self._budgets: dict[str, set[str]] = {}  # by namespace
+        self._names: dict[tuple[Kind, str], set[str]] = {}  # by namespace, for the kinds that `every` gives
         self._events: dict[Key, list[ClusterEvent]] = {}  # by what they are about
         self._replicas: Replicas | None = None
 
@@ -127,8 +127,12 @@ class ClusterState:
             applicant, self.layout, lambda: self.policy.limits(pod, self.layout.nodes, self.namespace), refused
         )
 
+    def every(self, kind: Kind, namespace: str) -> list[Any]:
+        names = self._names.get((kind, namespace))
+        return [self.objects[kind][namespace, name] for name in sorted(names)] if names else []
+
     def budgets(self, namespace: str) -> list[PodDisruptionBudget]:
-        return [self.objects["PodDisruptionBudget"][namespace, name] for name in self._budgets.get(namespace, ())]
+        return self.every("PodDisruptionBudget", namespace)
 
     def last_event(self, about: Pod | Workload, *reasons: str) -> ClusterEvent | None:
         """Returns the newest Event about an object that has one of these reasons or, given none, any."""
@@ -216,14 +220,10 @@ class ClusterState:
             self._scheduler_changed()
         elif kind in ("DaemonSet", "Deployment", "StatefulSet"):
             self._workload_changed(kind, name, old, cast("Workload | None", new))
-        elif kind == "PodDisruptionBudget":
-            self._budget_changed(name, exists=new is not None)
-        elif kind == "NodePool":
-            self._node_pool_changed(name[1])
-        elif kind in ("PersistentVolume", "PersistentVolumeClaim", "RuntimeClass", "CronJob"):
+        elif kind in ("PersistentVolume", "PersistentVolumeClaim"):
             self.reads.changed(Fact.OBJECT, (kind, name))
         else:
-            assert_never(kind)
+            self._other_changed(kind, name, existed=old is not None, exists=new is not None)
 
     def _event_changed(self, old: ClusterEvent | None, new: ClusterEvent | None) -> None:
         if old is not None:
@@ -233,21 +233,21 @@ class ClusterState:
             self._events.setdefault(new.subject, []).append(new)
             self.reads.changed(Fact.EVENTS, new.subject)
 
-    def _budget_changed(self, name: Name, exists: bool) -> None:
+    def _other_changed(self, kind: Kind, name: Name, existed: bool, exists: bool) -> None:
         if exists:
-            self._budgets.setdefault(name[0], set()).add(name[1])
-        else:
-            discard(self._budgets, *name)
-        self.reads.changed(Fact.OBJECT, ("PodDisruptionBudget", name))
-        self.reads.changed(Fact.EVERY, ("PodDisruptionBudget", name[0]))
+            self._names.setdefault((kind, name[0]), set()).add(name[1])
+        elif existed:
+            discard(self._names, (kind, name[0]), name[1])
+        self.reads.changed(Fact.OBJECT, (kind, name))
+        self.reads.changed(Fact.EVERY, (kind, name[0]))
+        if kind == "NodePool":
+            self._node_pool_changed(name[1])
 
     def _node_pool_changed(self, name: str) -> None:
         pool: NodePool | None = self.get("NodePool", "", name)
         guards = node_rules.lasting_taints(pool, self.settings) if pool else None
         self.inference.state_guards(f"{NODE_POOL}={name}", guards)
         self.changed.workloads.add(("NodePool", ("", name)))
-        self.reads.changed(Fact.OBJECT, ("NodePool", ("", name)))
-        self.reads.changed(Fact.EVERY, ("NodePool", ""))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:

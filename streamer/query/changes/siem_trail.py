@@ -15,7 +15,7 @@ from streamer.log.sieve import Sieve
 from streamer.model.differences import title
 from streamer.model.events import Change, Event, Gap, Listed, RefusedWrite, Tick, Trailed, Write
 from streamer.model.kinds import AUDITED_KINDS, CHANGING_KINDS, Kind
-from streamer.model.objects import Object, Pod, Workload
+from streamer.model.objects import Object, Pod, ResourceQuota, Workload
 from streamer.model.times import MINUTE, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject
 from streamer.query.changes.edits import Edit
@@ -35,9 +35,9 @@ def _untracked(change: Change) -> Edit:
 
 
 def _is_told_anyway(change: Change) -> bool:
-    """Whether a SIEM gets a change that has no differences. A workload's status is no change."""
+    """Whether a SIEM gets a change that has no differences. A change of status alone is none."""
     obj = change.object
-    return not (isinstance(obj, Workload) and change.verb == "update")
+    return not (isinstance(obj, Workload | ResourceQuota) and change.verb == "update")
 
 
 class _LeanTracker(Tracker):

@@ -68,6 +68,11 @@ def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> str:
     look = remedies.kubectl("-n", budget.namespace, "describe", "poddisruptionbudget", budget.name)
     if len(refusing.allowances) > 1:
         return remedies.steps(look, remedies.note("Narrow the selectors, so that each pod has one budget."))
+    if refusing.operator:
+        advice = (
+            f"{refusing.operator} owns it, and should move {pod.name} itself, as by a switchover. See why it has not."
+        )
+        return remedies.steps(look, remedies.note(advice))
     if budget.uncountable or allowance.unscalable:
         return remedies.steps(look, remedies.note("Narrow its selector to the pods of one scalable workload."))
     if allowance.healthy < allowance.expected:
@@ -136,13 +141,22 @@ class DrainBlocked(Check[NodeFacts]):
 
 
 def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
-    stuck = {each.workload for each in prospect.stuck}
+    for allowance in prospect.budgets:
+        if allowance.is_hopeless and allowance.healthy:
+            remedy = remedies.note("Let it allow one pod to go, or add a replica.")
+            message = f"The {allowance}. The next drain of one of its pods' nodes would wait for good."
+            yield Harm(
+                Subject.of(allowance.budget), "", Finding("info", "A budget would allow nothing", message, remedy)
+            )
+    stuck = {each.workload for each in prospect.stuck} | prospect.not_admitted.keys()
     for name, held in sorted(prospect.held.items()):
         node = cluster.node(name)
         assert node
         advice = "Add a replica first, or change the budget."
         if any(pod.workload_key in stuck for pods in held.values() for pod in pods):
             advice = "Give the pods that would be stuck a place first."
+        elif any(budget.uncountable for refusing in held for budget in refusing.budgets):
+            advice = "Narrow the budget's selector to the pods of one scalable workload."
         finding = Finding(
             "warning",
             f"A drain would wait for the budget {some(budget_names(held), 3)}",

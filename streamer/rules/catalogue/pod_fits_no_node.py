@@ -13,11 +13,12 @@ rollout that waits for its own old pods as a deadlock. If the template has been 
 from collections.abc import Iterator
 
 from streamer.model.checkpoint import FormerNode
-from streamer.model.objects import ZONE, DaemonSet, Deployment, Pod, StatefulSet
+from streamer.model.objects import HOSTNAME, ZONE, DaemonSet, Deployment, Pod, StatefulSet
 from streamer.model.stages import Stage, stage_of
 from streamer.model.text import count
 from streamer.model.times import GRACE, MINUTE, STUCK, millis
 from streamer.model.violations import Cause, Finding, Subject, Violation, latest
+from streamer.policy.inferred import inferred_pool
 from streamer.policy.roles import asks_for_master
 from streamer.rules import remedies, stranded
 from streamer.rules.api import Check, Cluster, Scope
@@ -28,7 +29,7 @@ from streamer.rules.wording import deadlock, pod_family, pod_title, workload_tit
 from streamer.scheduling.applicant import Needs, applicant_for, needs_of
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.filters.taint_toleration import OutOfService, Untolerated
-from streamer.scheduling.judge import Effort
+from streamer.scheduling.judge import Effort, Host
 from streamer.scheduling.next_pod import is_current, next_pod
 from streamer.scheduling.packing import nodes_needed
 from streamer.scheduling.taints import CORDON
@@ -177,6 +178,11 @@ def _way_out(cluster: Cluster, stuck: StuckPods) -> str:
     return f"Add {nodes}{f' in {zone}' if zone else ''} first, like {like.name}."
 
 
+def _group_of(host: Host) -> str:
+    """Returns a selector for the nodes that are like this one."""
+    return inferred_pool(host.node) or f"{HOSTNAME}={host.node.labels.get(HOSTNAME, host.name)}"
+
+
 def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
     for stuck in prospect.stuck:
         kind, namespace, name = stuck.workload
@@ -194,11 +200,11 @@ def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
         if stuck.deadlocked:
             message += f" {deadlock(stuck.deadlocked)}"
             advice += " Or set maxUnavailable to 1, if the service can spare a replica."
-        # An autoscaler that Streamer knows nothing of may make room for a rollout. A drain must not count on that.
-        waits = stuck.rolled_out and why.lacks_only_room
+        if stuck.like and why.lacks_only_room:
+            message += f' If an autoscaler adds such nodes, configure `autoscaled: ["{_group_of(stuck.like)}"]`.'
         finding = Finding(
-            "info" if waits else "warning",
-            f"Pods of {title} would {'wait for room' if waits else 'have nowhere to go'}",
+            "warning",
+            f"Pods of {title} would have nowhere to go",
             message,
             remedies.note(advice),
             stuck.workload,

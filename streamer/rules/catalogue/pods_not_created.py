@@ -10,12 +10,15 @@ Severity: warning.
 Remedy: the message quotes the API server, and the fix goes by who refused.
 """
 
+from collections.abc import Iterator
+
 from streamer.model.objects import Deployment, StatefulSet
 from streamer.model.stages import PATIENCE, Stage, lacks_pods, not_created
 from streamer.model.times import GRACE, MINUTE, SETTLE, millis
-from streamer.model.violations import SHARED_FAULT, Cause, Finding, Violation
+from streamer.model.violations import SHARED_FAULT, Cause, Finding, Subject, Violation
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Scope
+from streamer.rules.prospects import Harm, Prospect
 from streamer.rules.questions import group_of
 from streamer.rules.refusals import refuser_of
 from streamer.rules.stalls import refusal_of, why_not_created
@@ -65,8 +68,21 @@ class NotCreated(Check[Deployment | StatefulSet]):
             return Finding(
                 "warning", "No controller acts on workloads", message, remedy, ("controllers",), SHARED_FAULT
             )
-        refuser = refuser_of(workload, refusal_of(cluster, workload))
+        refuser = refuser_of(workload.namespace, refusal_of(cluster, workload))
         if refuser.who:
             problem = f"{refuser.who} keeps pods from being made"
             return Finding("warning", problem, message, refuser.remedy, (refuser.who,), SHARED_FAULT)
         return Finding("warning", f"Pods of {title} are not being made", message, refuser.remedy, group_of(workload))
+
+
+def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
+    for (kind, namespace, name), refusal in sorted(prospect.not_admitted.items()):
+        title = f"{kind} {namespace}/{name}"
+        finding = Finding(
+            "warning",
+            f"Pods of {title} would not be made",
+            f"The API server would refuse a new pod of {title}: {refusal}",
+            refuser_of(namespace, refusal).remedy,
+            (kind, namespace, name),
+        )
+        yield Harm(Subject(kind, namespace, name), "", finding)

@@ -42,7 +42,7 @@ class NoSuchClaim(Refusal, frozen=True):
     claim: str
 
     def __str__(self) -> str:
-        return f"its PersistentVolumeClaim {self.claim} does not exist"
+        return f"its PersistentVolumeClaim {self.claim} does not exist, or is being deleted"
 
     def mend(self, host: Host) -> str:
         return f"create the claim {self.claim}"

@@ -17,8 +17,8 @@ from streamer.sources.dumps.layouts import Hint, hint_for
 from streamer.sources.dumps.splitting import Unusable
 
 HOW_TO_DUMP = (
-    "Make a dump with: kubectl get nodes,ns,ds,deploy,sts,pods,pv,pvc,pdb,runtimeclasses,cronjobs,events -A "
-    "-o json > cluster.json (on OpenShift add schedulers.config.openshift.io to the list, and with Karpenter "
+    "Make a dump with: kubectl get nodes,ns,ds,deploy,sts,pods,pv,pvc,pdb,runtimeclasses,cronjobs,events,quota,limits,"
+    "pc,sc -A -o json > cluster.json (on OpenShift add schedulers.config.openshift.io to the list, and with Karpenter "
     "nodepools.karpenter.sh)"
 )
 _NAMESPACED: tuple[Kind, ...] = tuple(kind for kind, resource in RESOURCES.items() if resource.namespaced)
@@ -110,8 +110,8 @@ class _Collector:
             self._versions[key] = version
             self.snapshot.add(obj)
             self.snapshot.kinds.add(obj.kind)
-            if entry.images is not None:
-                self.snapshot.images[key] = entry.images
+            if entry.template is not None:
+                self.snapshot.whole_templates[key] = entry.template
             if self._locate:
                 self.snapshot.origins[key] = Origin(file, entry.line)
 

@@ -14,7 +14,7 @@ from streamer.sources.trim import DECODERS, RawObject
 from streamer.sources.trim.events import RawEvent
 from streamer.sources.trim.nodes import RawNode
 from streamer.sources.trim.pods import RawPod
-from streamer.sources.trim.workloads import RawWorkload
+from streamer.sources.trim.workloads import RawCronJob, RawWorkload
 
 _BEFORE_1_0, _OF_BEFORE_1_0 = ("v1beta1", "v1beta2", "v1beta3"), re.compile("(Minion|Node|Pod)?(List)?")
 _BEFORE_1_6 = re.compile(r"v(0\.|1\.[0-5]\.)")
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     version: str
     line: int
     last_heard: int
-    images: tuple[bytes, ...] | None
+    template: bytes | None
 
 
 class Found(NamedTuple):
@@ -74,7 +74,7 @@ def entry_of(item: Item, presumed: Kind | None = None) -> Entry | None:
         raw.metadata.resource_version or "",
         item.line,
         raw.last_heard() if isinstance(raw, RawNode | RawPod) else 0,
-        raw.images() if isinstance(raw, RawWorkload) else None,
+        raw.template() if isinstance(raw, RawWorkload | RawCronJob) else None,
     )
 
 

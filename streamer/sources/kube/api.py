@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
@@ -83,13 +84,17 @@ class Connection:
     patient: bool = True  # False: a busy server is an error at once
 
     @asynccontextmanager
-    async def _get(self, path: str, query: dict[str, Any], silence: float) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _get(
+        self, path: str, query: dict[str, Any], silence: float, dry_run: Any = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """With `dry_run`, it posts that object instead. There is no way here to post one in earnest."""
         sent = time.time()
         try:
             response = await self._client.request(
-                "GET",
+                "GET" if dry_run is None else "POST",
                 self._credentials.server + path,
-                query_params=list(query.items()),
+                query_params=list((query if dry_run is None else {"dryRun": "All"}).items()),
+                body=dry_run,
                 headers=CIMultiDict(_HEADERS + self._credentials.headers),
                 _preload_content=False,
                 _request_timeout=aiohttp.ClientTimeout(connect=5, sock_read=silence),
@@ -97,7 +102,7 @@ class Connection:
             async with response:
                 with suppress(KeyError, ValueError):
                     self._skew.observe(sent, time.time(), parsedate_to_datetime(response.headers["Date"]).timestamp())
-                if response.status != 200:
+                if response.status not in (200, 201):
                     raise await self._refusal(response)
                 yield response
         except TimeoutError:
@@ -133,6 +138,11 @@ class Connection:
             return msgspec.json.decode(await self._body(path, query, silence, patient or self.patient), type=Reply)
         except ValueError:
             raise ApiError(0, f"its answer to {path} is not Kubernetes JSON") from None
+
+    async def try_pod(self, namespace: str, pod: dict[str, Any]) -> bytes:
+        """Returns the pod as admission would let it in. Nothing is created."""
+        async with self._get(f"/api/v1/namespaces/{quote(namespace, safe='')}/pods", {}, 60, pod) as response:
+            return await response.read()
 
     async def cluster_uid(self) -> str:
         """A cluster has no identity of its own, but kube-system lives as long as it does."""

@@ -17,4 +17,4 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         message = without_password(message[:2000])
         super().__init__(shorten(clean(f"HTTP {status}: {message}" if status else message), 400))
-        self.status, self.retry_after = status, retry_after
+        self.status, self.message, self.retry_after = status, message, retry_after

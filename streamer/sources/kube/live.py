@@ -5,29 +5,29 @@ from collections.abc import Callable
 from streamer.clock import wall_clock
 from streamer.model.kinds import KINDS, OPTIONAL_KINDS, REQUIRED_KINDS, RESOURCES, Kind
 from streamer.model.objects import Object
-from streamer.model.snapshot import Images, Snapshot
+from streamer.model.snapshot import Snapshot, Templates
 from streamer.sources.kube.api import Connection
 from streamer.sources.kube.errors import ApiError
 from streamer.sources.kube.server import ApiServer
 from streamer.sources.trim import DECODERS
-from streamer.sources.trim.workloads import RawWorkload
+from streamer.sources.trim.workloads import RawCronJob, RawWorkload
 
 
 async def _list(
-    connection: Connection, kind: Kind, progress: Callable[[str], None], images: Images, tries: int = 3
+    connection: Connection, kind: Kind, progress: Callable[[str], None], templates: Templates, tries: int = 3
 ) -> list[Object]:
     objects: list[Object] = []
     try:
         async for page in connection.pages(kind):
             for raw in map(DECODERS[kind].decode, page.items or ()):
                 objects.append(obj := raw.trim())
-                if isinstance(raw, RawWorkload):
-                    images[obj.kind, obj.namespace, obj.name] = raw.images()
+                if isinstance(raw, RawWorkload | RawCronJob):
+                    templates[obj.kind, obj.namespace, obj.name] = raw.template()
             progress(f"{RESOURCES[kind]} ({len(objects):,} so far)")
     except ApiError as error:
         if error.status != 410 or tries == 1:  # 410: the list took longer than the server keeps its pages
             raise
-        return await _list(connection, kind, progress, images, tries - 1)
+        return await _list(connection, kind, progress, templates, tries - 1)
     return objects
 
 
@@ -39,7 +39,7 @@ async def read_cluster(server: ApiServer, progress: Callable[[str], None]) -> Sn
             for kind in KINDS:
                 try:
                     served = await connection.served(kind)
-                    for obj in await _list(connection, kind, progress, snapshot.images) if served else ():
+                    for obj in await _list(connection, kind, progress, snapshot.whole_templates) if served else ():
                         snapshot.add(obj)
                     if served or kind in REQUIRED_KINDS:
                         snapshot.kinds.add(kind)

@@ -12,16 +12,18 @@ import msgspec
 from msgspec import Struct
 
 from streamer.model.kinds import Kind
+from streamer.sources.trim.admission import RawLimitRange, RawPriorityClass, RawQuota
 from streamer.sources.trim.events import RawEvent
 from streamer.sources.trim.nodes import RawNamespace, RawNode, RawNodePool, RawRuntimeClass, RawScheduler
 from streamer.sources.trim.pods import RawPod
-from streamer.sources.trim.volumes import RawClaim, RawVolume
+from streamer.sources.trim.volumes import RawClaim, RawStorageClass, RawVolume
 from streamer.sources.trim.workloads import RawBudget, RawCronJob, RawDaemonSet, RawDeployment, RawStatefulSet
 
 _T = TypeVar("_T")
 RawObject = (
     RawPod | RawNode | RawNamespace | RawDaemonSet | RawDeployment | RawStatefulSet | RawScheduler
     | RawVolume | RawClaim | RawBudget | RawRuntimeClass | RawCronJob | RawNodePool | RawEvent
+    | RawQuota | RawLimitRange | RawPriorityClass | RawStorageClass
 )  # fmt: skip
 RAW: dict[Kind, type[RawObject]] = {raw.__struct_config__.tag: raw for raw in get_args(RawObject)}
 DECODERS: dict[Kind, msgspec.json.Decoder[RawObject]] = {

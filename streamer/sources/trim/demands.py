@@ -6,7 +6,7 @@ from functools import reduce
 from msgspec import Raw, field
 
 from streamer.model import objects as model
-from streamer.model.quantities import Amounts, added, larger_of_each
+from streamer.model.quantities import Amounts, added, larger_of_each, whole_pod
 from streamer.sources.trim.parts import NULL, Named, Part, RawAmounts, RawSelector, amounts_of, decode, selector_of
 from streamer.sources.trim.placement import placement_of
 
@@ -29,7 +29,6 @@ class _Port(Part, frozen=True):
 
 class Container(Part, frozen=True):
     name: Raw = NULL
-    image: Raw = NULL  # only `whatif` looks at this, and it is never stored
     resources: Raw = NULL
     ports: Raw = NULL
     restart_policy: str | None = None
@@ -92,6 +91,8 @@ class _ClaimSource(Part, frozen=True):
 
 class _Volume(Part, frozen=True):
     persistent_volume_claim: _ClaimSource | None = None
+    empty_dir: Part | None = None
+    ephemeral: Part | None = None
 
 
 _NO_AFFINITY = _Affinity()
@@ -116,6 +117,8 @@ class PodSpec(Part, frozen=True):
     runtime_class_name: str | None = None
     scheduler_name: str | None = None
     resource_claims: tuple[Named, ...] | None = None
+    workload_ref: Part | None = None
+    scheduling_group: Part | None = None
 
     def placement(self, node_affinity: bytes, node_name: str) -> model.Placement:
         return placement_of(
@@ -137,8 +140,24 @@ class PodSpec(Part, frozen=True):
                 found += (volume.persistent_volume_claim.claim_name,)
         return found
 
-    def images(self) -> tuple[bytes, ...]:
-        return tuple(bytes(each.image) for each in (*(self.init_containers or ()), *(self.containers or ())))
+    def stated_containers(self) -> tuple[model.Container, ...]:
+        found = []
+        for first, containers in ((True, self.init_containers), (False, self.containers)):
+            for each in containers or ():
+                stated = _stated(each.resources)
+                init = first and each.restart_policy != "Always"
+                found.append(model.Container(stated.amounts(), amounts_of(stated.limits), init))
+        return tuple(found)
+
+    def sorts_of_volume(self) -> tuple[bool, bool]:
+        """Whether it has an emptyDir, and whether it has an ephemeral volume."""
+        scratch = ephemeral = False
+        for volume in self.volumes or ():
+            if volume.empty_dir is not None:
+                scratch = True
+            elif volume.ephemeral is not None:
+                ephemeral = True
+        return scratch, ephemeral
 
     def demands(self) -> model.Demands:
         """They are worked out once for all the pods whose specs have the same bytes in these places."""
@@ -161,6 +180,9 @@ class PodSpec(Part, frozen=True):
             self.runtime_class_name,
             self.scheduler_name,
             not self.resource_claims,
+            self.sorts_of_volume(),
+            self.workload_ref,
+            self.scheduling_group,
         )
         found = _known_demands.get(key)
         if found is None:
@@ -174,9 +196,16 @@ _REMEMBERED = 8192
 _known_demands: dict[object, model.Demands] = {}
 
 
+def _stated(resources: Raw) -> Resources:
+    return decode(resources, Resources | None, "resources") or Resources()
+
+
 def _requested(resources: Raw) -> Amounts:
-    found: Resources | None = decode(resources, Resources | None, "resources")
-    return found.amounts() if found else ()
+    return _stated(resources).amounts()
+
+
+def _limits_of(spec: PodSpec) -> Amounts:
+    return whole_pod((each.limits, each.init) for each in spec.stated_containers())
 
 
 def requests_of(spec: PodSpec, instead: Mapping[str, Amounts] | None = None) -> Amounts:
@@ -195,8 +224,8 @@ def requests_of(spec: PodSpec, instead: Mapping[str, Amounts] | None = None) -> 
         if container.restart_policy == "Always":
             sidecars = running
     total = dict(larger_of_each(reduce(added, map(of, spec.containers or ()), sidecars), while_starting))
-    if whole_pod := decode(spec.resources, Resources | None, "resources"):
-        total = dict(amounts_of(whole_pod.limits)) | total | dict(amounts_of(whole_pod.requests))
+    if of_the_pod := decode(spec.resources, Resources | None, "resources"):
+        total = dict(amounts_of(of_the_pod.limits)) | total | dict(amounts_of(of_the_pod.requests))
     overhead = amounts_of(decode(spec.overhead, RawAmounts, "overhead"))
     return tuple(pair for pair in added(tuple(total.items()), overhead) if pair[1])
 
@@ -221,7 +250,14 @@ def _pod_terms(raw: Raw, where: str) -> tuple[model.PodTerm, ...]:
 def _demands(spec: PodSpec) -> model.Demands:
     affinity = spec.affinity or _NO_AFFINITY
     constraints = decode(spec.topology_spread_constraints, list[_Spread] | None, "topologySpreadConstraints") or ()
+    scratch, ephemeral = spec.sorts_of_volume()
+    # A template is searched for every field that is a reason for doubt. Pods are too many, and show only these.
+    gang = {"workloadRef": spec.workload_ref, "schedulingGroup": spec.scheduling_group}
+    unmodelled = [name for name, value in gang.items() if value is not None] + ["ephemeral"] * ephemeral
     return model.Demands(
+        limits=_limits_of(spec),
+        scratch=scratch,
+        unmodelled=tuple(sorted(unmodelled)),
         requests=requests_of(spec),
         ports=_ports(spec),
         near=_pod_terms(affinity.pod_affinity, "podAffinity"),

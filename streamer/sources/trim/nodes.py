@@ -6,6 +6,7 @@ from functools import lru_cache
 from msgspec import Raw
 
 from streamer.model import objects as model
+from streamer.model.labels import int64
 from streamer.model.quantities import Amounts
 from streamer.model.text import shorten
 from streamer.sources.trim.parts import (
@@ -91,6 +92,14 @@ class _NamespaceMetadata(Labelled, frozen=True):
     deletion_timestamp: datetime | None = None
 
 
+def _tolerations(annotation: str | None) -> tuple[model.Toleration, ...]:
+    """Anybody who may edit a namespace can write this, so a damaged one must not hide the namespace."""
+    try:
+        return placement_of(b"null", b"null", (annotation or "null").encode(), False, "", "").tolerations
+    except ValueError:
+        return ()
+
+
 class RawNamespace(RawResource, frozen=True, tag="Namespace"):
     metadata: _NamespaceMetadata = _NamespaceMetadata()
 
@@ -101,6 +110,8 @@ class RawNamespace(RawResource, frozen=True, tag="Namespace"):
             upstream_selector=annotations.upstream_selector,
             openshift_selector=annotations.openshift_selector,
             terminating=self.metadata.deletion_timestamp is not None,
+            default_tolerations=_tolerations(annotations.default_tolerations),
+            permitted_tolerations=_tolerations(annotations.permitted_tolerations),
             labels=self.metadata.shared_labels(),
         )
 
@@ -169,19 +180,38 @@ class _NewNode(Part, frozen=True):
 
 class _NodePoolSpec(Part, frozen=True):
     template: _NewNode | None = None
+    replicas: int | None = None  # of a static one
+
+
+class _NodePoolStatus(Part, frozen=True):
+    conditions: list[Condition] | None = None
+
+
+def _strict(requirement: model.Requirement) -> model.Requirement:
+    """Spells Karpenter's own operators, Gte and Lte, as those of Kubernetes."""
+    step = {"Gte": -1, "Lte": 1}.get(requirement.operator)
+    if step is None or len(requirement.values) != 1 or (bound := int64(requirement.values[0])) is None:
+        return requirement
+    if bound + step < 0:  # no label's value can be negative
+        return model.Requirement(requirement.key, "Exists")
+    return model.Requirement(requirement.key, requirement.operator[:2], (str(bound + step),))
 
 
 class RawNodePool(RawResource, frozen=True, tag="NodePool"):
     metadata: Metadata = Metadata()
     spec: _NodePoolSpec | None = None
+    status: _NodePoolStatus | None = None
 
     def trim(self) -> model.NodePool:
         template = (self.spec and self.spec.template) or _NewNode()
         spec = template.spec or _NewNodeSpec()
+        ready = condition_of(self.status.conditions if self.status else None, "Ready")
+        static = self.spec is not None and self.spec.replicas is not None
         return model.NodePool(
+            idle=static or ready.status in ("False", "Unknown") or self.metadata.deletion_timestamp is not None,
             **identity_of(self.metadata),
             labels=template.metadata.shared_labels() if template.metadata else {},
-            requirements=requirements_of(spec.requirements),
+            requirements=tuple(map(_strict, requirements_of(spec.requirements))),
             taints=tuple(taint.trim() for taint in spec.taints or ()),
             gitops=self.metadata.gitops(),
         )

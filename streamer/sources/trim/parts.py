@@ -44,6 +44,9 @@ class Annotations(Part, frozen=True):
     debug: str | None = field(name="debug.openshift.io/source-resource", default=None)
     upstream_selector: str | None = field(name="scheduler.alpha.kubernetes.io/node-selector", default=None)
     openshift_selector: str | None = field(name="openshift.io/node-selector", default=None)
+    default_tolerations: str | None = field(name="scheduler.alpha.kubernetes.io/defaultTolerations", default=None)
+    permitted_tolerations: str | None = field(name="scheduler.alpha.kubernetes.io/tolerationsWhitelist", default=None)
+    default_class: str | None = field(name="storageclass.kubernetes.io/is-default-class", default=None)
     do_not_disrupt: str | None = field(name="karpenter.sh/do-not-disrupt", default=None)
     argo: str | None = field(name="argocd.argoproj.io/tracking-id", default=None)
 
@@ -91,7 +94,7 @@ class _OwnerReference(Part, frozen=True):
 def owner_of(references: bytes) -> Owner | None:
     owners = decode(references, list[_OwnerReference] | None, "ownerReferences") or ()
     first = min(owners, key=lambda owner: not owner.controller, default=None)
-    return model.shared_owner(Owner(intern(first.kind), first.name, first.uid)) if first else None
+    return model.shared_owner(Owner(intern(first.kind), first.name, first.uid, not first.controller)) if first else None
 
 
 class RawRequirement(Part, frozen=True):

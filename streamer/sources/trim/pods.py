@@ -96,12 +96,17 @@ class _PodStatus(Part, frozen=True):
         conditions = _conditions.decode(self.conditions)
         if condition_of(conditions, "PodReadyToStartContainers").status == "True":
             return 0
-        # A kubelet before 1.29 has no such condition, and shows a sandbox only by what its containers do.
+        if self.has_begun():  # a kubelet before 1.29 has no such condition
+            return 0
+        return time_of(condition_of(conditions, "PodScheduled").last_transition_time) or created
+
+    def has_begun(self) -> bool:
+        """Whether the kubelet has got further with some container than to wait for the sandbox."""
         for container in self.containers():
             waiting = container.state.waiting if container.state else None
             if waiting is None or waiting.reason not in ("ContainerCreating", "PodInitializing"):
-                return 0
-        return time_of(condition_of(conditions, "PodScheduled").last_transition_time) or created
+                return True
+        return False
 
     def disruption(self) -> str:
         condition = self.condition("DisruptionTarget")
@@ -191,6 +196,7 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
             refused_since=refused_since,
             terminating_since=self._terminating_since() if metadata.deletion_timestamp else 0,
             unstarted_since=unstarted_since,
+            initializing=status.phase == "Pending" and not unstarted_since and status.has_begun(),
             failure=intern(status.reason[:128]) if failed and status.reason else "",
             failure_says=shorten(status.message, 300) if failed and status.reason and status.message else "",
             disruption=status.disruption() if failed or metadata.deletion_timestamp else "",

@@ -6,7 +6,17 @@ from sys import intern
 from msgspec import Raw
 
 from streamer.model import objects as model
-from streamer.sources.trim.parts import NULL, Identity, Labelled, Part, RawResource, decode, identity_of
+from streamer.sources.trim.parts import (
+    NULL,
+    Labelled,
+    Metadata,
+    Part,
+    RawRequirement,
+    RawResource,
+    decode,
+    identity_of,
+    requirements_of,
+)
 from streamer.sources.trim.placement import NodeSelector, terms_of
 
 _PLACES = tuple(
@@ -45,10 +55,11 @@ class RawVolume(RawResource, frozen=True, tag="PersistentVolume"):
 class _ClaimSpec(Part, frozen=True):
     volume_name: str | None = None
     access_modes: tuple[str, ...] | None = None
+    storage_class_name: str | None = None
 
 
 class RawClaim(RawResource, frozen=True, tag="PersistentVolumeClaim"):
-    metadata: Identity = Identity()
+    metadata: Metadata = Metadata()
     spec: _ClaimSpec | None = None
 
     def trim(self) -> model.PersistentVolumeClaim:
@@ -58,5 +69,31 @@ class RawClaim(RawResource, frozen=True, tag="PersistentVolumeClaim"):
             namespace=intern(self.metadata.namespace or "default"),
             volume=intern(spec.volume_name or ""),
             many_nodes=not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(spec.access_modes or ()),
+            storage_class=spec.storage_class_name and intern(spec.storage_class_name),
+            terminating=self.metadata.deletion_timestamp is not None,
             one_pod="ReadWriteOncePod" in (spec.access_modes or ()),
+        )
+
+
+class _Topology(Part, frozen=True):
+    match_label_expressions: list[RawRequirement] | None = None
+
+    def trim(self) -> model.Term:
+        wishes = requirements_of(self.match_label_expressions)
+        return model.Term(tuple(model.Requirement(wish.key, "In", wish.values) for wish in wishes))
+
+
+class RawStorageClass(RawResource, frozen=True, tag="StorageClass"):
+    metadata: Metadata = Metadata()
+    provisioner: str = ""
+    volume_binding_mode: str | None = None
+    allowed_topologies: list[_Topology] | None = None
+
+    def trim(self) -> model.StorageClass:
+        annotations, makes_volumes = self.metadata.annotations, self.provisioner != "kubernetes.io/no-provisioner"
+        return model.StorageClass(
+            **identity_of(self.metadata),
+            affinity=tuple(each.trim() for each in self.allowed_topologies or ()) or None,
+            follows_the_pod=makes_volumes and self.volume_binding_mode == "WaitForFirstConsumer",
+            default=annotations is not None and annotations.default_class == "true",
         )

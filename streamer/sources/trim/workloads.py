@@ -6,15 +6,16 @@ from zlib import crc32
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from streamer.model import objects as model
+from streamer.model.field_classes import doubtful
 from streamer.model.text import shorten
 from streamer.sources.trim.demands import PodSpec
 from streamer.sources.trim.events import refusal_text
 from streamer.sources.trim.parts import (
     NULL,
     Condition,
-    Identity,
     Metadata,
     Named,
     Part,
@@ -29,6 +30,8 @@ from streamer.sources.trim.parts import (
     share_text,
     time_of,
 )
+
+_UNSET = (b"null", b"true", b'"true"')  # `hostUsers: true` is the default
 
 
 class _TemplateMetadata(Part, frozen=True):
@@ -51,8 +54,29 @@ class _Strategy(Part, frozen=True):
     rolling_update: _RollingUpdate | None = None
 
 
+class _ClaimSpec(Part, frozen=True):
+    storage_class_name: str | None = None
+
+
+class _Fields(Part, frozen=True):
+    """A pod's spec, with only the names of its fields."""
+
+    spec: dict[str, Raw] | None = None
+
+
+def _unmodelled(template: Raw) -> tuple[str, ...]:
+    """Lists a template's fields that are a reason for doubt. Two of them have a doubt of their own."""
+    spec = (decode(template, _Fields | None, "template") or _Fields()).spec or {}
+    found = doubtful("core.v1.PodSpec", (name for name, value in spec.items() if bytes(value) not in _UNSET))
+    for key, type_ in (("containers", "Container"), ("initContainers", "Container"), ("volumes", "Volume")):
+        for each in decode(spec.get(key, NULL), list[dict[str, Raw]] | None, key) or ():
+            found |= doubtful(f"core.v1.{type_}", each)
+    return tuple(sorted(name[:64] for name in found - {"schedulerName", "resourceClaims"}))[:20]
+
+
 class _ClaimTemplate(Part, frozen=True):
     metadata: Named = Named()
+    spec: _ClaimSpec = _ClaimSpec()
 
 
 class _Ordinals(Part, frozen=True):
@@ -121,7 +145,8 @@ def _fields(metadata: Metadata, workload: _WorkloadSpec) -> dict[str, Any]:
         "managed_by": f"{owner.kind} {owner.name}" if owner else manager,
         "gitops": metadata.gitops(),
         "labels": labels_of(bytes(template.metadata.labels)) if template.metadata else (),
-        "demands": spec.demands(),
+        "demands": model.shared_demands(replace(spec.demands(), unmodelled=_unmodelled(workload.template))),
+        "containers": spec.stated_containers(),
         "claims": spec.claims(),
         "generation": metadata.generation or 0,
         "fingerprint": _fingerprint(workload.template) if metadata.generation else "",
@@ -133,8 +158,8 @@ class RawWorkload(RawResource, frozen=True):
     spec: _WorkloadSpec = _WorkloadSpec()
     status: _WorkloadStatus | None = None
 
-    def images(self) -> tuple[bytes, ...]:
-        return self.spec.pod_template().spec.images()
+    def template(self) -> bytes:
+        return bytes(self.spec.template)
 
     def _progress(self, in_order: bool) -> model.Progress | None:
         """`in_order` says that the controller makes the next pod only once all the others are available."""
@@ -184,6 +209,7 @@ class RawStatefulSet(RawWorkload, frozen=True, tag="StatefulSet"):
             replicas=spec.replicas,
             strategy=_strategy(spec.update_strategy, _ONE_AT_A_TIME),
             claim_templates=tuple(each.metadata.name for each in spec.volume_claim_templates or ()),
+            claim_classes=tuple(each.spec.storage_class_name for each in spec.volume_claim_templates or ()),
             first_ordinal=spec.ordinals.start if spec.ordinals else 0,
             revision=(self.status and self.status.update_revision) or "",
         )
@@ -204,6 +230,9 @@ class RawCronJob(RawResource, frozen=True, tag="CronJob"):
     def trim(self) -> model.CronJob:
         return model.CronJob(**_fields(self.metadata, self.spec.job_template.spec))
 
+    def template(self) -> bytes:
+        return bytes(self.spec.job_template.spec.template)
+
 
 class _BudgetSpec(Part, frozen=True):
     selector: RawSelector | None = None
@@ -217,13 +246,13 @@ class _BudgetStatus(Part, frozen=True):
 
 
 class RawBudget(RawResource, frozen=True, tag="PodDisruptionBudget"):
-    metadata: Identity = Identity()
+    metadata: Metadata = Metadata()
     spec: _BudgetSpec | None = None
     status: _BudgetStatus | None = None
 
     def trim(self) -> model.PodDisruptionBudget:
         spec = self.spec or _BudgetSpec()
-        selector = selector_of(spec.selector)
+        selector, owner = selector_of(spec.selector), owner_of(bytes(self.metadata.owner_references))
         allowed = condition_of(self.status.conditions if self.status else None, "DisruptionAllowed")
         if not selector and self.api_version == "policy/v1beta1":  # there, an empty selector matched no pod
             selector = None
@@ -234,5 +263,6 @@ class RawBudget(RawResource, frozen=True, tag="PodDisruptionBudget"):
             min_available=share_text(spec.min_available, "minAvailable"),
             max_unavailable=share_text(spec.max_unavailable, "maxUnavailable"),
             lets_unready_go=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+            operator=f"{owner.kind} {owner.name}" if owner else "",
             uncountable=shorten(allowed.message or "it failed", 300) if allowed.reason == "SyncFailed" else "",
         )

@@ -74,9 +74,11 @@ def dump(write):
     return write("dump.json", b.as_list(CLUSTER))
 
 
-def opened(*arguments, **options):
-    rows = jsonl("whatif", *arguments, exits=(0, 1), **options)
-    return [(row["rule"], row["subject"]["kind"], row["subject"]["name"]) for row in rows if row.get("state") == "open"]
+def opened(*arguments):
+    """Leaves out what is not proved, since these dumps hold no budgets and the pods of one namespace."""
+    rows = jsonl("whatif", *arguments, exits=(0, 1))
+    found = [row for row in rows if row.get("state") == "open" and row["rule"] != "not-proved"]
+    return [(row["rule"], row["subject"]["kind"], row["subject"]["name"]) for row in found]
 
 
 def job(kind, name, **spec):

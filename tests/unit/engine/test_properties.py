@@ -129,7 +129,7 @@ QUESTIONS = {
     "spread_over": lambda cluster: [cluster.spread_over(W, label) for label in ("", "zone")],
     "get": lambda cluster: cluster.get("PersistentVolumeClaim", "shop", "data"),
     "knows": lambda cluster: cluster.knows("NodePool", ""),
-    "node_pools": lambda cluster: sorted(map(repr, cluster.node_pools())),
+    "every": lambda cluster: cluster.every("NodePool", ""),
     "allowances": lambda cluster: cluster.allowances(replace(P0, labels=W.labels)),
     "node_sets": lambda cluster: cluster.node_sets().hosts,
     "why": lambda cluster: cluster.why(HUNGRY).conclusion,

@@ -1,0 +1,22 @@
+"""A change depends on something that was not read, or is not modelled.
+
+Only `whatif` reports this. It found nothing wrong there, and cannot say that nothing is.
+
+Severity: info.
+
+Remedy: add what was not read to the dump or the account, or try the change on a test cluster.
+"""
+
+from collections.abc import Iterator
+
+from streamer.model.violations import Finding, Subject
+from streamer.rules import remedies
+from streamer.rules.api import Cluster
+from streamer.rules.prospects import Harm, Prospect
+
+
+def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
+    for doubt in prospect.doubts:
+        advice = remedies.note("Add what was not read to the dump or the account, or try the change on a test cluster.")
+        finding = Finding("info", "The change is not proved", f"It depends on {doubt}.", advice)
+        yield Harm(Subject("Doubt", None, doubt[:250]), "", finding)
