@@ -21,6 +21,8 @@ rules:
       - {group: batch, resources: [cronjobs]}
       - {group: karpenter.sh, resources: [nodepools]}
       - {group: scheduling.k8s.io, resources: [priorityclasses]}
+      - {group: machineconfiguration.openshift.io, resources: [machineconfigpools]}
+      - {group: machine.openshift.io, resources: [machinesets, machines]}
       # end
   # A kubelet's deletes only finish what somebody else began.
   - level: None
@@ -55,6 +57,8 @@ rules:
       - {group: batch, resources: [cronjobs]}
       - {group: karpenter.sh, resources: [nodepools]}
       - {group: scheduling.k8s.io, resources: [priorityclasses]}
+      - {group: machineconfiguration.openshift.io, resources: [machineconfigpools]}
+      - {group: machine.openshift.io, resources: [machinesets, machines]}
       # end
   # Bindings name no culprit. `replay --audit-log` measures clock skew by them.
   - level: Metadata

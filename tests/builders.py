@@ -376,3 +376,25 @@ def storage_class(*zones, mode="WaitForFirstConsumer"):
     own = {"provisioner": "disks.example.test", "volumeBindingMode": mode}
     own["allowedTopologies"] = [{"matchLabelExpressions": [{"key": ZONE, "values": list(zones)}]}]
     return {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": metadata} | own
+
+
+def machine(kind, name, taints=(), labels=None, owner=None):
+    """A Machine or a MachineSet."""
+    spec = {"taints": list(map(taint, taints)), "metadata": {"labels": labels or {}}}
+    owners = owner and [{"kind": "MachineSet", "name": owner, "controller": True}]
+    return {
+        "apiVersion": "machine.openshift.io/v1beta1",
+        "kind": kind,
+        "metadata": _metadata(kind, name, "openshift-machine-api", ownerReferences=owners),
+        "spec": spec if kind == "Machine" else {"template": {"spec": spec}},
+    }
+
+
+def machine_config_pool(name, **spec):
+    spec["nodeSelector"] = {"matchLabels": {f"node-role.kubernetes.io/{name}": ""}}
+    own = {"metadata": _metadata("MachineConfigPool", name), "spec": spec}
+    return {"apiVersion": "machineconfiguration.openshift.io/v1", "kind": "MachineConfigPool"} | own
+
+
+def updating(**annotations):
+    return {f"machineconfiguration.openshift.io/{key}": value for key, value in annotations.items()}

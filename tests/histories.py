@@ -121,9 +121,17 @@ def _stalled(rng, time):
     for number in range(rng.choice([1, 5])):
         again = b.replica(of, "r0", "n1", uid=f"{time}-again-{number}", created=iso(time))
         evicted += [again, b.going(again, iso(time), "EvictionByEvictionAPI")]
+    degraded = b.worker("n2", annotations=b.updating(state="Degraded"))
+    openshift = [degraded, b.machine("MachineSet", "m", labels={"zone": "a", "disk": "ssd"})]
     status = {"replicas": rng.randrange(4), "readyReplicas": 3, "refusal": rng.choice([None, "no"])}
     return rng.choice(
-        [[b.with_status(of, rng.choice([1, 2]), **status)], [b.without_sandbox(pods[0])], map(b.failed, pods), evicted]
+        [
+            [b.with_status(of, rng.choice([1, 2]), **status)],
+            [b.without_sandbox(pods[0])],
+            map(b.failed, pods),
+            evicted,
+            openshift,
+        ]
     )
 
 

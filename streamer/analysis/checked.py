@@ -98,6 +98,8 @@ def _wanted_but_unread(snapshot: Snapshot) -> set[Kind]:
         unread.discard("RuntimeClass")
     if not any(obj.claims or (type(obj) is StatefulSet and obj.claim_templates) for obj in users):
         unread -= {"PersistentVolume", "PersistentVolumeClaim", "StorageClass"}
+    if not snapshot.looks_like_openshift:
+        unread -= {"MachineConfigPool", "MachineSet", "Machine"}
     if "PriorityClass" in snapshot.kinds:  # every cluster has two, so these were asked for too, and there are none
         unread -= {"ResourceQuota", "LimitRange"}
     return unread
@@ -106,7 +108,10 @@ def _wanted_but_unread(snapshot: Snapshot) -> set[Kind]:
 def unknown_to_the_filters(snapshot: Snapshot) -> list[str]:
     """What `why` did not know."""
     lines = list(snapshot.unread)
-    if adds := what_reading_adds(_wanted_but_unread(snapshot) - {"CronJob", "PodDisruptionBudget", "NodePool"}):
+    if adds := what_reading_adds(
+        _wanted_but_unread(snapshot)
+        - {"CronJob", "PodDisruptionBudget", "NodePool", "MachineConfigPool", "MachineSet", "Machine"}
+    ):
         lines.append(f"not read, and so unknown: {adds}")
     if (read := snapshot.namespaces.get("Pod")) is not None:
         lines.append(

@@ -21,6 +21,7 @@ from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.taints import tolerates_guard
 
 _USUALLY_MEANT = "blanket-toleration-on-master"
+_INFRA = "node-role.kubernetes.io/infra"
 _LINUX = "kubernetes.io/os=linux"
 # Every node has these, and they seldom say what it is for.
 _GENERIC = ("kubernetes.io/", "beta.kubernetes.io/", "topology.", "failure-domain.", "node.kubernetes.io/")
@@ -86,6 +87,8 @@ def _pools(state: ClusterState) -> list[_Pool]:
             pool = pools.setdefault(label, _Pool(label, _selected(state, label), [], doubt))
             if pool.doubt == doubt:
                 pool.guards.append(taint)
+    if not any(selector.startswith(_INFRA) for selector in pools) and (infra := _selected(state, _INFRA)):
+        pools[_INFRA] = _Pool(_INFRA, infra, [])  # they cost no subscription only while no application runs there
     return list(pools.values())
 
 
@@ -105,7 +108,7 @@ def _tenants(state: ClusterState, pool: _Pool) -> Iterator[str]:
     guarded = [replace(node, lasting=tuple(pool.guards)) for node in pool.nodes[:20]]
     for kind in ("Deployment", "StatefulSet", "CronJob"):
         for workload in state.objects[kind].values():
-            if any(accepts(workload.placement, node) for node in guarded):
+            if pool.guards and any(accepts(workload.placement, node) for node in guarded):
                 welcome.setdefault(workload.namespace, set()).add(workload_name(workload))
     yield (
         "  allow:" if welcome else "  # No pod was seen there. With no `allow`, whatever tolerates every guard may run."

@@ -8,7 +8,7 @@ from streamer.cli.terminal import field, say, styled
 from streamer.model.text import count, first, some
 
 if TYPE_CHECKING:
-    from streamer.analysis.whatif.forecasts import Eviction, Forecast, OneOfEach
+    from streamer.analysis.whatif.forecasts import Eviction, Forecast, OneOfEach, UpgradeRun
 
 _SHOWN = 20
 _WORST_FIRST = ("unsafe", "tight", "not-proved", "safe")
@@ -23,6 +23,10 @@ def _provisos(result: "Forecast") -> list[str]:
         found.append(f"{some(result.stranded, 3)} would wait until the node is deleted or marked out-of-service")
     if pods := sum(each.pods for each in result.new_nodes):
         found.append(f"{count(pods, 'pod')} would need a new node")
+    if result.upgrade:
+        found += result.upgrade.left_out
+        if down := result.upgrade.down_meanwhile:
+            found.append(f"{count(len(down), 'workload')} would be down meanwhile")
     if result.outages:
         found.append(f"{count(len(result.outages), 'workload')} would be down until replaced")
     return found
@@ -64,8 +68,16 @@ def _section(heading: str, lines: list[str], everything: bool) -> None:
         say()
 
 
+def _progress(run: "UpgradeRun") -> str:
+    if run.stops_at:
+        return f"It would stop at step {run.steps:,}, in the drain of {some(run.stops_at, 3)}."
+    return f"It would take {count(run.nodes, 'node')} through {count(run.steps, 'step')}."
+
+
 def tell(result: "Forecast", everything: bool) -> None:
     say(heading=styled(_headline(result), _COLOURS[result.verdict]))
+    if result.upgrade:
+        say(_progress(result.upgrade))
     if result.flags:
         say(f"kubectl drain would need {' and '.join(result.flags)}.")
     say()
@@ -76,6 +88,8 @@ def tell(result: "Forecast", everything: bool) -> None:
         render.problems(render.grouped(result.resolved), fixes=False, everything=everything)
     down = [f"{each.workload} ({count(each.replicas, 'replica')})" for each in result.outages]
     _section("These would have no replica left until their replacements start:", down, everything)
+    waiting = result.upgrade.down_meanwhile.items() if result.upgrade else ()
+    _section("These would be down meanwhile:", [f"{name}, while {node} is out" for name, node in waiting], everything)
     new = [f"{each.workload}: {count(each.pods, 'pod')}, on a new node {each.node}" for each in result.new_nodes]
     _section("These count on an autoscaler:", new, everything)
     for change in result.coverage:
@@ -84,7 +98,8 @@ def tell(result: "Forecast", everything: bool) -> None:
         field("loses", render.folded(change.lost))
         say()
     worst_first = sorted(result.evictions, key=lambda each: (each.returns, not each.conditions, not each.new_node))
-    _section(f"It would evict {count(len(result.evictions), 'pod')}.", list(map(_fate, worst_first)), everything)
+    if everything or not result.upgrade:
+        _section(f"It would evict {count(len(result.evictions), 'pod')}.", list(map(_fate, worst_first)), everything)
 
 
 def _summary(result: "Forecast") -> str:

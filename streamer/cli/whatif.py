@@ -1,5 +1,6 @@
 """`whatif`: what a change would break or mend."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,6 +28,12 @@ def whatif(
     ] = None,
     drain: Annotated[bool, typer.Option("--drain", help="Drain those nodes, as `kubectl drain` does.")] = False,
     lose: Annotated[bool, typer.Option("--lose", help="Those nodes die.")] = False,
+    upgrade: Annotated[
+        bool, typer.Option("--upgrade", help="Drain the nodes a batch at a time, and bring each batch back.")
+    ] = False,
+    max_unavailable: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The batch of --upgrade (default: 1, or OpenShift's).")
+    ] = None,
     each: Annotated[
         str | None, typer.Option(metavar="LABEL", help="Try the change once for each value of this node label.")
     ] = None,
@@ -57,7 +64,7 @@ def whatif(
     output: options.GateFormat = GateOutput.text,
     everything: options.Everything = False,
 ) -> None:
-    """What a drain, a lost zone, a taint, a label or a manifest would break or mend."""
+    """What an upgrade, a drain, a lost zone, a taint, a label or a manifest would break or mend."""
     from streamer.analysis.whatif import WhatIf
     from streamer.analysis.whatif.proposals import Proposal
     from streamer.model.snapshot import Manifests
@@ -65,16 +72,18 @@ def whatif(
     from streamer.sources.manifests import read_manifests
 
     if (
-        not (taint or label or manifest or drain or lose)
+        not (taint or label or manifest or drain or lose or upgrade)
         and masters_schedulable is None
         and default_node_selector is None
     ):
         raise StreamerError(
-            "Propose a change, with --taint, --label, --drain, --lose, --masters-schedulable, "
+            "Propose a change, with --taint, --label, --drain, --lose, --upgrade, --masters-schedulable, "
             "--default-node-selector or --manifest."
         )
-    if drain and lose:
-        raise StreamerError("Give --drain or --lose, and not both.")
+    if drain + lose + upgrade > 1:
+        raise StreamerError("Give only one of --drain, --lose and --upgrade.")
+    if (each and upgrade) or (max_unavailable and not upgrade):
+        raise StreamerError("--upgrade takes --max-unavailable, and no --each.")
     if each and not (taint or label or drain or lose):
         raise StreamerError("--each needs a change to nodes: --drain, --lose, --taint or --label.")
     if masters_schedulable not in (None, "true", "false"):
@@ -93,7 +102,8 @@ def whatif(
     proposal = Proposal(
         node or (), selector, taint or (), label or (), schedulable, default_node_selector, manifests, drain, lose
     )
-    needed = ["Pod"] if drain or lose else []
+    proposal = replace(proposal, upgrade=upgrade, max_unavailable=max_unavailable)
+    needed = ["Pod"] if drain or lose or upgrade else []
     name, snapshot, settings, now, _ = inputs.present(paths, at, config, kubeconfig, context, cluster, *needed)
     with terminal.progress("") as progress:
         trying = WhatIf(name, all_rules(), snapshot, settings, now, progress)

@@ -120,7 +120,7 @@ class Engine:
         self._advance(record.time)
         match record:
             case Change():
-                self._apply(record.object, record.verb == "delete", record.inferred, record.resource_version)
+                self._apply(record.object, record.verb == "delete", record.inferred, record)
             case Listed():
                 for obj in record.objects:
                     self._apply(obj, gone=False, from_list=True)
@@ -280,7 +280,7 @@ class Engine:
     def _made_after(self, kind: Kind) -> int:
         return sight.made_after(self.visibility, kind, self.now, self.history.memory.began)
 
-    def _apply(self, obj: Object, gone: bool, from_list: bool, version: str = "") -> None:
+    def _apply(self, obj: Object, gone: bool, from_list: bool, version: Change | None = None) -> None:
         """Takes one object of a record. A name that comes back with another uid is a deletion and a creation.
 
         `from_list` says that a list found it so, and that nobody saw it happen.
@@ -290,7 +290,7 @@ class Engine:
             self._unseen[kind].discard(name)
         old = self.state.objects[kind].get(name)
         if old is not None and (gone or old.uid != obj.uid):
-            self._change(kind, name, old, None, from_list, "", obj if old.uid == obj.uid else old)
+            self._change(kind, name, old, None, from_list, None, obj if old.uid == obj.uid else old)
             old = None
         if not gone and old != obj:
             self._change(kind, name, old, obj, from_list, version)
@@ -302,7 +302,7 @@ class Engine:
         old: Object | None,
         new: Object | None,
         from_list: bool,
-        version: str,
+        version: Change | None,
         last: Object | None = None,
     ) -> None:
         """`last` is the version that came with a deletion."""
@@ -347,7 +347,7 @@ class Engine:
         for kind in whole:
             self.visibility.fields[kind], self._new_fields[kind] = self._keyframe_fields.pop(kind), set()
             for name in sorted(self._unseen.pop(kind)):
-                self._change(kind, name, self.state.objects[kind][name], None, from_list=True, version="")
+                self._change(kind, name, self.state.objects[kind][name], None, from_list=True, version=None)
         if record.full:
             self._unseen.clear()
         self.visibility.listed.update(whole)

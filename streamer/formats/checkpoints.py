@@ -161,6 +161,7 @@ class Version(Stored, frozen=True, kw_only=True, omit_defaults=True):
     cause: str = ""
     late: bool = False
     listed: bool = False
+    manager: str = ""
     stamp: int = 0
     possible: tuple[str, ...] = ()
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, get_args
 
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType, field
 
 from streamer.formats.codec import Format, Stored, convert, to_json
 from streamer.formats.objects import Kind, Object, to_stored, to_working
@@ -48,6 +48,7 @@ class Change(_Record, frozen=True, kw_only=True, tag="change"):
     object: Object
     resource_version: str = ""
     inferred: bool = False
+    manager: str | UnsetType = UNSET  # most changes are of pods, which have none
 
 
 class KeyframeStart(_Record, frozen=True, kw_only=True, tag="keyframe-start"):
@@ -85,6 +86,7 @@ class Sighting(Stored, frozen=True, array_like=True):
     name: str
     resource_version: str
     part: Part
+    manager: str = ""
 
 
 class Vitals(Stored, frozen=True):
@@ -138,6 +140,7 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     to_status: bool = False
     version: str = ""
     base_version: str = ""
+    manager: str = ""
     only_annotates: bool = False
     skew: int = 0
 
@@ -172,6 +175,7 @@ def encode(event: working.Event) -> bytes:
             object=to_stored(event.object),
             resource_version=event.resource_version,
             inferred=event.inferred,
+            manager=event.manager or UNSET,
         )
         return to_json(stored)
     if type(event) is working.Listed:
@@ -188,6 +192,7 @@ def decode(data: bytes) -> working.Event:
             object=to_working(event.object),
             resource_version=event.resource_version,
             inferred=event.inferred,
+            manager=event.manager or "",
         )
     if type(event) is Listed:
         return working.Listed(time=event.time, objects=list(map(to_working, event.objects)))

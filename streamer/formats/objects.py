@@ -16,7 +16,7 @@ from streamer.model import quantities
 Kind = Literal[
     "Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod",
     "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool", "Event",
-    "ResourceQuota", "LimitRange", "PriorityClass", "StorageClass",
+    "ResourceQuota", "LimitRange", "PriorityClass", "StorageClass", "MachineConfigPool", "MachineSet", "Machine",
 ]  # fmt: skip
 # A search index gives each path of a document one type. So no list mixes names and numbers, and the labels of pods,
 # which are pairs, have another key than those of nodes, which are a map.
@@ -172,6 +172,9 @@ class Node(_Object, frozen=True, kw_only=True):
     allocatable: Amounts = ""
     unready_says: str = ""
     deleting_since: int = 0
+    machine: str = ""
+    update: str = ""
+    update_says: str = ""
 
 
 class Pod(_Object, frozen=True, kw_only=True):
@@ -321,6 +324,28 @@ class StorageClass(_Object, frozen=True, kw_only=True):
     default: bool = False
 
 
+class MachineConfigPool(_Object, frozen=True, kw_only=True):
+    kind = "MachineConfigPool"
+    selector: LabelSelector = None
+    paused: bool = False
+    max_unavailable: str = ""
+
+
+class _MachineSpec(_Object, frozen=True, kw_only=True):
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    gitops: str = ""
+
+
+class MachineSet(_MachineSpec, frozen=True, kw_only=True):
+    kind = "MachineSet"
+
+
+class Machine(_MachineSpec, frozen=True, kw_only=True):
+    kind = "Machine"
+    machine_set: str = ""
+
+
 class Scheduler(_Object, frozen=True, kw_only=True):
     kind = "Scheduler"
     masters_schedulable: bool = False
@@ -344,7 +369,7 @@ class ClusterEvent(_Object, frozen=True, kw_only=True, tag="Event"):
 Object = (
     Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
     | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool | ClusterEvent
-    | ResourceQuota | LimitRange | PriorityClass | StorageClass
+    | ResourceQuota | LimitRange | PriorityClass | StorageClass | MachineConfigPool | MachineSet | Machine
 )  # fmt: skip
 # The fields that hold amounts.
 _OF_DEMANDS = ("requests", "limits")

@@ -144,6 +144,7 @@ class Version(Struct, gc=False, kw_only=True):
     cause: str = ""  # the key of its change; empty if it changed nothing about placement
     late: bool = False  # it was made while the watcher was away
     listed: bool = False  # a list found it, so any number of writes may have led there
+    manager: str = ""  # of its write, if managedFields shows it
     stamp: int = 0  # the second in which the API server took its write, by its own clock, where the object says
     possible: tuple[str, ...] = ()  # the writes that were not ruled out, when that was last worked out
 

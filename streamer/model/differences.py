@@ -10,6 +10,9 @@ from streamer.model.labels import format_pairs
 from streamer.model.objects import (
     NO_DEMANDS,
     LimitRange,
+    Machine,
+    MachineConfigPool,
+    MachineSet,
     Namespace,
     Node,
     NodePool,
@@ -47,6 +50,7 @@ class Difference(Struct, frozen=True, gc=False, omit_defaults=True):
     | `label`                                     | a node or namespace | the label    | its value                |
     | `cordon`, `ready`                           | a node              |              | `true` or `false`        |
     | `kubelet`                                   | a node              |              | its version              |
+    | `update`                                    | a node              |              | its machine-config state |
     | `allocatable`                               | a node              | the resource | its amount               |
     | `replicas`, `strategy`                      | a workload          |              | the setting              |
     | `spec`                                      | any other kind      | the field    | its text                 |
@@ -109,6 +113,8 @@ def _node(old: Node, new: Node) -> list[Difference]:
         found.append(Difference("cordon", new=_flag(new.cordoned)))
     if new.deleting_since and not old.deleting_since:
         found.append(Difference("marked-for-deletion"))
+    if old.update != new.update:
+        found.append(Difference("update", old=old.update or "Done", new=new.update or "Done"))
     if old.ready != new.ready:
         found.append(Difference("ready", new=_flag(new.ready)))
     if old.kubelet != new.kubelet:
@@ -161,6 +167,10 @@ def _spec_fields(obj: Object | None) -> dict[str, str]:
             fields = {"taints": _listed(obj.taints), "labels": labels, "requirements": _listed(obj.requirements)}
         case PersistentVolume():
             fields = {"node affinity": " or ".join(map(str, obj.affinity or ())), "zones": _listed(obj.zones)}
+        case Machine() | MachineSet():
+            fields = {"taints": _listed(obj.taints), "labels": format_pairs(tuple(sorted(obj.labels.items())))}
+        case MachineConfigPool():
+            fields = {"paused": "true" if obj.paused else "", "maxUnavailable": obj.max_unavailable}
         case ResourceQuota():
             fields = {name: format_amount(name.partition(".")[2], amount) for name, amount in obj.hard}
         case LimitRange():
@@ -327,6 +337,8 @@ def _sentence(kind: str, namespace: str | None, name: str, difference: Differenc
             return f"{name} cordoned" if new == "true" else f"{name} uncordoned"
         case "ready":
             return f"{name} became Ready" if new == "true" else f"{name} stopped being Ready"
+        case "update":
+            return f"machine config of {name} is {new}"
         case "kubelet":
             return f"kubelet of {name} changed to {new}"
         case "allocatable":

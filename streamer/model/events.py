@@ -39,6 +39,7 @@ class Change(_Record, frozen=True, kw_only=True, tag="change"):
     object: Object
     resource_version: str = ""
     inferred: bool = False
+    manager: str = ""  # under which managedFields has the write that made this version, if that shows
 
 
 class KeyframeStart(_Record, frozen=True, kw_only=True, tag="keyframe-start"):
@@ -76,6 +77,7 @@ class Sighting(Struct, frozen=True, gc=False):
     name: str
     resource_version: str
     part: Part
+    manager: str = ""
 
 
 class Tick(_Record, frozen=True, kw_only=True, tag="tick"):
@@ -123,6 +125,7 @@ class Write(_Record, frozen=True, kw_only=True, tag="write"):
     to_status: bool = False  # of a node: it can change labels and readiness, but no taint
     version: str = ""  # the resourceVersion of the response, where the audit log has bodies
     base_version: str = ""  # the resourceVersion that a PUT started from
+    manager: str = ""  # under which the API server enters it in managedFields; empty if that is not known
     only_annotates: bool = False  # its body is known, and asked for no change to a node but in annotations
     skew: int = 0  # how far the server's clock was ahead of the log's; the engine sets this
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 Kind = Literal[
     "Scheduler", "Node", "Namespace", "DaemonSet", "Deployment", "StatefulSet", "Pod",
     "PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget", "RuntimeClass", "CronJob", "NodePool", "Event",
-    "ResourceQuota", "LimitRange", "PriorityClass", "StorageClass",
+    "ResourceQuota", "LimitRange", "PriorityClass", "StorageClass", "MachineConfigPool", "MachineSet", "Machine",
 ]  # fmt: skip
 
 
@@ -22,11 +22,12 @@ class Resource(NamedTuple):
     subresource: str = ""  # through which a write can change what we keep of it
     adds: str = ""  # set for an optional kind: what reading it would add. Being without one raises no alarm.
     best_effort: bool = False  # the cluster itself may drop these, so a missed one is no gap, and none is a change
+    version: str = "v1"
     field_selector: str = ""  # spares us the objects that we would not keep
 
     @property
     def root(self) -> str:
-        return f"/apis/{self.group}/v1" if self.group else "/api/v1"
+        return f"/apis/{self.group}/{self.version}" if self.group else "/api/v1"
 
     @property
     def path(self) -> str:
@@ -36,6 +37,7 @@ class Resource(NamedTuple):
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
+_MACHINES, _NEXT_NODES = "machine.openshift.io", "the taints that OpenShift gives a node"
 _ADMISSION = "what admission adds to a new pod, or refuses"
 # A field selector can only leave reasons out. These are the commonest of those that we do not keep.
 _ROUTINE_REASONS = (
@@ -64,6 +66,11 @@ RESOURCES: dict[Kind, Resource] = {
     "LimitRange": Resource("", "limitranges", "limits", namespaced=True, adds=_ADMISSION),
     "PriorityClass": Resource("scheduling.k8s.io", "priorityclasses", "pc", adds=_ADMISSION),
     "StorageClass": Resource("storage.k8s.io", "storageclasses", "sc", audited=False, adds="where new volumes can be"),
+    "MachineConfigPool": Resource(
+        "machineconfiguration.openshift.io", "machineconfigpools", "mcp", custom=True, adds="the batches of an upgrade"
+    ),
+    "MachineSet": Resource(_MACHINES, "machinesets", namespaced=True, custom=True, version="v1beta1", adds=_NEXT_NODES),
+    "Machine": Resource(_MACHINES, "machines", namespaced=True, custom=True, version="v1beta1", adds=_NEXT_NODES),
     "Event": Resource(
         "",
         "events",

@@ -241,6 +241,9 @@ class Node(_Object, frozen=True, kw_only=True):
     allocatable: Amounts = ()  # empty if it is unknown
     unready_says: str = ""  # the message of its Ready condition
     deleting_since: int = 0
+    machine: str = ""  # OpenShift's Machine, as namespace/name
+    update: str = ""  # the state of its machine config unless that is Done, or Draining while a drain is pending
+    update_says: str = ""  # the operator's reason for a failure
 
     @property
     def platform(self) -> str:
@@ -432,6 +435,34 @@ class StorageClass(_Object, frozen=True, kw_only=True):
     default: bool = False
 
 
+class MachineConfigPool(_Object, frozen=True, kw_only=True):
+    """The nodes that OpenShift updates together."""
+
+    kind = "MachineConfigPool"
+    selector: LabelSelector = None
+    paused: bool = False
+    max_unavailable: str = ""  # a number or a percentage; empty means 1
+
+
+class _MachineSpec(_Object, frozen=True, kw_only=True):
+    labels: dict[str, str] = {}  # these two are copied to the node
+    taints: tuple[Taint, ...] = ()
+    gitops: str = ""
+
+
+class MachineSet(_MachineSpec, frozen=True, kw_only=True):
+    """What OpenShift's new nodes will be like."""
+
+    kind = "MachineSet"
+
+
+class Machine(_MachineSpec, frozen=True, kw_only=True):
+    """OpenShift puts back each of its taints that its node loses."""
+
+    kind = "Machine"
+    machine_set: str = ""
+
+
 class Scheduler(_Object, frozen=True, kw_only=True):
     kind = "Scheduler"
     masters_schedulable: bool = False
@@ -461,7 +492,7 @@ class ClusterEvent(_Object, frozen=True, kw_only=True, tag="Event"):
 Object = (
     Node | Pod | Namespace | DaemonSet | Deployment | StatefulSet | Scheduler
     | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool | ClusterEvent
-    | ResourceQuota | LimitRange | PriorityClass | StorageClass
+    | ResourceQuota | LimitRange | PriorityClass | StorageClass | MachineConfigPool | MachineSet | Machine
 )  # fmt: skip
 FIELDS: dict[Kind, tuple[str, ...]] = {kind.kind: kind.__struct_fields__ for kind in get_args(Object)}
 _owners: WeakValueDictionary[str, Owner] = WeakValueDictionary()  # weak, because every rollout brings new ones

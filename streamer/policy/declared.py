@@ -22,6 +22,7 @@ from streamer.model.times import millis
 from streamer.model.violations import RANK
 from streamer.policy.inferred import POOL_LABELS
 from streamer.policy.nodes import NodeFacts, Standing
+from streamer.policy.roles import ARBITER
 from streamer.scheduling.advice import Limits
 from streamer.scheduling.judge import Host
 from streamer.scheduling.node_sets import NodeSet, NodeSets
@@ -160,6 +161,8 @@ class Policy:
 
     def requirement(self, daemonset: tuple[str, str], node: Node) -> RequiredDaemonSet | None:
         for entry in self.required.get(daemonset, ()):
+            if ARBITER in node.labels and ARBITER not in entry.nodes:
+                continue
             if not entry.nodes or selects(parse_selector(entry.nodes) or (), node.labels):
                 return entry
         return None

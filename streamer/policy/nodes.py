@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from streamer.model.checkpoint import ANY_GUARD, MASTERS
-from streamer.model.objects import Node, NodePool, Taint
+from streamer.model.objects import MachineSet, Node, NodePool, Taint
 from streamer.model.settings import Settings
-from streamer.policy.roles import CRITICAL_ADDONS, ROLE_KEYS, WORKER, role_labels
+from streamer.policy.roles import ARBITER, CRITICAL_ADDONS, ROLE_KEYS, WORKER, role_labels
 from streamer.scheduling.judge import Host
 from streamer.scheduling.taints import HARD, is_transient
 
@@ -43,6 +43,7 @@ class NodeFacts(Host, frozen=True, kw_only=True):
     converged: bool = False
     why: str = ""  # what decided between dedicated and schedulable
     guessed: bool = False  # neither a setting nor a guard of its own did
+    arbiter: bool = False  # it is always dedicated, has a guard of its own, and is expected to run no DaemonSet
 
     @property
     def other_pools(self) -> tuple[Standing, ...]:
@@ -60,10 +61,12 @@ def guard_keys(settings: Settings, openshift: bool) -> frozenset[str]:
 
 
 def is_master(node: Node, runs_apiserver: bool) -> bool:
-    return IBM_WORKER not in node.labels and (runs_apiserver or bool(role_labels(node)))
+    return IBM_WORKER not in node.labels and (runs_apiserver or bool(role_labels(node)) or ARBITER in node.labels)
 
 
 def _dedication(node: Node, guarded: bool, policy: MasterPolicy, settings: Settings) -> tuple[bool, str]:
+    if ARBITER in node.labels:
+        return True, "it is the arbiter"
     if settings.masters != "auto":
         return settings.masters == "dedicated", f"the configuration says `masters: {settings.masters}`"
     if policy.masters_schedulable is not None:
@@ -82,7 +85,7 @@ def _dedication(node: Node, guarded: bool, policy: MasterPolicy, settings: Setti
     return dedicated, f"{evidence} (if that guess is wrong, set `masters: {other}`)"
 
 
-def lasting_taints(node: Node | NodePool, settings: Settings) -> tuple[Taint, ...]:
+def lasting_taints(node: Node | NodePool | MachineSet, settings: Settings) -> tuple[Taint, ...]:
     return tuple(t for t in node.taints if t.effect in HARD and not is_transient(t.key, settings.transient_taints))
 
 
@@ -92,7 +95,8 @@ def facts(node: Node, master: bool, pools: tuple[Standing, ...], policy: MasterP
     steady = node.ready and not node.cordoned and len(lasting) == len(hard)
     if not master:
         return NodeFacts(node=node, name=node.name, lasting=lasting, steady=steady, pools=pools)
-    keys = guard_keys(settings, policy.masters_schedulable is not None)
+    arbiter = ARBITER in node.labels
+    keys = {ARBITER} if arbiter else guard_keys(settings, policy.masters_schedulable is not None)
     guards = tuple(taint for taint in hard if taint.key in keys)
     dedicated, why = _dedication(node, bool(guards), policy, settings)
     return NodeFacts(
@@ -106,5 +110,6 @@ def facts(node: Node, master: bool, pools: tuple[Standing, ...], policy: MasterP
         dedicated=dedicated,
         converged=not dedicated and (WORKER in node.labels or policy.masters_only),
         why=why,
-        guessed=settings.masters == "auto" and policy.masters_schedulable is None and not guards,
+        guessed=settings.masters == "auto" and policy.masters_schedulable is None and not (guards or arbiter),
+        arbiter=arbiter,
     )

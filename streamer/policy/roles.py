@@ -13,6 +13,7 @@ MASTER = "node-role.kubernetes.io/master"
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 RKE_CONTROL_PLANE = "node-role.kubernetes.io/controlplane"
 WORKER = "node-role.kubernetes.io/worker"
+ARBITER = "node-role.kubernetes.io/arbiter"  # the label and the guard of the third member of a two-node control plane
 ETCD = "node-role.kubernetes.io/etcd"
 ROLE_KEYS = (CONTROL_PLANE, MASTER, RKE_CONTROL_PLANE)
 CRITICAL_ADDONS = "CriticalAddonsOnly"

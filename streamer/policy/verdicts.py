@@ -12,6 +12,7 @@ from streamer.model.settings import Settings
 from streamer.model.violations import Cause
 from streamer.policy.declared import Policy, matches_any
 from streamer.policy.nodes import NodeFacts
+from streamer.policy.roles import ARBITER
 from streamer.scheduling.applicant import Objects
 from streamer.scheduling.fit import labels_match
 from streamer.scheduling.taints import barring_effect, tolerated_keys, tolerates_every_key, untolerated_guards
@@ -113,7 +114,7 @@ def _worker_matches(placement: Placement, node: NodeFacts) -> bool:
 def on_master(cluster: Surroundings, pod: Pod, master: NodeFacts | None) -> Verdict:
     """Judges a pod that is on a master, as if that master were dedicated."""
     keys = tolerated_keys(pod.placement)
-    if not cluster.guard_keys.isdisjoint(keys):
+    if not ({ARBITER} if master and master.arbiter else cluster.guard_keys).isdisjoint(keys):
         return _WELCOME
     if "" not in keys:
         return Verdict(True, False, Breach.ON_MASTER)

@@ -14,6 +14,7 @@ from streamer.model.objects import (
     ClusterEvent,
     DaemonSet,
     Deployment,
+    MachineSet,
     NodePool,
     Object,
     Placement,
@@ -193,7 +194,7 @@ class Scope(Enum):
     STARTING_POD = "such a pod that has no sandbox, or whose image cannot be pulled: Pod"
     PENDING_POD = "an unbound pod, a DaemonSet's aside: Pod"
     WORKLOAD = "a Deployment or StatefulSet"
-    NODE_POOL = "a NodePool"
+    NODE_POOL = "what makes nodes: a NodePool or a MachineSet"
     DAEMONSET = "a DaemonSet: Daemon"
     DAEMONSET_ON_NODE = "each DaemonSet with each node: Pair"
     ABSENT_DAEMONSET = "one that the policy requires, and that does not exist: RequiredDaemonSet"
@@ -206,12 +207,12 @@ _SHAPES: dict[Scope, tuple[tuple[Kind, ...], bool]] = {
     Scope.STARTING_POD: (("Pod",), True),
     Scope.PENDING_POD: (("Pod",), False),
     Scope.WORKLOAD: (("Deployment", "StatefulSet"), False),
-    Scope.NODE_POOL: (("NodePool",), False),
+    Scope.NODE_POOL: (("NodePool", "MachineSet"), False),
     Scope.DAEMONSET_ON_NODE: (("DaemonSet",), True),
     Scope.DAEMONSET: (("DaemonSet",), False),
     Scope.ABSENT_DAEMONSET: (("DaemonSet",), False),
 }
-S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Daemon, Pair, RequiredDaemonSet, NodePool)
+S = TypeVar("S", NodeFacts, Pod, Deployment | StatefulSet, Daemon, Pair, RequiredDaemonSet, NodePool | MachineSet)
 
 
 class Check(ABC, Generic[S]):
@@ -283,8 +284,10 @@ class Check(ABC, Generic[S]):
 class OnMasters:
     """Limits a check to the masters."""
 
+    with_the_arbiter: ClassVar[bool] = False
+
     def applies_to(self, node: NodeFacts, /) -> bool:
-        return node.master
+        return node.master and (self.with_the_arbiter or not node.arbiter)
 
 
 class Reporter(Enum):

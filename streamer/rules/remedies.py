@@ -8,11 +8,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from streamer.model.labels import satisfies
-from streamer.model.objects import NodePool, Placement, Pod, Requirement, Taint, Term, Toleration, Workload
+from streamer.model.objects import (
+    Machine,
+    MachineSet,
+    NodePool,
+    Placement,
+    Pod,
+    Requirement,
+    Taint,
+    Term,
+    Toleration,
+    Workload,
+)
 from streamer.model.text import clean
 from streamer.policy.inferred import FARGATE, short_name
 from streamer.policy.nodes import NodeFacts
-from streamer.policy.roles import MASTER, ROLE_KEYS, WORKER, role_labels
+from streamer.policy.roles import ARBITER, MASTER, ROLE_KEYS, WORKER, role_labels
 from streamer.rules.api import Cluster, Daemon
 from streamer.rules.daemons import repelled_by_role
 from streamer.rules.questions import last_exposure
@@ -56,11 +67,13 @@ def delete(pod: Pod) -> str:
 def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
     """The guard that this cluster's workloads expect. Another spelling would shut out its DaemonSets."""
     exposure = last_exposure(cluster, master)
+    if master.arbiter:
+        return (Taint(ARBITER, "NoSchedule"),)
     if cluster.scheduler:
         return (Taint(MASTER, "NoSchedule"),)
     if exposure and exposure.lost:
         return exposure.lost
-    peers = next((peer.guards for peer in cluster.masters() if peer.guards), ())
+    peers = next((peer.guards for peer in cluster.masters() if peer.guards and not peer.arbiter), ())
     return (
         peers or tuple(cluster.guards_seen()[:1]) or (Taint((role_labels(master.node) or ROLE_KEYS)[0], "NoSchedule"),)
     )
@@ -95,7 +108,7 @@ def guard(cluster: Cluster, node: NodeFacts, guards: Iterable[Taint]) -> str:
 
 
 def restore_guard(cluster: Cluster, master: NodeFacts) -> str:
-    if cluster.scheduler and cluster.scheduler.masters_schedulable:
+    if cluster.scheduler and cluster.scheduler.masters_schedulable and not master.arbiter:
         patch = '{"spec":{"mastersSchedulable":false}}'
         return steps(
             if_there_is_another_node(
@@ -168,7 +181,7 @@ def patch(workload: Workload, wanted: Placement) -> str:
     )
 
 
-def in_git_first(obj: Workload | NodePool) -> str:
+def in_git_first(obj: Workload | NodePool | MachineSet | Machine) -> str:
     """The note to put ahead of an edit, if a GitOps tool would undo that."""
     return obj.gitops and note(
         f"{obj.gitops} manages {obj.kind} {obj.name}, so this change belongs in Git. A manual edit is undone."

@@ -9,7 +9,7 @@ from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
 from streamer.policy.inferred import ROLE
 from streamer.policy.nodes import NodeFacts
-from streamer.rules import remedies
+from streamer.rules import machines, remedies
 from streamer.rules.api import Cluster
 from streamer.rules.blame import imposed_change, label_aspects, own_change
 from streamer.scheduling.applicant import Needs
@@ -162,5 +162,5 @@ def way_out(cluster: Cluster, pod: Pod, found: Stranded) -> str:
     guards = {guard for standing in node.pools for guard in standing.guards}
     foreign = not any(taint in guards or taint.key.startswith(ROLE) for taint in blocking)
     if node.master and blocking and foreign and len(fix.refusals) == 1:
-        return remedies.untaint(node, blocking)
+        return machines.untaint(cluster, node, blocking)
     return remedies.steps(remedies.kubectl("describe", "node", node.name), remedies.note(why.advice))

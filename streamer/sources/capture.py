@@ -17,7 +17,7 @@ from streamer.model.times import SETTLE, millis
 from streamer.sources import files
 from streamer.sources.relists import Relists
 from streamer.sources.trim import RawObject, WatchEvent
-from streamer.sources.versions import Versions
+from streamer.sources.versions import Made, Versions
 
 HOW_TO_CAPTURE = "Make one with: kubectl get nodes --watch --output-watch-events -o json > capture.json"
 VERBS: dict[str, Verb] = {"ADDED": "create", "MODIFIED": "update", "DELETED": "delete"}
@@ -35,6 +35,7 @@ class _Seen(msgspec.Struct, gc=False):
     object: Object | None
     version: str = ""
     part: Part | None = None  # set if it changed nothing about placement: which write made it
+    manager: str = ""
     repeat: bool = False  # it changed nothing that is kept
 
 
@@ -117,8 +118,7 @@ class Capture:
                     yield _Seen(self._now, type_, obj.kind, obj, version)
                 else:
                     repeat = self._latest.get((obj.kind, obj.namespace, obj.name)) == obj
-                    part = self._part_if_unchanged(type_, obj, text)
-                    yield _Seen(self._now, type_, obj.kind, obj, version, part, repeat)
+                    yield _Seen(self._now, type_, obj.kind, obj, version, *self._made(type_, obj, text), repeat)
         except files.DAMAGED as error:
             if not read or not (isinstance(error, EOFError) or "truncated" in str(error)):
                 raise StreamerError(f"{self._name} is damaged after {read:,} events: {error}.") from None
@@ -126,16 +126,18 @@ class Capture:
         if not read:
             raise StreamerError(self._no_capture("it is empty"))
 
-    def _part_if_unchanged(self, type_: str, obj: Object, text: bytes) -> Part | None:
-        """If a version changed nothing about placement, returns which write made it."""
+    def _made(self, type_: str, obj: Object, text: bytes) -> Made:
+        """Says which write made a version. It gives the part only if the version changed nothing about placement."""
         name = (obj.namespace, obj.name)
         known = self._latest.pop((obj.kind, *name), None)
         if type_ == "DELETED" or not RESOURCES[obj.kind].audited:
             self._versions.deleted(obj.kind, name)
-            return None
+            return Made()
         self._latest[obj.kind, *name] = obj
-        part = self._versions.watched(obj.kind, name, text)
-        return part if type_ == "MODIFIED" and self.timed and not differences_between(known, obj) else None
+        made = self._versions.watched(obj.kind, name, text)
+        if type_ != "MODIFIED" or not self.timed:  # a list may have passed over any number of writes
+            return Made()
+        return Made(None, made.manager) if differences_between(known, obj) else made
 
     def _no_capture(self, why: str) -> str:
         return (
@@ -185,13 +187,20 @@ class Capture:
                     yield from (each for each in opening if type(each) is not Gap or time >= relisted)
                     relisted = time + SETTLE
             if obj is not None and seen.part:
-                sighting = Sighting(time, obj.kind, obj.namespace, obj.name, seen.version, seen.part)
+                sighting = Sighting(time, obj.kind, obj.namespace, obj.name, seen.version, seen.part, seen.manager)
                 yield Tick(time=time, sightings=(sighting,))
                 if seen.repeat:
                     continue
             if obj is not None:
                 inferred = not self.timed or (time < relisted and type_ == "ADDED")
-                yield Change(time=time, verb=VERBS[type_], object=obj, resource_version=seen.version, inferred=inferred)
+                yield Change(
+                    time=time,
+                    verb=VERBS[type_],
+                    object=obj,
+                    resource_version=seen.version,
+                    inferred=inferred,
+                    manager=seen.manager,
+                )
             else:
                 yield Tick(time=time)
         for relist in listing:

@@ -1,9 +1,14 @@
-"""Tells which write can have made a version that changed nothing about placement.
+"""Tells which write can have made a version: to which part of the object, and under which manager.
 
-Such a version is not logged as a change. But it shows what a bystander's write did, which rules that write out as the
-author of a change nearby.
+A version that changed nothing about placement is not logged as a change. But it shows what a bystander's write did,
+which rules that write out as the author of a change nearby.
+
+When a write changes some field, the API server gives its manager's entry in managedFields the present time. So if
+exactly one entry is new or later, that is the write's. A write that only removes fields, or that follows the same
+manager's within a second, shows nothing.
 """
 
+from typing import NamedTuple
 from zlib import crc32
 
 import msgspec
@@ -14,7 +19,22 @@ from streamer.model.kinds import RESOURCES, Kind
 from streamer.model.objects import Name
 
 
-class _Metadata(Struct, gc=False):
+class _Managed(Struct, frozen=True, gc=False):
+    manager: str = ""
+    operation: str = ""
+    subresource: str = ""
+    time: str | None = None
+
+
+class Made(NamedTuple):
+    """`part` is None if it is unknown, or is one that no audit event is kept of."""
+
+    part: Part | None = None
+    manager: str = ""
+
+
+class _Metadata(Struct, gc=False, rename="camel"):
+    managed_fields: list[_Managed] | None = None
     generation: Raw = Raw()
     labels: Raw = Raw()
     annotations: Raw = Raw()
@@ -30,38 +50,42 @@ class _WatchEvent(Struct, gc=False):
     object: _Object
 
 
+_MADE_UP = ("before-first-apply", "ancient-changes", "unknown")
 _object, _event = msgspec.json.Decoder(_Object), msgspec.json.Decoder(_WatchEvent)
 
 
 class Versions:
-    """Keeps a checksum of the spec, the metadata and the status of each object, as they last were."""
+    """Keeps checksums of the spec, the metadata and the status of each object, and of who manages its fields."""
 
     def __init__(self) -> None:
-        self._last: dict[tuple[Kind, Name], tuple[int, int, int]] = {}
+        self._last: dict[tuple[Kind, Name], tuple[int, int, int, tuple[int, ...]]] = {}
 
     def listed(self, kind: Kind, name: Name, item: bytes | Raw) -> None:
         if RESOURCES[kind].audited:
             self._note(kind, name, _object.decode(item))
 
-    def watched(self, kind: Kind, name: Name, watch_event: bytes) -> Part | None:
-        """Which write made this version. Returns None if that is unknown, or is one that no audit event is kept of."""
-        return self._note(kind, name, _event.decode(watch_event).object) if RESOURCES[kind].audited else None
+    def watched(self, kind: Kind, name: Name, watch_event: bytes) -> Made:
+        return self._note(kind, name, _event.decode(watch_event).object) if RESOURCES[kind].audited else Made()
 
     def deleted(self, kind: Kind, name: Name) -> None:
         self._last.pop((kind, name), None)
 
-    def _note(self, kind: Kind, name: Name, obj: _Object) -> Part | None:
+    def _note(self, kind: Kind, name: Name, obj: _Object) -> Made:
         metadata, before = obj.metadata, self._last.get((kind, name))
         spec = crc32(obj.spec, crc32(metadata.generation))
         notes, status = crc32(metadata.labels, crc32(metadata.annotations)), crc32(obj.status)
-        self._last[kind, name] = spec, notes, status
+        entries = metadata.managed_fields or ()
+        self._last[kind, name] = spec, notes, status, tuple(map(hash, entries))
         if before is None:
-            return None
+            return Made()
+        fresh = [entry.manager for entry in entries if hash(entry) not in before[3]]
+        # The API server makes up entries of its own, for fields that nobody owned and when there are too many.
+        manager = fresh[0] if len(fresh) == 1 and before[3] and fresh[0] not in _MADE_UP else ""
         if spec != before[0]:
-            return "object"
+            return Made("object", manager)
         if status != before[2]:
-            return "status" if kind == "Node" else None
+            return Made("status" if kind == "Node" else None, manager)
         # A Deployment's controller annotates it through the status. Anybody else's annotation raises its generation.
         if notes == before[1] or kind == "Deployment":
-            return None
-        return "either" if kind == "Node" else "object"
+            return Made(None, manager)
+        return Made("either" if kind == "Node" else "object", manager)

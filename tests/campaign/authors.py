@@ -19,7 +19,14 @@ from tests import builders as b
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import Streamer, jsonl, wait_for
 
-USERS = ("admin", "node-tuner", "on-call", "lab-kubelet")
+# Each user's agent, and the query that their client adds.
+CLIENTS = {
+    "admin": ("kubectl/v1.34.3 (linux/amd64)", "?fieldManager=kubectl-label"),
+    "node-tuner": ("node-tuning-operator/v0.0.0 (linux/amd64)", ""),
+    "on-call": ("kubectl/v1.34.3 (linux/amd64)", "?fieldManager=kubectl-annotate"),
+    "lab-kubelet": ("kubelet/v1.34.3 (linux/amd64)", ""),
+}
+USERS = tuple(CLIENTS)
 _NODES, _LATEST = 25, 15  # seconds, for the second
 
 
@@ -61,9 +68,13 @@ def _contest(plane, rng, number, threads):
         harmless = [(path, annotation), (path, unchanged), (f"{path}/status", heartbeat)]
         writes.append((user, *rng.choice(harmless)))
 
+    # One rival in five has the author's own client.
+    clients = {user: CLIENTS[author if rng.random() < 0.2 else user] for user in others} | {author: CLIENTS[author]}
+
     def write(delay, user, where, body):
         time.sleep(delay)
-        plane.call("PATCH", where, body, user)
+        agent, query = clients[user]
+        plane.call("PATCH", f"{where}{query}", body, user, headers={"User-Agent": agent})
 
     for sent in [threads.submit(write, rng.uniform(0, rng.choice([0.005, 0.1])), *each) for each in writes]:
         sent.result()
@@ -114,7 +125,12 @@ def missed_targets(results, changes):
     missed = [
         f"{name}: {dict(counts)}" for name, counts in results.items() if counts["wrong"] or counts.total() != changes
     ]
-    return missed if results["with bodies"]["named"] >= 0.9 * changes else [*missed, "fewer than 90% are named"]
+    least = {"with bodies": 0.9, "without bodies": 0.75}
+    return missed + [
+        f"{name}, fewer than {share:.0%} are named"
+        for name, share in least.items()
+        if results[name]["named"] < share * changes
+    ]
 
 
 if __name__ == "__main__":

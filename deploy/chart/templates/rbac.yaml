@@ -27,6 +27,8 @@ rules:
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch]}
+  - {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfigpools], verbs: [get, list, watch]}
+  - {apiGroups: [machine.openshift.io], resources: [machinesets, machines], verbs: [get, list, watch]}
   # end
 ---
 apiVersion: rbac.authorization.k8s.io/v1

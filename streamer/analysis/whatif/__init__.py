@@ -22,6 +22,7 @@ from streamer.analysis.whatif.forecasts import Forecast, OneOfEach, forecast_of
 from streamer.analysis.whatif.plan import Plan, plan
 from streamer.analysis.whatif.play import Disruption, Move
 from streamer.analysis.whatif.trials import Landings, Trial
+from streamer.analysis.whatif.upgrades import Upgrade, upgrade_of
 from streamer.engine.scan import scan, state_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.errors import StreamerError
@@ -122,6 +123,14 @@ def _budgets_brought(proposal: proposals.Proposal, state: ClusterState, edited: 
     return [allowance_of(budget, layout, state) for budget in budgets]
 
 
+def _upgrade(snapshot: Snapshot, state: ClusterState, proposal: proposals.Proposal) -> Upgrade | None:
+    if not proposal.upgrade:
+        return None
+    everywhere = not proposal.nodes and proposal.selector is None
+    chosen = set(state.nodes) if everywhere else {node.name for node in proposals.chosen_nodes(snapshot, proposal)}
+    return upgrade_of(state, chosen, proposal.max_unavailable)
+
+
 def _out_of_service(nodes: Iterable[str], proposal: proposals.Proposal) -> Disruption:
     lost = (parse_selector(proposal.selector or "") or ()) if proposal.lose else None
     return Disruption(frozenset(nodes), lost)
@@ -172,6 +181,7 @@ class WhatIf:
             edits=tuple(edited),
             agents=tuple((pod, nodes) for pod, nodes in arrivals if pod.workload_key not in rolled_out),
             earlier=before,
+            upgrade=_upgrade(changed, after, proposal),
         )
         self._progress("playing the change out")
         found = self._plan(after, disruption)
@@ -186,7 +196,8 @@ class WhatIf:
             prospect.new_default_selector = parse_pairs(after.scheduler.default_selector) or ()
         settling = _Settling(before, after, disruption.nodes)
         settling.roll_out(disruption.edits, {move.workload for move in found.outcome.moves if move.stuck})
-        settling.evict(found.outcome.moves)
+        # An upgrade moves every pod, and leaves each where the rules allowed it to be before.
+        settling.evict(move for move in found.outcome.moves if not (proposal.upgrade and move.reason == "drained"))
         for controller in controllers:
             settling.now.pods |= {(pod.namespace, pod.name): pod.workload_key for pod in controller.run()}
         prospect.refused = settling.schedule()

@@ -20,6 +20,8 @@ def doubts_of(
         found.append(f"the disruption budgets of {some(unread, 3)}, which were not read")
     if (outcome.moves or disruption.nodes) and not state.knows("Pod", ""):
         found.append("the pods of the namespaces that were not read")
+    if disruption.upgrade and state.scheduler and not state.knows("MachineConfigPool", ""):
+        found.append("the MachineConfigPools, which were not read")
     if snapshot.incomplete:
         found.append("a part of the dump that could not be read")
     found += [f"the pods that the operator of {kind} would make" for kind in sorted(manifests.placement_keys)]

@@ -9,6 +9,7 @@ from msgspec import Struct
 from streamer.analysis.whatif.controllers import CoverageChange, still_wanted
 from streamer.analysis.whatif.plan import Plan
 from streamer.analysis.whatif.play import Disruption, Move, Outcome
+from streamer.analysis.whatif.upgrades import Upgrade
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Pod, path, workload_name
 from streamer.model.violations import Violation
@@ -45,12 +46,23 @@ class Outage(Struct, tag_field="type", tag="outage"):
     replicas: int
 
 
+class UpgradeRun(Struct, tag_field="type", tag="upgrade"):
+    """How far an upgrade would get."""
+
+    nodes: int
+    steps: int
+    stops_at: list[str]  # the nodes whose drains would never end; empty if it gets through
+    left_out: list[str]
+    down_meanwhile: dict[str, str]  # by Kind/namespace/name: the node for which each workload would wait
+
+
 class Forecast(Struct, kw_only=True):
     opened: list[Violation]
     evictions: list[Eviction]
     new_nodes: list[NewNode]
     outages: list[Outage]
     conditions: Counter[str]  # how many of the pods that were given a place have each
+    upgrade: UpgradeRun | None = None
     doubts: list[str] = []  # what it depends on that is not known
     stranded: list[str] = []  # the StatefulSets' pods on lost nodes, which wait for a person
     flags: list[str] = []  # that `kubectl drain` would need
@@ -73,7 +85,8 @@ class Forecast(Struct, kw_only=True):
             "conditions": {str(k): v for k, v in self.conditions.items()},
         }
         extra = [summary] if self.verdict in ("tight", "not-proved") or self.conditions else []
-        return [*self.opened, *self.resolved, *self.coverage, *self.evictions, *self.new_nodes, *self.outages, *extra]
+        found = [*self.opened, *self.resolved, *self.coverage, *self.evictions, *self.new_nodes, *self.outages]
+        return [*found, *filter(None, [self.upgrade]), *extra]
 
 
 class OneOfEach(NamedTuple):
@@ -115,6 +128,12 @@ def _outages(outcome: Outcome, state: ClusterState, lost: Collection[str]) -> It
             yield Outage(path(*key), replicas)
 
 
+def _run_of(outcome: Outcome, upgrade: Upgrade) -> UpgradeRun:
+    nodes = sum(len(lane.nodes) for lane in upgrade.lanes)
+    down = {path(*key): node for key, node in sorted(outcome.down_meanwhile.items())}
+    return UpgradeRun(nodes, outcome.steps, sorted(outcome.held), upgrade.left_out, down)
+
+
 def forecast_of(
     found: Plan, state: ClusterState, disruption: Disruption, opened: list[Violation], before: ClusterState
 ) -> Forecast:
@@ -132,7 +151,8 @@ def forecast_of(
         opened = [violation for violation in opened if violation.rule != "not-proved"]
     return Forecast(
         opened=opened,
-        flags=[flag for flag, is_needed in needed.items() if is_needed],
+        upgrade=_run_of(found.outcome, disruption.upgrade) if disruption.upgrade else None,
+        flags=[flag for flag, is_needed in needed.items() if is_needed and not disruption.upgrade],
         stranded=sorted(f"{pod.namespace}/{pod.name}" for pod in lost if pod.workload_key[0] == "StatefulSet"),
         evictions=[_eviction(move, pod, delays.get((pod.namespace, pod.name), 0), state) for move, pod in leaving],
         new_nodes=[NewNode(path(*key), pods, node) for (key, node), pods in sorted(new_nodes.items())],

@@ -26,15 +26,18 @@ def _was_stuck_already(edit: Edit, state: ClusterState) -> bool:
 
 def prospect_of(outcome: Outcome, state: ClusterState, disruption: Disruption) -> Prospect:
     prospect = Prospect(held=outcome.held, never_evicted=outcome.never_evicted)
+    if disruption.upgrade:
+        prospect.pools_without_allowance = disruption.upgrade.without_allowance
     stuck: dict[Key, list[Move]] = {}
     for move in outcome.moves:
-        if move.left and move.left.owner and move.left.owner.loose and move.left.live:
+        of_the_platform = disruption.upgrade and state.scheduler and move.workload[1].startswith("openshift-")
+        if move.left and move.left.owner and move.left.owner.loose and move.left.live and not of_the_platform:
             prospect.lost.append(move.left)
         if move.refusal:
             prospect.not_admitted.setdefault(move.workload, move.refusal)
         elif move.stuck and move.made and move.made.priority >= 0:  # a placeholder is meant to wait
             stuck.setdefault(move.workload, []).append(move)
-        elif move.left and move.left.owner is None and move.left.live and move.left.priority >= 0:
+        elif move.left and move.left.owner is None and not move.made and move.left.live and move.left.priority >= 0:
             prospect.lost.append(move.left)
     edited = {edit.key: edit for edit in disruption.edits}
     for key, moves in sorted(stuck.items()):

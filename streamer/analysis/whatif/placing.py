@@ -57,16 +57,17 @@ Pick = Callable[[dict[int, float]], int]
 
 
 class Placer:
-    def __init__(self, state: ClusterState, closed: NodeSet, lost: tuple[Requirement, ...] | None, pick: Pick) -> None:
-        """`closed` nodes take no pods. `lost` is None for a drain, or else the selector that no new node may match."""
+    def __init__(self, state: ClusterState, lost: tuple[Requirement, ...] | None, pick: Pick) -> None:
+        """`lost` is None for a drain, or else the selector that no new node may match."""
         self._state, self._layout, self._nodes = state, state.layout, state.layout.nodes
-        self._closed, self._lost, self._pick = closed, lost, pick
+        self._lost, self._pick = lost, pick
+        self.closed: NodeSet = 0  # these nodes take no pods
         self._cursor = 0
 
     def _refused(self, applicant: Applicant) -> Refused:
         refused = refused_now(applicant, self._layout)
-        if self._closed:
-            refused[Leaving(self._lost is not None)] = self._closed
+        if self.closed:
+            refused[Leaving(self._lost is not None)] = self.closed
         return refused
 
     def _fits(self, refused: Refused) -> NodeSet:
@@ -146,7 +147,7 @@ class Placer:
             among &= ~self._nodes.selected(self._lost)
         if not among:
             return None
-        host = self._nodes.first(among & self._closed or among)
+        host = self._nodes.first(among & self.closed or among)
         own_names = (host.name, host.node.labels.get(HOSTNAME))
         labels = {key: "new-node" if value in own_names else value for key, value in host.node.labels.items()}
         copy = replace(host, name="new-node", node=replace(host.node, name="new-node", labels=labels))

@@ -1,7 +1,7 @@
 """Plays a change out once, in one order: pods leave as their budgets allow, and each replacement takes up room."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.placing import Pick, Place, Placer
 from streamer.analysis.whatif.quotas import Quotas
+from streamer.analysis.whatif.upgrades import Upgrade
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Name, Pod, Requirement, StatefulSet, Taint
 from streamer.model.snapshot import Key
@@ -39,6 +40,7 @@ class Disruption(NamedTuple):
     edits: tuple[Edit, ...] = ()
     agents: tuple[tuple[Pod, list[str]], ...] = ()  # the next pod of each DaemonSet that gains nodes, with those nodes
     earlier: ClusterState | None = None  # the cluster before the change, if any object differs
+    upgrade: Upgrade | None = None  # its nodes are drained in turn, and come back
 
 
 @dataclass
@@ -64,6 +66,8 @@ class Outcome:
     held: dict[str, dict[Refusing, list[Pod]]] = field(default_factory=dict)  # by node: what a budget never lets go
     never_evicted: list[Pod] = field(default_factory=list)  # they tolerate a dead node for ever
     doubts: set[str] = field(default_factory=set)  # what it rests on that is not known, beside those of each place
+    steps: int = 0  # of an upgrade, as far as it got
+    down_meanwhile: dict[Key, str] = field(default_factory=dict)  # each with the node that it waited for
     deadlocked: set[Key] = field(default_factory=set)
     contested: bool = False  # some pod had few places to choose from, so another order may end otherwise
 
@@ -81,8 +85,8 @@ class Play:
     def __init__(self, state: ClusterState, disruption: Disruption, order: Order) -> None:
         self.state, self.outcome = state, Outcome()
         self._disruption, self._order = disruption, order
-        self._closed = state.layout.nodes.named(disruption.nodes)
-        self._placer = Placer(state, self._closed, disruption.lost, order.pick)
+        self._closed: Collection[str] = ()
+        self._placer = Placer(state, disruption.lost, order.pick)
         self._originals: dict[Name, Pod | None] = {}
         self._waiting: list[Move] = []
         self._quotas = Quotas(state)
@@ -92,7 +96,7 @@ class Play:
 
     def run(self, roll_out: Callable[["Play", Edit], None]) -> Outcome:
         state, disruption = self.state, self._disruption
-        state.layout.closed = {CORDON if disruption.lost is None else _DEAD: self._closed}
+        self._close(disruption.nodes)
         try:
             if disruption.lost is not None:
                 self._lose()
@@ -101,7 +105,9 @@ class Play:
                 roll_out(self, edit)
             for agent, nodes in disruption.agents:
                 self.start_agents(agent, nodes)
-            if disruption.lost is None:
+            if disruption.upgrade:
+                self._upgrade(disruption.upgrade)
+            elif disruption.lost is None:
                 self._drain()
             self.retry()
             self._find_mends()
@@ -112,6 +118,13 @@ class Play:
                 state.put("Pod", name, pod)
             state.changed.pods.clear()
         return self.outcome
+
+    def _close(self, nodes: Collection[str]) -> None:
+        """Takes these nodes out of service, and brings any others back."""
+        self._closed = nodes
+        self._placer.closed = self.state.layout.nodes.named(nodes)
+        self.state.layout.closed = {CORDON if self._disruption.lost is None else _DEAD: self._placer.closed}
+        self._refused.clear()
 
     def put(self, name: Name, pod: Pod | None) -> None:
         before = self.state.objects["Pod"].get(name)
@@ -199,9 +212,20 @@ class Play:
 
     def _move_of(self, pod: Pod, reason: Reason) -> Move:
         made = self._successor(pod) if pod.owner and pod.live else None
+        if self._disruption.upgrade and self._comes_back_by_itself(pod):
+            made = replace(pod, node="", placement=replace(pod.placement, node_name=pod.node))
         if pod.of_daemonset and reason != "preempted":
             made = None  # its controller has its own say
         return Move(pod.workload_key, reason, pod, made)
+
+    def _comes_back_by_itself(self, pod: Pod) -> bool:
+        """OpenShift's operators make their guards again, on the same node, though no controller owns them."""
+        return (
+            pod.owner is None
+            and pod.live
+            and self.state.scheduler is not None
+            and pod.namespace.startswith("openshift-")
+        )
 
     def _successor(self, pod: Pod) -> Pod:
         state, earlier = self.state, self._disruption.earlier
@@ -221,7 +245,7 @@ class Play:
             self.start(self._move_of(pod, reasons[pod.namespace, pod.name]))
 
     def _pods_on_closed_nodes(self) -> list[Pod]:
-        pods = (pod for node in sorted(self._disruption.nodes) for pod in self.state.pods.on(node))
+        pods = (pod for node in sorted(self._closed) for pod in self.state.pods.on(node))
         return [pod for pod in pods if not pod.finished and (pod.namespace, pod.name) not in self._on_new_nodes]
 
     def _lose(self) -> None:
@@ -283,6 +307,32 @@ class Play:
                 )
             else:
                 self.outcome.held.setdefault(pod.node, {}).setdefault(refusing, []).append(pod)
+
+    def _upgrade(self, upgrade: Upgrade) -> None:
+        """Each step drains the nodes that are out. Those that are empty then come back, and the next ones go."""
+        to_come = [deque(lane.nodes) for lane in upgrade.lanes]
+        out: list[list[str]] = [[] for _ in upgrade.lanes]
+        while any(to_come) or any(out):
+            for lane, waiting, own in zip(upgrade.lanes, to_come, out, strict=True):
+                while waiting and len(own) < lane.at_a_time:
+                    own.append(waiting.popleft())
+            self.outcome.steps += 1
+            self.outcome.held = {}
+            self._close(list(chain(*out)))
+            self._drain()
+            self._note_what_is_down()
+            if self.outcome.held.keys() == set(self._closed):
+                return
+            out = [[node for node in own if node in self.outcome.held] for own in out]
+            self._close(list(chain(*out)))
+            self.retry()
+
+    def _note_what_is_down(self) -> None:
+        for move in self._waiting:
+            if move.left and not move.left.unready and move.left.priority >= 0:
+                pods = self.state.pods.of_workload(move.workload)
+                if pods and all(pod.unready for pod in pods):
+                    self.outcome.down_meanwhile.setdefault(move.workload, move.left.node)
 
     def _find_mends(self) -> None:
         mends: dict[Explanation, str] = {}

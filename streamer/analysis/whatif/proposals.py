@@ -44,6 +44,8 @@ class Proposal:
     manifests: Manifests = field(default_factory=Manifests)
     drain: bool = False
     lose: bool = False
+    upgrade: bool = False
+    max_unavailable: int | None = None
 
     @property
     def edits_objects(self) -> bool:
@@ -157,7 +159,10 @@ def _apply_manifest(snapshot: Snapshot, obj: Object) -> None:
     if isinstance(obj, ResourceQuota):
         obj = replace(obj, used=_used(snapshot, obj.namespace))
     snapshot.add(_as_created(obj) if isinstance(obj, Namespace) else obj)
-    if obj.kind in REQUIRED_KINDS or obj.kind == "NodePool":  # one object does not make the others of its kind known
+    if obj.kind in REQUIRED_KINDS or obj.kind in (
+        "NodePool",
+        "MachineSet",
+    ):  # one object does not make the others of its kind known
         snapshot.kinds.add(obj.kind)
 
 

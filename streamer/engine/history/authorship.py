@@ -9,7 +9,7 @@ from streamer.engine.history.matching import CLOCKS_DIFFER, Request, authors_amo
 from streamer.model.checkpoint import NOBODY, AuditMemory, Authors, Version
 from streamer.model.departures import Going
 from streamer.model.differences import Difference
-from streamer.model.events import Part, Sighting, Write
+from streamer.model.events import Change, Part, Sighting, Write
 from streamer.model.objects import path
 from streamer.model.times import LONGEST_LAG, MINUTE, PATIENCE, SECOND, SETTLE, millis
 from streamer.model.violations import Cause
@@ -21,7 +21,7 @@ _SPARE_NAMES = 1000
 
 def _part(differences: Iterable[Difference]) -> Part:
     """Which writes can have made these differences. Both a node and its status can be written with new labels."""
-    whats = {difference.what for difference in differences} - {"label"}
+    whats = {difference.what for difference in differences} - {"label", "update"}
     of_status = whats & {"ready", "kubelet", "allocatable"}
     if not whats or (of_status and of_status != whats):
         return "either"
@@ -84,9 +84,13 @@ class Authorship:
 
     # Evidence
 
-    def add_change(self, cause: Cause, after: int, resource_version: str, listed: bool) -> None:
-        """`cause` tells of all that the write changed, which was made `after` that time."""
-        self._add(str(cause.object), _version_of(cause, after, millis(cause.time) + SETTLE, resource_version, listed))
+    def add_change(self, cause: Cause, after: int, record: Change | None, listed: bool) -> None:
+        """`cause` tells of all that the write changed, which was made `after` that time. A list gives no `record`."""
+        version = _version_of(
+            cause, after, millis(cause.time) + SETTLE, record.resource_version if record else "", listed
+        )
+        version.manager = record.manager if record else ""
+        self._add(str(cause.object), version)
 
     def add_departure(self, going: Going, now: int) -> None:
         """Looks for the request that told a pod to go. Later ones change nothing, and so make no version here."""
@@ -102,6 +106,7 @@ class Authorship:
             verb="update",
             part=sighting.part,
             resource_version=sighting.resource_version,
+            manager=sighting.manager,
         )
         self._add(path(sighting.kind, sighting.namespace, sighting.name), version)
 

@@ -7,6 +7,7 @@ version, and none if it changed nothing. So a write is ruled out for a version i
 - its body asks for nothing but annotations, and the version changed a node's placement;
 - its response shows another resourceVersion, or its request started from a later one;
 - it came after the watcher had seen the version, or ended before a moment up to which the log is known to be complete;
+- the version's managedFields show another manager than the write's;
 - it was not under way in the second that a pod's deletionTimestamp gives;
 - the version before or after would then be left with no write of its own.
 
@@ -60,6 +61,8 @@ def _could_make(request: Request, version: Version, previous: int) -> bool:
         version.stamp
         and not write.received - SECOND - CLOCKS_DIFFER <= version.stamp <= write.completed + CLOCKS_DIFFER
     ):
+        return False
+    if version.manager and write.manager and version.manager != write.manager:
         return False
     if returned := version_number(write.version):
         return returned == number if number else returned > previous

@@ -16,6 +16,7 @@ from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Check, Pair, Rules, Scope
 
 Checks = tuple[Check[Any], ...]
+_MAKE_NODES: tuple[Kind, ...] = ("NodePool", "MachineSet")
 _NOTHING: tuple[Checks, Any] = ((), None)
 
 
@@ -108,8 +109,8 @@ class Subjects:
             return (self._pending_of_daemons if pod.of_daemonset else self._pending), pod
         if not node_name and kind == "DaemonSet":
             return self._daemonset(namespace, name)
-        if kind == "NodePool":
-            pool = state.get(kind, "", name)
+        if kind in _MAKE_NODES:
+            pool = state.get(kind, namespace, name)
             return (self._active[Scope.NODE_POOL], pool) if pool else _NOTHING
         if not node_name:
             obj = state.objects[kind].get((namespace, name))
@@ -227,7 +228,7 @@ class Subjects:
                 yield from (Target(kind, namespace, name, node) for node in state.nodes.keys() | nodes)
         if changed.everything:
             yield from (Target("Pod", *pod, "") for pod in state.pods.pending())
-            yield from (Target("NodePool", *pool, "") for pool in state.objects["NodePool"])
+            yield from (Target(kind, *pool, "") for kind in _MAKE_NODES for pool in state.objects[kind])
         if changed.everything or changed.namespaces:
             yield from (Target("DaemonSet", *required, "") for required in state.policy.required)
         for namespace in state.workloads if changed.everything else changed.namespaces:

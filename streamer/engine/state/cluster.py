@@ -92,6 +92,7 @@ class ClusterState:
         self.explanations: dict[Hashable, Explanation] = {}  # until anything changes
         self.layout = Layout(self.nodes, self.objects["Pod"], self.objects["Namespace"])
         self._names: dict[tuple[Kind, str], set[str]] = {}  # by namespace, for the kinds that `every` gives
+        self._pools_of_machine_sets: set[str] = set()
         self._events: dict[Key, list[ClusterEvent]] = {}  # by what they are about
         self._replicas: Replicas | None = None
 
@@ -185,6 +186,7 @@ class ClusterState:
         self._scheduler_changed()
         for _, name in self.objects["NodePool"]:
             self._node_pool_changed(name)
+        self._machine_sets_changed()
         for name in sorted(self.nodes):
             self._refresh_node(name)
         self.refresh_policy()
@@ -242,6 +244,20 @@ class ClusterState:
         self.reads.changed(Fact.EVERY, (kind, name[0]))
         if kind == "NodePool":
             self._node_pool_changed(name[1])
+        elif kind == "MachineSet":
+            self.changed.workloads.add((kind, name))
+            self._machine_sets_changed()
+
+    def _machine_sets_changed(self) -> None:
+        """The guards of an inferred pool are the taints that all its MachineSets give, if there are any such."""
+        shared: dict[str, set[Taint]] = {}
+        for each in self.objects["MachineSet"].values():
+            if pool := inferred_pool(Node(name=each.name, labels=each.labels)):
+                taints = set(node_rules.lasting_taints(each, self.settings))
+                shared[pool] = shared.get(pool, taints) & taints
+        for pool in self._pools_of_machine_sets | shared.keys():
+            self.inference.state_guards(pool, tuple(sorted(shared.get(pool, ()))) or None)
+        self._pools_of_machine_sets = set(shared)
 
     def _node_pool_changed(self, name: str) -> None:
         pool: NodePool | None = self.get("NodePool", "", name)

@@ -21,6 +21,7 @@ from streamer.rules.wording import dedication, pod_family, pod_title
 
 class Blanket(OnMasters, Check[Pod]):
     scope = Scope.BOUND_POD
+    with_the_arbiter = True
     needs = ("Node", "Scheduler", "Pod")
     may_be_deliberate = True
 

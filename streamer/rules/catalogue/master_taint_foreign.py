@@ -17,7 +17,7 @@ from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import ETCD, ROLE_KEYS
-from streamer.rules import remedies
+from streamer.rules import machines, remedies
 from streamer.rules.api import Check, Cluster, Daemon, Finding, OnMasters, Scope
 from streamer.rules.blame import taint_aspects
 from streamer.scheduling.taints import barring_effect, tolerates_every_key
@@ -70,6 +70,6 @@ class Foreign(OnMasters, Check[NodeFacts]):
             "critical" if names else "warning",
             f"Masters have the foreign taint {taints}",
             f"Master {master.name} has the foreign taint {taints}. {harm}.",
-            remedies.steps(remedies.guard_first(cluster, master), remedies.untaint(master, foreign)),
+            remedies.steps(remedies.guard_first(cluster, master), machines.untaint(cluster, master, foreign)),
             group=tuple(map(str, foreign)),
         )

@@ -20,6 +20,7 @@ from streamer.rules.wording import dedication
 
 class Unguarded(OnMasters, Check[NodeFacts]):
     scope = Scope.NODE
+    with_the_arbiter = True
     needs = ("Node", "Scheduler")
 
     def holds(self, cluster: Cluster, master: NodeFacts) -> bool:

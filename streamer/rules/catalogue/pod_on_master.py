@@ -24,6 +24,7 @@ from streamer.scheduling.taints import CORDON, untolerated
 
 class PodOnMaster(OnMasters, Check[Pod]):
     scope = Scope.BOUND_POD
+    with_the_arbiter = True
     needs = ("Node", "Scheduler", "Pod")
     cause_may_follow = True
 

@@ -2,7 +2,7 @@
 
 The taint is all that keeps other pods off a GPU, PCI or other reserved node, and pods that land while it is gone stay
 after it returns. A node of a declared pool that is seen to lose its guard is reported however briefly it was gone. In
-an inferred pool, the cluster gets a minute to mend it. A Karpenter NodePool whose nodes would belong to a declared pool
+an inferred pool, the cluster gets a minute to mend it. A NodePool or MachineSet whose nodes would join a declared pool
 and lack its guard is reported too, before the first such node is born. A node that loses a declared pool's label stays
 in that pool until the ordinary pods that the pool allowed there have gone.
 
@@ -11,18 +11,19 @@ Severity: the declared pool's, which is critical unless set; warning in an infer
 Remedy: put the taint back, and add it to whatever creates the pool's nodes.
 """
 
-import json
+from functools import partial
 
 from streamer.model.checkpoint import Exposure
-from streamer.model.objects import Node, NodePool, Taint
+from streamer.model.labels import selects
+from streamer.model.objects import MachineSet, Node, NodePool, Taint
 from streamer.model.settings import Settings
 from streamer.model.times import duration
 from streamer.model.violations import Cause, latest
 from streamer.policy.inferred import is_inferred
 from streamer.policy.nodes import NodeFacts
-from streamer.rules import remedies
+from streamer.policy.roles import WORKER
+from streamer.rules import machines, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
-from streamer.rules.blame import taint_aspects
 from streamer.rules.questions import pool_severity, pool_wait
 from streamer.rules.remedies import guards_to_restore
 from streamer.rules.wording import pool_title
@@ -76,6 +77,8 @@ class PoolTaintMissing(Check[NodeFacts]):
                 remedies.kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={node.name}"),
                 remedies.note("The taint is back. Each pod that got in is reported as pod-in-reserved-pool."),
             )
+        elif lasting := machines.on_its_machine(cluster, node, added=guards_to_restore(cluster, node)):
+            remedy = remedies.steps(remedy, remedies.note("Its replacement would lack the taint too."), lasting)
         elif verb == "lacks":
             remedy = remedies.steps(
                 remedy, remedies.note("Set it in whatever creates these nodes too, or the next lacks it.")
@@ -97,43 +100,40 @@ class PoolTaintMissing(Check[NodeFacts]):
         )
 
 
-def _lacked_by_new_nodes(cluster: Cluster, pool: NodePool) -> list[tuple[str, Taint]]:
-    node = Node(name=pool.name, labels=fixed_labels(pool), taints=pool.taints)
+def _lacked_by_new_nodes(cluster: Cluster, maker: NodePool | MachineSet) -> list[tuple[str, Taint]]:
+    if isinstance(maker, NodePool):
+        labels, joined = fixed_labels(maker), partial(would_belong, maker)
+    else:
+        labels, joined = maker.labels, partial(selects, labels=maker.labels | {WORKER: ""})
+    node = Node(name=maker.name, labels=labels, taints=maker.taints)
     return [
         (name, guard)
         for name, declared in cluster.policy.pools.items()
-        if would_belong(pool, declared.selector)
+        if joined(declared.selector)
         for guard in declared.standing(node).missing
     ]
 
 
-class NodePoolTaintMissing(Check[NodePool]):
+class NextNodeLacksIt(Check[NodePool | MachineSet]):
     scope = Scope.NODE_POOL
-    needs = ("NodePool",)
+    needs = ()
 
     def wanted(self, settings: Settings) -> bool:
         return bool(settings.pools)
 
-    def holds(self, cluster: Cluster, pool: NodePool) -> bool:
-        return bool(_lacked_by_new_nodes(cluster, pool))
+    def holds(self, cluster: Cluster, maker: NodePool | MachineSet) -> bool:
+        return bool(_lacked_by_new_nodes(cluster, maker))
 
-    def cause(self, cluster: Cluster, pool: NodePool) -> Cause | None:
-        return cluster.change(pool, "spec")
+    def cause(self, cluster: Cluster, maker: NodePool | MachineSet) -> Cause | None:
+        return cluster.change(maker, "spec")
 
-    def describe(self, cluster: Cluster, pool: NodePool) -> Finding:
-        lacked = _lacked_by_new_nodes(cluster, pool)
+    def describe(self, cluster: Cluster, maker: NodePool | MachineSet) -> Finding:
+        lacked, title = _lacked_by_new_nodes(cluster, maker), f"{maker.kind} {maker.name}"
         guards = " and ".join(f"{guard} of {pool_title(name)}" for name, guard in lacked)
-        added = list(dict.fromkeys(guard for _, guard in lacked))
-        kept = [taint for taint in pool.taints if taint.aspect not in taint_aspects(added)]
-        taints = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in (*kept, *added)]
-        patch = json.dumps({"spec": {"template": {"spec": {"taints": taints}}}}, separators=(",", ":"))
         return Finding(
             pool_severity(cluster, (name for name, _ in lacked)),
-            f"NodePool {pool.name} makes nodes without the guard taint {guards}",
-            f"NodePool {pool.name} lacks the guard taint {guards}, so any pod can be scheduled on its next node.",
-            remedies.steps(
-                remedies.in_git_first(pool),
-                remedies.kubectl("patch", "nodepools.karpenter.sh", pool.name, "--type=merge", "-p", patch),
-            ),
-            group=(pool.name,),
+            f"{title} makes nodes without the guard taint {guards}",
+            f"{title} lacks the guard taint {guards}, so any pod can be scheduled on its next node.",
+            machines.set_taints(maker, added=dict.fromkeys(guard for _, guard in lacked)),
+            group=(maker.name,),
         )

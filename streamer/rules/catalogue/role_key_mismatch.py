@@ -17,7 +17,7 @@ from streamer.model.objects import Placement, Pod, Requirement, Taint, Term
 from streamer.model.violations import Cause
 from streamer.policy import roles
 from streamer.policy.nodes import NodeFacts
-from streamer.rules import remedies
+from streamer.rules import machines, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
 from streamer.rules.blame import own_change, shut_out_by
 from streamer.rules.daemons import misspells_role
@@ -59,7 +59,7 @@ def _daemonset_remedy(cluster: Cluster, pair: Pair) -> str:
     if cluster.scheduler and (alien := [taint for taint in blocking if taint.key != roles.MASTER]):
         if master.dedicated and not any(guard.key == roles.MASTER for guard in master.guards):
             steps.append(remedies.taint(master, [Taint(roles.MASTER, "NoSchedule")]))
-        steps.append(remedies.untaint(master, alien))
+        steps.append(machines.untaint(cluster, master, alien))
         blocking = tuple(taint for taint in blocking if taint not in alien)
     wanted = remedies.tolerating(wanted, blocking)
     if not labels_match(wanted, master):

@@ -139,7 +139,20 @@ def _only_annotates(event: AuditEvent) -> bool:
         _annotation_patch.decode(event.request_object)
     except ValueError:
         return False
-    return event.verb == "patch"
+    return event.verb == "patch" and b"machineconfiguration.openshift.io/" not in bytes(event.request_object)
+
+
+def _manager(event: AuditEvent) -> str:
+    """Returns the name under which the API server enters a write in managedFields, or nothing if that is not sure.
+
+    It is `fieldManager` or else the user agent up to its first slash. A cloud that keeps no URL leaves it open.
+    """
+    uri = _text.decode(event.uri) or ""
+    if not uri.startswith("/"):
+        return ""
+    stated = parse_qs(uri.partition("?")[2]).get("fieldManager", [""])
+    manager = stated[0] or (_text.decode(event.user_agent) or "").partition("/")[0]
+    return manager if len(stated) == 1 and manager.isascii() and manager.isprintable() and len(manager) < 128 else ""
 
 
 def _refused(event: AuditEvent, ref: _Reference, status: _Status) -> RefusedWrite | None:
@@ -193,6 +206,7 @@ def _write(event: AuditEvent, ref: _Reference, status: _Status) -> Write | None:
         source_ip=_address(event),
         user_agent=(_text.decode(event.user_agent) or "")[:200] or None,
         to_status=to_status,
+        manager=_manager(event),
         only_annotates=kind == "Node" and _only_annotates(event),
         version="" if binding or eviction else _version_returned(event),
         base_version=ref.resource_version[:30] if event.verb == "update" else "",

@@ -262,20 +262,20 @@ class KindWatcher:
             self._recorder.skipped += 1
         elif verb:
             known = journal.objects[kind].get(name := (obj.namespace, obj.name))
-            part = None
+            part, manager = None, ""
             if verb == "delete":
                 self._versions.deleted(kind, name)
             elif type(obj) is not Pod:
-                part = self._versions.watched(kind, name, line)
+                part, manager = self._versions.watched(kind, name, line)
             if (known is not None) if verb == "delete" else (known != obj):
                 self._recorder.changed = now = self._recorder.clock.now()
-                journal.write(Change(time=now, verb=verb, object=obj, resource_version=version or ""))
+                journal.write(Change(time=now, verb=verb, object=obj, resource_version=version or "", manager=manager))
                 if (changed := self.crosscheck.changed) is not None:
                     changed.add(name)
                 if kind == "Node":
                     self._recorder.node_changed(obj.name)
             if part and not differences_between(known, obj):
-                self._recorder.sighted(Sighting(self._recorder.clock.now(), kind, *name, version or "", part))
+                self._recorder.sighted(Sighting(self._recorder.clock.now(), kind, *name, version or "", part, manager))
         elif event.type != "BOOKMARK":
             return self._odd_event(line, ValueError("its type is unknown"))
         if version:

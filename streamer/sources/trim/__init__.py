@@ -14,6 +14,7 @@ from msgspec import Struct
 from streamer.model.kinds import Kind
 from streamer.sources.trim.admission import RawLimitRange, RawPriorityClass, RawQuota
 from streamer.sources.trim.events import RawEvent
+from streamer.sources.trim.machines import RawMachine, RawMachineConfigPool, RawMachineSet
 from streamer.sources.trim.nodes import RawNamespace, RawNode, RawNodePool, RawRuntimeClass, RawScheduler
 from streamer.sources.trim.pods import RawPod
 from streamer.sources.trim.volumes import RawClaim, RawStorageClass, RawVolume
@@ -23,7 +24,7 @@ _T = TypeVar("_T")
 RawObject = (
     RawPod | RawNode | RawNamespace | RawDaemonSet | RawDeployment | RawStatefulSet | RawScheduler
     | RawVolume | RawClaim | RawBudget | RawRuntimeClass | RawCronJob | RawNodePool | RawEvent
-    | RawQuota | RawLimitRange | RawPriorityClass | RawStorageClass
+    | RawQuota | RawLimitRange | RawPriorityClass | RawStorageClass | RawMachineConfigPool | RawMachineSet | RawMachine
 )  # fmt: skip
 RAW: dict[Kind, type[RawObject]] = {raw.__struct_config__.tag: raw for raw in get_args(RawObject)}
 DECODERS: dict[Kind, msgspec.json.Decoder[RawObject]] = {

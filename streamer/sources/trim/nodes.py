@@ -3,7 +3,7 @@
 from datetime import datetime
 from functools import lru_cache
 
-from msgspec import Raw
+from msgspec import Raw, field
 
 from streamer.model import objects as model
 from streamer.model.labels import int64
@@ -51,7 +51,22 @@ def _allocatable(raw: bytes) -> Amounts:
     return amounts_of(decode(raw, RawAmounts, "allocatable"))
 
 
+class _NodeAnnotations(Part, frozen=True):
+    machine: str | None = field(name="machine.openshift.io/machine", default=None)
+    state: str | None = field(name="machineconfiguration.openshift.io/state", default=None)
+    reason: str | None = field(name="machineconfiguration.openshift.io/reason", default=None)
+    desired_drain: str | None = field(name="machineconfiguration.openshift.io/desiredDrain", default=None)
+    applied_drain: str | None = field(name="machineconfiguration.openshift.io/lastAppliedDrain", default=None)
+
+    def update(self) -> str:
+        draining = (self.desired_drain or "").startswith("drain-") and self.desired_drain != self.applied_drain
+        if draining and self.state in ("Working", "Done", None):
+            return "Draining"
+        return "" if self.state in ("Done", None) else (self.state or "")[:40]
+
+
 class _NodeMetadata(Labelled, frozen=True):
+    annotations: _NodeAnnotations | None = None
     deletion_timestamp: datetime | None = None
 
 
@@ -65,6 +80,8 @@ class RawNode(RawResource, frozen=True, tag="Node"):
         condition = condition_of(status.conditions, "Ready")
         ready, since = condition.status == "True", time_of(condition.last_transition_time)
         taints = [(taint.trim(), taint.time_added) for taint in spec.taints or ()]
+        annotations = self.metadata.annotations or _NodeAnnotations()
+        update = annotations.update()
         return model.Node(
             **identity_of(self.metadata),
             labels=self.metadata.shared_labels(),
@@ -78,6 +95,9 @@ class RawNode(RawResource, frozen=True, tag="Node"):
             allocatable=_allocatable(bytes(status.allocatable)),
             unready_says="" if ready else shorten(condition.message or "", 300),
             deleting_since=time_of(self.metadata.deletion_timestamp),
+            machine=(annotations.machine or "")[:320],
+            update=update,
+            update_says=shorten(annotations.reason or "", 500) if update else "",
         )
 
     def last_heard(self) -> int:

@@ -25,7 +25,15 @@ from tests.builders import (
     workload,
 )
 from tests.timeline import START, Timeline, trimmed
-from tests.unit.rules import departure_cases, latent_cases, master_cases, pool_cases, stall_cases, stuck_cases
+from tests.unit.rules import (
+    departure_cases,
+    latent_cases,
+    master_cases,
+    openshift_cases,
+    pool_cases,
+    stall_cases,
+    stuck_cases,
+)
 from tests.unit.rules.master_cases import BARE, DNS, FOREIGN, OPENSHIFT, REPELLED, M, W
 
 
@@ -43,7 +51,7 @@ def check(*objects, **settings):
 
 
 CASES = {rule: {} for rule in all_rules()}
-for _family in (master_cases, pool_cases, latent_cases, stuck_cases, stall_cases, departure_cases):
+for _family in (master_cases, pool_cases, latent_cases, stuck_cases, stall_cases, departure_cases, openshift_cases):
     for _rule, _cases in _family.CASES.items():
         CASES[_rule] |= _cases
 
