@@ -103,33 +103,31 @@ class Drain:
                 except urllib.error.HTTPError as error:
                     assert error.code in (404, 409, 429), error
 
-        def said(self, *flags):
-            rows = jsonl("whatif", "--kubeconfig", self.plane.kubeconfig(), *flags, exits=(0, 1))
-            failing = any(row.get("state") == "open" and row["severity"] != "info" for row in rows)
-            return next(
-                (row["verdict"] for row in rows if row.get("type") == "verdict"), "unsafe" if failing else "safe"
-            )
+    def said(self, *flags):
+        rows = jsonl("whatif", "--kubeconfig", self.plane.kubeconfig(), *flags, exits=(0, 1))
+        failing = any(row.get("state") == "open" and row["severity"] != "info" for row in rows)
+        return next((row["verdict"] for row in rows if row.get("type") == "verdict"), "unsafe" if failing else "safe")
 
-        def cordon(self, nodes, cordoned=True):
-            for node in nodes:
-                self.plane.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": cordoned}})
-            time.sleep(0.2)
+    def cordon(self, nodes, cordoned=True):
+        for node in nodes:
+            self.plane.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": cordoned}})
+        time.sleep(0.2)
 
-        def ends_stuck(self, said, is_stuck, meanwhile=None):
-            """A busy machine gets a second, longer look."""
-            for quiet in (2.5 * _QUIET, 10 * _QUIET):
-                stuck = is_stuck(self.settled(quiet, meanwhile))
-                if stuck == (said == "unsafe"):
-                    break
-            return stuck
+    def ends_stuck(self, said, is_stuck, meanwhile=None):
+        """A busy machine gets a second, longer look."""
+        for quiet in (2.5 * _QUIET, 10 * _QUIET):
+            stuck = is_stuck(self.settled(quiet, meanwhile))
+            if stuck == (said == "unsafe"):
+                break
+        return stuck
 
-        def run(self):
-            """Returns what `whatif` said, and whether the change ended stuck."""
-            said = self.said(*(word for node in self.nodes for word in ("--node", node)), "--drain")
-            self.cordon(self.nodes)
-            return said, self.ends_stuck(
-                said, lambda pods: not {"waits", *self.nodes}.isdisjoint(pods.values()), self._evict
-            )
+    def run(self):
+        """Returns what `whatif` said, and whether the change ended stuck."""
+        said = self.said(*(word for node in self.nodes for word in ("--node", node)), "--drain")
+        self.cordon(self.nodes)
+        return said, self.ends_stuck(
+            said, lambda pods: not {"waits", *self.nodes}.isdisjoint(pods.values()), self._evict
+        )
 
 
 class Rollout(Drain):

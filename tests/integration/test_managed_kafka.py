@@ -11,7 +11,7 @@ from confluent_kafka.admin import ConfigResource
 from streamer.log import open_log
 from streamer.log.kafka import diagnosis
 from streamer.log.kafka.brokers import Brokers
-from streamer.log.kafka.tokens import Tokens
+from streamer.kafka.tokens import Tokens
 from streamer.log.settings import KafkaSettings, LogSettings
 from streamer.model.secrets import Sasl
 from tests.integration.test_kafka import assert_exactly, feed, flapping, secured

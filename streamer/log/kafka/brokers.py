@@ -11,7 +11,7 @@ from aiokafka.protocol.coordination import FindCoordinatorRequest
 
 from streamer.log.kafka import client
 from streamer.log.kafka.client import Address, check
-from streamer.log.kafka.internals import consume
+from streamer.kafka.internals import consume
 from streamer.log.kafka.requests import Metadata
 from streamer.log.protocol import LogUnavailable
 from streamer.log.settings import KafkaSettings

@@ -48,7 +48,7 @@ def connection_options(settings: KafkaSettings) -> dict[str, Any]:
         "ssl_context": settings.tls.context() if settings.tls else None,
     }
     if (sasl := settings.sasl) and sasl.by_token:
-        from streamer.log.kafka.tokens import Tokens
+        from streamer.kafka.tokens import Tokens
 
         options |= {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": Tokens(sasl)}
     elif sasl and sasl.password:

@@ -19,7 +19,7 @@ from aiokafka.protocol.admin import DescribeGroupsRequest
 from streamer.log.kafka.brokers import Brokers
 from streamer.log.kafka.client import REQUEST_SECONDS, bounded, check
 from streamer.log.kafka.cluster import COORDINATOR_BUSY
-from streamer.log.kafka.internals import shut
+from streamer.kafka.internals import shut
 from streamer.log.kafka.topics import topic_name
 from streamer.log.protocol import LogUnavailable, Role
 from streamer.log.settings import KafkaSettings

@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from streamer.log.kafka.brokers import Brokers
 from streamer.log.kafka.client import bounded
-from streamer.log.kafka.internals import shut
+from streamer.kafka.internals import shut
 from streamer.log.protocol import LogUnavailable
 from streamer.log.settings import KafkaSettings
 from streamer.model.errors import StreamerError

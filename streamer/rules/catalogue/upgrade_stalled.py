@@ -61,7 +61,7 @@ def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
         finding = Finding(
             "warning",
             f"The upgrade of pool {pool} would not begin",
-            f"MachineConfigPool {pool} has no allowance left, because of nodes that are cordoned or not Ready: {some(nodes)}.",
+            f"MachineConfigPool {pool} has no allowance left. These are cordoned or not Ready: {some(nodes)}.",
             remedies.note(f"Bring {some(nodes)} back into service first, or raise maxUnavailable of the pool."),
         )
         yield Harm(Subject("MachineConfigPool", None, pool), "", finding)

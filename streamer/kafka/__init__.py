@@ -1,0 +1,1 @@
+"""Connecting to Kafka, which the log and the Kafka sink both do."""
