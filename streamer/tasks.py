@@ -57,6 +57,21 @@ async def forever(*work: Work) -> NoReturn:
     raise TaskLost("there was nothing to run")
 
 
+class _Over(Exception):
+    """What `until` waited for has happened."""
+
+
+async def until(awaited: Work, work: Work) -> None:
+    """Runs endless work, and stops it once `awaited` has returned."""
+
+    async def wait() -> None:
+        await awaited
+        raise _Over
+
+    with suppress(_Over):
+        await forever(wait(), work)
+
+
 @contextmanager
 def waiting(what: str) -> Iterator[None]:
     """Says in the log what is taking so long."""

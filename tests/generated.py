@@ -1,12 +1,15 @@
 """The files that are generated from the code. `make generate` writes them; a test fails when they drift."""
 
+import ast
 import json
 import re
+import textwrap
 from pathlib import Path
 
 import msgspec
 
 from streamer import config
+from streamer.formats import events, silences
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.checkpoints import Checkpoint
 from streamer.formats.events import Event
@@ -125,6 +128,44 @@ def _lists_of_kinds():
     return {name: _with_lists(name, **lists) for name in files}
 
 
+def _sink_records():
+    """The native records that a SIEM gets: each stored record, with what `sinks/documents.py` adds to it."""
+
+    def told(stored):
+        own = {"cluster", "object", *stored.__struct_fields__}
+        schema = msgspec.json.schema(ChangeRecord)["$defs"]["ChangeRecord"]["properties"]
+        return {key: shape for key, shape in schema.items() if key not in own}
+
+    stored = {"violation": Violation, "change": events.Change, "refused": events.RefusedWrite, "gap": events.Gap}
+    stored["silence"] = silences.SilenceChange
+    references, definitions = msgspec.json.schema_components([*stored.values(), ChangeRecord])
+    text, records = {"type": "string"}, {}
+    for (name, kind), reference in zip(stored.items(), references, strict=False):
+        added = {"type": {"const": name}, "timestamp": text | {"format": "date-time"}, "id": text, "cluster": text}
+        more = {"violation": {"url": text}, "gap": {}}.get(name, told(kind))
+        records[name] = {"allOf": [reference], "properties": added | more, "required": list(added)}
+    return {"oneOf": [{"$ref": f"#/$defs/{name}"} for name in records], "$defs": records | definitions}
+
+
+def _known_words():
+    """The words that the code compares a cluster's text with, and that `export --anonymize` so has to leave alone."""
+    texts = [*registry(), "linux windows amd64 arm64"]
+    for package in ("model", "policy", "scheduling", "rules", "engine", "analysis"):
+        for path in (ROOT / "streamer" / package).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                searched = []
+                if isinstance(node, ast.Compare) or (
+                    isinstance(node, ast.Call)
+                    and re.fullmatch(r"re\.\w+|.*\.(startswith|endswith)", ast.unparse(node.func))
+                ):
+                    searched = ast.walk(node)
+                texts += [each.value for each in searched if isinstance(getattr(each, "value", None), str)]
+                if isinstance(node, ast.Constant) and isinstance(node.value, str) and " " not in node.value.strip():
+                    texts.append(node.value)
+    words = {word for text in texts for word in re.findall("[A-Za-z0-9]+", text) if not word.isdecimal()}
+    return textwrap.fill(" ".join(sorted(words)), 120) + "\n"
+
+
 def generated():
     rules = registry().values()
     index = "".join(f"| [`{rule.name}`](#{rule.name}) | {rule.summary} |\n" for rule in rules)
@@ -134,6 +175,8 @@ def generated():
         "schemas/violation.v1.json": _schema(msgspec.json.schema(Violation)),
         "schemas/checkpoint.v1.json": _schema(msgspec.json.schema(Checkpoint)),
         "schemas/change.v1.json": _schema(msgspec.json.schema(ChangeRecord)),
+        "schemas/sink-record.v1.json": _schema(_sink_records()),
+        "streamer/query/recording/known_words.txt": _known_words(),
         "schemas/config.json": _schema(config.schema()),
         "deploy/chart/values.schema.json": json.dumps(_chart_values(), indent=2) + "\n",
         **{

@@ -45,6 +45,11 @@ POLICY = msgspec.convert(
             },
         ],
         "required_daemonsets": [{"namespace": "shop", "name": "d0", "nodes": "!disk"}],
+        "house_rules": [
+            {"name": "off-disks", "pods": [{"namespace_labels": "disk"}], "never_on": "disk"},
+            {"name": "in-a", "pods": [{"namespace": "shop", "requests": "!gpu"}], "only_on": "zone=a"},
+            {"name": "apart", "pods": [{"namespace": "shop"}], "never_beside": [{"namespace": "kube-*"}]},
+        ],
         "exceptions": [{"node": "n0", "reason": "r", "until": iso(START + 300_000)}, {"name": "p1", "reason": "r"}],
     },
     Settings,

@@ -151,6 +151,7 @@ def _not_checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[
             f"The DaemonSets in {some(absent)} were not judged: on OpenShift that takes their Namespace objects."
         )
     entries = [entry for pool in state.settings.pools for _, entry in pool.entries()]
+    entries += [entry for rule in state.policy.house.enabled for entry in rule.pods + rule.never_beside]
     if any(entry.namespace_labels for entry in entries) and "Namespace" not in snapshot.kinds:
         lines.append("Without the Namespace objects, no pod is found at fault by `namespace_labels`.")
     if state.scheduler and parse_pairs(state.scheduler.default_selector) is None:

@@ -1,6 +1,7 @@
 """The parts of a policy that do nothing, and so may be mistakes."""
 
 from collections import Counter
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from streamer.engine.state.cluster import ClusterState
@@ -8,6 +9,7 @@ from streamer.model.labels import parse_selector, selects
 from streamer.model.settings import Accepted, PodMatch, Settings
 from streamer.model.text import count
 from streamer.model.times import millis
+from streamer.policy.house import is_among
 from streamer.rules.api import Reporter
 from streamer.rules.registry import reported_by
 
@@ -32,8 +34,20 @@ def _entries_without_namespace(state: ClusterState) -> list[str]:
     ]
 
 
+def _idle_house_rules(state: ClusterState) -> Iterator[str]:
+    pods = state.objects["Pod"].values()
+    sorts = {(pod.namespace, pod.owner, pod.traits): pod for pod in pods} if state.policy.house.enabled else {}
+    for rule in state.policy.house.enabled:
+        for key, entries in (("pods", rule.pods), ("never_beside", rule.never_beside)):
+            if entries and not any(is_among(entries, pod, state.namespace) for pod in sorts.values()):
+                yield f"In house rule {rule.name}, `{key}` matches no pod. Check it: {', '.join(map(str, entries))}"
+        selector = parse_selector(rule.nodes) or ()
+        if rule.nodes and not any(selects(selector, node.node.labels) for node in state.nodes.values()):
+            yield f"House rule {rule.name} matches no node. Check its selector: {rule.nodes}"
+
+
 def matches_nothing(state: ClusterState) -> list[str]:
-    """Names each pool, required DaemonSet and entry of a pool's lists that fits nothing in this cluster."""
+    """Names each pool, house rule, required DaemonSet and entry of a pool's lists that fits nothing in this cluster."""
     lines = [
         f"Pool {name} matches no node. Unless it has scaled to zero, check its selector: {pool.settings.nodes}"
         for name, pool in state.policy.pools.items()
@@ -46,7 +60,7 @@ def matches_nothing(state: ClusterState) -> list[str]:
     ]
     if state.settings.pools:
         lines += state.settings.impossible_entries() + _entries_without_namespace(state)
-    return lines
+    return [*lines, *_idle_house_rules(state)]
 
 
 def exceptions(settings: Settings, used: Counter[Accepted], now: int) -> list[str]:

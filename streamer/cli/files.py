@@ -4,7 +4,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
 
 from streamer.cli import inputs, options, terminal
 from streamer.cli.options import Output
@@ -81,28 +83,56 @@ def report(
     _wrote(out, "violation", sum(len(past.cases) for past in pasts), output)
 
 
+def _is_of_one_moment(source: str | None, kubeconfig: Path | None, context: str | None) -> bool:
+    from streamer.query.recording.open_source import has_history
+
+    if source is None:
+        return bool(kubeconfig or context)
+    if context:
+        raise StreamerError("Give either a SOURCE or --context.")
+    return (Path(source).is_file() or Path(source).is_dir()) and not has_history(source)
+
+
 def export(
     out: options.Out,
     source: options.Source = None,
     since: options.Since = None,
     until: options.Until = None,
+    anonymize: Annotated[
+        bool, typer.Option("--anonymize", help="Replace names, users, addresses and messages.")
+    ] = False,
     config: options.ConfigFile = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
     cluster: options.Cluster = None,
     output: options.Format = Output.text,
 ) -> None:
-    """A portable slice of a log, itself a SOURCE."""
+    """A portable slice of a log; or a live cluster or a dump, trimmed so that it holds no secret."""
+    from streamer.query.recording import snapshot_file
+    from streamer.query.recording.anonymize import Anonymizer, Disguise, as_it_is
     from streamer.query.recording.export import write
 
+    if str(out) == "-" and sys.stdout.isatty():
+        raise StreamerError("An export is compressed, and not for a terminal. Give --out the name of a file.")
+    disguise: Disguise = Anonymizer() if anonymize else as_it_is
+    if _is_of_one_moment(source, kubeconfig, context):
+        if since or until:
+            raise StreamerError("--since and --until need a SOURCE with a history: a log, an export or a capture.")
+        paths = [source] if source else []
+        snapshot = inputs.present(paths, None, config, kubeconfig, context, cluster).snapshot
+        for reason in snapshot.unread:
+            terminal.warn(f"{reason}.")
+        with writing(out, *paths) as draft:
+            written = snapshot_file.write(snapshot, draft, disguise)
+        return _wrote(out, "object", written, output)
     chosen = inputs.Source(source, config, cluster, since, until)
 
     async def work(draft: IO[bytes]) -> int:
         async with chosen.one() as recorded, recorded.open(chosen.period) as recording:
-            written = await write(recording, draft)
+            written = await write(recording, draft, disguise)
         inputs.warn_of_limits(recording)
         return written
 
-    if str(out) == "-" and sys.stdout.isatty():
-        raise StreamerError("An export is compressed, and not for a terminal. Give --out the name of a file.")
     with writing(out, chosen.location) as draft:
         written = terminal.run(work(draft))
     _wrote(out, "record", written, output)

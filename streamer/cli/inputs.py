@@ -34,6 +34,12 @@ class Present(NamedTuple):
 
 
 def _snapshot(paths: list[str] | None, kubeconfig: Path | None, context: str | None, locate: bool) -> "Snapshot":
+    from streamer.query.recording import snapshot_file
+
+    if exported := [path for path in paths or () if snapshot_file.is_snapshot(path)]:
+        if exported != paths or len(exported) > 1:
+            raise StreamerError(f"{exported[0]} is the export of a whole cluster. Give it alone.")
+        return snapshot_file.read(exported[0])
     gc.disable()  # a short run that only builds up has nothing to collect
     with terminal.progress() as progress:
         if paths:

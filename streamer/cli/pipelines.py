@@ -75,7 +75,10 @@ def _sarif_result(verdict: Verdict, violation: Violation) -> dict[str, Any]:
 
 def sarif(verdict: Verdict) -> str:
     named = sorted({violation.rule for violation in verdict.violations})
-    rules = [{"id": rule, "shortDescription": _sarif_text(verdict.summaries[rule])} for rule in named]
+    rules = [
+        {"id": rule, "shortDescription": _sarif_text(verdict.summaries.get(rule, "A house rule is broken."))}
+        for rule in named
+    ]
     caveats = [{"level": "warning", "message": _sarif_text(caveat)} for caveat in verdict.caveats]
     run = {
         "tool": {"driver": {"name": "Streamer", "version": __version__, "rules": rules}},

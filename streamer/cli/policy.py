@@ -73,4 +73,7 @@ def export(
     from streamer.analysis.admission.manifests import manifests
     from streamer.clock import wall_clock
 
-    typer.echo(manifests(_in_force(config, cluster), enforce, wall_clock()), nl=False)
+    settings = _in_force(config, cluster)
+    if settings.house_rules:
+        terminal.warn("This leaves the house rules out: Streamer reports what breaks them, and admission lets it pass.")
+    typer.echo(manifests(settings, enforce, wall_clock()), nl=False)

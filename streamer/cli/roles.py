@@ -42,19 +42,27 @@ def _serve(
     web: str | None = None,
 ) -> None:
     terminal.dump_stacks_if_silent()
+    from streamer.config.reloading import LiveConfig
     from streamer.runtime.roles import Where, serve
     from streamer.tasks import until_signalled
 
     terminal.start_logging(output is Output.jsonl)
-    settings = running_config(config, audit_logs, *(_USES[role] for role in roles), *(("web",) if web else ()))
-    if web:
-        from streamer.web.access import Access
 
-        Access(web, settings)  # it refuses an open address before anything has started
+    def load() -> "Config":
+        settings = running_config(config, audit_logs, *(_USES[role] for role in roles), *(("web",) if web else ()))
+        if roles == ("deliver",) and not settings.heartbeat:
+            settings.require_sinks()
+        if web:
+            from streamer.web.access import Access
+
+            Access(web, settings)  # it refuses an open address before anything has started
+        return settings
+
+    live = LiveConfig(config, load)
     show = partial(render.records, output=output) if len(roles) > 1 else None
     where = Where(log, cluster, kubeconfig, context, standby)
     console = partial(beside, log, web, config, cluster, output) if web else None
-    terminal.run(until_signalled(serve(roles, where, settings, listen, show, console)))
+    terminal.run(until_signalled(serve(roles, where, live, listen, show, console)))
 
 
 def run(

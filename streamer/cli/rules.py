@@ -17,12 +17,16 @@ def rules(
 ) -> None:
     """The catalogue of rules."""
     from streamer.config import did_you_mean, load_config
+    from streamer.model.settings import Settings
     from streamer.rules import all_rules, registry
+    from streamer.rules.house import house_rules
 
-    known, settings = registry(), load_config(config)
+    settings = load_config(config)
+    own = house_rules(Settings(house_rules=settings.all_house_rules()))
+    known = {**registry(), **own}
     if rule is not None and rule not in known:
         raise StreamerError(f"There is no rule {rule}{did_you_mean(rule, list(known))}. `streamer rules` lists them.")
-    for entry in [known[rule]] if rule else all_rules().values():
+    for entry in [known[rule]] if rule else (*all_rules().values(), *own.values()):
         enabled = settings.enabled(entry.name)
         if output is Output.jsonl:
             terminal.jsonl([{"rule": entry.name, "enabled": enabled, "summary": entry.summary, "manual": entry.manual}])

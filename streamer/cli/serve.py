@@ -67,11 +67,26 @@ def serve(
     output: options.Format = Output.text,
 ) -> None:
     """A web console and JSON API."""
-    from streamer.tasks import until_signalled
+    from streamer.config import Config
+    from streamer.config.reloading import LiveConfig
+    from streamer.tasks import forever, until, until_signalled
+    from streamer.web.access import Access
 
     terminal.start_logging(output is Output.jsonl)
-    chosen = inputs.Source(source, config, cluster, None, None, "web")
-    terminal.run(until_signalled(console(chosen, cluster or (), web, audit_log)))
+    chosen = inputs.Source(source, None, cluster, None, None)
+
+    def load() -> Config:
+        loaded = inputs.Source(source, config, cluster, None, None, "web").config
+        Access(web, loaded)  # a new file must not open the console to everybody
+        return loaded
+
+    async def keep_serving(live: LiveConfig) -> None:
+        while True:
+            chosen.config = live.current
+            await until(live.changed(), console(chosen, cluster or (), web, audit_log))
+
+    live = LiveConfig(config, load)
+    terminal.run(until_signalled(forever(keep_serving(live), live.follow())))
 
 
 async def beside(log: str, address: str, config: Path | None, cluster: str | None, output: Output) -> None:

@@ -13,7 +13,7 @@ from streamer.clock import wall_clock
 from streamer.model.errors import StreamerError
 from streamer.model.text import count, some
 from streamer.model.times import duration, iso, millis
-from streamer.model.violations import SET_ASIDE, Violation
+from streamer.model.violations import NOT_APPLIED, SET_ASIDE, Violation
 
 if TYPE_CHECKING:
     from streamer.log.silences import StoredSilence
@@ -45,6 +45,7 @@ def _line(
         facts.append(count(found.gap_count, "gap"))
     if aside := [violation.subject.name for violation in still_open if violation.rule == SET_ASIDE]:
         facts.append(f"set aside after an error, and not checked: {some(aside)}")
+    facts += [violation.message for violation in still_open if violation.rule == NOT_APPLIED]
     if found.missing:
         facts.append(found.missing)
     facts += [f"{sink.name} rejected {len(sink.rejected):,}" for sink in found.sinks if sink.rejected]

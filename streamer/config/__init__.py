@@ -12,7 +12,7 @@ from streamer.config.mistakes import did_you_mean
 from streamer.config.sections import ClusterSettings, Config, WithoutPolicy
 from streamer.model.errors import StreamerError
 from streamer.model.secrets import Secret
-from streamer.model.settings import Settings
+from streamer.model.settings import HOUSE, Settings
 from streamer.model.text import some
 from streamer.sources import files, yaml_text
 
@@ -42,9 +42,12 @@ def _resolve(reference: re.Match[str]) -> str:
     if is_file:
         try:
             with files.open_file(name) as stream:
-                return stream.read(MAX_CONFIG).decode().strip()
+                content = stream.read(MAX_CONFIG).decode().strip()
         except StreamerError as error:
             raise ValueError(str(error).replace("Cannot", "cannot", 1).rstrip(".")) from None
+        if not content:
+            raise ValueError(f"{name} is empty, as after a write that failed")
+        return content
     if name not in os.environ:
         raise ValueError(f"the environment variable {name} is not set")
     return os.environ[name].strip()
@@ -69,8 +72,9 @@ def _secret(_: type, value: Any) -> Secret:
 
 def schema() -> dict[str, Any]:
     whole = msgspec.json.schema(Config, schema_hook=lambda _: {"type": "string"})
+    names = [{"enum": list(mistakes.settable_rules())}, {"pattern": f"^{HOUSE}"}]
     for section in ("Config", "ClusterSettings"):
-        whole["$defs"][section]["properties"]["rules"]["propertyNames"] = {"enum": list(mistakes.settable_rules())}
+        whole["$defs"][section]["properties"]["rules"]["propertyNames"] = {"anyOf": names}
     return whole
 
 

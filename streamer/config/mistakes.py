@@ -1,5 +1,6 @@
 """What can be wrong with a configuration that has the right shape. Each mistake comes with the path of its key."""
 
+import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from fnmatch import filter as matching
@@ -9,16 +10,16 @@ from msgspec import UNSET
 
 from streamer.config.sections import Config
 from streamer.model.labels import parse_selector
-from streamer.model.settings import Accepted, PodMatch, PoolSettings
+from streamer.model.settings import HOUSE, Accepted, HouseRule, PodMatch, PoolSettings
 from streamer.model.silences import Silence
 from streamer.model.times import millis
-from streamer.rules import all_rules
 from streamer.rules.api import Reporter, Rules
 from streamer.rules.registry import reported_by
 from streamer.scheduling.taints import HARD, parse_taint
 
 Path = tuple[str | int, ...]
 Mistakes = Iterator[tuple[Path, str]]
+_RESOURCE = re.compile(r"!?[A-Za-z0-9][A-Za-z0-9./_-]*")
 
 
 def did_you_mean(word: str, known: list[str]) -> str:
@@ -50,9 +51,9 @@ def _routed_rules() -> Rules:
     return reported_by(Reporter.ENGINE, Reporter.STREAMER)
 
 
-def _rule_pattern(key: Path, pattern: str, known: Rules) -> Mistakes:
+def _rule_pattern(key: Path, pattern: str, known: list[str]) -> Mistakes:
     if not matching(known, pattern):
-        yield key, f"no rule matches {pattern}{did_you_mean(pattern, list(known))}"
+        yield key, f"no rule matches {pattern}{did_you_mean(pattern, known)}"
 
 
 def _workload(pattern: str | None) -> Mistakes:
@@ -62,11 +63,29 @@ def _workload(pattern: str | None) -> Mistakes:
         yield ("workload",), "a kind is written as Kubernetes does, such as Deployment or StatefulSet"
 
 
+def _traits(entry: PodMatch | Accepted) -> Mistakes:
+    yield from _selector("pod_labels", entry.pod_labels)
+    if entry.requests is not None and not _RESOURCE.fullmatch(entry.requests):
+        yield ("requests",), f'{entry.requests!r} is no resource: write one name, such as nvidia.com/gpu or "!cpu"'
+
+
 def _pod_match(entry: PodMatch) -> Mistakes:
     if entry == PodMatch():
-        yield (), "give namespace, namespace_labels or workload"
+        yield (), "give namespace, namespace_labels, workload, pod_labels or requests"
     yield from _selector("namespace_labels", entry.namespace_labels)
     yield from _workload(entry.workload)
+    yield from _traits(entry)
+
+
+def _house_rule(rule: HouseRule) -> Mistakes:
+    if sum(map(bool, (rule.never_on, rule.only_on, rule.never_beside))) != 1:
+        yield (), "give exactly one of never_on, only_on and never_beside"
+    for key in ("never_on", "only_on"):
+        if (selector := getattr(rule, key)) is not None and not selector.strip():
+            yield (key,), "an empty selector would take every node"
+        yield from _selector(key, selector)
+    yield from _each("pods", rule.pods, _pod_match)
+    yield from _each("never_beside", rule.never_beside, _pod_match)
 
 
 def _guard(text: str) -> Mistakes:
@@ -88,10 +107,11 @@ def _pool(pool: PoolSettings) -> Mistakes:
     yield from _each("confine", pool.confine, _pod_match)
 
 
-def _exception(entry: Accepted) -> Mistakes:
+def _exception(entry: Accepted, settable: list[str]) -> Mistakes:
     if str(entry) == "{}":
-        yield (), "it would accept everything: give rule, namespace, name, workload or node"
-    yield from _rule_pattern(("rule",), entry.rule, settable_rules())
+        yield (), "it would accept everything: give rule, namespace, name, workload, node, pod_labels or requests"
+    yield from _rule_pattern(("rule",), entry.rule, settable)
+    yield from _traits(entry)
     yield from _workload(entry.workload)
     try:
         millis(entry.until or "2000-01-01")
@@ -107,42 +127,48 @@ def _twice(key: str, entries: Any, why: str) -> Mistakes:
         seen.add(entry.name)
 
 
-def _judging(settings: Any) -> Mistakes:
+def _judging(settings: Any, settable: list[str]) -> Mistakes:
     for name in settings.rules or ():
-        if name not in settable_rules():
-            yield ("rules", name), f"there is no rule {name}{did_you_mean(name, list(all_rules()))}"
-    yield from _lists(settings)
+        if name not in settable:
+            yield ("rules", name), f"there is no rule {name}{did_you_mean(name, settable)}"
+    yield from _lists(settings, settable)
 
 
-def _additions(config: Config, own: Any) -> Mistakes:
-    yield from _lists(own.add)
-    there = {pool.name for pool in (config.pools if own.pools is UNSET else own.pools)}
-    for index, pool in enumerate(own.add.pools):
-        if pool.name in there:
-            yield ("pools", index, "name"), f"there is a pool named {pool.name} already, and `add` only appends"
+def _additions(config: Config, own: Any, settable: list[str]) -> Mistakes:
+    yield from _lists(own.add, settable)
+    for key, what in (("pools", "pool"), ("house_rules", "house rule")):
+        there = {entry.name for entry in getattr(config if getattr(own, key) is UNSET else own, key)}
+        for index, entry in enumerate(getattr(own.add, key)):
+            if entry.name in there:
+                yield (key, index, "name"), f"there is a {what} named {entry.name} already, and `add` only appends"
 
 
-def _lists(settings: Any) -> Mistakes:
+def _lists(settings: Any, settable: list[str]) -> Mistakes:
+    yield from _twice("house_rules", settings.house_rules, "")
+    yield from _each("house_rules", settings.house_rules, _house_rule)
     yield from _twice("pools", settings.pools, "")
     yield from _each("pools", settings.pools, _pool)
     yield from _each("required_daemonsets", settings.required_daemonsets, lambda entry: _selector("nodes", entry.nodes))
-    yield from _each("exceptions", settings.exceptions, _exception)
+    yield from _each("exceptions", settings.exceptions, lambda entry: _exception(entry, settable))
     for index, selector in enumerate(settings.autoscaled or ()):
         yield from ((("autoscaled", index), text) for _, text in _selector("", selector))
 
 
 def silence_mistakes(silence: Silence) -> Mistakes:
-    return _rule_pattern(("rule",), silence.rule, _routed_rules())
+    """For a silence in the log. Whoever adds it may lack the configuration, so any house rule may be named."""
+    if not silence.rule.startswith(HOUSE):
+        yield from _rule_pattern(("rule",), silence.rule, list(_routed_rules()))
 
 
 def mistakes(config: Config) -> Mistakes:
-    yield from _judging(config)
+    own_rules = [rule.rule for rule in config.all_house_rules()]
+    settable = [*settable_rules(), *own_rules]
+    routed = [*_routed_rules(), *own_rules]
+    yield from _judging(config, settable)
     for pattern, own in config.clusters.items():
-        yield from _under(("clusters", pattern), _judging(own))
-        yield from _under(("clusters", pattern, "add"), _additions(config, own))
-    yield from _each("silences", config.silences, silence_mistakes)
+        yield from _under(("clusters", pattern), _judging(own, settable))
+        yield from _under(("clusters", pattern, "add"), _additions(config, own, settable))
+    yield from _each("silences", config.silences, lambda silence: _rule_pattern(("rule",), silence.rule, routed))
     for index, sink in enumerate(config.sinks):
-        yield from _under(
-            ("sinks", index), _each("rules", sink.rules, lambda rule: _rule_pattern((), rule, _routed_rules()))
-        )
+        yield from _under(("sinks", index), _each("rules", sink.rules, lambda rule: _rule_pattern((), rule, routed)))
     yield from _twice("sinks", config.sinks, ", and each needs its own cursor")

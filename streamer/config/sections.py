@@ -13,7 +13,7 @@ from streamer.log import is_kafka
 from streamer.log.settings import LogSettings
 from streamer.model.errors import StreamerError
 from streamer.model.secrets import Secret, Tls, check_hard_to_guess
-from streamer.model.settings import Section, Settings, WebAddress
+from streamer.model.settings import HouseRule, Section, Settings, WebAddress
 from streamer.model.silences import Silence
 from streamer.model.text import some
 from streamer.policy.declared import protections
@@ -84,6 +84,13 @@ class Config(Settings, frozen=True, kw_only=True):
 
     def judging(self, cluster: str) -> Settings:
         return self._layers(cluster)[-1][1]
+
+    def all_house_rules(self) -> tuple[HouseRule, ...]:
+        """The house rules of any cluster."""
+        of_clusters = (
+            rule for own in self.clusters.values() for rule in (*(own.house_rules or ()), *own.add.house_rules)
+        )
+        return (*self.house_rules, *of_clusters)
 
     def dropped(self, cluster: str) -> list[str]:
         """Says which pools and required DaemonSets the cluster loses because an entry of `clusters` replaces a list."""

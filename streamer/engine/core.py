@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from streamer.engine.departures.noticing import Departures, has_left
 from streamer.engine.history import sight
 from streamer.engine.history.authorship import Authorship
 from streamer.engine.history.causes import History, When, whole_change
-from streamer.engine.departures.noticing import Departures, has_left
 from streamer.engine.lifecycle.attributions import Attributions
 from streamer.engine.lifecycle.ledger import Ledger
 from streamer.engine.state.cluster import ClusterState

@@ -5,6 +5,7 @@ from typing import Literal
 from streamer.formats.codec import Format, Stored
 from streamer.formats.events import Time
 from streamer.formats.policies import PolicyChange
+from streamer.model.objects import Object
 
 END = b'{"format":"streamer-export-end"'  # how the last line begins
 
@@ -27,3 +28,24 @@ class Header(Stored, frozen=True, kw_only=True):
 
 
 HEADER = Format(Header, "the export")
+
+
+class SnapshotHeader(Stored, frozen=True, kw_only=True):
+    """Begins the export of one moment, in which a line for each object follows."""
+
+    format: Literal["streamer-snapshot"] = "streamer-snapshot"
+    schema: Literal[1] = 1
+    kinds: list[str]  # those that were read
+    incomplete: list[str] = []
+    namespaces: dict[str, list[str]] = {}  # for a kind that was read in only these
+    unread: list[str] = []
+    taken: Time | None = None
+    last_heard: Time = 0
+    context: str | None = None
+
+
+class SnapshotLine(Stored, frozen=True):
+    object: Object
+
+
+SNAPSHOT_HEADER = Format(SnapshotHeader, "the snapshot")

@@ -16,6 +16,18 @@ class PodMatch(Stored, frozen=True):
     namespace: str | None = None
     namespace_labels: str | None = None
     workload: str | None = None
+    pod_labels: str | None = None
+    requests: str | None = None
+
+
+class HouseRule(Stored, frozen=True):
+    name: str
+    pods: tuple[PodMatch, ...]
+    never_on: str | None = None
+    only_on: str | None = None
+    never_beside: tuple[PodMatch, ...] = ()
+    severity: Severity = "warning"
+    reason: str = ""
 
 
 class PoolSettings(Stored, frozen=True):
@@ -44,6 +56,8 @@ class Accepted(Stored, frozen=True):
     workload: str = "*"
     node: str = "*"
     until: str | None = None
+    pod_labels: str | None = None
+    requests: str | None = None
 
 
 class Settings(Stored, frozen=True):
@@ -59,6 +73,7 @@ class Settings(Stored, frozen=True):
     autoscaled: tuple[str, ...] = ()
     master_maintainers: tuple[str, ...] = ()
     master_guard_effect: Literal["NoSchedule", "NoExecute"] | None = None
+    house_rules: tuple[HouseRule, ...] = ()
 
 
 class PolicyChange(Stored, frozen=True, kw_only=True):

@@ -164,6 +164,7 @@ class Demands(Value, frozen=True, cache_hash=True):
 
 
 NO_DEMANDS = Demands()
+Traits = tuple[Selector, Demands | None]  # the labels and demands by which a policy may choose pods
 
 
 class Container(Value, frozen=True):
@@ -283,6 +284,10 @@ class Pod(_Object, frozen=True, kw_only=True):
         return self.demands.priority if self.demands else 0
 
     @property
+    def traits(self) -> Traits:
+        return self.labels, self.demands
+
+    @property
     def live(self) -> bool:
         """Whether it has neither ended nor been told to."""
         return not (self.finished or self.terminating_since)
@@ -334,6 +339,10 @@ class Workload(_Object, frozen=True, kw_only=True):
     fingerprint: str = ""  # a checksum of its whole template, which shows that an image or an annotation has changed
     paused: bool = False
     progress: Progress | None = None  # None if it has no status
+
+    @property
+    def traits(self) -> Traits:
+        return self.labels, self.demands
 
 
 class DaemonSet(Workload, frozen=True, kw_only=True):

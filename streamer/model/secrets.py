@@ -2,10 +2,12 @@
 
 import ipaddress
 import ssl
+from collections.abc import Iterable, Iterator
 from typing import Literal
 from urllib.parse import urlsplit
 
-from msgspec import field
+from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from streamer.model.errors import StreamerError
 from streamer.model.settings import Section, WebAddress
@@ -24,6 +26,19 @@ class Secret:
 
     def __repr__(self) -> str:
         return "[secret]"
+
+
+def parts_of(settings: object) -> Iterator[object]:
+    """Yields a section of the configuration, and everything within it at any depth."""
+    yield settings
+    if isinstance(settings, Struct):
+        within: Iterable[object] = astuple(settings)
+    elif isinstance(settings, dict):
+        within = settings.items()
+    else:
+        within = settings if isinstance(settings, tuple) else ()
+    for each in within:
+        yield from parts_of(each)
 
 
 def check_hard_to_guess(key: str, secret: Secret | None) -> None:

@@ -9,6 +9,8 @@ from streamer.model.violations import Severity
 
 WebAddress = Annotated[str, Meta(pattern=r"^https?://[A-Za-z0-9._~:/?#@!$&*+,;=%\[\]-]+$", max_length=1000)]
 _NAMESPACE_PATTERN = re.compile(r"(?:[a-z0-9*?-]|\[[^\]]+\])+")
+_Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
+HOUSE = "house/"  # begins the name of each rule that a team has written itself
 _TaintKey = Annotated[str, Meta(pattern="^[^=:]+$")]
 
 
@@ -28,6 +30,8 @@ class PodMatch(Section, frozen=True, kw_only=True):
     namespace: str | None = None
     namespace_labels: str | None = None
     workload: str | None = None
+    pod_labels: str | None = None
+    requests: str | None = None  # a resource that it asks for or, after `!`, one that it does not
 
     @property
     def can_match(self) -> bool:
@@ -40,7 +44,7 @@ class PodMatch(Section, frozen=True, kw_only=True):
 
 
 class PoolSettings(Section, frozen=True, kw_only=True):
-    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
+    name: _Name
     nodes: str
     taints: tuple[str, ...] = ()
     allow: tuple[PodMatch, ...] | None = None  # absent: whatever tolerates every guard
@@ -52,6 +56,27 @@ class PoolSettings(Section, frozen=True, kw_only=True):
     def entries(self) -> list[tuple[str, PodMatch]]:
         """Each entry of the three lists of pods, with the key of its list."""
         return [(key, entry) for key in ("allow", "allow_daemonsets", "confine") for entry in getattr(self, key) or ()]
+
+
+class HouseRule(Section, frozen=True, kw_only=True):
+    """Where some pods may not run. It has one of `never_on`, `only_on` and `never_beside`."""
+
+    name: _Name
+    pods: Annotated[tuple[PodMatch, ...], Meta(min_length=1)]
+    never_on: str | None = None
+    only_on: str | None = None
+    never_beside: tuple[PodMatch, ...] = ()
+    severity: Severity = "warning"
+    reason: str = ""
+
+    @property
+    def rule(self) -> str:
+        return HOUSE + self.name
+
+    @property
+    def nodes(self) -> str:
+        """Its node selector, or empty if it is about other pods."""
+        return self.never_on or self.only_on or ""
 
 
 class RequiredDaemonSet(Section, frozen=True, kw_only=True):
@@ -70,11 +95,13 @@ class Accepted(Section, frozen=True, kw_only=True):
     name: str = "*"
     workload: str = "*"
     node: str = "*"
+    pod_labels: str | None = None
+    requests: str | None = None
     until: str | None = None
 
     def __str__(self) -> str:
-        given = ((key, getattr(self, key)) for key in ("rule", "namespace", "name", "workload", "node"))
-        return "{" + ", ".join(f"{key}: {pattern}" for key, pattern in given if pattern != "*") + "}"
+        given = ((key, getattr(self, key)) for key in self.__struct_fields__ if key not in ("reason", "until"))
+        return "{" + ", ".join(f"{key}: {pattern}" for key, pattern in given if pattern not in ("*", None)) + "}"
 
 
 class Settings(Section, frozen=True, kw_only=True):
@@ -89,6 +116,7 @@ class Settings(Section, frozen=True, kw_only=True):
     platform_namespaces: tuple[str, ...] = ()
     pools: tuple[PoolSettings, ...] = ()
     required_daemonsets: tuple[RequiredDaemonSet, ...] = ()
+    house_rules: tuple[HouseRule, ...] = ()
     exceptions: tuple[Accepted, ...] = ()
     autoscaled: tuple[str, ...] = ()  # node selectors: more nodes like those can be added
     kubectl_context: Annotated[str, Meta(pattern=r"^[A-Za-z0-9@%+=:,./_-]*$")] | None = None  # for fixes to name

@@ -24,7 +24,8 @@ RECORDS_LOST = "records-lost"
 SET_ASIDE = "rule-set-aside"
 DROPPED = "protection-dropped"
 CUT_SHORT = "retention-cut-short"
-OWN_ALARMS = (UNWATCHED, RECORDS_LOST, SET_ASIDE, DROPPED, CUT_SHORT)  # the rules that are about Streamer itself
+NOT_APPLIED = "config-not-applied"
+OWN_ALARMS = (UNWATCHED, RECORDS_LOST, SET_ASIDE, DROPPED, CUT_SHORT, NOT_APPLIED)  # they are about Streamer itself
 
 
 class Subject(Struct, frozen=True, gc=False):

@@ -1,6 +1,6 @@
 """What the user has declared, parsed and arranged to be asked for every pod."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -9,18 +9,19 @@ from msgspec.structs import replace
 
 from streamer.model.labels import parse_selector, selects, states_a_fact
 from streamer.model.objects import (
-    Namespace,
     Node,
     Pod,
     Requirement,
     Taint,
-    workload_names,
+    Traits,
 )
 from streamer.model.settings import Accepted, PodMatch, PoolSettings, RequiredDaemonSet, Settings
 from streamer.model.snapshot import Key
 from streamer.model.times import millis
 from streamer.model.violations import RANK
+from streamer.policy.house import HouseRules, is_among
 from streamer.policy.inferred import POOL_LABELS
+from streamer.policy.matching import Namespaces, asks_for_traits, has_traits, in_namespace, is_named, matches_any
 from streamer.policy.nodes import NodeFacts, Standing
 from streamer.policy.roles import ARBITER
 from streamer.scheduling.advice import Limits
@@ -30,41 +31,6 @@ from streamer.scheduling.taints import parse_taint, untolerated_guards
 
 REQUIRED_RULE = "required-daemonset-missing"
 _NAMESPACES = 16384
-Namespaces = Callable[[str], Namespace | None]  # looks one up by its name
-
-
-def _is_named(kind: str, name: str, pattern: str) -> bool:
-    return any(fnmatchcase(each, pattern) for each in workload_names(kind, name))
-
-
-def matches(entry: PodMatch, pod: Pod, namespace: Namespace | None) -> bool | None:
-    """Whether an entry whose `namespace` fits matches the pod. Returns None if the namespace's labels are unknown."""
-    if entry.workload is not None:
-        kind, _, name = pod.workload_key
-        if not _is_named(kind, name, entry.workload):
-            return False
-    if entry.namespace_labels is None:
-        return True
-    if namespace is None or namespace.labels is None:
-        return None
-    return selects(parse_selector(entry.namespace_labels) or (), namespace.labels)
-
-
-def matches_any(entries: Iterable[PodMatch], pod: Pod, namespaces: Namespaces) -> bool | None:
-    """Whether any entry matches the pod. Returns None if that depends on labels of its namespace that are unknown."""
-    answer: bool | None = False
-    for entry in entries:
-        namespace = namespaces(pod.namespace) if entry.namespace_labels else None
-        found = matches(entry, pod, namespace)
-        if found:
-            return True
-        if found is None:
-            answer = None
-    return answer
-
-
-def _in_namespace(entries: tuple[PodMatch, ...], namespace: str) -> tuple[PodMatch, ...]:
-    return tuple(entry for entry in entries if entry.namespace is None or fnmatchcase(namespace, entry.namespace))
 
 
 def _is_reserved(host: Host) -> bool:
@@ -114,6 +80,10 @@ class Policy:
             if settings.enabled(REQUIRED_RULE):  # or it would replace other rules, and say nothing itself
                 self.required.setdefault((entry.namespace, entry.name), []).append(entry)
         self._exceptions = [(each, millis(each.until) if each.until else None) for each in settings.exceptions]
+        self.house = HouseRules(settings)
+        entries: list[PodMatch | Accepted] = [entry for pool in settings.pools for _, entry in pool.entries()]
+        entries += settings.exceptions
+        self.reads_traits = bool(self.house.enabled) or any(map(asks_for_traits, entries))
         self.allowed = lru_cache(_NAMESPACES)(self._allowed)
         self.confined = lru_cache(_NAMESPACES)(self._confined)
         self._exceptions_in = lru_cache(_NAMESPACES)(self._exceptions_for)
@@ -150,12 +120,17 @@ class Policy:
                 barred[f"the policy confines it to pool {name}"] = nodes.all & ~nodes.selected(
                     self.pools[name].selector
                 )
+        for rule in self.house.enabled:
+            if rule.nodes and is_among(rule.pods, pod, namespaces):
+                selected = nodes.selected(parse_selector(rule.nodes) or ())
+                barred[f"the house rule {rule.name} forbids it"] = selected if rule.never_on else nodes.all & ~selected
         return Limits(barred, reserved=nodes.grouped(_is_reserved).get(True, 0), may_label=self.may_label)
 
     def may_label(self, key: str) -> bool:
         """Whether advice may give a node that label. It must neither state a fact, nor move the node into a pool."""
         selectors = [pool.selector for pool in self.pools.values()]
         selectors += [parse_selector(entry.nodes) or () for entries in self.required.values() for entry in entries]
+        selectors += [parse_selector(rule.nodes) or () for rule in self.house.enabled]
         in_policy = any(wish.key == key for selector in selectors for wish in selector)
         return not (in_policy or key in POOL_LABELS or states_a_fact(key))
 
@@ -170,16 +145,18 @@ class Policy:
     def _allowed(self, pool: str, namespace: str, of_daemonset: bool) -> tuple[PodMatch, ...] | None:
         """The entries that can let in such a pod. None means that the pool has no list for it."""
         entries = self.pools[pool].entries_for(of_daemonset)
-        return None if entries is None else _in_namespace(entries, namespace)
+        return None if entries is None else in_namespace(entries, namespace)
 
     def _confined(self, namespace: str) -> tuple[tuple[str, PodMatch], ...]:
         pools = self.pools.items()
-        return tuple((name, entry) for name, pool in pools for entry in _in_namespace(pool.settings.confine, namespace))
+        return tuple((name, entry) for name, pool in pools for entry in in_namespace(pool.settings.confine, namespace))
 
     def _exceptions_for(self, rule: str, namespace: str) -> list[tuple[Accepted, int | None]]:
         return [e for e in self._exceptions if fnmatchcase(rule, e[0].rule) and fnmatchcase(namespace, e[0].namespace)]
 
-    def exceptions(self, rule: str, workload: Key, name: str, node: str) -> list[tuple[Accepted, int | None]]:
+    def exceptions(
+        self, rule: str, workload: Key, name: str, node: str, traits: Traits
+    ) -> list[tuple[Accepted, int | None]]:
         """Returns the exceptions that match a finding, each with its end, whether or not that has passed.
 
         `name` is that of the finding's subject. A subject that belongs to no workload stands as its own `workload`.
@@ -190,12 +167,15 @@ class Policy:
             for each, end in self._exceptions_in(rule, namespace)
             if fnmatchcase(name, each.name)
             and fnmatchcase(node, each.node)
-            and _is_named(kind, workload_name, each.workload)
+            and is_named(kind, workload_name, each.workload)
+            and has_traits(each, traits)
         ]
 
-    def exception_at(self, time: int, rule: str, workload: Key, name: str, node: str) -> Accepted | None:
+    def exception_at(
+        self, time: int, rule: str, workload: Key, name: str, node: str, traits: Traits
+    ) -> Accepted | None:
         """Returns an exception that covers the finding at that time."""
-        for exception, end in self.exceptions(rule, workload, name, node):
+        for exception, end in self.exceptions(rule, workload, name, node, traits):
             if end is None or time < end:
                 return exception
         return None
@@ -205,4 +185,5 @@ def protections(settings: Settings) -> list[str]:
     """Names what a policy protects, so that the loss of any of it can be told."""
     names = [f"pool {pool.name}" for pool in settings.pools]
     names += [f"required DaemonSet {each.namespace}/{each.name}" for each in settings.required_daemonsets]
+    names += [f"house rule {rule.name}" for rule in settings.house_rules]
     return names

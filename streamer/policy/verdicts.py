@@ -10,7 +10,8 @@ from streamer.model.kinds import Kind
 from streamer.model.objects import Namespace, Placement, Pod, Taint
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause
-from streamer.policy.declared import Policy, matches_any
+from streamer.policy.declared import Policy
+from streamer.policy.matching import matches_any
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import ARBITER
 from streamer.scheduling.applicant import Objects

@@ -22,6 +22,7 @@ from streamer.model.objects import (
     Scheduler,
     StatefulSet,
     Taint,
+    Traits,
     Workload,
 )
 from streamer.model.settings import RequiredDaemonSet, Settings
@@ -55,6 +56,11 @@ class TrialPod(Pod, frozen=True, kw_only=True):
     """A pod that does not exist. `whatif` makes it, to learn what the rules would say of a workload's new pods."""
 
     workload: tuple[str, str, str]  # kind, namespace and name
+    made_with: Traits = ((), None)  # not in its own fields, since it must take no room and count for no budget
+
+    @property
+    def traits(self) -> Traits:
+        return self.made_with
 
 
 class Arrival(NamedTuple):

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-from streamer.model.violations import CUT_SHORT, DROPPED, RECORDS_LOST, SET_ASIDE, UNWATCHED
+from streamer.model.violations import CUT_SHORT, DROPPED, NOT_APPLIED, RECORDS_LOST, SET_ASIDE, UNWATCHED
 from streamer.rules import catalogue
 from streamer.rules.api import Check, Reporter, Rule, Rules
 
@@ -62,6 +62,18 @@ cannot be switched off.
 Severity: critical if a critical violation was open there; otherwise warning.
 
 Remedy: if the change was not meant, put the old policy back.""",
+        reporter=Reporter.STREAMER,
+    ),
+    Rule(
+        NOT_APPLIED,
+        """The configuration has changed, and the change is not in force.
+
+The file, or one that it refers to, is broken or empty, and the last good configuration stays in force; or a key has
+changed that takes a restart. Only a silence that names this rule mutes it, and it cannot be switched off.
+
+Severity: warning.
+
+Remedy: mend the file, or restart, as the message says. A restart with a broken file fails.""",
         reporter=Reporter.STREAMER,
     ),
     Rule(

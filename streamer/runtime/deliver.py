@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from streamer.model.silences import Silence
 from streamer.query.changes.siem_trail import Trail
 from streamer.runtime import metrics
 from streamer.runtime.log_outage import LogOutageAlarm, NotedWriter
-from streamer.runtime.retention import watch_retention
+from streamer.runtime.own_alarms import keep_raised
 from streamer.runtime.supervisor import Progress
 from streamer.runtime.unwatched import UnwatchedAlarm
 from streamer.sinks.api import Sink
@@ -45,7 +45,10 @@ def _count_failure(cluster: str, sink: str, verdict: str) -> None:
 class DeliverJob:
     topics = tuple(topic for topic in TOPICS if topic != "checkpoints")
 
-    def __init__(self, name: str, sinks: Sequence[Sink[Any]], config: Config) -> None:
+    def __init__(
+        self, name: str, sinks: Sequence[Sink[Any]], config: Config, config_problem: Callable[[], str]
+    ) -> None:
+        self._config_problem = config_problem
         self._sinks, self._config = [sink for sink in sinks if sink.settings.serves(name)], config
         self._followers: dict[str, Follower] = {}
         self._alarm: UnwatchedAlarm | None = None
@@ -98,7 +101,7 @@ class DeliverJob:
                     self._alarm.run(progress),
                     self._outage.record_afterwards(writer),
                     _expire(writer),
-                    watch_retention(cluster, writer),
+                    keep_raised(cluster, writer, self._config_problem),
                     self._book.follow(cluster),
                     *(self._keep_following(cluster, writer, sink) for sink in self._sinks),
                 )

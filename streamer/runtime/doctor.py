@@ -26,7 +26,7 @@ from streamer.query.live.status import Status, read_status
 from streamer.rules import all_rules
 from streamer.runtime.audit_diagnosis import examine_audit, examine_matches
 from streamer.runtime.diagnosis import Diagnosis
-from streamer.runtime.retention import is_cut_short, room_in_words
+from streamer.runtime.own_alarms import is_cut_short, room_in_words
 from streamer.runtime.roles import Where, cluster_name
 from streamer.sinks import open_sinks
 from streamer.sinks.api import Item, Page, Sink, Verdict

@@ -1,4 +1,4 @@
-"""Every metric. Each has a `cluster` label."""
+"""Every metric. Each but the configuration's has a `cluster` label."""
 
 import collections
 from collections.abc import Iterable, Iterator
@@ -29,6 +29,7 @@ SINK_LAG = Gauge("streamer_sink_lag_seconds", "How long a sink has been behind",
 SINK_FAILURES = Counter("streamer_sink_failures", "Sends that did not wholly succeed", ["cluster", "sink", "verdict"])
 UNWATCHED = Gauge("streamer_cluster_unwatched", "1 while cluster-unwatched is open", ["cluster"])
 STOPPED = Gauge("streamer_cluster_stopped", "1 while a role has given up on a cluster", ["cluster", "role"])
+CONFIG_NOT_APPLIED = Gauge("streamer_config_not_applied", "1 while a change of the configuration is not in force")
 
 _PLACES, _OTHER = 100, "(other)"  # for each cluster
 _Place = tuple[str, str, str]  # severity, namespace and pool

@@ -9,20 +9,21 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamer.config import Config
+from streamer.config.reloading import LiveConfig
 from streamer.log import is_kafka, stored
 from streamer.log.protocol import ClusterLog, Log, LogUnavailable, Overrun, Reader, Role, SoleMember, Topic
 from streamer.model.text import name_from
 from streamer.model.violations import Violation
 from streamer.rules import all_rules
+from streamer.runtime import metrics
 from streamer.runtime.detect import DetectJob
 from streamer.runtime.log_outage import open_once_there_is_room
 from streamer.runtime.supervisor import Progress, Supervisor
-from streamer.sinks.api import Sink
 from streamer.tasks import Work, forever, waiting
 
 if TYPE_CHECKING:
     from streamer.runtime.deliver import DeliverJob
+    from streamer.runtime.outputs import Outputs
 
 Show = Callable[[list[Violation]], None]
 
@@ -78,16 +79,48 @@ async def _after(event: asyncio.Event, supervisor: Supervisor[Any]) -> None:
     await supervisor.run()
 
 
+async def _follow_policy(live: LiveConfig, detector: Supervisor[DetectJob]) -> None:
+    """A new detector records its policy in the log, just as after a restart."""
+
+    def outdated(name: str, job: DetectJob) -> bool:
+        return job.settings != live.current.judging(name)
+
+    while True:
+        applied = live.current
+        await detector.renew(outdated)
+        if live.current is applied:
+            await live.changed()
+
+
+def _deliverer(log: Log, only: str | None, outputs: "Outputs", alone: bool) -> "Supervisor[DeliverJob]":
+    return Supervisor("deliver", log, log.member("deliver", only), outputs.job, alone=alone)
+
+
+async def _deliver(
+    live: LiveConfig,
+    outputs: "Outputs",
+    make_deliverer: "Callable[[], Supervisor[DeliverJob]]",
+    supervisors: list[Supervisor[Any]],
+    let_in: asyncio.Event,
+) -> None:
+    """Waits for something to deliver to, or it would take clusters away from a deliverer that has."""
+    while not (live.current.sinks or live.current.heartbeat):
+        await live.changed()
+    deliverer = make_deliverer()
+    supervisors.append(deliverer)
+    await forever(outputs.follow(deliverer, lambda: _all_well(supervisors, deliverer)), _after(let_in, deliverer))
+
+
 async def serve(
     roles: Collection[Role],
     where: Where,
-    config: Config,
+    live: LiveConfig,
     listen: str | None,
     show: Show | None = None,
     console: Callable[[], Work] | None = None,
 ) -> None:
-    if list(roles) == ["deliver"] and not config.heartbeat:
-        config.require_sinks()
+    config = live.current
+    metrics.CONFIG_NOT_APPLIED.set_function(lambda: bool(live.problem))
     supervisors: list[Supervisor[Any]] = []
     async with AsyncExitStack() as stack:
         if listen:
@@ -95,13 +128,12 @@ async def serve(
             from streamer.runtime import health
 
             await stack.enter_async_context(serving(health.application(supervisors), listen, "--listen"))
-        sinks: list[Sink[Any]] = []
-        if delivering := "deliver" in roles and (config.sinks or config.heartbeat):
-            from streamer.runtime import heartbeat
-            from streamer.runtime.deliver import DeliverJob
-            from streamer.sinks import open_sinks
+        outputs = None
+        if "deliver" in roles:
+            from streamer.runtime.outputs import Outputs
 
-            sinks = await stack.enter_async_context(open_sinks(config.sinks, config.links(where.log)))
+            outputs = await stack.enter_async_context(aclosing(Outputs(live, where.log)))
+        sinks = outputs.sinks if outputs else []
         if "watch" in roles:
             from streamer.runtime.watch import WatchJob
             from streamer.sources.kube.server import ApiServer
@@ -113,7 +145,7 @@ async def serve(
         log = await stack.enter_async_context(aclosing(await open_once_there_is_room(where.log, name, sinks, config)))
         # The other roles wait until the watcher has been let in: the log may turn out to be another cluster's.
         only, let_in = where.cluster, asyncio.Event()
-        work: list[Work] = []
+        work: list[Work] = [live.follow()]
         if "watch" in roles:
             cluster = log.cluster(only := await cluster_name(log, where, server.context))
             await cluster.prepare()
@@ -130,22 +162,14 @@ async def serve(
         if "detect" in roles:
 
             def detecting(name: str) -> DetectJob:
-                return DetectJob(name, all_rules(), config.judging(name))
+                return DetectJob(name, all_rules(), live.current.judging(name))
 
-            supervisors.append(Supervisor("detect", log, log.member("detect", only), detecting, alone=alone))
-            work.append(_after(let_in, supervisors[-1]))
-        if delivering:
-            deliverer = Supervisor(
-                "deliver",
-                log,
-                log.member("deliver", only),
-                partial(DeliverJob, sinks=sinks, config=config),
-                alone=alone,
-            )
-            supervisors.append(deliverer)
-            work.append(_after(let_in, deliverer))
-            if config.heartbeat:
-                work.append(heartbeat.beat(config.heartbeat, lambda: _all_well(supervisors, deliverer)))
+            detector = Supervisor("detect", log, log.member("detect", only), detecting, alone=alone)
+            supervisors.append(detector)
+            work += [_after(let_in, detector), _follow_policy(live, detector)]
+        if outputs:
+            deliverer = partial(_deliverer, log, only, outputs, alone)
+            work.append(_deliver(live, outputs, deliverer, supervisors, let_in))
         if console:
             work.append(console())
         gc.freeze()  # spares every later collection a walk over the imported modules

@@ -102,6 +102,20 @@ class Supervisor(Generic[J]):
         self._membership = Progress("waiting to be given its clusters")
         self.assignments: dict[str, Assignment[J]] = {}
         self._writable_at = time.monotonic()
+        self._changing_jobs = asyncio.Lock()
+
+    async def renew(self, outdated: Callable[[str, J], bool]) -> None:
+        """Replaces each outdated job with a new one, which goes on from what the old one had committed."""
+        async with self._changing_jobs:
+            names = {name for name, each in self.assignments.items() if outdated(name, each.job)}
+            await self._release(names)
+            self._assign(names)
+
+    def _assign(self, names: set[str]) -> None:
+        for name in sorted(names):
+            job, progress = self._job_for(name), Progress()
+            metrics.STOPPED.labels(name, self._role).set_function(partial(getattr, progress, "stopped"))
+            self.assignments[name] = Assignment(job, progress, asyncio.create_task(self._keep(name, job, progress)))
 
     def unready(self) -> list[str]:
         troubles = [f"{self._title(name)}: {each.trouble}" for name, each in self._progress().items() if each.trouble]
@@ -128,9 +142,10 @@ class Supervisor(Generic[J]):
     async def _follow_assignments(self) -> None:
         backoff, mine = Backoff(0.5, 4, random.random), None
         while True:
-            for assignment in self.assignments.values():
-                if assignment.task.done():
-                    raise (not assignment.task.cancelled() and assignment.task.exception()) or TaskLost(self._role)
+            async with self._changing_jobs:
+                for assignment in self.assignments.values():
+                    if assignment.task.done():
+                        raise (not assignment.task.cancelled() and assignment.task.exception()) or TaskLost(self._role)
             try:
                 before, mine = mine, set(await self._member.clusters())
             except LogUnavailable as error:
@@ -143,16 +158,14 @@ class Supervisor(Generic[J]):
             self._membership.made()
             if not mine and before != mine:
                 log.info("waiting for a cluster: the log holds none, or other members have them all", role=self._role)
-            await self._release(self.assignments.keys() - mine)
-            for name in sorted(mine - self.assignments.keys()):
-                job, progress = self._job_for(name), Progress()
-                metrics.STOPPED.labels(name, self._role).set_function(partial(getattr, progress, "stopped"))
-                self.assignments[name] = Assignment(job, progress, asyncio.create_task(self._keep(name, job, progress)))
+            async with self._changing_jobs:
+                await self._release(self.assignments.keys() - mine)
+                self._assign(mine - self.assignments.keys())
 
     async def _release(self, names: set[str]) -> None:
         await stop([self.assignments[name].task for name in names])
         for name in names:
-            del self.assignments[name]
+            self.assignments.pop(name, None)
             metrics.forget(self._role, name)
 
     async def _keep(self, name: str, job: Job, progress: Progress) -> None:

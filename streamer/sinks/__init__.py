@@ -16,11 +16,16 @@ def make_sink(settings: SinkSettings) -> "Sink[Any]":
     return sink
 
 
-@asynccontextmanager
-async def open_sinks(configured: Iterable[SinkSettings], links: "Links") -> AsyncIterator[list["Sink[Any]"]]:
+def make_sinks(configured: Iterable[SinkSettings], links: "Links") -> list["Sink[Any]"]:
     sinks = [make_sink(settings) for settings in configured]
     for sink in sinks:
         sink.links = links
+    return sinks
+
+
+@asynccontextmanager
+async def open_sinks(configured: Iterable[SinkSettings], links: "Links") -> AsyncIterator[list["Sink[Any]"]]:
+    sinks = make_sinks(configured, links)
     try:
         yield sinks
     finally:

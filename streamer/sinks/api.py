@@ -9,13 +9,11 @@ from enum import Enum
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
-import msgspec
-
 from streamer.formats import silences, violations
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.codec import convert
 from streamer.model.events import Trailed
-from streamer.model.secrets import Secret
+from streamer.model.secrets import Secret, parts_of
 from streamer.model.silences import SilenceChange
 from streamer.model.text import clean, shorten
 from streamer.model.times import iso
@@ -133,13 +131,13 @@ class Sink(ABC, Generic[T]):
 
     def scrub(self, text: str) -> str:
         """Receivers and libraries quote what they were sent."""
-        values = msgspec.structs.astuple(self.settings)
-        for value in (each for given in values for each in (given if isinstance(given, tuple) else [given])):
+        for value in parts_of(self.settings):
             if isinstance(value, Secret):
                 whole = value.reveal()
                 url = urlsplit(whole if whole.startswith(("http://", "https://")) else "")
                 pieces = [
                     whole,
+                    whole.rpartition(" ")[2],  # of a header such as `Bearer TOKEN`
                     url.path,
                     url.query,
                     url.password or "",

@@ -71,10 +71,22 @@ def departure_in(item: Item) -> Departure | None:
     return item.told.departure if item.told else None
 
 
+def subject_of(item: Item) -> Subject | None:
+    """What a record is about. A gap is about no object."""
+    record = item.record
+    if isinstance(record, Gap):
+        return None
+    return record.subject if isinstance(record, Violation) else _subject(record)
+
+
 def native(item: Item, url: str | None = None) -> bytes:
-    if isinstance(item.record, Violation):
-        return item.json[:-1] + b',"url":' + orjson.dumps(url) + b"}" if url else item.json
-    return orjson.dumps({"id": item.id, "cluster": item.cluster} | _told(item))[:-1] + b"," + item.json[1:]
+    """The stored record, with the fields that a reader lacks put before its own."""
+    record = item.record
+    if isinstance(record, Violation):
+        added = {"type": "violation", "timestamp": record.time} | ({"url": url} if url else {})
+    else:
+        added = {"id": item.id, "cluster": item.cluster, "timestamp": iso(record.time)} | _told(item)
+    return orjson.dumps(added)[:-1] + b"," + item.json[1:]
 
 
 def _ocsf_author(by: Cause | ChangeRecord | None) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 import time
 from base64 import b64encode
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 import aiohttp
+from multidict import CIMultiDict
 from yarl import URL
 
 from streamer import __version__
@@ -15,6 +17,7 @@ from streamer.sinks.settings import HttpSettings
 
 _MAX_ANSWER = 8 * 2**20
 _MAX_RETRY_AFTER = 3600
+_JSON = "application/json; charset=utf-8"
 
 
 class Answer(NamedTuple):
@@ -49,7 +52,11 @@ def authorization(token: Secret | None, username: str | None = None, password: S
 
 
 class HttpClient:
-    def __init__(self, tls: Tls, proxy: Secret | None, timeout: float) -> None:
+    def __init__(
+        self, tls: Tls, proxy: Secret | None, timeout: float, headers: Mapping[str, Secret] | None = None
+    ) -> None:
+        self._headers = CIMultiDict({"User-Agent": f"streamer/{__version__}", "Content-Type": _JSON})
+        self._headers.update({name: value.reveal() for name, value in (headers or {}).items()})
         self._tls, self._proxy, self._timeout = tls.context(), proxy.reveal() if proxy else None, timeout
         self._session: aiohttp.ClientSession | None = None
 
@@ -58,7 +65,7 @@ class HttpClient:
     ) -> Answer:
         self._session = self._session or aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(total=self._timeout),
-            headers={"User-Agent": f"streamer/{__version__}", "Content-Type": "application/json; charset=utf-8"},
+            headers=self._headers,
             trust_env=True,
         )
         try:
@@ -95,7 +102,7 @@ class HttpSink(Sink[T]):
     def __init__(self, settings: HttpSettings) -> None:
         super().__init__(settings)
         self.url = settings.url.reveal() if settings.url else ""
-        self._client = HttpClient(settings.tls, settings.proxy, settings.timeout_seconds)
+        self._client = HttpClient(settings.tls, settings.proxy, settings.timeout_seconds, settings.headers)
 
     def endpoint(self, path: str, url: str = "") -> str:
         base = (url or self.url).rstrip("/")

@@ -9,12 +9,14 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
-from streamer.model.secrets import Secret, Tls, is_in_the_clear
+from streamer.model.secrets import Sasl, Secret, Tls, is_in_the_clear
 from streamer.model.settings import Section
 from streamer.model.silences import check_selector, in_labelled_namespace
 from streamer.model.violations import RANK, Severity, Violation
 
 Format = Literal["native", "ocsf"]
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_OF_THE_PROTOCOL = ("content-length", "transfer-encoding", "content-encoding", "connection")
 _HOST = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-fA-F]*:[0-9a-fA-F]*:[\w:.%]*", re.ASCII)
 
 
@@ -41,6 +43,13 @@ def _check_not_in_the_clear(url: Secret, proxy: Secret | None, credential: str) 
             f"{credential} would cross the network unencrypted. Use https://, or set `allow_plain_http: true` if "
             "that is meant"
         )
+
+
+def _check_header(name: str, value: Secret) -> None:
+    if not _HEADER_NAME.fullmatch(name) or name.lower() in _OF_THE_PROTOCOL:
+        raise ValueError("headers has a name that is not a header's, or one that HTTP itself sets")
+    if not value.reveal() or not all(" " <= char <= "~" for char in value.reveal()):
+        raise ValueError(f"the header {name} is empty, or holds a character that cannot go in a header")
 
 
 class Heartbeat(Section, frozen=True, kw_only=True):
@@ -96,6 +105,7 @@ class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
 class HttpSettings(SinkSettings, frozen=True, kw_only=True):
     url_is_secret: ClassVar[bool] = False  # whoever knows the address can post there
     url: Secret
+    headers: dict[str, Secret] = field(default_factory=dict)
     tls: Tls = Tls()
     proxy: Secret | None = None
     allow_plain_http: bool = False
@@ -110,7 +120,10 @@ class HttpSettings(SinkSettings, frozen=True, kw_only=True):
         for name in ("token", "api_key"):
             if (secret := getattr(self, name, None)) and not all(" " < char <= "~" for char in secret.reveal() or " "):
                 raise ValueError(f"{name} is empty, or holds a blank or a character that cannot go in a header")
-        credentials = [name for name in ("token", "api_key", "password", "routing_key") if getattr(self, name, None)]
+        for name, value in self.headers.items():
+            _check_header(name, value)
+        keys = ("token", "api_key", "password", "routing_key", "headers")
+        credentials = [name for name in keys if getattr(self, name, None)]
         if self.url_is_secret:
             credentials.append("the secret url")
         for address in self.addresses:
@@ -151,6 +164,10 @@ class Webhook(HttpSettings, frozen=True, kw_only=True, tag="webhook"):
 
     def signing_key(self) -> bytes:
         return b64decode(self.secret.reveal().removeprefix("whsec_"), validate=True) if self.secret else b""
+
+
+class Otlp(HttpSettings, frozen=True, kw_only=True, tag="otlp"):
+    events: bool = False
 
 
 class Alertmanager(HttpSettings, frozen=True, kw_only=True, tag="alertmanager"):
@@ -215,4 +232,13 @@ class File(SinkSettings, frozen=True, kw_only=True, tag="file"):
     events: bool = False
 
 
-AnySink = Splunk | Elasticsearch | Webhook | Alertmanager | PagerDuty | Slack | Teams | Syslog | File
+class Kafka(SinkSettings, frozen=True, kw_only=True, tag="kafka"):
+    brokers: Annotated[tuple[Annotated[str, Meta(pattern=r"^[^/,@ ]+:[0-9]{1,5}$")], ...], Meta(min_length=1)]
+    topic: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+    tls: Tls | None = None
+    sasl: Sasl | None = None
+    format: Format = "native"
+    events: bool = True
+
+
+AnySink = Splunk | Elasticsearch | Webhook | Alertmanager | PagerDuty | Slack | Teams | Syslog | File | Otlp | Kafka

@@ -23,7 +23,7 @@ from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import NotCovered, StreamerError
 from streamer.model.incidents import Case, Incident
 from streamer.model.objects import path
-from streamer.model.settings import Accepted
+from streamer.model.settings import HOUSE, Accepted
 from streamer.model.snapshot import Snapshot
 from streamer.model.text import some
 from streamer.model.times import SECOND
@@ -36,6 +36,7 @@ from streamer.query.recording.state_at import latest, snapshot_at
 from streamer.query.recording.watched_periods import BlindPeriod, Period
 from streamer.query.story.explain import Story, explain, story_without_events
 from streamer.query.story.targets import parse_target
+from streamer.query.story.what_happened import Past
 from streamer.rules import all_rules, registry
 from streamer.web.cards import Context, context_of
 from streamer.web.shown import Few, few
@@ -134,7 +135,7 @@ class Answers:
             if name not in members:
                 raise BadParameter("cluster", f"there is no cluster named {name}{did_you_mean(name, list(members))}")
         for rule in filters.rule:
-            if rule not in registry():
+            if rule not in registry() and not rule.startswith(HOUSE):
                 raise BadParameter("rule", f"there is no rule {rule}{did_you_mean(rule, list(registry()))}")
         clusters = [cluster] if cluster else filters.cluster or list(members)
         for node in filters.node:
@@ -185,11 +186,14 @@ class Answers:
 
         return await self.once(("layout", name, until), work)
 
-    async def why(self, name: str, target: str) -> Explained:
+    async def why(self, name: str, target: str, at: int | None = None) -> Explained:
         """Explains one pod or workload or, given no target, the pods that wait."""
 
         async def work() -> Explained:
-            state, snapshot = await self._cluster_at(name, None)
+            try:
+                state, snapshot = await self._cluster_at(name, at)
+            except NotCovered as error:
+                raise BadParameter("at" if at else "cluster", str(error)) from None
             if "Pod" not in snapshot.kinds:
                 raise BadParameter("cluster", "its source holds no pods, so there is nothing to judge by")
             try:
@@ -201,7 +205,28 @@ class Answers:
             ]
             return Explained(snapshot.present(), Few(pods, sum(1 for _ in found)), unknown_to_the_filters(snapshot))
 
-        return await self.once(("why", name, target), work)
+        return await self.once(("why", name, target, at), work)
+
+    async def explain(self, name: str, target: str, period: Period) -> Story:
+        """The story of one object, as `explain` tells it."""
+        if not (named := parse_target(target))[0]:
+            raise BadParameter("target", "it takes Kind/name or Kind/namespace/name")
+        target = path(*named)
+
+        async def work() -> Story:
+            try:
+                async with self.fleet.members[name].recorded.open(period) as recording:
+                    past = await Past(recording, self.fleet.judge(recording), target).read(self.fleet.audit_logs)
+            except NotCovered as error:
+                raise BadParameter("since" if period.since else "until", str(error)) from None
+            if self.fleet.audit_logs:
+                past.name_actors(self.fleet.audit_logs)
+            try:
+                return explain(past, target)
+            except StreamerError as error:
+                raise BadParameter("target", str(error)) from None
+
+        return await self.once(("explain", name, target, period), work)
 
     async def recent(self, name: str, period: Period, filters: Filters, skip: int, key: Hashable) -> Recent:
         """A page of changes, after the newest `skip` of them."""

@@ -14,6 +14,7 @@ from msgspec.structs import asdict
 from streamer.analysis.checked import Scope
 from streamer.analysis.coverage import Coverage
 from streamer.analysis.why import Answer
+from streamer.clock import wall_clock
 from streamer.engine.history.authorship import KEPT_FOR
 from streamer.formats.changes import ChangeRecord
 from streamer.formats.codec import convert
@@ -22,6 +23,7 @@ from streamer.log.silences import StoredSilence
 from streamer.model.errors import NotCovered
 from streamer.model.incidents import Case, Incident
 from streamer.model.times import iso, millis
+from streamer.model.vitals import Vitals
 from streamer.query.changes.listing import Changes, Question
 from streamer.query.live.filters import BadParameter, Filters
 from streamer.query.live.status import Stage
@@ -52,6 +54,7 @@ class Cluster(Struct):
     healthy: bool
     stages: list[Stage]
     open: dict[str, int]
+    vitals: Vitals | None
 
 
 class ViolationWithStory(Violation, frozen=True, kw_only=True):
@@ -88,6 +91,13 @@ def _summary(incident: Incident, began: str) -> IncidentSummary:
     state: Literal["open", "resolved"] = "open" if incident.open_count else "resolved"
     rules = dict(incident.hit)
     return IncidentSummary(incident.id, lead.cluster, state, incident.open_count, incident.size, began, rules, lead)
+
+
+def _moment(request: web.Request, name: str) -> int | None:
+    try:
+        return Filters.parse([("until", request.query.get(name, ""))], wall_clock()).until
+    except BadParameter:
+        raise BadParameter(name, "it takes a time such as 2027-06-01T12:00:00Z, or an age such as 2h") from None
 
 
 def _paging(request: web.Request, shape: type[_T]) -> tuple[int, _T | None]:
@@ -139,7 +149,9 @@ class Api:
             if name > (after or ""):
                 stages, counts = member.stages(), self._fleet.index.open_counts(name, Filters())
                 healthy = bool(stages[0].well) and all(stage.well is not False for stage in stages)
-                items.append(Cluster(name, healthy, stages, dict(counts)))
+                items.append(
+                    Cluster(name, healthy, stages, dict(counts), member.status.vitals if member.status else None)
+                )
         return _page(items, limit, lambda shown: shown[-1].cluster)
 
     async def violations(self, request: web.Request) -> Page[Violation]:
@@ -173,8 +185,14 @@ class Api:
 
     async def why(self, request: web.Request) -> Page[Answer]:
         """Why a pod has no node, or where a new one could go. With no target: the first hundred pods that wait."""
-        explained = await self._answers.why(self._cluster(request), request.query.get("target", ""))
+        target = request.query.get("target", "")
+        explained = await self._answers.why(self._cluster(request), target, _moment(request, "at"))
         return Page([each.answer for each in explained.pods.shown], None)
+
+    async def explain(self, request: web.Request) -> Story:
+        """What has happened to one object, and why. `target` is Kind/name or Kind/namespace/name."""
+        period = Period(_moment(request, "since"), _moment(request, "until"))
+        return await self._answers.explain(self._cluster(request), request.query.get("target", ""), period)
 
     async def checked(self, request: web.Request) -> Scope:
         """What is checked in one cluster and what is not, as `check` says it."""
@@ -241,7 +259,8 @@ class Api:
             Endpoint("/api/v1/violations/{id}", self.violation, ()),
             Endpoint("/api/v1/incidents", self.incidents, (*Filters.__struct_fields__, *paged)),
             Endpoint("/api/v1/incidents/{id}", self.incident, ()),
-            Endpoint("/api/v1/why", self.why, ("cluster", "target")),
+            Endpoint("/api/v1/why", self.why, ("cluster", "target", "at")),
+            Endpoint("/api/v1/explain", self.explain, ("cluster", "target", "since", "until")),
             Endpoint("/api/v1/checked", self.checked, ("cluster",)),
             Endpoint("/api/v1/silences", self.silences, ("cluster", *paged)),
             Endpoint("/api/v1/silences", self._silencing.add, (), "POST", NewSilence),

@@ -8,10 +8,10 @@ import jwt
 import pytest
 from confluent_kafka.admin import ConfigResource
 
+from streamer.kafka.tokens import Tokens
 from streamer.log import open_log
 from streamer.log.kafka import diagnosis
 from streamer.log.kafka.brokers import Brokers
-from streamer.kafka.tokens import Tokens
 from streamer.log.settings import KafkaSettings, LogSettings
 from streamer.model.secrets import Sasl
 from tests.integration.test_kafka import assert_exactly, feed, flapping, secured

@@ -6,6 +6,7 @@ import weakref
 from collections import Counter
 
 from streamer.config import load_config
+from streamer.config.reloading import LiveConfig
 from streamer.log import is_kafka, sqlite
 from streamer.log.kafka.writer import KafkaWriter
 from streamer.log.protocol import LogUnavailable
@@ -44,7 +45,7 @@ async def test_the_old_copy_of_the_cluster_is_freed_before_a_new_one_is_read(pla
     cleanup.callback(gc.unfreeze)
     where = roles.Where(str(log_flags[1]), kubeconfig=plane.kubeconfig())
     config = load_config(log_flags[3] if log_flags[2:] else None, "log")
-    serving = asyncio.create_task(roles.serve({"watch", "detect"}, where, config, None))
+    serving = asyncio.create_task(roles.serve({"watch", "detect"}, where, LiveConfig(None, lambda: config), None))
     async with asyncio.timeout(90):
         while min(len(journals), len(engines)) < 2 and not serving.done():
             await asyncio.sleep(0.05)

@@ -8,6 +8,9 @@ from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+from google.protobuf import json_format
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+
 TOKEN = "s3cr3t-t0ken-value"
 SECRET_PATH = "/services/T000/B000/s3cr3t-h00k-path"
 _OUR_LINK = re.compile(r"<https://\w+\.example\.test/[^<>|]*\|[\w ]+>")
@@ -20,6 +23,7 @@ class Receiver:
         self.requests, self.accepted, self.breaches = [], [], []
         self.script = deque()
         self.failing = None  # an answer to give for as long as it is set
+        self.token = None  # if set, the only bearer token that it takes
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -55,6 +59,8 @@ class Receiver:
 
     def _answer(self, request):
         step = self.failing or (self.script.popleft() if self.script else None)
+        if self.token and request.headers["Authorization"] != f"Bearer {self.token}":
+            step = 401
         if step in ("hang", "drop"):
             time.sleep(3 * (step == "hang"))
             return None, {}, ""
@@ -96,6 +102,18 @@ class Splunk(Receiver):
                 return 400, {"text": "Invalid data format", "code": 6, "invalid-event-number": number}
             self.accepted.append(envelope["event"])
         return 200, {"text": "Success", "code": 0}
+
+
+class Otlp(Receiver):
+    """Decodes with OpenTelemetry's own definitions."""
+
+    partial = None
+
+    def take(self, request, half):
+        assert request.headers["Content-Type"] == "application/json"
+        (logs,) = json_format.Parse(request.body, ExportLogsServiceRequest()).resource_logs
+        self.accepted += logs.scope_logs[0].log_records
+        return 200, {"partialSuccess": self.partial} if self.partial else {}
 
 
 class Bulk(Receiver):

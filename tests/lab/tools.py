@@ -99,6 +99,20 @@ def go():
     return shutil.which("go") or conda("go") / "bin/go", os.environ | {"CGO_ENABLED": "0"}
 
 
+def otlp_receiver():
+    """Builds the collector's OTLP receiver, and returns the program."""
+    source = (ROOT / "tests/lab/collector/main.go").read_text()
+    module = "module receiver\ngo 1.23.0\nrequire go.opentelemetry.io/collector/receiver/otlpreceiver v0.128.0\n"
+
+    def install(folder):
+        (folder / "main.go").write_text(source)
+        (folder / "go.mod").write_text(module)
+        program, environment = go()
+        subprocess.run([program, "build", "-mod=mod", "-o", "receiver"], cwd=folder, env=environment, check=True)
+
+    return _once("collector", module + source, install) / "receiver"
+
+
 def kafka_libraries():
     def install(folder):
         (folder / "pom.xml").write_text(_POM)

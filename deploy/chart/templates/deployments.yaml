@@ -55,7 +55,8 @@ spec:
   template:
     metadata:
       labels: {{ toJson (merge (deepCopy $selector) $.Values.podLabels) }}
-      annotations: {{ toJson (merge (dict "checksum/config" (toYaml $.Values.config | sha256sum)) $.Values.podAnnotations) }}
+      # Every other key is taken up without a restart.
+      annotations: {{ toJson (merge (dict "checksum/config" (pick $.Values.config "log" "audit" | toYaml | sha256sum)) $.Values.podAnnotations) }}
     spec:
       serviceAccountName: {{ $name }}
       automountServiceAccountToken: {{ $watches }}

@@ -13,6 +13,7 @@ from streamer.model.objects import Requirement
 from streamer.model.settings import PodMatch, Settings
 from streamer.model.times import millis
 from streamer.policy.declared import DeclaredPool, Policy
+from streamer.policy.matching import asks_for_traits
 from streamer.policy.nodes import IBM_WORKER, guard_keys
 from streamer.policy.roles import CONTROL_PLANE, MASTER, ROLE_KEYS, WORKER
 from streamer.policy.verdicts import platform_namespaces
@@ -36,6 +37,8 @@ def _key(key: str) -> Iterator[None]:
 
 
 def _matches(entry: PodMatch) -> str:
+    if asks_for_traits(entry):
+        raise cel.Inexact("it goes by `pod_labels` or `requests`, which can change after admission")
     return all_of(
         [
             TRUE if entry.namespace is None else cel.like("request.namespace", entry.namespace),
@@ -175,6 +178,8 @@ def _excepted(settings: Settings, ban: Ban, now: int) -> str:
             continue
         if ban.of == "nodes" and not (fnmatchcase("", each.namespace) and fnmatchcase("", each.workload)):
             continue
+        if ban.of == "nodes" and asks_for_traits(each):
+            continue
         if each.until:
             with _key(f"`exceptions[{index}].until`"):
                 raise cel.Inexact("it has no clock. Export from a file without the date, and again on that day")
@@ -184,9 +189,12 @@ def _excepted(settings: Settings, ban: Ban, now: int) -> str:
             elif each.node != "*":
                 raise cel.Inexact("it names a `node`, and a new pod has none yet. Export from a file without that key")
             else:
+                entry = PodMatch(
+                    namespace=each.namespace, workload=each.workload, pod_labels=each.pod_labels, requests=each.requests
+                )
                 # A template has no pod's name yet. Its pods are judged by theirs.
                 name = any_of(['request.kind.kind != "Pod"', cel.like("object.metadata.name", each.name)])
-                tests.append(all_of([_matches(PodMatch(namespace=each.namespace, workload=each.workload)), name]))
+                tests.append(all_of([_matches(entry), name]))
     return any_of(tests)
 
 

@@ -68,13 +68,18 @@ class _Settling:
         self.was, self.now = Landings(before), Landings(after, drained)
         self._trials: dict[Trial, Trial | None] = {}  # each with its like before the change
 
+    def _is_judged_alike(self, edit: Edit) -> bool:
+        if edit.old is None or edit.old.placement != edit.new.placement:
+            return False
+        return edit.old.traits == edit.new.traits or not self.after.policy.reads_traits
+
     def roll_out(self, edited: Iterable[Edit], stuck: Collection[Key]) -> None:
         for edit in edited:
             if edit.workload.replicas == 0:  # of a smaller scale-down, it is not known which pods would go
                 for pod in edit.pods:
                     self.after.put("Pod", (pod.namespace, pod.name), None)
                 continue
-            if edit.key[0] == "DaemonSet" or (edit.old and edit.old.placement == edit.new.placement):
+            if edit.key[0] == "DaemonSet" or self._is_judged_alike(edit):
                 continue
             self._trials[Trial.of(edit.key, edit.new)] = Trial.of(edit.key, edit.old) if edit.old else None
             if edit.key not in stuck or edit.key[0] == "Pod":  # a rollout that stalls leaves the old pods
@@ -106,7 +111,8 @@ def _counts(violation: Violation, state: ClusterState, time: int) -> bool:
     """Exceptions apply to the workload as a subject too, and to the findings that no rule makes."""
     subject = violation.subject
     workload = state.workload_key(subject.kind, subject.namespace or "", subject.name)
-    exception = state.policy.exception_at(time, violation.rule, workload, subject.name, violation.node or "")
+    traits = state.traits(subject.kind, subject.namespace or "", subject.name)
+    exception = state.policy.exception_at(time, violation.rule, workload, subject.name, violation.node or "", traits)
     return state.settings.enabled(violation.rule) and exception is None
 
 

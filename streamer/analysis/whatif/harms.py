@@ -90,7 +90,7 @@ def without_repeats(violations: list[Violation]) -> list[Violation]:
     explained = {
         (other, str(each.subject))
         for each in violations
-        if each.severity != "info"
+        if each.severity != "info" and each.rule in registry()
         for other in registry()[each.rule].explains
     }
     kept = (each for each in violations if (each.rule, str(each.subject)) not in explained)

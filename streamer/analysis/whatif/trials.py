@@ -7,8 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import Owner, Placement, Pod
+from streamer.model.objects import Owner, Placement, Pod, Traits
 from streamer.model.snapshot import Key
+from streamer.policy.house import is_about_node, is_among
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import TrialPod
 from streamer.scheduling.fit import accepts
@@ -23,10 +24,25 @@ class Trial(NamedTuple):
     workload: Key
     placement: Placement
     owner: Owner | None
+    traits: Traits
 
     @classmethod
     def of(cls, workload: Key, pod: Pod) -> "Trial":
-        return cls(workload, pod.placement, pod.owner)
+        return cls(workload, pod.placement, pod.owner, pod.traits)
+
+
+def _to_house_rules(state: ClusterState, node: NodeFacts) -> tuple[object, ...]:
+    """What each house rule can see of a node: its labels, or the workloads on it that the rule is about."""
+    seen: list[object] = []
+    for rule in state.policy.house.enabled:
+        if rule.never_beside:
+            pods = (
+                pod for pod in state.pods.on(node.name) if is_among(rule.pods + rule.never_beside, pod, state.namespace)
+            )
+            seen.append(frozenset(pod.workload_key for pod in pods))
+        else:
+            seen.append(is_about_node(rule, node.node))
+    return tuple(seen)
 
 
 class Landings:
@@ -36,7 +52,7 @@ class Landings:
         self._state = state
         patterns = sorted({each.node for each in state.settings.exceptions} - {"*"})
         self._sorts: dict[str, object] = {  # the steady nodes first
-            name: (node.pools, tuple(fnmatchcase(name, pattern) for pattern in patterns))
+            name: (node.pools, tuple(fnmatchcase(name, pattern) for pattern in patterns), _to_house_rules(state, node))
             for name, node in sorted(state.nodes.items(), key=lambda item: (not item[1].steady, item[0]))
             if name not in drained
         }
@@ -78,6 +94,7 @@ class Landings:
                 node=node,
                 placement=replace(placement, node_name="") if node else placement,
                 owner=trial.owner,
+                made_with=trial.traits,
             )
             self._state.put("Pod", (namespace, pod.name), pod)
             self.pods[namespace, pod.name] = trial.workload

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from streamer.engine.departures.reasons import Reasons
 from streamer.engine.history.authorship import Authorship
 from streamer.engine.history.causes import History, When
-from streamer.engine.departures.reasons import Reasons
 from streamer.engine.state.cluster import ClusterState
 from streamer.engine.state.reads import Fact
 from streamer.model.departures import OWN, Going

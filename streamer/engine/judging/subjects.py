@@ -14,6 +14,7 @@ from streamer.model.settings import Accepted, Settings
 from streamer.model.violations import Subject, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Check, Pair, Rules, Scope
+from streamer.rules.house import HouseCheck, house_rules
 
 Checks = tuple[Check[Any], ...]
 _MAKE_NODES: tuple[Kind, ...] = ("NodePool", "MachineSet")
@@ -23,7 +24,7 @@ _NOTHING: tuple[Checks, Any] = ((), None)
 def enabled_checks(rules: Rules, settings: Settings) -> list[Check[Any]]:
     return [
         check
-        for rule in rules.values()
+        for rule in (*rules.values(), *house_rules(settings).values())
         if settings.enabled(rule.name)
         for check in rule.checks
         if check.wanted(settings)
@@ -41,6 +42,11 @@ class _OnNode(NamedTuple):
     node: Checks = ()
     pods: Checks = ()
     daemonsets: Checks = ()
+    house: frozenset[str] = frozenset()  # by rule, since few of them are about any one pod
+
+    @property
+    def judges_pods(self) -> bool:
+        return bool(self.pods or self.house)
 
 
 _NONE = _OnNode()
@@ -75,7 +81,9 @@ class Subjects:
         """
         self._known = self._state.listed = known = frozenset(known)
         able = [check for check in self._enabled if known.issuperset(check.needs) and check.rule not in self.aside]
-        self._active = {scope: tuple(check for check in able if check.scope is scope) for scope in Scope}
+        self._house = {check.rule: check for check in able if isinstance(check, HouseCheck)}
+        built_in = [check for check in able if check.rule not in self._house]
+        self._active = {scope: tuple(check for check in built_in if check.scope is scope) for scope in Scope}
         self._pending, self._workloads = self._active[Scope.PENDING_POD], self._active[Scope.WORKLOAD]
         self._pending_of_daemons = tuple(check for check in self._pending if check.with_daemon_pods)
         self._state.changed.everything = True
@@ -104,8 +112,12 @@ class Subjects:
             if node_name:
                 if (on := self._on_node.get(node_name)) is None:
                     return _NOTHING
-                starting = pod.pull_fails or pod.unstarted_since
-                return (on.pods + self._active[Scope.STARTING_POD] if starting else on.pods), pod
+                checks = on.pods
+                if pod.pull_fails or pod.unstarted_since:
+                    checks += self._active[Scope.STARTING_POD]
+                if on.house and (rules := on.house & state.policy.house.maybe_about(pod)):
+                    checks += tuple(self._house[rule] for rule in sorted(rules) if rule in self._house)
+                return checks, pod
             return (self._pending_of_daemons if pod.of_daemonset else self._pending), pod
         if not node_name and kind == "DaemonSet":
             return self._daemonset(namespace, name)
@@ -163,7 +175,8 @@ class Subjects:
         if not state.settings.exceptions:
             return []
         workload = state.workload_key(target.kind, target.namespace, target.name)
-        return state.policy.exceptions(rule, workload, target.name, target.node)
+        traits = state.traits(target.kind, target.namespace, target.name)
+        return state.policy.exceptions(rule, workload, target.name, target.node, traits)
 
     def undecided(self, target: Target) -> bool:
         """On OpenShift, a DaemonSet cannot be judged without its namespace."""
@@ -180,7 +193,7 @@ class Subjects:
         readers = reads.readers
         for pod in changed.pods:
             node = pod.node
-            if not node or pod.pull_fails or pod.unstarted_since or self._on_node.get(node, _NONE).pods:
+            if not node or pod.pull_fails or pod.unstarted_since or self._on_node.get(node, _NONE).judges_pods:
                 reads.stale.add(Target("Pod", pod.namespace, pod.name, node))
             if pod.failure:
                 reads.changed(Fact.REJECTIONS, node)
@@ -213,7 +226,8 @@ class Subjects:
             on = self._on_node.get(name, _NONE)
             if on.node or before[name].node:
                 yield Target("Node", "", name, name)
-            every = self._matters_to_pods(name) or on.pods != before[name].pods or (changed.everything and on.pods)
+            other_checks = on.pods != before[name].pods or on.house != before[name].house
+            every = self._matters_to_pods(name) or other_checks or (changed.everything and on.judges_pods)
             yield from [
                 Target("Pod", pod.namespace, pod.name, name)
                 for pod in state.pods.on(name)
@@ -256,7 +270,9 @@ class Subjects:
         before, node = self._on_node.pop(name, _NONE), self._state.nodes.get(name)
         if node is not None:
             scopes = (Scope.NODE, Scope.BOUND_POD, Scope.DAEMONSET_ON_NODE)
-            on = _OnNode(*[tuple([c for c in self._active[scope] if self._applies(c, node)]) for scope in scopes])
+            own, pods, daemonsets = [tuple([c for c in self._active[s] if self._applies(c, node)]) for s in scopes]
+            house = frozenset(rule for rule, check in self._house.items() if self._applies(check, node))
+            on = _OnNode(own, pods, daemonsets, house)
             self._on_node[name] = self._shared.setdefault(on, on)
         return before
 

@@ -124,7 +124,7 @@ def dropped_protection_notices(
         "critical" if critical else "warning",
         f"No longer guarded: {names}",
         f"The detector has taken up a policy without {names}, and no longer reports faults there. {left}",
-        note("If that was not meant, put it back into the configuration, and start the detector again."),
+        note("If that was not meant, put it back into the configuration."),
         group=tuple(sorted(dropped)),
     )
     subject = Subject("Cluster", None, cluster)

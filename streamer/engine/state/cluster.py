@@ -27,6 +27,7 @@ from streamer.model.objects import (
     PodDisruptionBudget,
     Scheduler,
     Taint,
+    Traits,
     Workload,
 )
 from streamer.model.settings import Settings
@@ -115,6 +116,11 @@ class ClusterState:
         """Returns the workload that an object belongs to. Anything but a pod with an owner is its own."""
         pod: Pod | None = self.objects["Pod"].get((namespace, name)) if kind == "Pod" else None
         return pod.workload_key if pod else (kind, namespace, name)
+
+    def traits(self, kind: str, namespace: str, name: str) -> Traits:
+        """The labels and demands of a pod, or of a workload's pods. Any other object has none."""
+        obj = self.objects[kind].get((namespace, name)) if kind in self.objects else None
+        return obj.traits if isinstance(obj, Pod | Workload) else ((), None)
 
     def workload_of(self, pod: Pod) -> Workload | None:
         """Returns the DaemonSet, Deployment or StatefulSet behind a pod, if that was read."""

@@ -9,9 +9,10 @@ from aiokafka import errors
 from aiokafka.conn import create_conn
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 
+from streamer.kafka.connection import connection_options
+from streamer.kafka.internals import consume
 from streamer.log.kafka import client
 from streamer.log.kafka.client import Address, check
-from streamer.kafka.internals import consume
 from streamer.log.kafka.requests import Metadata
 from streamer.log.protocol import LogUnavailable
 from streamer.log.settings import KafkaSettings
@@ -42,7 +43,7 @@ def _state(topic: dict[str, Any]) -> TopicState:
 
 class Brokers:
     def __init__(self, location: str, settings: KafkaSettings) -> None:
-        self._settings, self._options = settings, client.connection_options(settings)
+        self._settings, self._options = settings, connection_options(settings.tls, settings.sasl)
         self._given = client.addresses(location)
         self._connections: dict[Address, asyncio.Task[Any]] = {}
         self.answering = self._given[0]

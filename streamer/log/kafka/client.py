@@ -1,10 +1,9 @@
-"""The options of every connection, and aiokafka's failures turned into ones that name their cause."""
+"""The addresses of a Kafka log, and aiokafka's failures turned into ones that name their cause."""
 
 import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from aiokafka import errors
 
@@ -14,8 +13,6 @@ from streamer.model.errors import StreamerError
 from streamer.tasks import waiting
 
 Address = tuple[str, int]
-# A frozen broker accepts connections and never answers. Each client meets it several times before it has moved on.
-REQUEST_SECONDS = 5
 _SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[A-Za-z0-9._-]+)(?::([0-9]{1,5}))?")
 _FORBIDDEN = (
     errors.TopicAuthorizationFailedError,
@@ -38,26 +35,6 @@ def addresses(location: str) -> list[Address]:
 def spelled(address: Address) -> str:
     host, port = address
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def connection_options(settings: KafkaSettings) -> dict[str, Any]:
-    options: dict[str, Any] = {
-        "client_id": "streamer",
-        "request_timeout_ms": REQUEST_SECONDS * 1000,
-        "security_protocol": ("SASL_" if settings.sasl else "") + ("SSL" if settings.tls else "PLAINTEXT"),
-        "ssl_context": settings.tls.context() if settings.tls else None,
-    }
-    if (sasl := settings.sasl) and sasl.by_token:
-        from streamer.kafka.tokens import Tokens
-
-        options |= {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": Tokens(sasl)}
-    elif sasl and sasl.password:
-        options |= {
-            "sasl_mechanism": sasl.mechanism,
-            "sasl_plain_username": sasl.username,
-            "sasl_plain_password": sasl.password.reveal(),
-        }
-    return options
 
 
 def _no_answer(said: str) -> bool:

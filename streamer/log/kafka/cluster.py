@@ -8,8 +8,8 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.protocol.commit import OffsetFetchRequest
 
-from streamer.log.kafka.client import bounded, check
 from streamer.kafka.internals import shut
+from streamer.log.kafka.client import bounded, check
 from streamer.log.kafka.reader import KafkaReader
 from streamer.log.kafka.topics import ClusterTopics
 from streamer.log.kafka.writer import KafkaWriter, headers

@@ -16,10 +16,11 @@ from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitio
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.protocol.admin import DescribeGroupsRequest
 
-from streamer.log.kafka.brokers import Brokers
-from streamer.log.kafka.client import REQUEST_SECONDS, bounded, check
-from streamer.log.kafka.cluster import COORDINATOR_BUSY
+from streamer.kafka.connection import REQUEST_SECONDS
 from streamer.kafka.internals import shut
+from streamer.log.kafka.brokers import Brokers
+from streamer.log.kafka.client import bounded, check
+from streamer.log.kafka.cluster import COORDINATOR_BUSY
 from streamer.log.kafka.topics import topic_name
 from streamer.log.protocol import LogUnavailable, Role
 from streamer.log.settings import KafkaSettings

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
+from streamer.kafka.internals import shut
 from streamer.log.kafka.brokers import Brokers
 from streamer.log.kafka.client import bounded
-from streamer.kafka.internals import shut
 from streamer.log.protocol import LogUnavailable
 from streamer.log.settings import KafkaSettings
 from streamer.model.errors import StreamerError

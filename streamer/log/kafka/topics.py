@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from aiokafka import TopicPartition, errors
 from aiokafka.protocol.admin import CreateTopicsRequest
 
+from streamer.kafka.connection import REQUEST_SECONDS
 from streamer.log.kafka.brokers import Brokers
-from streamer.log.kafka.client import REQUEST_SECONDS, bounded, spelled
+from streamer.log.kafka.client import bounded, spelled
 from streamer.log.protocol import KEYED, SILENCES, TOPICS, LogUnavailable, Role, Topic, TopicDeleted
 from streamer.log.settings import LogSettings
 from streamer.model.errors import StreamerError

@@ -310,7 +310,9 @@ class Witness:
             return _Judgement(verdict.in_pool, None, _LABELS_UNKNOWN)
         if verdict.breach is None:
             return _Judgement(True, True, "it is a static pod of the node" if pod.mirror else "")
-        exception = self._state.policy.exception_at(now, verdict.breach, pod.workload_key, pod.name, pod.node)
+        exception = self._state.policy.exception_at(
+            now, verdict.breach, pod.workload_key, pod.name, pod.node, pod.traits
+        )
         if exception:
             return _Judgement(verdict.in_pool, True, f"by exception: {exception.reason}")
         return _Judgement(verdict.in_pool, False, _BREACHES[verdict.breach])

@@ -11,10 +11,12 @@ from streamer.formats import checkpoints, events
 from streamer.formats.codec import convert, to_json
 from streamer.formats.exports import END, HEADER, EndMark, Header
 from streamer.formats.policies import PolicyChange
+from streamer.model import checkpoint as working
 from streamer.model.checkpoint import Checkpoint
 from streamer.model.errors import StreamerError
 from streamer.model.events import Event, Gap, KeyframeStart, Started, Tick
 from streamer.model.times import SECOND
+from streamer.query.recording.anonymize import Disguise, as_it_is
 from streamer.query.recording.replay import Recording
 from streamer.sources import files
 
@@ -31,24 +33,30 @@ def is_export(head: bytes) -> bool:
     return b'"streamer-export"' in head[:64]
 
 
-async def write(recording: Recording, out: IO[bytes]) -> int:
+async def write(recording: Recording, out: IO[bytes], disguise: Disguise = as_it_is) -> int:
     """Returns the number of records."""
-    text = checkpoints.encode(recording.checkpoint).decode() if recording.checkpoint else ""
+    checkpoint, policies = recording.checkpoint, list(recording.policies)
+    if checkpoint and disguise is not as_it_is:
+        # It holds sentences and ids that were made from the true names. Only its policy is carried over.
+        if checkpoint.settings:
+            policies.insert(0, working.PolicyChange(time=0, settings=checkpoint.settings))
+        checkpoint = None
+    text = checkpoints.encode(checkpoint).decode() if checkpoint else ""
     parts = [text[start : start + 2**20] for start in range(0, len(text), 2**20)]
     (since, until), written = recording.period, 0
     header = Header(
-        cluster=recording.cluster,
+        cluster=disguise(recording.cluster),
         since=since,
         until=until,
         checkpoint_parts=len(parts),
-        policies=convert(recording.policies, list[PolicyChange]),
+        policies=convert(disguise(policies), list[PolicyChange]),
         estimated=recording.estimated,
         counted=True,
     )
     with gzip.GzipFile("", "wb", 6, out) as file:
 
         def put(batch: list[Event]) -> int:
-            file.write(b"".join(events.encode(event) + b"\n" for event in batch))
+            file.write(b"".join(events.encode(disguise(event)) + b"\n" for event in batch))
             return len(batch)
 
         file.writelines(to_json(line) + b"\n" for line in [header, *parts])

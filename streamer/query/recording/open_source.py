@@ -19,6 +19,7 @@ from streamer.model.errors import StreamerError
 from streamer.model.events import Event
 from streamer.query.recording import export
 from streamer.query.recording.replay import Recording
+from streamer.query.recording.snapshot_file import is_snapshot
 from streamer.query.recording.watched_periods import Period
 from streamer.sources import files
 from streamer.sources.capture import Capture
@@ -74,6 +75,8 @@ async def recording_of(cluster: ClusterLog, period: Period) -> AsyncIterator[Rec
 async def _from_file(
     source: str, name: str | None, warn: Callable[[str], None], period: Period
 ) -> AsyncIterator[Recording]:
+    if is_snapshot(source):
+        raise StreamerError(f"{source} holds one moment, and no history. Give it to `check`, `why` or `whatif`.")
     with files.open_file(source) as stream:
         if export.is_export(stream.peek(64)):
             if Path(source).is_file():

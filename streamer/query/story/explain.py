@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from streamer.model.differences import settings_of
 from streamer.model.incidents import Case, fix_lines
+from streamer.model.kinds import WORKLOAD_KINDS
 from streamer.model.objects import Object, Pod, path
 from streamer.model.snapshot import Key
 from streamer.model.text import count, first, some
@@ -177,7 +178,8 @@ def explain(past: Past, target: str) -> Story:
     if kind:
         wanted = path(kind, namespace, name)
         mine = [case for case in cases if str(case.opened.subject) == wanted]
-        mine = mine or [case for case in cases if wanted in _involved(past, case.opened)]
+        if not mine or kind in WORKLOAD_KINDS:  # what is wrong with its pods is wrong with a workload
+            mine = [case for case in cases if wanted in (str(case.opened.subject), *_involved(past, case.opened))]
     else:
         mine = [
             case for case in cases if case.opened.id == name or (len(name) >= 6 and case.opened.id.startswith(name))

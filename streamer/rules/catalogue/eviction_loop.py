@@ -19,7 +19,7 @@ from streamer.model.objects import Deployment, Placement, StatefulSet
 from streamer.model.text import some
 from streamer.model.times import HOUR, MINUTE, SECOND
 from streamer.model.violations import Cause, latest
-from streamer.policy.declared import matches
+from streamer.policy.matching import matches
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope

@@ -116,7 +116,7 @@ def _lacked_by_new_nodes(cluster: Cluster, maker: NodePool | MachineSet) -> list
 
 class NextNodeLacksIt(Check[NodePool | MachineSet]):
     scope = Scope.NODE_POOL
-    needs = ()
+    needs = ("Node",)
 
     def wanted(self, settings: Settings) -> bool:
         return bool(settings.pools)

@@ -9,8 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from streamer.log.kafka.client import connection_options
-from streamer.log.settings import KafkaSettings
+from streamer.kafka.connection import connection_options
 from streamer.model.secrets import Tls
 from streamer.sinks.http import HttpClient
 from streamer.sources.kube.errors import ApiError
@@ -56,7 +55,7 @@ async def test_an_old_authority_is_accepted_and_another_is_not(write, cleanup, m
     sink = HttpClient(tls, None, 10)
     assert ((await sink.request("GET", server.url)).status == 200) == trusted
     await sink.close()
-    kafka = connection_options(KafkaSettings(tls=tls))["ssl_context"]
+    kafka = connection_options(tls, None)["ssl_context"]
     assert kafka.check_hostname and not kafka.verify_flags & ssl.VERIFY_X509_STRICT
     access = kubeconfig({"server": server.url, "certificate-authority": tls.ca_file}, {"token": "t"})
     async with ApiServer(write("kubeconfig", access)).connect() as connection:

@@ -145,4 +145,7 @@ def test_a_workload_whose_pod_has_gone_and_cannot_return_is_still_wrong(story):
     timeline = cluster(edge := b.node("edge", {"pool": "edge"}), ingress, first := b.replica(ingress, "first", "edge"))
     timeline.delete(edge).wait(1).put(b.node("edge", uid="new")).wait(100).delete(first)
     timeline.put(b.replica(ingress, "second", created=iso(timeline.now))).wait(1000)
-    assert story(timeline, "Deployment/shop/ingress")["Still wrong"] == ["pod-fits-no-node: Pod/shop/second"]
+    assert sorted(story(timeline, "Deployment/shop/ingress")["Still wrong"]) == [
+        "pod-fits-no-node: Pod/shop/second",
+        "workload-disrupted: Deployment/shop/ingress",
+    ]

@@ -39,7 +39,7 @@ async def test_a_bug_in_one_sink_restarts_only_that_sink(tmp_path):
     sound, broken, ids = Siem("sound"), Siem("broken", broken=True), [record.record_id for record in records]
     async with cluster.writer("detect") as detector:
         await detector.commit(map(outgoing_violation, records))
-    job = asyncio.create_task(DeliverJob("test", [sound, broken], Config()).run(cluster, Progress()))
+    job = asyncio.create_task(DeliverJob("test", [sound, broken], Config(), lambda: "").run(cluster, Progress()))
 
     async def states():
         cursors = (await stored.read_deliveries(cluster, rejections=False)).cursors

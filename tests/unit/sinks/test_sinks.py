@@ -22,6 +22,7 @@ from streamer.sinks.documents import render
 from tests import builders as b
 from tests.lab import standins
 from tests.lab.standins import SECRET_PATH, TOKEN
+from tests.lab.tools import ROOT
 from tests.timeline import START, Timeline, trimmed
 
 HOSTILE = (
@@ -55,6 +56,7 @@ HTTP = {
     "splunk": (standins.Splunk, "", {"token": TOKEN}),
     "elasticsearch": (standins.Bulk, "", {"api_key": TOKEN}),
     "webhook": (standins.Receiver, SECRET_PATH, {"token": TOKEN}),
+    "otlp": (standins.Otlp, "", {"headers": {"Authorization": f"Bearer {TOKEN}"}}),
     "alertmanager": (standins.Receiver, "", {"token": TOKEN}),
     "pagerduty": (standins.PagerDuty, "", {"routing_key": TOKEN}),
     "slack": (standins.Slack, SECRET_PATH, {}),
@@ -198,3 +200,43 @@ def test_a_change_has_its_author_in_each_format_and_keeps_its_fields(sink):
     jsonschema.validate({key: value for key, value in ocsf.items() if key in schema["properties"]}, schema)
     line = sink("syslog", host="h", framing="newline").frame(TRAIL[0]).decode()
     assert line.startswith("<") and line.count("\n") == 1 and "suser=tuner src=192.0.2.10" in line
+
+
+async def test_own_headers_go_out_and_stay_secret(sink, cleanup):
+    receiver = standins.Receiver()
+    cleanup.callback(receiver.close)
+    made = sink("webhook", url=receiver.url, headers={"X-Scope-OrgID": "tenant-seven"})
+    await send_all(made, one(made))
+    assert receiver.requests[0].headers["X-Scope-OrgID"] == "tenant-seven"
+    assert made.scrub("no such tenant-seven") == "no such [secret]"
+    for headers, url in (
+        ({"A": "b\r\nC: d"}, receiver.url),
+        ({"A b": "c"}, receiver.url),
+        ({"A": "b"}, "http://x.test"),
+    ):
+        with pytest.raises(ValueError, match="header"):
+            sink("webhook", url=url, headers=headers)
+
+
+async def test_otlp_follows_the_conventions_and_does_not_repeat_a_partial_success(sink, cleanup):
+    receiver = standins.Otlp()
+    cleanup.callback(receiver.close)
+    made = sink("otlp", url=receiver.url)
+    await send_all(made, [Item.of(RECORDS[0]), *TRAIL])
+    violation, change, gap = receiver.accepted
+    assert receiver.requests[0].path == "/v1/logs"
+    assert (violation.severity_number, change.event_name, gap.time_unix_nano) == (17, "streamer.change", START * 10**6)
+    assert {each.key: each.value.string_value for each in change.attributes}["k8s.node.name"] == "worker-0"
+    receiver.partial = {"rejectedLogRecords": "1", "errorMessage": "too old"}
+    outcome = await made.send(TRAIL)
+    assert outcome.verdict is Verdict.REJECTED and "1 of a batch of 2" in outcome.reason
+
+
+def test_each_native_record_has_a_type_a_timestamp_and_a_schema():
+    schema = jsonschema.Draft202012Validator(json.loads((ROOT / "schemas/sink-record.v1.json").read_text()))
+    records = [json.loads(render(item, "native", NO_LINKS)) for item in [Item.of(RECORDS[0]), *TRAIL]]
+    assert [record["type"] for record in records] == ["violation", "change", "gap"]
+    assert [record["timestamp"] for record in records] == [RECORDS[0].time, iso(START), iso(START)]
+    for record in records:
+        schema.validate(record)
+        assert not schema.is_valid({key: value for key, value in record.items() if key != "timestamp"})

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 import jsonschema
 import pytest
 
+from streamer.model.times import iso
 from tests import builders as b
 from tests.lab.processes import ForkedStreamer, free_port, jsonl, streamer
 from tests.lab.standins import TOKEN
-from tests.timeline import Timeline
+from tests.timeline import START, Timeline
 
 PODS = [b.pod(f"p{n}", "master-0", "ml" if n % 2 else "shop") for n in range(30)]
 
@@ -156,3 +157,14 @@ def test_a_filter_turns_no_cluster_green(console):
     pages = [console.get(path).body for path in ("/", "/?namespace=elsewhere")]
     tones = [re.findall(r'<section id="cluster-\w+" class="card (\w+)"', str(page)) for page in pages]
     assert tones == [["critical"]] * 2 and "0 of them shown" in str(pages[1])
+
+
+def test_explain_and_why_at_answer_as_the_commands_do(console):
+    assert [console.get("/api/v1/explain?target=pod/ml/p1").body] == jsonl("explain", console.source, "Pod/ml/p1")
+    assert console.get("/api/v1/explain?target=pod/ml/none").body["parameter"] == "target"
+    asked, early = "/api/v1/why?target=pod/shop/p0", iso(START + 8000)
+    assert console.get(asked).status == 400, "it has been deleted since"
+    assert console.get(f"{asked}&at={early}").body["items"] == jsonl(
+        "why", console.source, "pod/shop/p0", "--at", early
+    )
+    assert console.get(f"{asked}&at=soon").status == 400

@@ -1,0 +1,58 @@
+"""A team's own rules, arranged so that a pod costs little for each rule that is not about it."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from streamer.model.labels import parse_selector, selects
+from streamer.model.objects import Node, Pod, Selector
+from streamer.model.settings import HouseRule, PodMatch, Settings
+from streamer.policy.matching import Namespaces, has_traits, in_namespace, matches_any
+
+_SORTS_OF_POD = 32768
+
+
+def is_among(entries: tuple[PodMatch, ...], pod: Pod, namespaces: Namespaces) -> bool:
+    """Whether it is an ordinary pod that is known to match one of the entries."""
+    return pod.ordinary and bool(matches_any(in_namespace(entries, pod.namespace), pod, namespaces))
+
+
+def is_about_node(rule: HouseRule, node: Node) -> bool:
+    """Whether a pod could break the rule by being on that node."""
+    return selects(parse_selector(rule.nodes) or (), node.labels) != bool(rule.only_on)
+
+
+def neighbours(rule: HouseRule, pod: Pod, others: Iterable[Pod], namespaces: Namespaces) -> Iterator[Pod]:
+    """Those of the other pods that the pod may not be beside."""
+    for other in others:
+        itself = (other.namespace, other.name) == (pod.namespace, pod.name)
+        if not itself and is_among(rule.never_beside, other, namespaces):
+            yield other
+
+
+class HouseRules:
+    def __init__(self, settings: Settings) -> None:
+        self.enabled = [rule for rule in settings.house_rules if settings.enabled(rule.rule)]
+        entries = [entry for rule in self.enabled for entry in rule.pods]
+        self._keys = {wish.key for entry in entries for wish in parse_selector(entry.pod_labels or "") or ()}
+        self._relevant = lru_cache(_SORTS_OF_POD)(self._relevant_labels)
+        self._in_namespace = lru_cache(_SORTS_OF_POD)(self._entries_in)
+        self._known: dict[object, frozenset[str]] = {}
+
+    def _relevant_labels(self, labels: Selector) -> Selector:
+        return tuple(pair for pair in labels if pair[0] in self._keys)
+
+    def _entries_in(self, namespace: str) -> list[tuple[str, PodMatch]]:
+        return [(rule.rule, entry) for rule in self.enabled for entry in in_namespace(rule.pods, namespace)]
+
+    def maybe_about(self, pod: Pod) -> frozenset[str]:
+        """Names the rules that can be about the pod, going by its namespace's name, its labels and its requests."""
+        labels, demands = pod.traits
+        traits = self._relevant(labels), demands
+        sort = pod.namespace, traits
+        found = self._known.get(sort)
+        if found is None:
+            if len(self._known) >= _SORTS_OF_POD:
+                self._known.clear()
+            found = frozenset(rule for rule, entry in self._in_namespace(pod.namespace) if has_traits(entry, traits))
+            self._known[sort] = found
+        return found
