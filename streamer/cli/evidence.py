@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streamer import __version__
 from streamer.cli import inputs, options, terminal
 from streamer.cli.files import writing
 from streamer.clock import wall_clock
@@ -112,7 +113,9 @@ def _every_row(form: Form, inquire: Callable[[Callable[["Row"], None]], "Verdict
     return verdict
 
 
-def _summed_up(form: Form, inquire: Callable[[Callable[["Row"], None]], "Verdict"], file: IO[bytes]) -> "Verdict":
+def _summed_up(
+    sources: list[str], form: Form, inquire: Callable[[Callable[["Row"], None]], "Verdict"], file: IO[bytes]
+) -> "Verdict":
     from streamer.query.evidence.summary import Summary
 
     summary = Summary(_PAGE_LINES if form is Form.html else _TEXT_LINES)
@@ -120,7 +123,17 @@ def _summed_up(form: Form, inquire: Callable[[Callable[["Row"], None]], "Verdict
     if form is Form.html:
         from streamer.web.rendering import standalone_page
 
-        file.write(standalone_page("evidence.html", (), verdict=verdict, tables=summary.tables()).encode())
+        file.write(
+            standalone_page(
+                "evidence.html",
+                (),
+                verdict=verdict,
+                tables=summary.tables(),
+                made=wall_clock(),
+                version=__version__,
+                sources=sources,
+            ).encode()
+        )
     else:
         file.writelines(f"{no_workflow_command(clean(line))}\n".encode() for line in _text(verdict, summary.tables()))
     return verdict
@@ -153,7 +166,10 @@ def evidence(
         return terminal.run(_inquire(chosen, pool, audit_log, write))
 
     with writing(out, *(source.location for source in chosen)) as file:
-        verdict = (_every_row if form in (Form.jsonl, Form.csv) else _summed_up)(form, inquire, file)
+        if form in (Form.jsonl, Form.csv):
+            verdict = _every_row(form, inquire, file)
+        else:
+            verdict = _summed_up([Path(source.location).name for source in chosen], form, inquire, file)
     if str(out) != "-":
         terminal.say(f"{_headline(verdict)} Wrote {out}.")
     raise typer.Exit(verdict.verdict != "held")

@@ -16,6 +16,11 @@ class Vitals(Struct, frozen=True, gc=False):
     pods_waiting: int  # for a node or a sandbox
     workloads_short: int  # of ready pods
 
+    @property
+    def many_down(self) -> bool:
+        """A large cluster always has a node down, but not one in twenty."""
+        return self.nodes_down > 0 and 20 * self.nodes_down >= self.nodes
+
     def troubles(self) -> list[str]:
         """Puts each sign that is not zero into words."""
         signs = [

@@ -25,6 +25,10 @@ def own_page(place: object) -> str:
     return text if ours else "/"
 
 
+def is_public(request: web.Request) -> bool:
+    return request.path == "/login" or request.path.startswith("/static/")
+
+
 def see_other(place: str) -> web.Response:
     return web.Response(status=303, headers={"Location": place})
 
@@ -81,7 +85,7 @@ class Access:
             return problem(request, 403, "That request came from another site.")
         signed_in = bool(self._token) and self._signed_in(request)
         CAN_SIGN_OUT.set(signed_in)
-        if signed_in or not self._token or request.path == "/login" or request.path.startswith("/static/"):
+        if signed_in or not self._token or is_public(request):
             return await handler(request)
         if request.path.startswith(("/api/", "/openapi")):
             reply = problem(request, 401, "Send the token as Authorization: Bearer.")
@@ -92,7 +96,7 @@ class Access:
 
     async def ask(self, request: web.Request) -> web.Response:
         place, wrong = own_page(request.query.get("next")), "wrong" in request.query
-        if not self._token or (self._signed_in(request) and not wrong):
+        if not self._token or self._signed_in(request):
             return see_other(place)
         return html("login.html", status=401 if wrong else 200, next=place, wrong=wrong)
 

@@ -15,6 +15,7 @@ from streamer.analysis.coverage import Coverage, coverage
 from streamer.analysis.node_states import NodeState, node_states
 from streamer.analysis.pools import Pool, masters_of, pools_of
 from streamer.analysis.why import Answer, waiting_pods, why
+from streamer.analysis.workload_states import WorkloadState, workload_states
 from streamer.clock import wall_clock
 from streamer.config import did_you_mean
 from streamer.engine.state.cluster import ClusterState
@@ -22,29 +23,33 @@ from streamer.formats.changes import ChangeRecord
 from streamer.log.protocol import LogUnavailable
 from streamer.model.errors import NotCovered, StreamerError
 from streamer.model.incidents import Case, Incident
-from streamer.model.objects import path
 from streamer.model.settings import HOUSE, Accepted
 from streamer.model.snapshot import Snapshot
 from streamer.model.text import some
-from streamer.model.times import SECOND
+from streamer.model.times import HOUR, SECOND
 from streamer.model.violations import UNWATCHED
+from streamer.model.vitals import Vitals, vitals_of
 from streamer.query.changes.listing import Changes, Question
 from streamer.query.live.filters import BadParameter, Filters
-from streamer.query.live.fleet import Fleet
+from streamer.query.live.fleet import Fleet, Member
 from streamer.query.live.following import LOADING
+from streamer.query.live.index import SHORTEST_PREFIX
 from streamer.query.recording.state_at import latest, snapshot_at
 from streamer.query.recording.watched_periods import BlindPeriod, Period
 from streamer.query.story.explain import Story, explain, story_without_events
 from streamer.query.story.targets import parse_target
 from streamer.query.story.what_happened import Past
 from streamer.rules import all_rules, registry
+from streamer.rules.api import Rule
+from streamer.rules.house import house_rules
 from streamer.web.cards import Context, context_of
-from streamer.web.shown import Few, few
+from streamer.web.object_view import ObjectView, view_of
+from streamer.web.shown import Few
 
 _T = TypeVar("_T")
 _KEPT, _WAITING = 32, 16
 _FRESH_FOR, _TIMES_ITS_COST = 2, 10  # seconds; so that a page left open takes a tenth of a core at most
-CHANGES_SHOWN, _WAITING_SHOWN, _EXPLAINED = 100, 30, 100
+CHANGES_SHOWN, _EXPLAINED = 100, 100
 
 
 class NotYet(Exception):
@@ -61,12 +66,17 @@ class Layout(NamedTuple):
     exceptions: tuple[Accepted, ...]
     scope: Scope
     nodes: list[NodeState]
-    waiting: Few[str]  # the pods that have no node, as targets
+    waiting: list[tuple[str, str]]  # the pods that have no node
+    workloads: list[WorkloadState]
+    namespaces: list[str]
+    vitals: Vitals
+    house_rules: list[Rule]
 
 
 class Recent(NamedTuple):
     changes: list[ChangeRecord]  # newest first
     total: int
+    hidden: int  # by the filters
     blind: list[BlindPeriod]
     start: int  # of what the source covers of the period; after `end` if that is nothing
     end: int
@@ -85,6 +95,11 @@ class Explained(NamedTuple):
     time: int
     pods: Few[Reasons]
     unknown: list[str]
+
+
+def last_day(member: Member) -> Period:
+    """The last day of a log, or all of a file. It begins on the hour, so that an answer about it can be kept."""
+    return Period((member.now() // HOUR - 24) * HOUR if member.recorded.log else None)
 
 
 class Answers:
@@ -108,22 +123,25 @@ class Answers:
         answer: _T = self._kept[key][1]
         return answer
 
-    def _missing(self, what: str) -> Exception:
+    def _missing(self, what: str, id_: str) -> Exception:
         if doubt := self.fleet.doubt():
             return NotYet(doubt)
-        return web.HTTPNotFound(text=f"No {what} has that id. It may have ended before the log's retention began.")
+        if len(id_) < SHORTEST_PREFIX:
+            return web.HTTPNotFound(text=f"That is too short for an id. Give at least {SHORTEST_PREFIX} characters.")
+        reasons = "It may be mistyped, be the start of several, or have ended before the log's retention began."
+        return web.HTTPNotFound(text=f"No {what} has that id. {reasons}")
 
     def incident(self, id_: str, cases: int, skip: int = 0) -> Incident:
         incident = self.fleet.index.incident(id_, cases, skip)
         if incident is None or not incident.cases:
-            raise self._missing("incident")
+            raise self._missing("incident", id_)
         if self.fleet.members[cluster := incident.lead.cluster].trouble == LOADING:  # only a part of it may be known
             raise NotYet(self.fleet.doubt([cluster]))
         return incident
 
     def case(self, id_: str, cases: int) -> tuple[Case, Incident]:
         if (case := self.fleet.index.case(id_)) is None:
-            raise self._missing("violation")
+            raise self._missing("violation", id_)
         return case, self.incident(case.opened.incident, cases)
 
     async def filters(self, request: web.Request, cluster: str = "") -> Filters:
@@ -171,9 +189,7 @@ class Answers:
     async def layout(self, name: str, until: int | None = None) -> Layout:
         async def work() -> Layout:
             state, snapshot = await self._cluster_at(name, until)
-            waiting = sorted(
-                path("Pod", *key) for key, pod in state.objects["Pod"].items() if not pod.node and pod.live
-            )
+            waiting = sorted(key for key, pod in state.objects["Pod"].items() if not pod.node and pod.live)
             return Layout(
                 snapshot.present(),
                 [*masters_of(state), *pools_of(state)],
@@ -181,7 +197,11 @@ class Answers:
                 state.settings.exceptions,
                 scope_with_exceptions(all_rules(), state, snapshot),
                 node_states(state),
-                few(waiting, _WAITING_SHOWN),
+                waiting,
+                workload_states(state),
+                sorted({name for _, name in state.objects["Namespace"]} | {space for space, _ in state.objects["Pod"]}),
+                vitals_of(state.objects),
+                list(house_rules(state.settings).values()),
             )
 
         return await self.once(("layout", name, until), work)
@@ -207,43 +227,47 @@ class Answers:
 
         return await self.once(("why", name, target, at), work)
 
-    async def explain(self, name: str, target: str, period: Period) -> Story:
-        """The story of one object, as `explain` tells it."""
-        if not (named := parse_target(target))[0]:
+    async def about(self, name: str, target: str, period: Period) -> ObjectView:
+        """What has happened to one object."""
+        if not (key := parse_target(target))[0]:
             raise BadParameter("target", "it takes Kind/name or Kind/namespace/name")
-        target = path(*named)
 
-        async def work() -> Story:
+        async def work() -> ObjectView:
             try:
                 async with self.fleet.members[name].recorded.open(period) as recording:
-                    past = await Past(recording, self.fleet.judge(recording), target).read(self.fleet.audit_logs)
+                    past = await Past(recording, self.fleet.judge(recording), key[2]).read(self.fleet.audit_logs)
             except NotCovered as error:
                 raise BadParameter("since" if period.since else "until", str(error)) from None
             if self.fleet.audit_logs:
                 past.name_actors(self.fleet.audit_logs)
             try:
-                return explain(past, target)
+                return view_of(past, key)
             except StreamerError as error:
                 raise BadParameter("target", str(error)) from None
 
-        return await self.once(("explain", name, target, period), work)
+        return await self.once(("about", name, key, period), work)
 
     async def recent(self, name: str, period: Period, filters: Filters, skip: int, key: Hashable) -> Recent:
         """A page of changes, after the newest `skip` of them."""
 
         async def work() -> Recent:
             last, total, member = deque[ChangeRecord](maxlen=skip + CHANGES_SHOWN), 0, self.fleet.members[name]
+            hidden = 0
             async with member.recorded.open(period) as recording:
                 with suppress(NotCovered):
                     async for record in Changes(recording, Question(), self.fleet.audit_logs).records():
+                        if record.object is None:
+                            continue  # a gap, which `blind` tells once for all kinds
                         if filters.keeps(record):
                             last.append(record)
                             total += 1
+                        else:
+                            hidden += 1
             covered, now = recording.covered, member.now()
             if not recording.afterwards and covered.end and now - covered.end > self.fleet.patience * SECOND:
                 covered.still_silent_at(now)
             blind = covered.blind(period.since or 0, period.until or 2**62)
-            return Recent(list(reversed(last))[skip:], total, blind, *covered.within(period))
+            return Recent(list(reversed(last))[skip:], total, hidden, blind, *covered.within(period))
 
         return await self.once(("recent", name, skip, key), work)
 

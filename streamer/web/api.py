@@ -149,9 +149,7 @@ class Api:
             if name > (after or ""):
                 stages, counts = member.stages(), self._fleet.index.open_counts(name, Filters())
                 healthy = bool(stages[0].well) and all(stage.well is not False for stage in stages)
-                items.append(
-                    Cluster(name, healthy, stages, dict(counts), member.status.vitals if member.status else None)
-                )
+                items.append(Cluster(name, healthy, stages, dict(counts), member.vitals))
         return _page(items, limit, lambda shown: shown[-1].cluster)
 
     async def violations(self, request: web.Request) -> Page[Violation]:
@@ -192,7 +190,7 @@ class Api:
     async def explain(self, request: web.Request) -> Story:
         """What has happened to one object, and why. `target` is Kind/name or Kind/namespace/name."""
         period = Period(_moment(request, "since"), _moment(request, "until"))
-        return await self._answers.explain(self._cluster(request), request.query.get("target", ""), period)
+        return (await self._answers.about(self._cluster(request), request.query.get("target", ""), period)).story
 
     async def checked(self, request: web.Request) -> Scope:
         """What is checked in one cluster and what is not, as `check` says it."""

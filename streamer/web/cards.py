@@ -4,11 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from streamer.model.checkpoint import ANY_GUARD
-from streamer.model.incidents import FRESH_AFTER, Case, Incident
+from streamer.model.incidents import FRESH_AFTER, Case, Incident, weight
+from streamer.model.kinds import WORKLOAD_KINDS
+from streamer.model.objects import Pod
+from streamer.model.snapshot import Key
+from streamer.model.text import count
 from streamer.model.times import SETTLE, duration, millis
-from streamer.model.violations import Cause, Violation
+from streamer.model.violations import Cause, Subject, Violation
 from streamer.query.recording.watched_periods import BlindPeriod
 from streamer.query.story.what_happened import Past
+from streamer.web.shown import Few, few
 
 # What one page holds, so that its size does not follow the storm's.
 CARDS = 100
@@ -17,6 +22,8 @@ ROWS = 400
 _ROWS_UNFOLDED = 12
 FIX_CHARACTERS = 150_000
 _THINNEST = 0.5  # percent
+_LAYERS = ("blind", "violation", "unguarded", "change")  # a later one is drawn over an earlier
+_VICTIMS = 8
 
 
 @dataclass
@@ -34,7 +41,8 @@ class Axis:
 
 @dataclass
 class Row:
-    kind: str  # change, unguarded, blind or violation
+    kind: str  # one of _LAYERS
+    about: Key | None  # the object in whose lane it is
     start: int
     end: int | None  # None: it has not ended
     text: str
@@ -44,9 +52,25 @@ class Row:
     outcome: str = ""
 
     @property
+    def layer(self) -> int:
+        return _LAYERS.index(self.kind)
+
+    @property
     def tone(self) -> str:
         """The CSS classes of its bar."""
         return _tone(self.violation, self.end) if self.violation else self.kind
+
+
+def _key(subject: Subject) -> Key:
+    return subject.kind, subject.namespace or "", subject.name
+
+
+def _victim(violation: Violation) -> Key:
+    """Its subject or, for a pod, the workload with which its group begins."""
+    subject, group = violation.subject, violation.group
+    if subject.kind == "Pod" and len(group) >= 3 and group[0] in WORKLOAD_KINDS and group[1] == subject.namespace:
+        return group[0], group[1], group[2]
+    return _key(subject)
 
 
 def _tone(violation: Violation, end: int | None) -> str:
@@ -59,6 +83,7 @@ class Context:
 
     rows: list[Row] = field(default_factory=list)  # the repairs, and the periods without a guard
     blind: list[BlindPeriod] = field(default_factory=list)
+    workloads: dict[Subject, Key] = field(default_factory=dict)  # of the pods at fault
 
 
 @dataclass
@@ -69,6 +94,33 @@ class Card:
     unlisted: int = 0
     fix: str = ""
     fix_left_out: int = 0
+    workloads: dict[Subject, Key] = field(default_factory=dict)
+
+    @property
+    def headline(self) -> str:
+        lead = self.incident.lead
+        if lead.rule != "master-taint-missing" or lead.cause is None or lead.cause.verb != "update":
+            return lead.problem
+        cases = (*self.incident.cases, *self.incident.of_nodes)
+        masters = len({case.opened.node for case in cases if case.opened.rule == lead.rule})
+        return f"{count(masters, 'master')} lost {'its' if masters == 1 else 'their'} guard"
+
+    @property
+    def hit(self) -> Few[tuple[Key, int]]:
+        """Each node and workload, with the number of its pods that are at fault."""
+        pods: dict[Key, set[Subject]] = {}
+        for violation in sorted((case.opened for case in self.incident.cases), key=weight, reverse=True):
+            own = pods.setdefault(victim := self.workloads.get(violation.subject) or _victim(violation), set())
+            if victim != _key(violation.subject):
+                own.add(violation.subject)
+        return few([(victim, len(own)) for victim, own in pods.items()], _VICTIMS)
+
+    @property
+    def lanes(self) -> dict[Key | None, list[Row]]:
+        lanes: dict[Key | None, list[Row]] = {}
+        for row in self.rows:
+            lanes.setdefault(row.about, []).append(row)
+        return lanes
 
     @property
     def anchor(self) -> str:
@@ -104,7 +156,9 @@ class Card:
 
 
 def _change(cause: Cause) -> Row:
-    return Row("change", millis(cause.time), millis(cause.time), cause.summary, bool(cause.earliest), cause)
+    return Row(
+        "change", _key(cause.object), millis(cause.time), millis(cause.time), cause.summary, bool(cause.earliest), cause
+    )
 
 
 def _lasted(cause: Cause | None, start: int, end: int, blind: Sequence[BlindPeriod]) -> str:
@@ -129,7 +183,17 @@ def outcome_of(case: Case, blind: Sequence[BlindPeriod]) -> str:
 def _violation(case: Case, blind: Sequence[BlindPeriod]) -> Row:
     opened, end = case.opened, millis(case.resolved.time) if case.resolved else None
     late, text = bool(opened.cause and opened.cause.earliest), f"{opened.rule}: {opened.victim}"
-    return Row("violation", millis(opened.since), end, text, late, opened.cause, opened, outcome_of(case, blind))
+    return Row(
+        "violation",
+        _key(opened.subject),
+        millis(opened.since),
+        end,
+        text,
+        late,
+        opened.cause,
+        opened,
+        outcome_of(case, blind),
+    )
 
 
 def _causes(cases: list[Case]) -> list[Cause]:
@@ -152,8 +216,19 @@ def context_of(past: Past, cases: list[Case]) -> Context:
                 if exposure.end is not None:
                     lasted = f"for {_lasted(exposure.cause, exposure.start, exposure.end, blind)}"
                 late = bool(exposure.cause.earliest)
-                rows.append(Row("unguarded", exposure.start, exposure.end, f"{node} had {what}", late, outcome=lasted))
-    return Context(rows, blind)
+                rows.append(
+                    Row(
+                        "unguarded",
+                        ("Node", "", node),
+                        exposure.start,
+                        exposure.end,
+                        f"{node} had {what}",
+                        late,
+                        outcome=lasted,
+                    )
+                )
+    subjects = ((case.opened.subject, past.find(*_key(case.opened.subject))) for case in cases)
+    return Context(rows, blind, {subject: pod.workload_key for subject, pod in subjects if isinstance(pod, Pod)})
 
 
 def _listed(incident: Incident, rows: int) -> list[Case]:
@@ -166,9 +241,10 @@ def card_of(incident: Incident, now: int, context: Context, rows: int = ROWS, ch
     axis = Axis(min(row.start for row in listed), max(row.end or now for row in listed))
     for blind in [each for each in context.blind if each.start <= axis.end and each.end >= axis.start][-5:]:
         listed.append(
-            Row("blind", blind.start, blind.end, blind.what[0].upper() + blind.what[1:], outcome=blind.length)
+            Row("blind", None, blind.start, blind.end, blind.what[0].upper() + blind.what[1:], outcome=blind.length)
         )
     card = Card(incident, axis, sorted(listed, key=lambda row: row.start), incident.size - len(cases))
+    card.workloads = context.workloads
     # Only whole commands, and never less than the lead's own remedy.
     lines, kept, room = incident.fix(), [], characters + len(incident.lead.remedy)
     for line in lines:

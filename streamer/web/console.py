@@ -13,13 +13,15 @@ from streamer.log.silences import BadSilence, NotStored
 from streamer.model.errors import StreamerError
 from streamer.query.live.filters import BadParameter
 from streamer.query.live.fleet import Fleet
-from streamer.web.access import Access
+from streamer.web.access import Access, is_public
 from streamer.web.answers import Answers, NotYet
 from streamer.web.api import Api
+from streamer.web.fleet_page import FleetPage
 from streamer.web.incident_pages import IncidentPages
-from streamer.web.pages import Pages
+from streamer.web.pages import TABS, Pages
 from streamer.web.rendering import asset
-from streamer.web.replies import problem
+from streamer.web.replies import CLUSTERS, problem
+from streamer.web.search import Search
 from streamer.web.silencing import Silencing
 
 _HEADERS = {
@@ -74,14 +76,26 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 def serving(fleet: Fleet, address: str, config: Config) -> AbstractAsyncContextManager[None]:
     access, answers = Access(address, config), Answers(fleet)
     silencing = Silencing(fleet, config)
-    app = web.Application(middlewares=[access.guard, _failures], client_max_size=16_384)
+
+    @web.middleware
+    async def app_bar(request: web.Request, handler: Handler) -> web.StreamResponse:
+        CLUSTERS.set(() if is_public(request) else sorted(fleet.members))
+        try:
+            return await handler(request)
+        finally:
+            CLUSTERS.set(())  # the next request on this connection may be a stranger's
+
+    app = web.Application(middlewares=[access.guard, app_bar, _failures], client_max_size=16_384)
     pages, incidents = Pages(answers, silencing), IncidentPages(answers, silencing)
     app.on_response_prepare.append(_add_headers)
     app.add_routes(
         [
-            web.get("/", pages.fleet),
+            web.get("/", FleetPage(answers, silencing).show),
+            web.get("/search", Search(answers).show),
             web.get("/clusters/{name}", pages.cluster),
+            web.get(f"/clusters/{{name}}/{{tab:{'|'.join(TABS)}}}", pages.cluster),
             web.get("/clusters/{name}/why", pages.why),
+            web.get("/clusters/{name}/{target:[A-Z][^/]*/.+}", pages.object),
             web.get("/incidents/{id}", incidents.incident),
             web.get("/violations/{id}", incidents.violation),
             web.post("/silences", silencing.add_by_form),

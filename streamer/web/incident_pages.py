@@ -5,7 +5,9 @@ from typing import Any
 
 from aiohttp import web
 
+from streamer.log.silences import StoredSilence
 from streamer.model.incidents import Case, Incident
+from streamer.model.violations import Violation
 from streamer.query.story.explain import Story, story_without_events
 from streamer.web.answers import UNREADABLE, Answers
 from streamer.web.cards import ROWS, Context, card_of, outcome_of
@@ -16,6 +18,11 @@ from streamer.web.silencing import Silencing
 _ROWS_BESIDE = 30  # a violation's own
 _CAUSES = 200
 _FROM_THE_INDEX = ("Fix", "Still wrong")  # a story's own can be some seconds old
+
+
+def _muting(silences: list[StoredSilence], still_open: list[Violation]) -> set[str]:
+    """The ids of the silences that keep one of these violations quiet now."""
+    return {each.id for each in silences if each.state == "active" and any(map(each.silence.covers, still_open))}
 
 
 class IncidentPages:
@@ -33,13 +40,16 @@ class IncidentPages:
         cluster = incident.lead.cluster
         member, (stored, configured) = self._fleet.members[cluster], self._silencing.of_cluster(cluster)
         violations = [case.opened for case in incident.cases]
+        covering = [each for each in stored if any(map(each.silence.covers, violations))]
         return {
+            "name": cluster,
+            "muting": _muting(covering, incident.still_open),
             "card": card_of(incident, member.now(), context or Context()),
             "whole": context is not None,
             "stages": member.stages(),
             "estimated": member.estimated,
             "live": member.recorded.log is not None,
-            "stored": [each for each in stored if any(map(each.silence.covers, violations))],
+            "stored": covering,
             "configured": [each for each in configured if any(map(each.covers, violations))],
             "silencing": self._silencing,
         }
@@ -63,6 +73,7 @@ class IncidentPages:
         return html(
             "violation.html",
             case=case,
+            muted=_muting(self._silencing.of_cluster(case.opened.cluster)[0], [case.opened]),
             fix="\n".join(incident.fix([case])),
             outcome=outcome_of(case, context.blind if context else ()),
             sections={title: lines for title, lines in story.sections.items() if title not in _FROM_THE_INDEX},

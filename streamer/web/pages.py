@@ -1,68 +1,31 @@
-"""The pages of the fleet, of one cluster, and of `why`."""
+"""The pages of one cluster: its tabs, its objects, and `why`."""
 
-from collections import Counter
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
 
 from aiohttp import web
-from msgspec.structs import replace
 
 from streamer.analysis.coverage import Coverage, Hole, holes
 from streamer.clock import wall_clock
-from streamer.model.incidents import Incident
+from streamer.config.mistakes import did_you_mean
+from streamer.model.objects import path
 from streamer.model.times import HOUR, MINUTE
-from streamer.model.violations import RANK
 from streamer.query.live.filters import EVER, BadParameter, Filters, filters_among
 from streamer.query.live.fleet import Member
 from streamer.query.live.following import LOADING
-from streamer.query.live.status import SinkStatus, Stage
+from streamer.query.live.status import SinkStatus
 from streamer.query.recording.watched_periods import Period
-from streamer.web.answers import CHANGES_SHOWN, UNREADABLE, Answers, Layout, NotYet, Recent
+from streamer.web.answers import CHANGES_SHOWN, UNREADABLE, Answers, Layout, NotYet, Recent, last_day
 from streamer.web.cards import BLIND_PERIODS, Context, cards
 from streamer.web.node_map import LETTERS, node_map
 from streamer.web.replies import html
-from streamer.web.shown import Few, Tag, exception_tag, few, last_few, sink_tag, skip_of
+from streamer.web.shown import Few, Tag, exception_tag, few, last_few, query_of, sink_tag, skip_of, tally_of, worst_of
 from streamer.web.silencing import Silencing
 
-# What one page holds, so that its size follows neither the fleet's nor the storm's.
-_FLEET_INCIDENTS, _PER_CLUSTER = 400, 5
+TABS = ("overview", "nodes", "workloads", "changes", "policy", "silences")
+# What one page holds, so that its size follows neither the cluster's nor the storm's.
+_WORKLOADS, _WAITING = 300, 30
 _INCIDENTS, _CASES = 25, 12
 _DAEMONSETS, _HOLES, _POOLS, _EXCEPTIONS = 150, 8, 100, 250
-
-
-def _tally(counts: Counter[str]) -> str:
-    return ", ".join(f"{counts[each]:,} {each}" for each in reversed(RANK) if counts[each])
-
-
-class _Row(NamedTuple):
-    name: str
-    stages: list[Stage]
-    counts: Counter[str]  # of all that is open, since a filter must not turn a cluster green
-    matching: Counter[str]
-    incidents: list[Incident]
-    more: bool
-    silences: int  # in force
-    missing: str  # what is not read
-
-    @property
-    def tone(self) -> str:
-        """Only a cluster that is known to be well is green."""
-        if self.unwell:
-            return "critical"
-        calm = "good" if self.stages[0].well else "blind"
-        return max(self.counts, key=RANK.__getitem__, default=calm)  # type: ignore[arg-type]
-
-    @property
-    def tally(self) -> str:
-        return _tally(self.counts)
-
-    @property
-    def unwell(self) -> bool:
-        return any(stage.well is False for stage in self.stages)
-
-    @property
-    def order(self) -> tuple[object, ...]:
-        return not (self.unwell or self.counts["critical"]), *(-self.counts[each] for each in reversed(RANK)), self.name
 
 
 class _DaemonSet(NamedTuple):
@@ -83,55 +46,18 @@ class _DaemonSet(NamedTuple):
         return bool(self.coverage.required_but_excluded) or len(self.holes.shown) < 3
 
 
-def _query(given: dict[str, list[str]], *without: str) -> str:
-    return urlencode({name: texts for name, texts in given.items() if name not in without}, doseq=True)
+def _matches(filters: Filters, namespace: str, name: str) -> bool:
+    return filters.admits("namespace", namespace) and filters.has_text(f"{namespace}/{name}")
 
 
-def _daemonset_matches(row: Coverage, filters: Filters) -> bool:
-    return filters.admits("namespace", row.namespace) and filters.has_text(f"{row.namespace}/{row.name}")
+def _mistyped(filters: Filters, known: list[str]) -> list[str]:
+    unknown = (each for each in filters.namespace if each not in known)
+    return [f"There is no namespace named {each}{did_you_mean(each, known)}." for each in unknown]
 
 
 class Pages:
     def __init__(self, answers: Answers, silencing: Silencing) -> None:
         self._answers, self._fleet, self._silencing = answers, answers.fleet, silencing
-
-    def _row(self, name: str, filters: Filters, limit: int) -> _Row:
-        member, index, now = self._fleet.members[name], self._fleet.index, wall_clock()
-        shown = filters if filters.state or filters.since or filters.until else replace(filters, state=("open",))
-        stored, configured = self._silencing.of_cluster(name)
-        silences = sum(each.state == "active" for each in stored) + sum(each.in_force(now) for each in configured)
-        return _Row(
-            name,
-            member.stages(),
-            index.open_counts(name, Filters()),
-            index.open_counts(name, filters),
-            *index.incidents(name, shown, limit, 1),
-            silences,
-            member.status.missing if member.status else "",
-        )
-
-    async def fleet(self, request: web.Request) -> web.Response:
-        if self._fleet.trouble and not self._fleet.members:
-            raise NotYet(self._fleet.trouble)
-        filters, given = await self._answers.filters(request), filters_among(request.query.items())
-        names = [name for name in self._fleet.members if filters.admits("cluster", name)]
-        limit = max(min(_PER_CLUSTER, _FLEET_INCIDENTS // max(len(names), 1)), 1)
-        rows = sorted((self._row(name, filters, limit) for name in names), key=lambda row: row.order)
-        if given.keys() - {"cluster"}:
-            rows.sort(key=lambda row: not row.incidents)
-        return html(
-            "fleet.html",
-            rows=rows,
-            critical=sum(1 for row in rows if row.tone == "critical"),
-            unwell=sum(row.unwell for row in rows),
-            tally=_tally(sum((row.counts for row in rows), Counter())),
-            trouble=self._fleet.trouble,
-            estimated=any(self._fleet.members[name].estimated for name in names),
-            filters=given,
-            values=self._fleet.index.values(names) | {"cluster": sorted(self._fleet.members)},
-            query=_query(given, "cluster"),
-            periodless=_query(given, "since", "until"),
-        )
 
     def _member(self, request: web.Request) -> tuple[str, Member]:
         name = request.match_info["name"]
@@ -149,24 +75,35 @@ class Pages:
         period = Period(filters.since or day, filters.until)
         layout: Layout | None = None
         recent: Recent | None = None
-        unread = member.trouble
+        unread, tab = member.trouble, request.match_info.get("tab", TABS[0])
+        at = filters.until if (filters.until or now) < now - MINUTE else None
         try:
-            if not unread:
-                recent = await self._answers.recent(name, period, filters, skip, _query(given))
-                at = filters.until if (filters.until or now) < now - MINUTE else None
+            if not unread and tab in ("overview", "changes"):
+                recent = await self._answers.recent(name, period, filters, skip, query_of(given))
+            if not unread and tab != "silences":
                 layout = await self._answers.layout(name, at)
         except UNREADABLE as error:  # the incidents are still worth showing
             unread = str(error)
-        incidents, more = self._fleet.index.incidents(name, filters, _INCIDENTS, _CASES)
+        index = self._fleet.index
+        incidents, more = index.incidents(name, filters, _INCIDENTS, _CASES)
+        counts, hit = index.open_at(name, at) if at else (index.open_counts(name, Filters()), index.nodes_hit(name))
         blind, (stored, configured) = recent.blind if recent else [], self._silencing.of_cluster(name)
         return html(
-            "cluster.html",
+            f"cluster/{tab}.html",
+            tab=tab,
+            tabs=TABS,
+            at=at,
             name=name,
             stages=member.stages(),
             sinks=self._sinks(member),
             cards=cards(incidents, member.now(), lambda _: Context(blind=blind)),
             more=more,
-            open_now=self._fleet.index.open_counts(name, Filters()).total(),
+            open_counts=counts,
+            open_tone=worst_of(counts),
+            tally=tally_of(counts),
+            many_down=layout and layout.vitals.many_down,
+            mistyped=_mistyped(filters, layout.namespaces) if layout else [],
+            muting={each.id for each in stored if each.state == "active"},
             blind=last_few(blind, BLIND_PERIODS),
             recent=recent,
             starts_late=bool(recent and period.since and period.since > EVER and recent.start > period.since),
@@ -180,9 +117,9 @@ class Pages:
             estimated=member.estimated,
             filters=given,
             values=self._fleet.index.values([name]),
-            query=_query(given),
-            periodless=_query(given, "since", "until"),
-            **self._laid_out(name, layout, filters, now),
+            query=query_of(given),
+            periodless=query_of(given, "since", "until"),
+            **self._laid_out(layout, hit, filters, now),
         )
 
     def _sinks(self, member: Member) -> list[tuple[SinkStatus, Tag]]:
@@ -193,23 +130,35 @@ class Pages:
             (sink, sink_tag(sink, not member.trouble and status.vouches_for(sink, patience))) for sink in status.sinks
         ]
 
-    def _laid_out(self, name: str, layout: Layout | None, filters: Filters, now: int) -> dict[str, Any]:
+    def _laid_out(self, layout: Layout | None, hit: set[str], filters: Filters, now: int) -> dict[str, Any]:
         """The parts of a cluster's page that tell of its nodes, pools and DaemonSets."""
         if layout is None:
             return {"layout": None}
         pools = [pool for pool in layout.pools if not filters.node or not set(filters.node).isdisjoint(pool.nodes)]
-        matching = few([row for row in layout.coverage if _daemonset_matches(row, filters)], _DAEMONSETS)
+        matching = few([row for row in layout.coverage if _matches(filters, row.namespace, row.name)], _DAEMONSETS)
         listed = [_DaemonSet(row, few(holes(row, pools, filters.node), _HOLES)) for row in matching.shown]
         nodes = [node for node in layout.nodes if filters.admits("node", node.name)]
         return {
             "layout": layout,
-            "node_map": node_map(nodes, self._fleet.index.nodes_hit(name)),
+            "node_map": node_map(nodes, hit),
+            "waiting": few([path("Pod", *pod) for pod in layout.waiting if _matches(filters, *pod)], _WAITING),
+            "workloads": few(
+                [each for each in layout.workloads if _matches(filters, each.namespace, each.name)], _WORKLOADS
+            ),
             "letters": LETTERS,
             "absent_nodes": sorted(set(filters.node) - {node.name for node in nodes}),
             "pools": few(pools, _POOLS),
             "daemonsets": Few(listed, matching.left_out),
             "exceptions": few([(each, exception_tag(each, now)) for each in layout.exceptions], _EXCEPTIONS),
         }
+
+    async def object(self, request: web.Request) -> web.Response:
+        name, member = self._member(request)
+        try:
+            it = await self._answers.about(name, request.match_info["target"], last_day(member))
+        except BadParameter as error:
+            raise web.HTTPNotFound(text=error.why) from None
+        return html("object.html", name=name, it=it, stages=member.stages(), estimated=member.estimated)
 
     async def why(self, request: web.Request) -> web.Response:
         (name, member), target = self._member(request), request.query.get("target", "").strip()

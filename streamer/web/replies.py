@@ -1,5 +1,6 @@
 """The console's replies: a page, JSON, or an error in whichever of the two was asked for."""
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,6 +12,7 @@ from streamer.query.live.filters import Filters, filters_among
 from streamer.web.rendering import page
 
 CAN_SIGN_OUT = ContextVar("can_sign_out", default=False)  # for the request that is being answered
+CLUSTERS = ContextVar[Sequence[str]]("clusters", default=())  # for the app bar; empty for one who is not signed in
 
 
 class Error(Struct):
@@ -21,6 +23,7 @@ class Error(Struct):
 def html(template: str, *, status: int = 200, **values: Any) -> web.Response:
     shared: dict[str, Any] = {
         "values": {},
+        "clusters": CLUSTERS.get(),
         "can_sign_out": CAN_SIGN_OUT.get(),
         "served": True,
         "estimated": False,

@@ -1,12 +1,15 @@
 """Small decisions about what a page shows, made here so that the templates only lay things out."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
+from urllib.parse import urlencode
 
 from aiohttp import web
 
 from streamer.model.settings import Accepted
 from streamer.model.times import millis
+from streamer.model.violations import RANK
 from streamer.query.live.filters import BadParameter
 from streamer.query.live.status import SinkStatus, Stage
 
@@ -34,6 +37,19 @@ def skip_of(request: web.Request) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) < 7):
         raise BadParameter("skip", "it takes a number below a million")
     return int(text)
+
+
+def query_of(given: dict[str, list[str]], *without: str) -> str:
+    return urlencode({name: texts for name, texts in given.items() if name not in without}, doseq=True)
+
+
+def tally_of(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[each]:,} {each}" for each in reversed(RANK) if counts[each])
+
+
+def worst_of(counts: Counter[str]) -> str:
+    """The worst severity that is counted, or empty."""
+    return next((each for each in reversed(RANK) if counts[each]), "")
 
 
 class Tag(NamedTuple):

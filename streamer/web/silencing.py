@@ -1,5 +1,7 @@
 """Adding and ending silences from the console: by the API, and by the forms of its pages."""
 
+import asyncio
+import time
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
@@ -20,6 +22,8 @@ from streamer.web.access import form_of, own_page, see_other
 from streamer.web.answers import NotYet
 
 _ANONYMOUS = "anonymous"
+_ENDED_SHOWN = 20
+_DOUBLE_TAP = 10  # seconds
 
 
 class NewSilence(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -46,12 +50,16 @@ class Silencing:
         self._fleet, self._configured = fleet, config.silences
         self.allowed, self.asks_for_name = config.web.allow_silences, config.web.user_header is None
         self._header = config.web.user_header
+        self._one_form_at_a_time = asyncio.Lock()
+        self._last_form: tuple[object, float] = None, 0
 
     def of_cluster(self, name: str) -> tuple[list[StoredSilence], list[Silence]]:
-        """The cluster's silences that have not ended: those of its log, and those of the configuration."""
+        """The cluster's silences: those of its log, with a few that have ended, and those of the configuration."""
         now = self._fleet.members[name].silences.clock.now()
         configured = [each for each in self._configured if fnmatchcase(name, each.cluster) and now < millis(each.until)]
-        return self._fleet.members[name].silences.listed(), configured
+        stored = self._fleet.members[name].silences.listed(ended_too=True)
+        ended = [each for each in reversed(stored) if each.state == "ended"]
+        return [each for each in stored if each.state != "ended"] + ended[:_ENDED_SHOWN], configured
 
     def _author(self, request: web.Request, declared: str | None) -> Author:
         """Refuses the request unless this console may write."""
@@ -114,10 +122,16 @@ class Silencing:
 
     async def add_by_form(self, request: web.Request) -> web.Response:
         form = await form_of(request)
-        await self._add(form, self._author(request, form.get("by")))
+        by = self._author(request, form.get("by"))
+        async with self._one_form_at_a_time:
+            last, when = self._last_form
+            if last != (form, by) or time.monotonic() - when > _DOUBLE_TAP:
+                await self._add(form, by)
+                self._last_form = (form, by), time.monotonic()
         return see_other(own_page(form.get("next")))
 
     async def end_by_form(self, request: web.Request) -> web.Response:
         form = await form_of(request)
         await self._end(request.match_info["id"], self._author(request, form.get("by")))
+        self._last_form = None, 0
         return see_other(own_page(form.get("next")))

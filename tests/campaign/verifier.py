@@ -160,6 +160,7 @@ def records_reach_every_sink(evidence):
         first, copies = {}, defaultdict(list)
         for place, record in enumerate(received):
             if "rule" in record:
+                record = {key: value for key, value in record.items() if key not in ("type", "timestamp")}
                 first.setdefault(_key(record), (place, record))
                 copies[_key(record)].append(record)
         for record in records:

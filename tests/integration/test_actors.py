@@ -48,7 +48,7 @@ def test_from_the_audit_file_and_on_to_a_sink(plane, start, tmp_path, write, cle
     run.ready()
     incident(plane)
     assert_named(run)
-    wait_for(lambda: hook.accepted == run.records())
+    wait_for(lambda: hook.as_stored() == run.records())
     assert jsonl("replay", log) == run.records()
     assert jsonl("replay", log, "--audit-log", plane.audit_log)[0]["cause"]["actor"] == "node-tuner"
 

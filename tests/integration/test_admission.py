@@ -13,7 +13,7 @@ from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.judge import Host
 from streamer.scheduling.taints import HARD
 from tests import builders as b
-from tests.lab.admission import apply_export, denial, denial_of
+from tests.lab.admission import apply_export, denial, denial_of, wait_until_policies_are_in_force
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import jsonl, streamer, wait_for
 from tests.lab.standins import Receiver
@@ -24,6 +24,7 @@ NAMESPACES = {"shop": {}, "payments": {}, "pay-2": {"cards": "yes"}, "vault": {"
 SECOND_GUARD = "hsm:NoExecute"
 POLICY = {
     "masters": "dedicated",
+    "master_guard_effect": "NoSchedule",
     "master_maintainers": ["on-*"],
     "pools": [
         {
@@ -62,6 +63,7 @@ def plane(own_plane):
     """Without its controller manager, which would call every node unreachable."""
     own_plane.controllers[1].kill()
     own_plane.shell("kubectl delete validatingadmissionpolicybindings --all")
+    wait_until_policies_are_in_force(own_plane)
     return own_plane.reset()
 
 

@@ -183,13 +183,14 @@ def test_wrong_values_fail_with_the_key_named(write, values, key):
     assert done.returncode and key in done.stderr
 
 
-def test_a_change_of_configuration_restarts_the_pod_and_openshift_picks_the_ids(write):
+def test_only_a_key_that_needs_it_restarts_the_pod_and_openshift_picks_the_ids(write):
     def template(values):
         return rendered(write, values, "Deployment")[0]["spec"]["template"]
 
     assert (
         template({})["metadata"]["annotations"]
-        != template({"config": {"masters": "dedicated"}})["metadata"]["annotations"]
+        == template({"config": {"masters": "dedicated"}})["metadata"]["annotations"]
+        != template({"config": {"log": {"retention_days": 3}}})["metadata"]["annotations"]
     )
     assert not {"runAsUser", "fsGroup"} & template({"openshift": True})["spec"]["securityContext"].keys()
 
@@ -264,7 +265,7 @@ def test_whatif_says_that_the_single_pod_cannot_outlive_its_volumes_zone_and_tha
     nodes = [b.worker(f"node-{zone}", labels={b.ZONE: zone, b.OS: "linux"}) for zone in "abc"]
 
     def lose_a_zone(values):
-        objects = [b.namespace("audit"), *nodes]
+        objects = [b.namespace("audit"), *nodes, b.pod("dns", "node-b", "kube-system")]  # as from `kubectl get -A`
         for deployment in rendered(write, values, "Deployment"):
             deployment["metadata"]["namespace"], template = "audit", deployment["spec"]["template"]
             claims = [

@@ -45,7 +45,7 @@ def test_a_fault_appears_and_resolves_without_a_reload(plane, broker, prefix, wr
         page.keyboard.type(TOKEN)
         page.keyboard.press("Enter")
         lab = page.locator("#cluster-lab")
-        expect(lab).to_have_class("card good", **SOON)
+        expect(lab).to_have_class("good", **SOON)
         expect(page.locator("#cluster-stale")).to_contain_text("Ordinary pods run on", **SOON)
         expect(page.locator("#cluster-quiet")).to_contain_text("not watched")
         assert TOKEN not in page.url + str(page.context.cookies())
@@ -54,7 +54,7 @@ def test_a_fault_appears_and_resolves_without_a_reload(plane, broker, prefix, wr
         plane.set_taints("master-1", user="node-tuner")
         expect(lab).to_contain_text("by node-tuner", **SOON)
         assert_accessible(page)
-        story = f"http://{address}{lab.locator('li a').get_attribute('href')}"
+        story = f"http://{address}{lab.locator('td p a').get_attribute('href')}"
         plane.set_taints("master-1", b.GUARD, user="on-call")
         expect(lab).to_contain_text("Nothing is open", **SOON)
         assert page.evaluate("window.notReloaded")
@@ -62,18 +62,23 @@ def test_a_fault_appears_and_resolves_without_a_reload(plane, broker, prefix, wr
         page.goto(story)
         assert all(words in page.inner_text("main") for words in ("resolved", "node-tuner", "wiki.example.test"))
         assert_accessible(page)
-        page.get_by_role("link", name="lab").click()
-        expect(page.locator("#changes")).to_contain_text("on-call", **SOON)
+        page.locator("#state").get_by_role("link", name="lab").click()
+        page.locator(".tabs").get_by_text("Silences").click()
         expect(page.locator("#sinks")).to_contain_text("up to date", **SOON)
+        page.locator(".tabs").get_by_text("Changes").click()
+        expect(page.locator("#changes")).to_contain_text("on-call", **SOON)
         assert_accessible(page)
-        page.get_by_text("Filters").click()
+        page.get_by_text("Filters", exact=True).click()
         page.get_by_label("Author").fill("on-call")
         page.keyboard.press("Enter")
-        expect(page.locator("#incidents")).to_contain_text("Nothing matches")
+        expect(page.locator("#filtered")).to_contain_text("actor = on-call")
         assert "actor=on-call" in page.url and "node-tuner" not in page.inner_text("#changes")
+        page.locator(".tabs").get_by_text("Overview").click()
+        expect(page.locator("#incidents")).to_contain_text("Nothing matches")
 
         page.goto(f"http://{address}/clusters/stale")
         assert HOSTILE in page.inner_text("#incidents") and page.locator("img").count() == 0
+        page.goto(f"http://{address}/clusters/stale/workloads")
         assert "does not tolerate" in page.inner_text("#daemonsets") and page.trouble == []
         serve.kill()
         expect(page.locator("#lost")).to_contain_text("cannot be reached", **SOON)
@@ -110,12 +115,12 @@ def test_the_fleet_page_through_a_brokers_outage_and_a_retired_cluster(start, tm
         (config := tmp_path / "config.yaml").write_text("unwatched_seconds: 3600")
         start("serve", broker.url, "--web", address, "--config", config).wait_logged("serving")
         with browse(f"http://{address}/") as page:
-            expect(page.locator(".card.good")).to_have_count(2, **SOON)
+            expect(page.locator("tr.good")).to_have_count(2, **SOON)
             broker.process.kill()
-            expect(page.locator(".card.good")).to_have_count(0, **SOON)
+            expect(page.locator("tr.good")).to_have_count(0, **SOON)
             assert get(f"http://{address}/api/v1/violations").status == 503
             broker.start()
-            expect(page.locator(".card.good")).to_have_count(2, timeout=120_000)
+            expect(page.locator("tr.good")).to_have_count(2, timeout=120_000)
             broker.delete_topic("streamer.events.retired")
             expect(page.locator("#totals")).to_contain_text("1 cluster.", **SOON)
             page.trouble.clear()  # Chromium tells of a 503

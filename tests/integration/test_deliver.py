@@ -186,7 +186,7 @@ def test_cluster_unwatched_opens_when_ticks_stop_and_resolves_after_a_restart(lo
     hook, timeline = receiver(), Timeline(b.master())
     flags = setup(timeline, [{"name": "hook", "type": "webhook", "url": hook.url}], log_flags[1], unwatched_seconds=3)
     deliver = start("deliver", *flags)
-    (opened,) = wait_for(lambda: list(hook.accepted))
+    (opened,) = wait_for(hook.as_stored)
     assert (opened["rule"], opened["state"]) == ("cluster-unwatched", "open")
     assert jsonl("status", *flags)[0]["open"] == [opened]
     deliver.stop()
@@ -212,7 +212,7 @@ def test_replay_sends_only_with_deliver(receiver, write):
     records = jsonl(*arguments)
     assert not hook.requests
     hook.script += [503]
-    assert jsonl(*arguments, "--deliver") == records == hook.accepted == splunk.accepted
+    assert jsonl(*arguments, "--deliver") == records == hook.as_stored() == splunk.as_stored()
     (message,) = slack.accepted
     assert "by node-tuner" in json.dumps(message)
     splunk.failing = 401

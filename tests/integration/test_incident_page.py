@@ -71,17 +71,23 @@ def test_the_alert_its_page_and_the_api_agree_through_a_flap_on_two_masters(plan
         page.get_by_text("Silence this incident").click()
         page.get_by_label("Reason").fill("<b>on it")
         page.get_by_label("Your name").fill("on-call")
+        page.get_by_label("For", exact=True).fill("1h")
+        page.evaluate(
+            "f = document.querySelector('#mute form'); fetch(f.action, {method: 'POST', body: new FormData(f)})"
+        )
         page.get_by_role("button", name="Silence", exact=True).click()
+        expect(page.locator("#silences li .tag")).to_have_text(["muted"])
         expect(page.locator("#silences")).to_contain_text("by on-call (self-declared): <b>on it")
         assert_accessible(page)
         fix = page.inner_text("#summary pre")
         assert "taint node master-1" in fix and "taint node master-0" not in fix
         plane.shell(fix)
         expect(page.locator("#state")).to_contain_text("resolved", **SOON)
+        expect(page.locator("#silences li .tag")).to_have_text("covers nothing that is open")
         page.get_by_text("End it").click()
         page.locator("#silences li").get_by_label("Your name").fill("on-call")
         page.get_by_role("button", name="End the silence").click()
-        expect(page.locator("#silences li")).to_have_count(0)
+        expect(page.locator("#silences li")).to_contain_text(re.compile("Ended at .* by on-call"))
 
 
 def test_the_map_leads_to_a_nodes_changes_and_a_waiting_pod_to_why(served):
@@ -92,15 +98,19 @@ def test_the_map_leads_to_a_nodes_changes_and_a_waiting_pod_to_why(served):
     timeline.put(b.pod("big", "full", cpu="2"), b.pod("huge", cpu="3"), b.master(taints=[], room={"cpu": "2"}))
     for number in range(130):
         timeline.wait(1).put(node("closed", "b", cordoned=not number % 2 or number > 128))
-    with browse(f"{served(timeline.wait(5))}/clusters/test") as page:
+    with browse(f"{served(timeline.wait(5))}/clusters/test/nodes") as page:
         cells = {cell.get_attribute("title"): cell.inner_text() for cell in page.locator("a.cell").all()}
         assert cells == {"master-0": "UH", "down": "D", "full": "F", "well": "", "closed": "C"}
         assert_accessible(page)
+        assert page.locator(".zone h3").first.inner_text() == "a down"
         page.get_by_label("closed, cordoned").click()
+        page.get_by_role("link", name="All its changes").click()
+        page.wait_for_url("**/changes?node=closed")
         assert page.locator("#changes li").count() == 100 and "master-0" not in page.inner_text("#changes")
         page.get_by_role("link", name="Older changes").click()
         assert page.locator("#changes li").count() == 29
         assert "master-taint-missing" in page.locator("#values-rule").inner_html()
+        page.locator(".tabs").get_by_text("Workloads").click()
         page.get_by_role("link", name="Pod/shop/huge", exact=True).click()
         expect(page.locator("#live")).to_contain_text("fits none of 5 nodes")
         assert_accessible(page)
@@ -112,8 +122,8 @@ def test_the_map_of_five_thousand_nodes_that_are_all_down_is_small(served):
         b.worker(name, labels={b.ZONE: "abc"[n % 3], b.NODEGROUP: f"p{n % 20}"}, ready=False)
         for n, name in enumerate(names)
     ]
-    page = get(f"{served(Timeline(*nodes).wait(5))}/clusters/test").body
-    assert len(page.encode()) < 500_000 and sum(map(int, re.findall(r"<b>(\d+) down", page))) == 5000
+    page = get(f"{served(Timeline(*nodes).wait(5))}/clusters/test/nodes").body
+    assert len(page.encode()) < 500_000 and sum(map(int, re.findall(r"<b>(\d+) down", page.replace(",", "")))) == 5000
 
 
 def test_times_that_are_bounds_or_estimates_say_so_and_an_open_timeline_goes_on(served, write):
@@ -121,7 +131,8 @@ def test_times_that_are_bounds_or_estimates_say_so_and_an_open_timeline_goes_on(
     timeline.now += 600_000
     timeline.add(Gap, kinds=("Node",), since=timeline.now - 600_000, reason="it expired").put(b.master()).wait(7200)
     page = get(f"{served(timeline)}/clusters/test").body
-    assert "fixed after between 1 min and 11 min" in page and "<span>2 h 11 min</span>" in page
+    assert "fixed after between 60.0 s and 11 min" in page
+    assert re.findall(r"<span>(\d h[^<]*)</span>", page) == ["2 h 11 min"]
     lines = [json.loads(line) for line in gzip.decompress(CAPTURE.read_bytes()).splitlines()]
     untimed = write("untimed", "\n".join(json.dumps({key: line[key] for key in ("type", "object")}) for line in lines))
     assert "<time>about " in get(f"{served(untimed)}/clusters/default").body

@@ -26,7 +26,7 @@ def test_a_pod_that_the_scheduler_binds_in_a_gap_is_reported_with_the_author(pla
         ("pod-in-reserved-pool", "node-tuner"),
     }
     assert {millis(record["opened"]) - millis(record["since"]) for record in named} == {2000}
-    wait_for(lambda: hook.accepted == run.records())
+    wait_for(lambda: hook.as_stored() == run.records())
     assert jsonl("replay", log) == run.records(), "with no --config"
     assert all(TOKEN.encode() not in file.read_bytes() for file in tmp_path.glob("log.db*"))
 

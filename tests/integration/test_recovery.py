@@ -164,7 +164,7 @@ def test_deleted_topics_come_back_as_ours_with_a_gap_and_the_same_ids(plane, bro
     run = start("run", "--kubeconfig", plane.kubeconfig(), *flags).ready()
     wait_for(lambda: broker.messages(topics["checkpoints"]))
     plane.create(b.pod("first", on="master-0"))  # no checkpoint holds this one
-    (first,) = wait_for(lambda: chat.accepted and list(hook.accepted))
+    (first,) = wait_for(lambda: chat.accepted and hook.as_stored())
 
     def stored(topic):
         return broker.records(topics[topic]) if topics[topic] in broker.topics() else []

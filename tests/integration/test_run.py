@@ -144,7 +144,7 @@ def test_a_changed_configuration_keeps_ids_and_resolves_what_no_longer_holds(pla
     run.start().wait_records(id=ids["pod-on-master"], state="resolved", reason="reconfigured")
     plane.set_taints("master-1", b.GUARD)
     run.wait_records(id=ids["master-taint-missing"], state="resolved", reason="fixed")
-    assert len(run.records()) == 4
+    assert len(run.records()) == 6 and len(run.records(rule="protection-dropped")) == 2
 
 
 def test_bad_input_gets_one_message(plane, start, tmp_path, write):

@@ -12,7 +12,9 @@ from tests.timeline import START, Timeline
 
 
 def test_a_slice_of_either_log_replays_and_exports_to_the_same_records(log_flags, prefix, start, tmp_path):
-    timeline = Timeline(b.master(), b.worker(), b.pod("homeless", selector={b.MASTER: ""}))
+    timeline = Timeline(
+        b.master(), b.worker(), b.pod("homeless", selector={b.MASTER: ""}, why="no node", created=iso(START))
+    )
     for n in range(6):
         timeline.wait(20).put(b.master(taints=[]), b.pod(f"p{n}", "master-0")).wait(1).keyframe().wait(9).put(
             b.master()

@@ -158,7 +158,7 @@ def test_a_pod_that_its_volume_strands_is_explained_then_and_later(plane, start,
     plane.create(worker("w2"))
     run.wait_records(state="resolved", rule="pod-fits-no-node")
     (then,) = jsonl("why", log, "po/db-0", "-n", "shop", "--at", opened["time"])
-    assert then["fits"] == [] and "data-db-0 is in a" in str(then["refused"])
+    assert then["fits"] == [] and f"data-db-0 is in {b.ZONE}=a" in str(then["refused"])
 
     plane.create(b.budget("db", minAvailable=1), user="on-call")
     container = b.pod_spec(cpu="2")["containers"]

@@ -4,8 +4,6 @@ import json
 import urllib.error
 import uuid
 
-import yaml
-
 from tests import builders as b
 from tests.lab.control_plane import collection
 from tests.lab.processes import streamer, wait_for
@@ -32,13 +30,23 @@ def apply_export(plane, config, *flags):
     export, path = streamer("policy", "export", "--config", config, *flags).stdout, plane.folder / "export.yaml"
     path.write_text(export)
     plane.shell(f"kubectl apply -f {path}")
-    # The server compiles its policies in the background. Once it obeys one that came later, it has the others too.
-    mark = uuid.uuid4().hex
-    _, _, policy, binding, *_ = yaml.safe_load_all(export)
-    policy["spec"]["validations"] = [{"expression": f'object.metadata.name != "{mark}"'}]
-    binding["spec"] = {"policyName": "mark", "validationActions": ["Deny"]}
-    path.write_text(json.dumps(b.as_list(each | {"metadata": {"name": "mark"}} for each in (policy, binding))))
+    wait_until_policies_are_in_force(plane)
+    return export
+
+
+def wait_until_policies_are_in_force(plane):
+    """The server compiles its policies in the background. Once it obeys a later one, it has every change before."""
+    mark, path = uuid.uuid4().hex, plane.folder / "mark.json"
+    pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    specs = {
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": {"resourceRules": [pods]},
+            "validations": [{"expression": f'!has(object.metadata.name) || object.metadata.name != "{mark}"'}],
+        },
+        "ValidatingAdmissionPolicyBinding": {"policyName": mark, "validationActions": ["Deny"]},
+    }
+    shared = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": mark}}
+    path.write_text(json.dumps(b.as_list(shared | {"kind": kind, "spec": spec} for kind, spec in specs.items())))
     plane.shell(f"kubectl apply -f {path}")
     wait_for(lambda: denial_of(plane, b.pod(mark, namespace="default")), "the policies to take effect")
     plane.shell(f"kubectl delete -f {path}")
-    return export

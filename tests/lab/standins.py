@@ -23,7 +23,7 @@ class Receiver:
         self.requests, self.accepted, self.breaches = [], [], []
         self.script = deque()
         self.failing = None  # an answer to give for as long as it is set
-        self.token = None  # if set, the only bearer token that it takes
+        self.only_token = None  # if set, the only bearer token that it takes
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -59,7 +59,7 @@ class Receiver:
 
     def _answer(self, request):
         step = self.failing or (self.script.popleft() if self.script else None)
-        if self.token and request.headers["Authorization"] != f"Bearer {self.token}":
+        if self.only_token and request.headers["Authorization"] != f"Bearer {self.only_token}":
             step = 401
         if step in ("hang", "drop"):
             time.sleep(3 * (step == "hang"))
@@ -78,6 +78,11 @@ class Receiver:
     def take(self, request, half):
         self.accepted.append(json.loads(request.body or "{}"))
         return 200, "ok"
+
+    def as_stored(self):
+        """The violations that it has accepted, without the two fields that only a sink adds."""
+        added = ("type", "timestamp")
+        return [{key: value for key, value in record.items() if key not in added} for record in list(self.accepted)]
 
     def close(self):
         self._server.shutdown()

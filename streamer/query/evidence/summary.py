@@ -1,10 +1,13 @@
 """The rows of `evidence` as tables for people: pods by workload, and no table longer than can be read."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamer.formats.evidence import NodeInPool, PodStay, PolicyInForce, Row, Unguarded, Unseen
 from streamer.model.text import count
+
+_MOST_NAMED = 10_000  # pods, in each table
 
 
 class Line(NamedTuple):
@@ -12,6 +15,7 @@ class Line(NamedTuple):
     until: str
     what: str
     detail: str
+    pods: tuple[str, ...] = ()  # of a workload: each, with its node
 
 
 @dataclass
@@ -20,6 +24,7 @@ class Table:
     if_empty: str
     lines: list[Line] = field(default_factory=list)
     left_out: int = 0
+    of_faults: bool = False
 
 
 @dataclass
@@ -28,6 +33,7 @@ class _Workload:
     until: str
     example: PodStay
     pods: int = 0
+    named: list[str] = field(default_factory=list)
 
 
 def _line_of(workload: _Workload) -> Line:
@@ -37,15 +43,18 @@ def _line_of(workload: _Workload) -> Line:
         f"{count(workload.pods, 'pod')}{'' if pod.in_pool else ' outside the pool'}: {pod.name} on {pod.node}{more}"
     )
     what = f"{pod.namespace}: {pod.workload or 'no workload'}"
-    return Line(workload.since, workload.until, what, f"{detail}; {pod.reason}" if pod.reason else detail)
+    return Line(
+        workload.since, workload.until, what, f"{detail}; {pod.reason}" if pod.reason else detail, tuple(workload.named)
+    )
 
 
 class Summary:
     def __init__(self, limit: int) -> None:
         """`limit` is the most lines that a table has. The rows beyond it are only counted."""
         self._limit = limit
+        self._named = Counter[bool | None]()
         self._pods = {
-            False: Table("Pods that were not allowed", "None."),
+            False: Table("Pods that were not allowed", "None.", of_faults=True),
             None: Table("Pods of which that is unknown", ""),
             True: Table("Pods that were allowed", "None ran."),
         }
@@ -86,6 +95,11 @@ class Summary:
         workload = workloads.setdefault(key, _Workload(pod.since, pod.until, pod))
         workload.since, workload.until = min(workload.since, pod.since), max(workload.until, pod.until)
         workload.pods += 1
+        self._named[pod.allowed] += 1
+        if self._named[pod.allowed] <= _MOST_NAMED:
+            workload.named.append(f"{pod.name} on {pod.node}")
+        else:
+            self._pods[pod.allowed].left_out += 1
 
     def tables(self) -> list[Table]:
         """What speaks against the pool comes first."""

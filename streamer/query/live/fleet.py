@@ -14,6 +14,7 @@ from streamer.model.errors import NotCovered, StreamerError
 from streamer.model.incidents import Case
 from streamer.model.text import some
 from streamer.model.times import iso
+from streamer.model.vitals import Vitals, vitals_of
 from streamer.query.changes.audit_files import AuditLogs
 from streamer.query.live.following import LOADING, Follower
 from streamer.query.live.index import Index
@@ -37,6 +38,8 @@ class Member(Protocol):
     def recorded(self) -> Recorded: ...
     @property
     def status(self) -> Status | None: ...
+    @property
+    def vitals(self) -> Vitals | None: ...
     @property
     def silences(self) -> SilenceBook: ...
     @property
@@ -62,6 +65,7 @@ class _Recorded:
 
     def __init__(self, recorded: Recorded, past: Past) -> None:
         self.recorded, self._past = recorded, past
+        self.vitals = vitals_of(past.engine.state.objects)
         self.silences, self.estimated = SilenceBook(past.recording.cluster), past.recording.estimated
 
     def now(self) -> int:
@@ -87,6 +91,10 @@ class _Live:
     @property
     def status(self) -> Status | None:
         return self._follower.status
+
+    @property
+    def vitals(self) -> Vitals | None:
+        return self.status.vitals if self.status else None
 
     @property
     def silences(self) -> SilenceBook:

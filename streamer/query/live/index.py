@@ -6,13 +6,14 @@ It is a temporary SQLite file, so a storm costs neither memory nor a slow first 
 import sqlite3
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from msgspec.structs import replace
 
 from streamer.formats import violations
 from streamer.model.incidents import Case, Incident, causes_of_cases, weight
-from streamer.model.times import iso
+from streamer.model.times import HOUR, iso
 from streamer.model.violations import Cause, Violation
 from streamer.query.live.filters import EXACT, Filters
 
@@ -35,7 +36,7 @@ CREATE INDEX worst_incidents ON incidents (cluster, open, weight, last);
 CREATE TABLE counts (incident TEXT, rule, open INT, number INT, PRIMARY KEY (incident, rule, open)) WITHOUT ROWID;
 """
 _WORST_FIRST = "ORDER BY open DESC, weight DESC"
-_SHORTEST_PREFIX = 6
+SHORTEST_PREFIX = 6
 _OFFERED = 200  # values of each filter, for each cluster
 _NODES_IN_A_FIX = 200
 
@@ -166,11 +167,12 @@ class Index:
 
     def _whole_id(self, table: str, start: str) -> str | None:
         """The id that is so, or the only one that begins so."""
+        start = start.lower()
         query = f"SELECT id FROM {table} WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT 2"
         ids: list[str] = [id_ for (id_,) in self._db.execute(query, (start,))]
         if start in ids:
             return start
-        return ids[0] if len(ids) == 1 and len(start) >= _SHORTEST_PREFIX else None
+        return ids[0] if len(ids) == 1 and len(start) >= SHORTEST_PREFIX else None
 
     def case(self, id_: str) -> Case | None:
         query = "SELECT record, ended, reason FROM violations WHERE id = ?"
@@ -197,6 +199,18 @@ class Index:
         """The nodes that have an open violation."""
         query = "SELECT DISTINCT node FROM violations INDEXED BY nodes WHERE node > '' AND cluster = ? AND open"
         return {node for (node,) in self._db.execute(query, (cluster,))} if self._open.get(cluster) else set()
+
+    def open_at(self, cluster: str, time: int) -> tuple[Counter[str], set[str]]:
+        """Counts by severity the violations that were open at a past moment, and names their nodes."""
+        query = "SELECT severity, node FROM violations WHERE cluster = ?1 AND opened <= ?2 AND (open OR ended > ?2)"
+        rows = self._db.execute(query, (cluster, iso(time))).fetchall()
+        return Counter(severity for severity, _ in rows), {node for _, node in rows if node}
+
+    def opened_each_hour(self, cluster: str, until: int, hours: int) -> list[int]:
+        """Counts the violations that opened in each of the last hours, oldest first."""
+        query = "SELECT count(*) FROM violations WHERE cluster = ? AND opened > ? AND opened <= ?"
+        bounds = [iso(until - hour * HOUR) for hour in range(hours, -1, -1)]
+        return [self._db.execute(query, (cluster, *hour)).fetchone()[0] for hour in pairwise(bounds)]
 
     def names_node(self, node: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM violations WHERE node = ? LIMIT 1", (node,)).fetchone())

@@ -101,3 +101,12 @@ document.addEventListener("visibilitychange", () => {
   if (live && !document.hidden && new Date() - heard > PATIENCE) sayLost("Catching up.");
 });
 if (live) setTimeout(refresh, EVERY);
+
+// A finger cannot hover, so a tap on any time shows them all exactly.
+addEventListener("click", ({ target }) => {
+  if (target.closest("time[title]")) document.documentElement.classList.toggle("exactly");
+});
+
+// The server never sees the part of a link that follows the #.
+const afterSigningIn = document.querySelector("form[action='/login'] [name=next]");
+if (afterSigningIn && !afterSigningIn.value.includes("#")) afterSigningIn.value += location.hash;

@@ -19,9 +19,9 @@ const everyViolation = () => (unpacked ??= unpack());
 
 function matches(violation, wanted) {
   const has = (text, part) => text.toLowerCase().includes((part ?? "").trim().toLowerCase());
-  const { id, rule, victim, message, cause, actor, start, end } = violation;
+  const { id, incident, rule, victim, message, cause, actor, start, end } = violation;
   return EXACT.every((name) => !wanted[name] || wanted[name].trim() === violation[name])
-    && has(actor, wanted.actor) && has([id, rule, victim, message, cause].join(" "), wanted.q)
+    && has(actor, wanted.actor) && has([id, incident, rule, victim, message, cause].join(" "), wanted.q)
     && !(end && end < utc(wanted.since ?? "")) && !(start > utc(wanted.until ?? ""));
 }
 
@@ -68,6 +68,8 @@ async function applyFilters() {
   const matching = given.length ? violations.filter((violation) => matches(violation, wanted)) : [];
   showFound(matching, violations.length);
   found.hidden = !given.length;
+  const open = matching.filter(({ end }) => !end).length;
+  document.getElementById("matching").textContent = given.length ? ` · the filters leave ${matching.length}, ${open} open` : "";
   document.getElementById("incidents").hidden = !found.hidden;
   drawOverview(wanted, given.length ? new Set(matching.map(({ incident }) => `incident-${incident}`)) : null);
   const notice = document.getElementById("filtered");
@@ -90,11 +92,20 @@ async function followLink() {
   else found.scrollIntoView();
 }
 
-if (form) {
-  addEventListener("hashchange", followLink);
+function readAddress() {
+  form.reset();
   for (const [name, value] of new URLSearchParams(location.search)) {
     if (form.elements.namedItem(name)) form.elements.namedItem(name).value = value;
   }
+}
+
+if (form) {
+  addEventListener("hashchange", followLink);
+  addEventListener("popstate", () => {
+    readAddress();
+    applyFilters();
+  });
+  readAddress();
   form.oninput = applyFilters;
   form.onsubmit = (event) => event.preventDefault();
   for (const button of all(".zoom")) {

@@ -37,7 +37,7 @@ def test_a_rotated_token_is_used_without_a_restart_and_a_broken_file_changes_not
     cleanup.callback(receiver.close)
     token = swap_mounted(tmp_path / "secret", "the-old-one")
     settings = {"sinks": [{"name": "s", "type": "webhook", "url": receiver.url, "token": f"${{file:{token}}}"}]}
-    receiver.token = "the-new-one"
+    receiver.only_token = "the-new-one"
     start("detect", "--log", log)
     deliver = start("deliver", "--log", log, "--config", write("c.yaml", settings), "--listen", f"127.0.0.1:{port}")
 

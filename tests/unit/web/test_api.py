@@ -155,7 +155,7 @@ def test_guards(console):
 
 def test_a_filter_turns_no_cluster_green(console):
     pages = [console.get(path).body for path in ("/", "/?namespace=elsewhere")]
-    tones = [re.findall(r'<section id="cluster-\w+" class="card (\w+)"', str(page)) for page in pages]
+    tones = [re.findall(r'<tr id="cluster-\w+" class="(\w+)"', str(page)) for page in pages]
     assert tones == [["critical"]] * 2 and "0 of them shown" in str(pages[1])
 
 

@@ -37,7 +37,7 @@ def recent(*objects, ago=30_000):
 
 
 def text_of(page, section):
-    found = re.search(rf'<section id="{section}">(.*?)</section>', page, re.DOTALL)
+    found = re.search(rf'<section id="{section}"[^>]*>(.*?)</section>', page, re.DOTALL)
     return " ".join(re.sub("<[^>]+>", "", found[1]).split())
 
 
@@ -59,7 +59,8 @@ def test_an_all_clear_says_what_it_covers(serve):
     agent = b.daemonset()
     timeline = recent(agent, b.unready(b.daemon_pod(agent, "worker-0"))).wait(30)
     console = serve(timeline, rules={"pod-on-master": {"enabled": False}})
-    page = wait_for(lambda: 'id="clear"' in (body := console.get("/clusters/lab?since=7d").body) and body)
+    wait_for(lambda: 'id="clear"' in console.get("/clusters/lab?since=7d").body)
+    page = "".join(console.get(f"/clusters/lab/{tab}?since=7d").body for tab in ("policy", "changes", "workloads"))
     assert "2 Nodes" in text_of(page, "checked") and "Switched off in the configuration: pod-on-master" in page
     assert "This covers only" in text_of(page, "changes") and "(30.0 s)" in text_of(page, "gaps")
     assert "Ready on 0" in text_of(page, "daemonsets")
@@ -68,7 +69,7 @@ def test_an_all_clear_says_what_it_covers(serve):
 
 def test_a_watcher_that_has_been_dead_for_days_leaves_nothing_green(serve):
     console = serve(recent(ago=72 * HOUR).wait(5))
-    page = console.get("/clusters/lab").body
+    page = console.get("/clusters/lab").body + console.get("/clusters/lab/changes").body
     assert re.search(r"7[12] h \d+ min so far", text_of(page, "gaps")) and "covers none of this period" in page
     assert "judging unknown" in page and "good" not in page
 

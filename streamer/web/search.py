@@ -1,0 +1,105 @@
+"""The search box: any name of the last day, whole or in part, and any id."""
+
+import re
+from contextlib import suppress
+from difflib import get_close_matches
+from itertools import islice
+from typing import NamedTuple
+
+from aiohttp import web
+
+from streamer.model.errors import NotCovered
+from streamer.model.events import Change, Listed, Write
+from streamer.model.kinds import WORKLOAD_KINDS
+from streamer.model.text import clean
+from streamer.query.live.filters import Filters
+from streamer.query.live.fleet import Member
+from streamer.web.access import see_other
+from streamer.web.answers import UNREADABLE, Answers, last_day
+from streamer.web.replies import html
+from streamer.web.shown import few
+
+_KINDS = ("Node", *WORKLOAD_KINDS, "User", "Pod")  # in the order in which they are offered
+_SHOWN, _VIOLATIONS, _COMPARED = 50, 10, 5000
+
+
+class Found(NamedTuple):
+    cluster: str
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, cluster: str, line: str) -> "Found":
+        return cls(cluster, *line.split("/", 2))
+
+
+async def _names_in(member: Member) -> str:
+    """A line of Kind/namespace/name for each. One text takes far less memory than a list, and is quick to search."""
+    names: dict[str, set[str]] = {kind: set() for kind in _KINDS}
+    async with member.recorded.open(last_day(member)) as recording:
+        with suppress(NotCovered):
+            async for batch in recording.events():
+                for event in batch:
+                    if type(event) is Write:
+                        names["User"].add(f"/{event.user}")
+                    for obj in (
+                        event.objects if type(event) is Listed else [event.object] if type(event) is Change else ()
+                    ):
+                        if obj.kind in names:
+                            names[obj.kind].add(f"{obj.namespace}/{obj.name}")
+    return "".join(f"{kind}/{clean(name)}\n" for kind in _KINDS for name in sorted(names[kind]))
+
+
+def _lines_with(part: str, text: str, limit: int) -> list[str]:
+    lines: list[str] = []
+    pattern, position = re.compile(re.escape(part), re.IGNORECASE), 0
+    while len(lines) < limit and (found := pattern.search(text, position)):
+        position = text.index("\n", found.start()) + 1
+        lines.append(text[text.rfind("\n", 0, found.start()) + 1 : position - 1])
+    return lines
+
+
+def _near(asked: str, names: dict[str, str]) -> list[Found]:
+    every = (Found.of(cluster, line[0]) for cluster, text in names.items() for line in re.finditer(".+", text))
+    by_name = {each.name: each for each in islice(every, _COMPARED)}
+    return [by_name[name] for name in get_close_matches(asked.rpartition("/")[2].lower(), by_name, 8)]
+
+
+class Search:
+    def __init__(self, answers: Answers) -> None:
+        self._answers, self._fleet = answers, answers.fleet
+
+    async def _names(self, clusters: tuple[str, ...]) -> dict[str, str]:
+        async def work() -> dict[str, str]:
+            names = {}
+            for name in clusters:
+                with suppress(*UNREADABLE):
+                    names[name] = await _names_in(self._fleet.members[name])
+            return names
+
+        return await self._answers.once(("names", clusters), work)
+
+    async def show(self, request: web.Request) -> web.Response:
+        filters, index = await self._answers.filters(request), self._fleet.index
+        if incident := index.incident(filters.q, 1):
+            return see_other(f"/incidents/{incident.id}")
+        if case := index.case(filters.q):
+            return see_other(f"/violations/{case.opened.id}")
+        clusters = filters.cluster or tuple(sorted(self._fleet.members))
+        names = await self._names(clusters) if filters.q else {}
+        part = filters.q.replace("Node/", "Node//")  # a node has no namespace
+        found = [Found.of(name, line) for name, text in names.items() for line in _lines_with(part, text, _SHOWN + 1)]
+        found.sort(key=lambda each: (each.name != filters.q, _KINDS.index(each.kind)))
+        unread = filters.q and len(names) < len(clusters)
+        return html(
+            "search.html",
+            asked=filters.q,
+            found=few(found, _SHOWN),
+            near=[] if found else _near(filters.q, names),
+            violations=index.page(Filters(cluster=filters.cluster, q=filters.q), _VIOLATIONS, None)
+            if filters.q
+            else [],
+            doubt=self._fleet.doubt(filters.cluster) or ("The log of a cluster could not be read." if unread else ""),
+            **({"name": filters.cluster[0]} if filters.cluster else {}),  # type: ignore[arg-type]
+        )
