@@ -1,16 +1,21 @@
-"""`make bench`, or some of it: `make bench ARGS="replay check"`. Exits 1 if a target is missed."""
+"""`make bench`, or some of it: `make bench ARGS="replay check"`. Exits 1 if a target is missed.
+
+Each group's figures go into docs/performance.md as soon as it has ended.
+"""
 
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import admission, engine, files, full_size, logs, measure, planning, trail, volume, watcher
+from benchmarks.publish import publish
 
 ALL = {
     benchmark.__name__: benchmark
     for benchmark in (
         files.replay, files.growth, files.turnover, files.check, files.check_yaml, files.audit,
-        files.released, planning.planning, planning.placing, engine.pod_event, engine.storms,
+        files.released, files.house_rules, logs.drain_to_streams, volume.finding_things,
+        planning.planning, planning.placing, engine.pod_event, engine.storms,
         logs.kafka, logs.fleet, logs.drain, trail.trail, trail.trail_on_kafka,
         volume.volume, volume.console, volume.churned_nodes, admission.admission,
         watcher.watcher, watcher.watcher_in_bursts, watcher.quiet, watcher.quiet_on_kafka, full_size.full_size,
@@ -22,4 +27,6 @@ if unknown := set(sys.argv[1:]) - ALL.keys():
 for name in sys.argv[1:] or ALL:
     with tempfile.TemporaryDirectory() as folder:
         ALL[name](Path(folder))
+    publish(name, measure.rows, list(ALL))
+    measure.rows.clear()
 sys.exit(bool(measure.misses))

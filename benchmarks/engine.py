@@ -69,16 +69,16 @@ def storms(folder):
     def nodes(objects):
         return [("Node", "MODIFIED", orjson.dumps(obj)) for obj in objects]
 
-    def storm(what, events, opens, then=61_000):
+    def storm(what, events, opens, then=61_000, at_most=None):
         costs = loaded.play(events, then)
         assert loaded.opened == opens, loaded.opened
         detail = f"{len(events):,} events in {sum(costs):.2f} s; the longest step {max(costs) * 1000:,.0f} ms"
-        report(f"storm, per event against a quiet one: {what}", sum(costs) / len(events) / quiet, "x", detail)
+        report(f"storm, per event against a quiet one: {what}", sum(costs) / len(events) / quiet, "x", detail, at_most)
         return max(costs)
 
     down = {"taints": ["node.kubernetes.io/unreachable:NoExecute"], "ready": False}
-    storm("reboots", nodes(cluster.worker(n, **how) for n in workers for how in (down, {})), 0)
-    storm("a new label", nodes(cluster.worker(n, {"release": "next"}) for n in workers), 0)
+    storm("reboots", nodes(cluster.worker(n, **how) for n in workers for how in (down, {})), 0, at_most=5)
+    storm("a new label", nodes(cluster.worker(n, {"release": "next"}) for n in workers), 0, at_most=5)
     secure = [n for n in workers if n % cluster.pools < SECURE]
     blip = nodes(cluster.worker(n, secured=secured) for secured in (False, True) for n in secure)
     storm(f"a pool of {len(secure):,} nodes loses its taint", blip, len(secure))
@@ -88,7 +88,7 @@ def storms(folder):
         for i in range(10)
     ]
     longest = storm("5,000 pods of 500 workloads find no room", stuck, 5000, then=20 * 60_000)
-    report("that storm: the longest step of the engine", longest, "s", at_most=1)
+    report("that storm: the longest step of the engine", longest, "s", at_most=0.5)
     loaded.play((kind, "DELETED", pod) for kind, _, pod in stuck)
     strays = [
         ("Pod", type_, cluster.replica(10 * cluster.replicas + n, node=MASTERS[n % 3], bound=type_ != "ADDED").body)

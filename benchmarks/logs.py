@@ -6,20 +6,28 @@ import pickle
 import time
 from contextlib import aclosing, asynccontextmanager, closing
 
+import aiohttp
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from confluent_kafka.admin import NewTopic
 from msgspec.structs import replace
 
 from benchmarks.cluster import Cluster
 from benchmarks.measure import cost, cpu, python, ratio, report
+from benchmarks.serving import ask
+from streamer.analysis.why import Answer
 from streamer.log import open_log, stored
 from streamer.log.records import outgoing_event, outgoing_violation
 from streamer.log.settings import LogSettings
 from streamer.model.events import Change
+from streamer.model.secrets import Secret
+from streamer.sinks import make_sink
+from streamer.sinks.api import ACCEPTED, Item
+from streamer.sinks.settings import Otlp
 from streamer.sources.trim import DECODERS
 from tests import builders as b
-from tests.lab import standins
+from tests.lab import standins, tools
 from tests.lab.broker import Broker
-from tests.lab.processes import Streamer, memory, wait_for
+from tests.lab.processes import Process, Streamer, free_port, memory, wait_for
 from tests.timeline import START, Timeline
 
 _IDLE = 60  # seconds; an idle reader has chores every 5 and every 15, and a short sample may miss them
@@ -153,3 +161,78 @@ def drain(folder):
     ratio(
         "deliver: memory against a tenth of that backlog", peak, ours_and_bare("tenth", 10_000)[3], "MiB", at_most=1.1
     )
+
+
+def drain_to_streams(folder):
+    """The `otlp` sink to the collector's own receiver, and the `kafka` sink to a broker. Start-up is not counted."""
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[]), b.pod("p", "master-0")).wait(5)
+    stray, port = timeline.records()[-1], free_port()
+    violations = [replace(stray, id=f"{n:016x}") for n in range(100_000)]
+
+    async def fill(log, count):
+        async with prepared(log, "test") as cluster, cluster.writer("detect") as writer:
+            await writer.commit(map(outgoing_violation, violations[:count]))
+
+    def drained(sink, count):
+        """Returns records a second, and the peak memory."""
+        asyncio.run(fill(log := folder / f"{sink['type']}-{count}.db", count))
+        (config := folder / "config.yaml").write_text(
+            json.dumps({"sinks": [sink | {"name": "s", "rules": [stray.rule]}]})
+        )
+        deliver = Streamer(log.with_suffix(""), "deliver", "--log", log, "--config", config).start()
+        deliver.wait_logged("delivering")
+        began, last = time.monotonic(), "SELECT value FROM deliveries ORDER BY offset DESC LIMIT 1"
+        wait_for(lambda: json.loads(ask(log, last))["offsets"]["violations"] >= count, deliver.logged)
+        measured = count / (time.monotonic() - began), memory(deliver.child.pid)
+        deliver.stop()
+        return measured
+
+    async def bare_posts(sink):
+        bodies = []
+
+        async def keep(url, body, headers):
+            bodies.append(body)
+            return Answer(ACCEPTED)
+
+        sink.post = keep
+        for start in range(0, len(violations), sink.batch):
+            await sink.send(list(map(Item.of, violations[start : start + sink.batch])))
+
+        async def post():
+            for body in bodies:
+                async with session.post(f"{sink.url}/v1/logs", data=body, raise_for_status=True) as response:
+                    await response.read()
+
+        async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as session:
+            return await _rate(len(violations), post())
+
+    async def bare_sends(broker):
+        values = [Item.of(each).json for each in violations]
+
+        async def send():
+            for value in values:
+                await producer.send("out", value, b"key")
+            await producer.flush()
+
+        async with AIOKafkaProducer(bootstrap_servers=broker.address, enable_idempotence=True) as producer:
+            return await _rate(len(values), send())
+
+    def compare(sink, bare):
+        (_, small), (ours, peak) = drained(sink, 10_000), drained(sink, 100_000)
+        ratio(
+            f"{sink['type']}: a backlog of 100,000 against a bare client",
+            ours,
+            asyncio.run(bare),
+            "records/s",
+            at_least=0.5,
+        )
+        ratio(f"{sink['type']}: memory against a tenth of that backlog", peak, small, "MiB", at_most=1.1)
+
+    url = f"http://127.0.0.1:{port}"
+    receiver = Process([tools.otlp_receiver(), f"127.0.0.1:{port}"], folder / "receiver").start()
+    compare({"type": "otlp", "url": url}, bare_posts(make_sink(Otlp(name="s", url=Secret(url)))))
+    receiver.kill()
+    with Broker(folder / "broker") as broker:
+        admin = broker.admin()
+        admin.create_topics([NewTopic("out", 1)])["out"].result()
+        compare({"type": "kafka", "brokers": [broker.address], "topic": "out"}, bare_sends(broker))

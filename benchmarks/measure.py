@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tests.lab.processes import STREAMER, memory
 
 misses = []
+rows = []  # of the group that is running: what was measured, the figure, and its target
 
 
 class Cost(NamedTuple):
@@ -54,6 +55,8 @@ def report(what, value, unit, detail="", at_most=None, at_least=None):
     missed = (at_most is not None and value > at_most) or (at_least is not None and value < at_least)
     target = f"at most {at_most}" if at_most is not None else f"at least {at_least}" if at_least is not None else ""
     misses.extend([what] * missed)
+    figure = f"{value:,.2f}x" if unit == "x" else f"{value:,.{0 if value >= 100 else 2}f} {unit}".strip()
+    rows.append((what, f"{'**Missed:** ' * missed}{figure}" + (f" ({detail})" if detail else ""), target))
     print(f"{what:<58}{value:>8.2f} {unit:<6}{target:<14}{'MISSED  ' * missed}{detail}", flush=True)
 
 

@@ -21,16 +21,19 @@ _NEVER = ("--fail-on", "never")
 
 def planning(folder):
     path, pod = dump(folder / "dump.json"), Cluster().replica(0)
-    check, why, lose, each = side_by_side(
+    check, why, lose, each, upgrade = side_by_side(
         streamer("check", path),
         streamer("why", path, f"Pod/{pod.namespace.decode()}/{pod.name.decode()}"),
         streamer("whatif", path, "-l", f"{b.ZONE}=zone-0", "--lose", *_NEVER),
         streamer("whatif", path, "--each", b.HOSTNAME, "--drain", *_NEVER),
+        streamer("whatif", path, "--upgrade", *_NEVER),
+        rounds=1,
     )
     ratio("why for one pod: CPU against check", why.cpu, check.cpu, at_most=1.2)
     ratio("whatif --lose of one zone in three: CPU against check", lose.cpu, check.cpu, at_most=3)
     report("whatif --lose of one zone in three: peak memory", lose.peak, "MiB", at_most=600)
     ratio("whatif --each node --drain: CPU against check", each.cpu, check.cpu, at_most=10)
+    ratio("whatif --upgrade: CPU against check", upgrade.cpu, check.cpu, at_most=10)
 
 
 def placing(folder):

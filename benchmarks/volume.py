@@ -133,3 +133,35 @@ def churned_nodes(folder):
 
     few, many = (cost(*streamer("report", export(n), "--out", folder / "report.html")).peak for n in (5000, 20_000))
     ratio("report: memory for 20,000 nodes that came and went, against 5,000", many, few, "MiB", at_most=1.2)
+
+
+def finding_things(folder):
+    """The search and a workload's page, on an export of a full-size cluster."""
+    cluster, address = Cluster(), f"127.0.0.1:{free_port()}"
+    with (capture := folder / "capture").open("wb") as file:
+        file.writelines(cluster.listing())
+    cost(*streamer("export", capture, "--out", export := folder / "export.gz"))
+    serve = Streamer(folder / "serve", "serve", export, "--web", address).start().wait_logged("serving", timeout=300)
+
+    def fetch(path):
+        began = time.monotonic()
+        body = urllib.request.urlopen(f"http://{address}{path}", timeout=300).read()
+        return (time.monotonic() - began) * 1000, len(body)
+
+    def usual(path):
+        return statistics.median(fetch(path)[0] for _ in range(21))
+
+    pages = {"a search": "/search?q=service-77", "a workload's page": "/clusters/default/Deployment/team-7/service-7"}
+    for what, path in pages.items():
+        report(f"console: {what}, the first time", fetch(path)[0] / 1000, "s")
+        ratio(
+            f"console: {what} after that, against a list of no violations",
+            usual(path),
+            usual("/api/v1/violations"),
+            "ms",
+            at_most=5,
+        )
+    largest = max(fetch(f"/clusters/default/{tab}")[1] for tab in ("nodes", "workloads", "policy"))
+    report("console: the largest tab", largest / 1e6, "MB", at_most=1)
+    report("console: memory", memory(serve.child.pid), "MiB", at_most=400)
+    serve.kill()
