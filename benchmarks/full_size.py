@@ -58,7 +58,7 @@ def _latency(plane, cluster, hook, name):
         "of which, after the hold": [heard + epoch - millis(r["opened"]) / 1000 for _, heard, r in taken],
     }
     report(f"{name}: load reached", rates[0], "/s", at_least=RATE - 50)
-    for (leg, delays), target in zip(legs.items(), (3.5, None, None), strict=True):
+    for (leg, delays), target in zip(legs.items(), (3, None, None), strict=True):
         detail = f"{len(delays)} faults, median {statistics.median(delays):.2f} s"
         report(f"{name}: {leg}, p99", sorted(delays)[len(delays) * 99 // 100], "s", detail, at_most=target)
 

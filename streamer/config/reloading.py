@@ -14,6 +14,8 @@ import structlog
 from streamer.config.sections import Config
 from streamer.model.errors import StreamerError
 from streamer.model.secrets import Secret, Tls, parts_of
+from streamer.sinks import make_sinks
+from streamer.sinks.api import NO_LINKS
 
 log = structlog.get_logger()
 _LOOK_EVERY = 5  # seconds
@@ -67,6 +69,7 @@ class LiveConfig:
                 for part in parts_of(found.config):
                     if isinstance(part, Tls):
                         part.context()
+                make_sinks(found.config.sinks, NO_LINKS)  # none connects before it has something to send
         except StreamerError as error:
             return f"{error} The last good configuration stays in force."
         return found if found.digests != self._in_force.digests else self._in_force

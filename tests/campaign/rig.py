@@ -60,7 +60,7 @@ class Rig:
         }
         self.receivers["siem"].poison = POISON
 
-    def _configure(self, **more):
+    def configure(self, **more):
         siem = {"name": "siem", "type": "splunk", "url": self.receivers["siem"].url, "token": standins.TOKEN}
         sinks = [
             {"name": "dead", "type": "webhook", "url": f"http://127.0.0.1:{self._dead_port}", "events": True},
@@ -70,9 +70,12 @@ class Rig:
         log = {"keyframe_hours": 20 / 3600, "kafka": {"session_timeout_seconds": 4}}
         self._config.write_text(json.dumps({"sinks": sinks, "log": log, "unwatched_seconds": 15} | more))
 
+    def break_configuration(self):
+        self._config.write_text(self._config.read_text()[:40])
+
     def _start_roles(self, stack):
         self._dead_port = free_port()
-        self._configure()
+        self.configure()
         first = [*(f"watch-{cluster}" for cluster in self.clusters), "detect", "deliver"]
         self.roles = {name: self._role(name) for name in first + ["detect-2", "deliver-2", STANDBY] * bool(self.broker)}
         for process in self.roles.values():
@@ -124,7 +127,7 @@ class Rig:
                 process.start()
 
     def retire(self, rule):
-        self._configure(rules={rule: {"enabled": False}})
+        self.configure(rules={rule: {"enabled": False}})
         for name, process in self.roles.items():
             if name.startswith("detect"):
                 process.kill()

@@ -15,7 +15,7 @@ from tests.campaign import authors, drains, stalls, verifier
     ("back_end", "count", "only"),
     [
         ("kafka", 4, ["kill_a_broker", "delete_events", "delete_violations", "overrun_sinks"]),
-        ("sqlite", 13, ["kill", "freeze", "restore_etcd", "stay_down", "fill_the_volume"]),
+        ("sqlite", 14, ["kill", "freeze", "restore_etcd", "stay_down", "fill_the_volume", "reload"]),
     ],
     ids=["kafka", "sqlite"],
 )

@@ -81,6 +81,15 @@ def fill_the_volume(rig, random):
     neighbour.unlink()
 
 
+def reload(rig, random):
+    """The file is broken for long enough to be noticed, and then has another policy and other delivery settings."""
+    rig.break_configuration()
+    yield 8
+    rig.configure(autoscaled=[f"round={random.randrange(10**6)}"], unwatched_seconds=16)
+    yield 8
+    rig.configure()
+
+
 def fail_broker_writes(rig, random):
     """A broker that cannot write to its only log folder halts."""
     process = random.choice(rig.broker.nodes).process
@@ -200,6 +209,7 @@ def _deck(rig):
     deck += [(partial(upset), {"the API server"}) for upset in _OF_ETCD]
     deck += [(partial(upset), {"the brokers"}) for upset in _OF_BROKERS if rig.broker]
     deck += [(partial(fill_the_volume), {"the volume"})] * (not rig.broker)
+    deck += [(partial(reload), set(rig.roles))]
     pair = {"watch-lab", STANDBY}
     deck += [(partial(lose_watcher, role=role), pair) for role in sorted(pair) if rig.broker]
     everything = {"the brokers", "the API server", *rig.roles}

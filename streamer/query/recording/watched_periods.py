@@ -10,7 +10,7 @@ from streamer.model.events import Change, Event, Gap, KeyframeEnd, Listed, Start
 from streamer.model.kinds import KINDS, REQUIRED_KINDS, Kind, required_only
 from streamer.model.times import MINUTE, SECOND, duration, iso
 
-_RESTART = "the watcher was stopped, or was starting"
+_RESTART = "the watcher was stopped, was starting, or could not reach its log"
 
 
 class Period(NamedTuple):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from streamer.model import violations
 from streamer.model.objects import ZONE
 from streamer.rules import all_rules
+from streamer.rules.house import HouseCheck
 from tests import builders as b
 from tests.histories import random_timeline, settings_for
 from tests.timeline import Timeline
@@ -70,6 +71,8 @@ def test_rewording_every_text_changes_no_id_state_or_incident(seed, monkeypatch)
     before = timeline.records(**settings)
     for check in (check for rule in all_rules().values() for check in rule.checks):
         monkeypatch.setattr(check, "describe", reworded(check.describe))
+    for sort in HouseCheck.__subclasses__():  # their checks are made for each policy
+        monkeypatch.setattr(sort, "describe", reworded(sort.describe))
     monkeypatch.setattr(violations, "summarize", words)
     after = timeline.records(**settings)
     assert before and facts(after) == facts(before)
