@@ -14,13 +14,12 @@ from msgspec.structs import replace
 from benchmarks.cluster import Cluster
 from benchmarks.measure import cost, cpu, python, ratio, report
 from benchmarks.serving import ask
-from streamer.analysis.why import Answer
 from streamer.log import open_log, stored
 from streamer.log.records import outgoing_event, outgoing_violation
 from streamer.log.settings import LogSettings
 from streamer.model.events import Change
 from streamer.model.secrets import Secret
-from streamer.sinks import make_sink
+from streamer.sinks import http, make_sink
 from streamer.sinks.api import ACCEPTED, Item
 from streamer.sinks.settings import Otlp
 from streamer.sources.trim import DECODERS
@@ -192,7 +191,7 @@ def drain_to_streams(folder):
 
         async def keep(url, body, headers):
             bodies.append(body)
-            return Answer(ACCEPTED)
+            return http.Answer(ACCEPTED)
 
         sink.post = keep
         for start in range(0, len(violations), sink.batch):

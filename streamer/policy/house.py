@@ -21,18 +21,10 @@ def is_about_node(rule: HouseRule, node: Node) -> bool:
     return selects(parse_selector(rule.nodes) or (), node.labels) != bool(rule.only_on)
 
 
-def neighbours(rule: HouseRule, pod: Pod, others: Iterable[Pod], namespaces: Namespaces) -> Iterator[Pod]:
-    """Those of the other pods that the pod may not be beside."""
-    for other in others:
-        itself = (other.namespace, other.name) == (pod.namespace, pod.name)
-        if not itself and is_among(rule.never_beside, other, namespaces):
-            yield other
-
-
 class HouseRules:
     def __init__(self, settings: Settings) -> None:
         self.enabled = [rule for rule in settings.house_rules if settings.enabled(rule.rule)]
-        entries = [entry for rule in self.enabled for entry in rule.pods]
+        entries = [entry for rule in self.enabled for entry in rule.pods + rule.never_beside]
         self._keys = {wish.key for entry in entries for wish in parse_selector(entry.pod_labels or "") or ()}
         self._relevant = lru_cache(_SORTS_OF_POD)(self._relevant_labels)
         self._in_namespace = lru_cache(_SORTS_OF_POD)(self._entries_in)
@@ -42,7 +34,19 @@ class HouseRules:
         return tuple(pair for pair in labels if pair[0] in self._keys)
 
     def _entries_in(self, namespace: str) -> list[tuple[str, PodMatch]]:
-        return [(rule.rule, entry) for rule in self.enabled for entry in in_namespace(rule.pods, namespace)]
+        """Each entry that can match there. Those of `never_beside` go under the rule's bare name."""
+        found = [(rule.rule, entry) for rule in self.enabled for entry in in_namespace(rule.pods, namespace)]
+        return found + [
+            (rule.name, entry) for rule in self.enabled for entry in in_namespace(rule.never_beside, namespace)
+        ]
+
+    def neighbours(self, rule: HouseRule, pod: Pod, others: Iterable[Pod], namespaces: Namespaces) -> Iterator[Pod]:
+        """Those of the other pods that the pod may not be beside."""
+        for other in others:
+            if rule.name not in self.maybe_about(other) or (other.namespace, other.name) == (pod.namespace, pod.name):
+                continue
+            if is_among(rule.never_beside, other, namespaces):
+                yield other
 
     def maybe_about(self, pod: Pod) -> frozenset[str]:
         """Names the rules that can be about the pod, going by its namespace's name, its labels and its requests."""

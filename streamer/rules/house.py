@@ -7,7 +7,7 @@ from streamer.model.objects import Placement, Pod, Requirement, Term
 from streamer.model.settings import HouseRule, PodMatch, Settings
 from streamer.model.text import some
 from streamer.model.violations import Cause, latest
-from streamer.policy.house import is_about_node, is_among, neighbours
+from streamer.policy.house import is_about_node, is_among
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Rule, Rules, Scope, TrialPod
@@ -112,7 +112,7 @@ class OnWrongNode(HouseCheck):
 class BesideWrongPod(HouseCheck):
     def _beside(self, cluster: Cluster, pod: Pod) -> list[Pod]:
         found = []
-        for other in neighbours(self.declared, pod, cluster.pods_on(pod.node), cluster.namespace):
+        for other in cluster.policy.house.neighbours(self.declared, pod, cluster.pods_on(pod.node), cluster.namespace):
             foreseen = isinstance(pod, TrialPod) or isinstance(other, TrialPod)
             if not foreseen or not (_avoids(cluster, pod, other) or _avoids(cluster, other, pod)):
                 found.append(other)

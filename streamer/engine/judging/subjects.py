@@ -193,7 +193,9 @@ class Subjects:
         readers = reads.readers
         for pod in changed.pods:
             node = pod.node
-            if not node or pod.pull_fails or pod.unstarted_since or self._on_node.get(node, _NONE).judges_pods:
+            on = self._on_node.get(node, _NONE)
+            by_house_rule = on.house and state.policy.house.maybe_about(pod)
+            if not node or pod.pull_fails or pod.unstarted_since or on.pods or by_house_rule:
                 reads.stale.add(Target("Pod", pod.namespace, pod.name, node))
             if pod.failure:
                 reads.changed(Fact.REJECTIONS, node)
