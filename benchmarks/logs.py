@@ -180,8 +180,11 @@ def drain_to_streams(folder):
         )
         deliver = Streamer(log.with_suffix(""), "deliver", "--log", log, "--config", config).start()
         deliver.wait_logged("delivering")
-        began, last = time.monotonic(), "SELECT value FROM deliveries ORDER BY offset DESC LIMIT 1"
-        wait_for(lambda: json.loads(ask(log, last))["offsets"]["violations"] >= count, deliver.logged)
+        began, last = (
+            time.monotonic(),
+            "SELECT max(json_extract(CAST(value AS TEXT), '$.offsets.violations')) FROM deliveries",
+        )
+        wait_for(lambda: (ask(log, last) or 0) >= count, deliver.logged)
         measured = count / (time.monotonic() - began), memory(deliver.child.pid)
         deliver.stop()
         return measured
