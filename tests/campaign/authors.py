@@ -100,7 +100,8 @@ def run(folder, changes, seed=1):
     rng = random.Random(seed)
     with ExitStack() as stack:
         plane = stack.enter_context(ControlPlane(folder / "plane", controllers=False))
-        plane.reset([b.worker(f"n{n}") for n in range(_NODES)])
+        # Through the API, since the server keeps no managedFields for an object that was stored without any.
+        plane.create(*(b.worker(f"n{n}") for n in range(_NODES)))
         courier, threads = Courier(plane.audit_log, folder, rng), stack.enter_context(ThreadPoolExecutor(4))
         watchers = []
         for name, file in courier.files.items():
