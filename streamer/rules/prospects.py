@@ -45,6 +45,7 @@ class Prospect:
     refused: list[Key] = field(default_factory=list)  # the workloads whose selector clashes with an imposed one
     new_default_selector: Selector = ()
     not_admitted: dict[Key, str] = field(default_factory=dict)  # why the API server would refuse each one's new pods
+    refused_meanwhile: dict[Key, str] = field(default_factory=dict)  # the same, until its old pods have gone
     budgets: list[Allowance] = field(default_factory=list)  # those that the manifests bring, once all has settled
     pools_without_allowance: dict[str, list[str]] = field(default_factory=dict)  # each with the nodes that use it up
     doubts: list[str] = field(default_factory=list)  # what the change depends on that is not known

@@ -25,7 +25,9 @@ def _was_stuck_already(edit: Edit, state: ClusterState) -> bool:
 
 
 def prospect_of(outcome: Outcome, state: ClusterState, disruption: Disruption) -> Prospect:
-    prospect = Prospect(held=outcome.held, never_evicted=outcome.never_evicted)
+    prospect = Prospect(
+        held=outcome.held, never_evicted=outcome.never_evicted, refused_meanwhile=outcome.refused_meanwhile
+    )
     if disruption.upgrade:
         prospect.pools_without_allowance = disruption.upgrade.without_allowance
     stuck: dict[Key, list[Move]] = {}

@@ -66,6 +66,7 @@ class Outcome:
     held: dict[str, dict[Refusing, list[Pod]]] = field(default_factory=dict)  # by node: what a budget never lets go
     never_evicted: list[Pod] = field(default_factory=list)  # they tolerate a dead node for ever
     doubts: set[str] = field(default_factory=set)  # what it rests on that is not known, beside those of each place
+    refused_meanwhile: dict[Key, str] = field(default_factory=dict)  # by a quota that had room again later
     steps: int = 0  # of an upgrade, as far as it got
     down_meanwhile: dict[Key, str] = field(default_factory=dict)  # each with the node that it waited for
     deadlocked: set[Key] = field(default_factory=set)
@@ -187,7 +188,9 @@ class Play:
             move.refusal = refusal
             self.put(name, None)
             return False
-        move.refusal = ""
+        if move.refusal:
+            self.outcome.refused_meanwhile.setdefault(move.workload, move.refusal)
+            move.refusal = ""
         applicant = applicant_for(pod, self.state)
         place = move.place = self._refused.get(applicant) or self._placer.place(pod, applicant)
         if place.why:

@@ -18,7 +18,7 @@ from streamer.model.times import GRACE, MINUTE, SETTLE, millis
 from streamer.model.violations import SHARED_FAULT, Cause, Finding, Subject, Violation
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Scope
-from streamer.rules.prospects import Harm, Prospect
+from streamer.rules.prospects import TIGHT, Harm, Prospect
 from streamer.rules.questions import group_of
 from streamer.rules.refusals import refuser_of
 from streamer.rules.stalls import refusal_of, why_not_created
@@ -84,5 +84,20 @@ def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
             f"The API server would refuse a new pod of {title}: {refusal}",
             refuser_of(namespace, refusal).remedy,
             (kind, namespace, name),
+        )
+        yield Harm(Subject(kind, namespace, name), "", finding)
+
+    for (kind, namespace, name), refusal in sorted(prospect.refused_meanwhile.items()):
+        if (kind, namespace, name) in prospect.not_admitted:
+            continue
+        title = f"{kind} {namespace}/{name}"
+        finding = Finding(
+            "warning",
+            f"Tight: a quota could hold up {title}",
+            f'The API server would refuse new pods of {title} until old ones have gone: "{refusal}" Its controller '
+            "waits longer after each refusal, so it can stay short of pods for up to 16 minutes.",
+            refuser_of(namespace, refusal).remedy,
+            (kind, namespace, name),
+            TIGHT,
         )
         yield Harm(Subject(kind, namespace, name), "", finding)

@@ -94,6 +94,13 @@ def test_a_drain_under_a_full_quota_goes_through_and_one_under_an_exceeded_quota
         assert drained(*running(web(1), "a"), b.quota({"pods": "1"}, {"pods": used})).verdict == verdict
 
 
+@pytest.mark.parametrize(("most", "verdict"), [("5", "safe"), ("4", "tight")])
+def test_a_rollout_that_its_quota_refuses_on_the_way_is_tight(most, verdict):
+    """A real ReplicaSet stayed a pod short for over a minute, backing off, after the quota had room again."""
+    dump = Dump(*NODES, *running(web(4), *"abab"), b.quota({"pods": most}, {"pods": "4"}))
+    assert dump.whatif(with_another_value(web(4))).verdict == verdict
+
+
 def test_a_priority_class_lets_a_new_pod_preempt():
     full = [b.pod(f"hog-{name}", name, cpu="4", priority=1) for name in "ab"]
     forecast = Dump(*NODES, *full, b.priority_class("urgent", 9)).whatif(web(1, cpu="1", priorityClassName="urgent"))
