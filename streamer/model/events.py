@@ -39,7 +39,7 @@ class Change(_Record, frozen=True, kw_only=True, tag="change"):
     object: Object
     resource_version: str = ""
     inferred: bool = False
-    manager: str = ""  # under which managedFields has the write that made this version, if that shows
+    manager: str = ""  # the `managed_entry` of the write that made this version, if that shows
 
 
 class KeyframeStart(_Record, frozen=True, kw_only=True, tag="keyframe-start"):
@@ -150,3 +150,8 @@ class RefusedWrite(_Record, frozen=True, kw_only=True, tag="refused"):
 Audited = Write | RefusedWrite  # what the audit log tells
 Trailed = Change | RefusedWrite | Gap  # what a SIEM is sent
 Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write | RefusedWrite
+
+
+def managed_entry(manager: str, to_status: bool) -> str:
+    """Names the entry of managedFields that a write renews. A manager has one for an object, and one for its status."""
+    return f"{manager} status" if manager and to_status else manager

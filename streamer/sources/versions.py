@@ -14,7 +14,7 @@ from zlib import crc32
 import msgspec
 from msgspec import Raw, Struct
 
-from streamer.model.events import Part
+from streamer.model.events import Part, managed_entry
 from streamer.model.kinds import RESOURCES, Kind
 from streamer.model.objects import Name
 
@@ -78,9 +78,11 @@ class Versions:
         self._last[kind, name] = spec, notes, status, tuple(map(hash, entries))
         if before is None:
             return Made()
-        fresh = [entry.manager for entry in entries if hash(entry) not in before[3]]
+        fresh = [entry for entry in entries if hash(entry) not in before[3]]
+        manager = ""
         # The API server makes up entries of its own, for fields that nobody owned and when there are too many.
-        manager = fresh[0] if len(fresh) == 1 and before[3] and fresh[0] not in _MADE_UP else ""
+        if len(fresh) == 1 and before[3] and fresh[0].manager not in _MADE_UP:
+            manager = managed_entry(fresh[0].manager, fresh[0].subresource == "status")
         if spec != before[0]:
             return Made("object", manager)
         if status != before[2]:

@@ -7,7 +7,7 @@ version, and none if it changed nothing. So a write is ruled out for a version i
 - its body asks for nothing but annotations, and the version changed a node's placement;
 - its response shows another resourceVersion, or its request started from a later one;
 - it came after the watcher had seen the version, or ended before a moment up to which the log is known to be complete;
-- the version's managedFields show another manager than the write's;
+- the version's managedFields show another manager than the write's, or the same one at another part of the object;
 - it was not under way in the second that a pod's deletionTimestamp gives;
 - the version before or after would then be left with no write of its own.
 
@@ -21,7 +21,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from streamer.model.checkpoint import Authors, Version
-from streamer.model.events import Write
+from streamer.model.events import Write, managed_entry
 from streamer.model.times import MINUTE, SECOND, SETTLE
 
 # The clocks of the API servers and of the watcher may differ by this much, beyond the skew that has been measured.
@@ -62,7 +62,7 @@ def _could_make(request: Request, version: Version, previous: int) -> bool:
         and not write.received - SECOND - CLOCKS_DIFFER <= version.stamp <= write.completed + CLOCKS_DIFFER
     ):
         return False
-    if version.manager and write.manager and version.manager != write.manager:
+    if version.manager and write.manager and version.manager != managed_entry(write.manager, write.to_status):
         return False
     if returned := version_number(write.version):
         return returned == number if number else returned > previous

@@ -1,9 +1,11 @@
 """Never a wrong name: each version of an object is matched to the write that made it."""
 
+import json
 import random
 
 from streamer.model.events import Change, Sighting, Started, Tick, Write
 from streamer.model.times import millis
+from streamer.sources.versions import Versions
 from tests import builders as b
 from tests.lab.processes import jsonl
 from tests.timeline import Timeline, trimmed
@@ -88,3 +90,24 @@ def test_taking_the_guard_off_a_node_that_was_born_with_it_undoes_nothing(write)
     (opened,) = timeline.records()
     assert millis(opened.since) == timeline.now - 9000
     assert "undid" not in str(jsonl("explain", write("log", timeline.export()), opened.id))
+
+
+def test_one_client_at_the_status_and_at_the_node_itself_is_told_apart(write):
+    versions = Versions()
+
+    def version(time, **labels):
+        entries = [
+            {"manager": "kubectl", "time": "10:00"},
+            {"manager": "kubectl", "subresource": "status", "time": time},
+        ]
+        return b.master(labels=labels, managedFields=entries)
+
+    versions.listed("Node", ("", "master-0"), json.dumps(version("10:00")).encode())
+    changed = version("10:05", disk="ssd")
+    made = versions.watched("Node", ("", "master-0"), json.dumps({"object": changed}).encode())
+    timeline = cluster()
+    written(timeline, "bystander", timeline.now - 5, manager="kubectl")
+    written(timeline, "author", timeline.now - 5, manager="kubectl", to_status=True)
+    timeline.add(Change, verb="update", object=trimmed(changed), manager=made.manager)
+    (change,) = jsonl("changes", write("log", timeline.wait(60).export()))
+    assert change["actor"] == "author"
