@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Literal
 
 from streamer.clock import wall_clock
 from streamer.log import tables
@@ -16,6 +17,7 @@ _MOST_LEFT_FREE = 256 * _MIB  # for the write-ahead log, which a storm's commit 
 _LARGEST_STEP = 2 * _MIB
 _TO_WRITE = 128 * 1024  # with less than this free, hardly a commit succeeds
 _SPARE = 512 * 1024
+_Spared = Literal["every reader", "the detector", "nobody"]
 
 
 def _spare_file(path: Path) -> Path:
@@ -86,16 +88,23 @@ class Volume:
         """Drops history until the log is within its limit, or has only what a restart needs."""
         release_spare_room(self._path)
         db = self._db
+        commit_failed = at_most < math.inf
         while (room := self.room()).used > min(room.limit, at_most):
             step = min(max(room.used // 50, 64 * 1024), _LARGEST_STEP)
             self.settle()
-            # A reader that is a moment behind is waited for, as long as the log is only a little over its limit.
-            urgent = room.used > min(room.limit * 1.2, at_most) or is_full(self._path)
+            # A sink that is a moment behind is waited for, as long as the log is only a little over its limit.
+            ways: list[_Spared] = ["every reader"]
+            if room.used > min(room.limit * 1.2, at_most) or is_full(self._path):
+                ways.append("the detector")
+            # What has not been judged may hold an alert, so it goes only if the watcher could not go on otherwise.
+            if commit_failed or is_full(self._path) or room.used > 1.2 * (self._max_bytes or math.inf):
+                ways.append("nobody")
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                if not (self._drop(step, spare_readers=True) or (urgent and self._drop(step, spare_readers=False))):
+                if not any(self._drop(step, spared) for spared in ways):
                     return
                 tables.set_meta(db, "cut short", wall_clock())
+            commit_failed = False
             db.executescript("PRAGMA incremental_vacuum(1000); PRAGMA wal_checkpoint(PASSIVE)")
         self._hold_room_back()
 
@@ -105,7 +114,7 @@ class Volume:
             with suppress(OSError):
                 spare.write_bytes(os.urandom(_SPARE))  # zeros would take no room where files are compressed
 
-    def _needed_from(self, spare_readers: bool) -> dict[Topic, int]:
+    def _needed_from(self, spared: _Spared) -> dict[Topic, int]:
         """Returns, for each topic that can be cut, the first offset that must stay."""
         db = self._db
         last_checkpoint = db.execute(
@@ -118,9 +127,9 @@ class Volume:
             "checkpoints": last_checkpoint[0],
             "violations": last_checkpoint[1],
         }
-        if spare_readers:
-            if last_checkpoint[2] is not None:  # the detector starts again from there
-                needed["events"] = min(needed["events"], last_checkpoint[2])
+        if spared != "nobody" and last_checkpoint[2] is not None:  # the detector starts again from there
+            needed["events"] = min(needed["events"], last_checkpoint[2])
+        if spared == "every reader":
             query = (
                 "SELECT min(json_extract(value, ?)) FROM deliveries WHERE key LIKE 'cursor/%' AND json_valid(value) "
                 "AND NOT coalesce(json_extract(value, '$.retired'), 0)"
@@ -130,13 +139,13 @@ class Volume:
                 needed[topic] = offset if cursor is None else min(offset, cursor)
         return needed
 
-    def _drop(self, size: int, spare_readers: bool) -> bool:
+    def _drop(self, size: int, spared: _Spared) -> bool:
         """Drops about that many bytes from the topic whose first record is oldest. Returns False if none can go.
 
         Alerts that a sink has not taken are the last to go. A sink that is passed reports that itself.
         """
         db = self._db
-        needed = self._needed_from(spare_readers)
+        needed = self._needed_from(spared)
         oldest: dict[Topic, int] = {}
         for topic, end in needed.items():
             first = db.execute(
@@ -144,7 +153,7 @@ class Volume:
             ).fetchone()
             if first:
                 oldest[topic] = first[0]
-        if not spare_readers and "events" in oldest:
+        if spared != "every reader" and "events" in oldest:
             oldest = {"events": oldest["events"]}
         if not oldest:
             return False

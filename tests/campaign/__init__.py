@@ -61,6 +61,7 @@ def run(folder, back_end, count, seed, sabotage=None, only=(), light=False):
         for evidence in found:
             cluster = evidence.cluster
             evidence.after_retiring = (RETIRED_RULE, rig.stored("violations", cluster)[len(evidence.topics[-1]) :])
+            evidence.dropped = {topic: rig.dropped_for_room(topic) for topic in ("events", "violations")}
             evidence.deliveries, evidence.notices = rig.stored("deliveries", cluster), rig.stored("notices", cluster)
             for name, receiver in rig.receivers.items():
                 evidence.received[name] = [record for record in receiver.accepted if record["cluster"] == cluster]

@@ -5,7 +5,7 @@ import sqlite3
 import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from tests import builders as b
 from tests.lab import standins, tools
@@ -29,6 +29,8 @@ class Rig:
         self.clusters = ["lab", "lab-2", "lab-3"][: clusters if back_end == "kafka" else 1]
         self.fragile = self.clusters[-1]
         self.removed = defaultdict(list)  # by topic: a list of records for each time that some were taken away
+        # On SQLite, by topic and offset: each record as it was first seen, since a full volume makes the log drop some.
+        self._seen = {"events": {}, "violations": {}}
         self.broker = self.driver = None
         self.held_down = set()
         self._config = folder / "config.yaml"
@@ -117,6 +119,8 @@ class Rig:
         draft.replace(self.folder / f"{name}.clock")
 
     def supervise(self):
+        for topic in () if self.broker else self._seen:
+            self._read_on(topic)
         for name, process in self.roles.items():
             if process.alive:
                 sizes = self._memory[name.partition("-")[0]]
@@ -137,9 +141,23 @@ class Rig:
         if self.broker:
             messages = self.broker.messages(f"streamer.{topic}.{cluster}")
             return [(message.offset(), json.loads(message.value())) for message in messages]
+        if topic in self._seen:
+            self._read_on(topic)
+            return list(self._seen[topic].items())
+        return self._rows(topic)
+
+    def _rows(self, topic, after=-1):
         with closing(sqlite3.connect(self.log)) as db:
-            rows = db.execute(f"SELECT offset, value FROM {topic} ORDER BY offset")
+            rows = db.execute(f"SELECT offset, value FROM {topic} WHERE offset > ? ORDER BY offset", (after,))
             return [(offset, json.loads(value)) for offset, value in rows]
+
+    def _read_on(self, topic):
+        with suppress(sqlite3.OperationalError):  # a reader needs a little room too, and tries again in a moment
+            self._seen[topic].update(self._rows(topic, next(reversed(self._seen[topic]), -1)))
+
+    def dropped_for_room(self, topic):
+        """How many of the records that `stored` gives the log has dropped by itself."""
+        return 0 if self.broker else len(self._entries(topic, self.fragile)) - len(self._rows(topic))
 
     def stored(self, topic, cluster):
         return [record for _, record in self._entries(topic, cluster)]
@@ -157,6 +175,7 @@ class Rig:
         self.removed["expired"].append([record for offset, record in entries if offset < last["violations"]])
         if self.broker:
             return self.broker.delete_records(f"streamer.violations.{self.fragile}", last["violations"])
+        self._seen["violations"] = {offset: record for offset, record in entries if offset >= last["violations"]}
         with closing(sqlite3.connect(self.log, timeout=60)) as db, db:
             db.execute("DELETE FROM violations WHERE offset < ?", (last["violations"],))
             db.execute("REPLACE INTO meta VALUES ('first violations', ?)", (last["violations"],))
@@ -170,7 +189,13 @@ class Rig:
         return {key for key, names in clusters.items() if len(names) == len(self.clusters)}
 
     def replay(self, cluster):
-        return jsonl("replay", self.log, "--config", self._config, "--cluster", cluster)
+        source = self.log
+        if self.dropped_for_room("events"):
+            head = {"format": "streamer-export", "schema": 1, "cluster": cluster, "since": None, "until": None}
+            lines = [head, *self.stored("events", cluster), {"format": "streamer-export-end"}]
+            source = self.folder / "every-event.jsonl"
+            source.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
+        return jsonl("replay", source, "--config", self._config, "--cluster", cluster)
 
     def silence(self, reason):
         """Stores one for every cluster. It mutes nothing here, since each sink is a SIEM."""

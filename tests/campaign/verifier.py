@@ -27,6 +27,7 @@ class Evidence:
     deliveries: list = field(default_factory=list)
     received: dict = field(default_factory=dict)
     memory: dict = field(default_factory=dict)
+    dropped: dict = field(default_factory=dict)  # by topic: how many of its first records the log dropped for room
     logged: str = ""
     silences: list = field(default_factory=list)  # the ids of those that were stored
 
@@ -156,7 +157,8 @@ def records_reach_every_sink(evidence):
         rejected = [record["record"] for record in mine if record["type"] == "rejection"]
         # What was taken from the log may be lost, but only if the sink's cursor says so.
         overrun = any(record.get("overruns") for record in mine)
-        removed = {_key(record) for part in evidence.topics[:-1] for record in part if overrun}
+        dropped = evidence.topics[-1][: evidence.dropped.get("violations", 0)]
+        removed = {_key(record) for part in (*evidence.topics[:-1], dropped) for record in part if overrun}
         first, copies = {}, defaultdict(list)
         for place, record in enumerate(received):
             if "rule" in record:
@@ -179,7 +181,7 @@ def records_reach_every_sink(evidence):
         if sink == "siem":
             trail = {_change(record) for record in received + rejected if record.get("type") == "change"}
             deleted = [p for p, e in enumerate(evidence.events) if overrun and "were deleted" in e.get("reason", "")]
-            for event in evidence.events[max(deleted, default=0) :]:
+            for event in evidence.events[max([*deleted, evidence.dropped.get("events", 0) * overrun]) :]:
                 if event["type"] == "change" and _change(event) not in trail:
                     yield f"{sink} never got the change {_change(event)}"
 
@@ -208,6 +210,8 @@ def memory_is_bounded(evidence):
 
 
 def no_cluster_falls_silent(evidence):
+    if any(evidence.dropped.values()) and not any(each["rule"] == "retention-cut-short" for each in evidence.notices):
+        yield "nobody was told that history was dropped"
     for upset in evidence.upsets:
         if upset.alerted_after is None:
             yield f"some cluster did not alert again after {upset.name} of {upset.target}"

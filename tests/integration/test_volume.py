@@ -78,6 +78,18 @@ async def test_a_log_with_history_opens_on_a_volume_that_a_neighbour_has_filled(
     assert 0 < first <= 590 and end == 630
 
 
+async def test_a_neighbour_that_leaves_some_room_does_not_cost_what_the_detector_has_yet_to_judge(tmp_path, cleanup):
+    folder = cleanup.enter_context(small_volume(tmp_path / "volume", 16))
+    log = await open_log(str(folder / "log.db"), LogSettings(), create=True)
+    checkpoint = Outgoing("checkpoints", "k", b'{"part":0,"keyframe":40,"violations":0}', "", "", "")
+    async with log.cluster("lab").writer("watch") as writer:
+        await writer.commit([*records("events", 100), checkpoint], 90)
+    await log.aclose()
+    fill(folder)
+    cluster = (await open_log(str(folder / "log.db"), LogSettings(), create=True)).cluster("lab")
+    assert await cluster.bounds("events") == (40, 100)
+
+
 async def test_max_size_never_takes_what_a_restart_needs(tmp_path):
     path = str(tmp_path / "log.db")
     async with (await open_log(path, LogSettings(), create=True)).cluster("lab").writer("watch") as writer:
