@@ -84,7 +84,7 @@ def report(
 
 
 def _is_of_one_moment(source: str | None, kubeconfig: Path | None, context: str | None) -> bool:
-    from streamer.query.recording.open_source import has_history
+    from streamer.query.recording.sorts_of_source import has_history
 
     if source is None:
         return bool(kubeconfig or context)

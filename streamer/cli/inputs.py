@@ -74,7 +74,7 @@ def present(
     locate: bool = False,
 ) -> Present:
     from streamer.config import load_config
-    from streamer.query.recording.open_source import has_history
+    from streamer.query.recording.sorts_of_source import has_history
 
     if at and len(paths or ()) > 1:
         raise StreamerError("--at takes one SOURCE: a log, an export or a capture.")

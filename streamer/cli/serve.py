@@ -31,7 +31,8 @@ async def console(source: inputs.Source, clusters: Sequence[str], address: str, 
     from streamer.log.protocol import LogUnavailable
     from streamer.query.changes.audit_files import AuditLogs
     from streamer.query.live.fleet import Fleet
-    from streamer.query.recording.open_source import choose_clusters, file_source, is_log
+    from streamer.query.recording.open_source import choose_clusters, file_source
+    from streamer.query.recording.sorts_of_source import is_log
     from streamer.tasks import forever
     from streamer.web.console import serving
 

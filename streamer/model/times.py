@@ -39,8 +39,7 @@ def millis(moment: datetime | str) -> int:
         moment = datetime.fromisoformat(moment)
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)
-    span = moment - _EPOCH  # dividing it would take a third longer, and every object has a time
-    return span.days * 86_400_000 + span.seconds * 1000 + span.microseconds // 1000
+    return round(moment.timestamp() * 1e6) // 1000
 
 
 def parse_span(text: str) -> int | None:

@@ -79,6 +79,8 @@ class Policy:
         for entry in sorted(settings.required_daemonsets, key=lambda entry: -RANK[entry.severity]):
             if settings.enabled(REQUIRED_RULE):  # or it would replace other rules, and say nothing itself
                 self.required.setdefault((entry.namespace, entry.name), []).append(entry)
+        selectors = (parse_selector(entry.nodes) or () for entry in settings.required_daemonsets)
+        self.required_label_keys = frozenset(wish.key for selector in selectors for wish in selector)
         self._exceptions = [(each, millis(each.until) if each.until else None) for each in settings.exceptions]
         self.house = HouseRules(settings)
         entries: list[PodMatch | Accepted] = [entry for pool in settings.pools for _, entry in pool.entries()]
@@ -129,9 +131,10 @@ class Policy:
     def may_label(self, key: str) -> bool:
         """Whether advice may give a node that label. It must neither state a fact, nor move the node into a pool."""
         selectors = [pool.selector for pool in self.pools.values()]
-        selectors += [parse_selector(entry.nodes) or () for entries in self.required.values() for entry in entries]
         selectors += [parse_selector(rule.nodes) or () for rule in self.house.enabled]
-        in_policy = any(wish.key == key for selector in selectors for wish in selector)
+        in_policy = key in self.required_label_keys or any(
+            wish.key == key for selector in selectors for wish in selector
+        )
         return not (in_policy or key in POOL_LABELS or states_a_fact(key))
 
     def requirement(self, daemonset: tuple[str, str], node: Node) -> RequiredDaemonSet | None:

@@ -39,7 +39,20 @@ from streamer.scheduling.imposed import Imposed
 from streamer.scheduling.judge import Refusal
 from streamer.scheduling.node_sets import NodeSets
 
-__all__ = ["Arrival", "Check", "Cluster", "Daemon", "Finding", "OnMasters", "Pair", "Replica", "Rule", "Rules", "Scope"]
+__all__ = [
+    "Arrival",
+    "ByEligibility",
+    "Check",
+    "Cluster",
+    "Daemon",
+    "Finding",
+    "OnMasters",
+    "Pair",
+    "Replica",
+    "Rule",
+    "Rules",
+    "Scope",
+]
 
 
 class Pair(Struct, frozen=True, gc=False):
@@ -99,8 +112,8 @@ class Cluster(Surroundings, Protocol):
     @property
     def masters_only(self) -> bool: ...
     def node(self, name: str) -> NodeFacts | None: ...
-    def node_of(self, pod: Pod) -> NodeFacts:
-        """The node of the bound pod that the rule is asked about."""
+    def node_of(self, subject: Pod | Pair) -> NodeFacts:
+        """The node of the bound pod, or of the DaemonSet, that the rule is asked about."""
 
     def nodes(self) -> Collection[NodeFacts]:
         """A verdict that reads these is asked again whenever any node changes: in `holds`, prefer `any_node`."""
@@ -249,7 +262,10 @@ class Check(ABC, Generic[S]):
         return True
 
     def depends_on(self, node: NodeFacts, /) -> object:
-        """For a check of pods: all that its verdict takes from a pod's node. It is asked again only if that changes."""
+        """For a check of the pods or DaemonSets on a node: all that its verdict takes from that node.
+
+        It is asked again only if that changes. The labels that make a DaemonSet eligible or required go without saying.
+        """
         return node
 
     @abstractmethod
@@ -294,6 +310,16 @@ class OnMasters:
 
     def applies_to(self, node: NodeFacts, /) -> bool:
         return node.master and (self.with_the_arbiter or not node.arbiter)
+
+
+class ByEligibility:
+    """Marks a check of a DaemonSet on a node that goes by the node's labels, lasting taints and pools.
+
+    It gets anything else, such as whether the node is Ready, from `cluster.node_of`.
+    """
+
+    def depends_on(self, node: NodeFacts, /) -> object:
+        return node if node.master else (node.node.uid, node.lasting, node.pools)
 
 
 class Reporter(Enum):

@@ -36,12 +36,16 @@ class Daemon(Struct, frozen=True, gc=False):
     placement: Placement  # with the tolerations that the controller adds
     namespace_filter: tuple[Requirement, ...]
     imposed: Imposed | None
-    judges: tuple[Judge, ...]  # prepared once, since every change to a node asks every DaemonSet
+    judges: tuple[Judge, ...]  # prepared once, since a new node asks every DaemonSet
+    label_keys: frozenset[str]  # the labels of a node that it, its namespace or admission looks at
 
     @classmethod
     def of(cls, obj: DaemonSet, namespace_filter: tuple[Requirement, ...], imposed: Imposed | None) -> "Daemon":
         placement = as_daemon(obj.placement)
-        return cls(obj, placement, namespace_filter, imposed, _judges(placement, namespace_filter, now=False))
+        keys = node_affinity.label_keys(placement) | {requirement.key for requirement in namespace_filter}
+        keys |= {key for key, _ in imposed.selector} if imposed else set()
+        judges = _judges(placement, namespace_filter, now=False)
+        return cls(obj, placement, namespace_filter, imposed, judges, frozenset(keys))
 
     def __repr__(self) -> str:
         return f"Daemon({self.obj!r}, {self.namespace_filter!r}, {self.imposed!r})"

@@ -8,8 +8,9 @@ import urllib.error
 from collections import Counter
 
 from tests import builders as b
+from tests.campaign import obstacles
 from tests.lab.control_plane import ControlPlane
-from tests.lab.processes import jsonl, wait_for
+from tests.lab.processes import jsonl
 
 _PODS = "/api/v1/namespaces/shop/pods"
 _QUIET = 0.6  # seconds in which nothing changes, after which the controllers are taken to be done
@@ -17,7 +18,8 @@ _URGENT = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metad
 
 
 def real_plane(folder):
-    plane = ControlPlane(folder, more=["statefulset", "disruption", "resourcequota"], readies=True)
+    flags = ["--enable-admission-plugins=PodTolerationRestriction"]
+    plane = ControlPlane(folder, flags=flags, more=["statefulset", "disruption", "resourcequota"], readies=True)
     return plane.configure_scheduler(podMaxBackoffSeconds=1)
 
 
@@ -43,6 +45,7 @@ class Drain:
     def __init__(self, plane, seed):
         self.plane, rng = plane, random.Random(seed)
         self.rng = rng
+        self.begun = False  # from then on, a controller that makes no pod may have been refused
         for plural in ("resourcequotas", "limitranges"):
             plane.call("DELETE", f"/api/v1/namespaces/shop/{plural}")
         zones, size = ["a", "b", "c"][: rng.randint(2, 3)], rng.choice([3, 4, 5, 6, 8, 12, 20])
@@ -53,6 +56,7 @@ class Drain:
         made = [obj for n in range(count) for obj in _workload(rng, f"w{seed}x{n}", zones, size)]
         self.replicas = {obj["metadata"]["name"]: obj["spec"]["replicas"] for obj in made if "replicas" in obj["spec"]}
         self.made = made
+        self.obstacle = obstacles.nothing
         plane.create(*made)
         # What does not fit today is no part of the question.
         while waiting := {name.split("-")[0] for name, state in self.settled().items() if state == "waits"}:
@@ -68,6 +72,8 @@ class Drain:
         found = {}
         for pod in self.plane.items(f"{_PODS}?resourceVersion=0"):
             status, state = pod["status"], None
+            if status["phase"] == "Succeeded":
+                continue
             if status["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]:
                 state = pod["spec"]["nodeName"]
             elif "nodeName" not in pod["spec"] and status.get("conditions"):
@@ -82,11 +88,17 @@ class Drain:
         whole = all(counts[name] == wanted or name in waiting for name, wanted in self.replicas.items())
         return whole and counts.keys() <= self.replicas.keys()
 
+    def put_in_the_way(self, choices, app):
+        self.obstacle = self.rng.choice(choices)
+        self.obstacle(self, app)
+        time.sleep(0.3)  # for the controllers, and for admission's cache
+        self.begun = True
+
     def settled(self, quiet=_QUIET, meanwhile=None):
         last, since, deadline = None, 0, time.monotonic() + 120
         while (pods := self.states()) != last or time.monotonic() < since + quiet:
             assert time.monotonic() < deadline, f"never settled: {pods}"
-            if pods != last or None in pods.values() or not self._controllers_are_done(pods):
+            if pods != last or None in pods.values() or not (self.begun or self._controllers_are_done(pods)):
                 last, since = pods, time.monotonic()
             if meanwhile:
                 meanwhile(pods)
@@ -101,7 +113,7 @@ class Drain:
                 try:
                     self.plane.call("POST", f"{_PODS}/{name}/eviction", eviction)
                 except urllib.error.HTTPError as error:
-                    assert error.code in (404, 409, 429), error
+                    assert error.code in (404, 409, 429, 500), error
 
     def said(self, *flags):
         rows = jsonl("whatif", "--kubeconfig", self.plane.kubeconfig(), *flags, exits=(0, 1))
@@ -123,21 +135,22 @@ class Drain:
 
     def run(self):
         """Returns what `whatif` said, and whether the change ended stuck."""
+        leaving = sorted(name.split("-")[0] for name, node in self.states().items() if node in self.nodes)
+        self.put_in_the_way(obstacles.OF_DRAINS, self.rng.choice(leaving or ["none"]))
         said = self.said(*(word for node in self.nodes for word in ("--node", node)), "--drain")
         self.cordon(self.nodes)
-        return said, self.ends_stuck(
-            said, lambda pods: not {"waits", *self.nodes}.isdisjoint(pods.values()), self._evict
-        )
+
+        def is_stuck(pods):
+            return not {"waits", *self.nodes}.isdisjoint(pods.values()) or not self._controllers_are_done(pods)
+
+        return said, self.ends_stuck(said, is_stuck, self._evict)
 
 
 class Rollout(Drain):
-    """A release of one Deployment, which may meet a quota or a LimitRange."""
-
-    def _controllers_are_done(self, pods):
-        return getattr(self, "released", False) or super()._controllers_are_done(pods)
+    """A release of one Deployment."""
 
     def run(self):
-        plane, rng, pods = self.plane, self.rng, len(self.states())
+        plane, rng = self.plane, self.rng
         deployments = [
             obj for obj in self.made if obj["kind"] == "Deployment" and obj["metadata"]["name"] in self.replicas
         ]
@@ -147,23 +160,16 @@ class Rollout(Drain):
             else b.workload("Deployment", "new", replicas=1, cpu="1")
         )
         name, spec = release["metadata"]["name"], release["spec"]
-        container = spec["template"]["spec"]["containers"][0]
+        self.template = spec["template"]["spec"]
+        container = self.template["containers"][0]
         container["env"] = [{"name": "RELEASE", "value": "next"}]
         container["resources"] = rng.choice([container["resources"]] * 3 + [{"requests": {"cpu": "3"}}, {}])
         spec["replicas"] += rng.choice([0, 0, 0, 1, 8])
         spec["strategy"] = rng.choice([{}, {}, {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}])
-        obstacles = [
-            [],
-            [],
-            [b.quota({"pods": str(pods + rng.randint(0, 1))})],
-            [b.limit_range(defaultRequest={"cpu": "5"})],
-        ]
-        for obstacle in rng.choice(obstacles):
-            plane.create(obstacle)
-        wait_for(lambda: all(each["status"] for each in plane.items("/api/v1/namespaces/shop/resourcequotas")))
+        self.put_in_the_way(obstacles.OF_RELEASES, name)
         del release["metadata"]["uid"], release["metadata"]["creationTimestamp"]
         (path := plane.folder / "release.json").write_text(json.dumps(release))
-        said, self.released = self.said("-f", path), True
+        said = self.said("-f", path)
         plane.shell(f"kubectl {'replace' if deployments else 'create'} -f {path}")
 
         def is_stuck(pods):
@@ -198,9 +204,10 @@ def compare(plane, seeds, sorts=(Drain, Rollout)):
     plane.create(_URGENT)
     counts = Counter()
     for seed in seeds:
-        counts[outcome := sorts[seed % len(sorts)](plane, seed).run()] += 1
+        trial = sorts[seed % len(sorts)](plane, seed)
+        counts[outcome := trial.run()] += 1
         if outcome in (("safe", True), ("unsafe", False)) or not counts.total() % 25:
-            print(f"seed {seed}: {outcome}; so far {dict(counts)}", flush=True)
+            print(f"seed {seed}, with {trial.obstacle.__name__}: {outcome}; so far {dict(counts)}", flush=True)
     return counts
 
 

@@ -90,18 +90,19 @@ class Departures:
             self._authors.follow(going.behind, now)
         if going.how not in OWN and going.workload[0] in WORKLOAD_KINDS:
             workload: Workload | None = self._state.get(WORKLOAD_KINDS[going.workload[0]], *going.workload[1:])
-            whole = workload is not None and workload.progress is not None and not workload.progress.short
             kept = self._history.memory.departures.setdefault(path(*going.workload), [])
-            kept.append(replace(going, mended=True) if whole and self._has_all_its_pods(going, workload) else going)
+            kept.append(replace(going, mended=True) if workload and self._is_whole(going, workload) else going)
             del kept[:-_KEPT]
             self._state.reads.changed(Fact.DEPARTURES, going.workload)
         if self.listener:
             self.listener(going)
 
-    def _has_all_its_pods(self, going: Going, workload: Workload | None) -> bool:
+    def _is_whole(self, going: Going, workload: Workload) -> bool:
         """A status can lag, so the pods themselves must agree with it."""
-        ready = sum(pod.live and not pod.unready for pod in self._state.pods.of_workload(going.workload))
-        return workload is not None and ready >= (workload.replicas or 0)
+        if workload.progress.short if workload.progress else workload.replicas is None:
+            return False
+        ready = [pod for pod in self._state.pods.of_workload(going.workload) if not pod.unready and pod.live]
+        return len(ready) >= (workload.replicas or 0)
 
     def workload_changed(self, old: Workload, new: Workload | None) -> None:
         """Notes that a workload is whole again, so that a later crash is not blamed on these departures."""

@@ -52,8 +52,8 @@ class Reasons:
 
     def _last(self, kind: str, namespace: str, name: str, *aspects: str) -> Cause | None:
         """Returns the latest change to these aspects of an object. Its creation does not count."""
-        known = self._history.memory.changes.get(path(kind, namespace, name), {})
-        return latest(*(known.get(aspect) for aspect in aspects))
+        known = self._history.memory.changes.get(path(kind, namespace, name))
+        return latest(*map(known.get, aspects)) if known else None
 
     def _deletion(self, kind: str, namespace: str, name: str, going: Going) -> Cause | None:
         """Returns an object's deletion, unless that was of a namesake from before the pod was made."""
@@ -142,4 +142,5 @@ class Reasons:
         if isinstance(workload, StatefulSet):
             return bool(going.revision and workload.revision) and going.revision != workload.revision
         siblings = self._state.pods.of_workload(going.workload) if isinstance(workload, Deployment) else ()
-        return any(pod.owner and pod.owner.name != going.revision and pod.created > going.created for pod in siblings)
+        younger = [pod for pod in siblings if pod.created > going.created]
+        return any(pod.owner and pod.owner.name != going.revision for pod in younger)

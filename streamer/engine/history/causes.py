@@ -106,10 +106,22 @@ class History:
             return latest(*(known.get(aspect) for aspect in ("created", *aspects)))
         return self.creation_of_pod(key, obj.uid) if type(obj) is Pod else None
 
+    def when_changed(self, obj: Object, aspect: str) -> When | None:
+        """The time of what `change` gives. That is asked of every new pod, so no `Cause` is made for it."""
+        key = _path(obj)
+        if self.memory.changes.get(key):
+            cause = self.change(obj, aspect)
+            return When(millis(cause.time), millis(cause.earliest) if cause.earliest else None) if cause else None
+        creation = self._creation(key)
+        return When(creation.time, creation.earliest) if creation else None
+
+    def _creation(self, pod: str) -> Creation | None:
+        binding = self.memory.bindings.get(pod)
+        return binding.creation if binding else self.memory.creations.get(pod)
+
     def creation_of_pod(self, pod: str, uid: str = "") -> Cause | None:
         """`pod` is its path. Pods are too many for each to keep a `Cause`, so this one is made on request."""
-        binding = self.memory.bindings.get(pod)
-        if (creation := binding.creation if binding else self.memory.creations.get(pod)) is None:
+        if (creation := self._creation(pod)) is None:
             return None
         _, namespace, name = pod.split("/", 2)
         created = Pod(name=name, namespace=namespace, uid=uid, node=creation.preset)

@@ -1,6 +1,6 @@
 """What each check is asked about, and which of those a change may have affected."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 from msgspec.structs import astuple
@@ -9,7 +9,7 @@ from streamer.engine.state.cluster import Changed, ClusterState
 from streamer.engine.state.reads import Fact
 from streamer.model.checkpoint import Target
 from streamer.model.kinds import Kind
-from streamer.model.objects import Workload
+from streamer.model.objects import Name, Workload
 from streamer.model.settings import Accepted, Settings
 from streamer.model.violations import Subject, Violation
 from streamer.policy.nodes import NodeFacts
@@ -49,6 +49,14 @@ class _OnNode(NamedTuple):
         return bool(self.pods or self.house)
 
 
+class _Taken(NamedTuple):
+    """What the checks of the pods and of the DaemonSets on one node last took from it."""
+
+    by_pods: tuple[object, ...] = ()
+    by_daemonsets: tuple[object, ...] = ()
+    labels: Mapping[str, str] = {}
+
+
 _NONE = _OnNode()
 
 
@@ -65,7 +73,7 @@ class Subjects:
         self._known = state.listed
         self._on_node: dict[str, _OnNode] = {}
         self._shared: dict[_OnNode, _OnNode] = {}  # most nodes have the same checks, and share one tuple
-        self._pods_judged_by: dict[str, list[object]] = {}  # by node: what its pods' checks last took from it
+        self._taken: dict[str, _Taken] = {}  # by node
         self.reconfigure()
 
     def reconfigure(self) -> None:
@@ -229,15 +237,16 @@ class Subjects:
             if on.node or before[name].node:
                 yield Target("Node", "", name, name)
             other_checks = on.pods != before[name].pods or on.house != before[name].house
-            every = self._matters_to_pods(name) or other_checks or (changed.everything and on.judges_pods)
+            was, now = self._take_from(name)
+            every = was.by_pods != now.by_pods or other_checks or (changed.everything and on.judges_pods)
             yield from [
                 Target("Pod", pod.namespace, pod.name, name)
                 for pod in state.pods.on(name)
                 if every or pod.pull_fails or pod.unstarted_since
             ]
-            yield from [
-                Target("DaemonSet", namespace, daemonset, name) for namespace, daemonset in state.objects["DaemonSet"]
-            ]
+            afresh = changed.everything or on.daemonsets != before[name].daemonsets
+            daemonsets = state.objects["DaemonSet"] if afresh else self._daemonsets_affected(was, now)
+            yield from [Target("DaemonSet", namespace, daemonset, name) for namespace, daemonset in daemonsets]
         for kind, (namespace, name) in changed.workloads:
             yield Target(kind, namespace, name, "")
             if kind == "DaemonSet" and not (changed.everything and (namespace, name) in state.objects[kind]):
@@ -254,18 +263,33 @@ class Subjects:
                 if namespace in changed.namespaces:
                     yield Target("Pod", namespace, name, pod.node)
 
-    def _matters_to_pods(self, name: str) -> bool:
-        """Whether a node has changed in a way that the checks of its pods depend on."""
-        before = self._pods_judged_by.pop(name, [])
-        now = []
-        for check in self._on_node.get(name, _NONE).pods:
+    def _take_from(self, name: str) -> tuple[_Taken, _Taken]:
+        """Returns what the checks took from a node before it changed, and what they take now."""
+        before, node = self._taken.pop(name, _Taken()), self._state.nodes.get(name)
+        if node is None:
+            return before, _Taken()
+        on = self._on_node[name]
+        now = _Taken(self._depending(on.pods, node), self._depending(on.daemonsets, node), node.node.labels)
+        self._taken[name] = now
+        return before, now
+
+    def _depending(self, checks: Checks, node: NodeFacts) -> tuple[object, ...]:
+        """Most checks depend on the same, which is kept once."""
+        found: list[object] = []
+        for check in checks:
             try:
-                now.append(check.depends_on(self._state.nodes[name]))
+                if (taken := check.depends_on(node)) not in found:
+                    found.append(taken)
             except Exception as error:
                 self._failed(check.rule, error)
-        if now:
-            self._pods_judged_by[name] = now
-        return now != before
+        return tuple(found)
+
+    def _daemonsets_affected(self, was: _Taken, now: _Taken) -> Iterable[Name]:
+        state = self._state
+        keys = {key for key, _ in was.labels.items() ^ now.labels.items()} if was.labels != now.labels else set()
+        if was.by_daemonsets != now.by_daemonsets or not state.policy.required_label_keys.isdisjoint(keys):
+            return state.objects["DaemonSet"]
+        return [name for name, daemon in state.daemons.items() if not daemon.label_keys.isdisjoint(keys)]
 
     def _choose_checks(self, name: str) -> _OnNode:
         """Decides afresh which checks apply to a node. Returns the checks that applied until now."""

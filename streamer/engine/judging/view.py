@@ -25,11 +25,10 @@ from streamer.model.objects import (
 )
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Key
-from streamer.model.times import millis
 from streamer.model.violations import Cause
 from streamer.policy.declared import Policy
 from streamer.policy.nodes import NodeFacts, lasting_taints
-from streamer.rules.api import A, Arrival, Cluster, Daemon, Q, Replica
+from streamer.rules.api import A, Arrival, Cluster, Daemon, Pair, Q, Replica
 from streamer.scheduling.applicant import Needs, applicant_for
 from streamer.scheduling.budgets import Allowance, allowances_over
 from streamer.scheduling.explanation import Explanation
@@ -52,11 +51,12 @@ class View:
     """
 
     def __init__(
-        self, state: ClusterState, history: History, ask_again: Callable[[int, Target], None] = lambda *_: None
+        self, state: ClusterState, history: History, ask_again: Callable[[int, Target, str], None] = lambda *_: None
     ) -> None:
         self._state, self._history, self._ask_again = state, history, ask_again
         self.now = self.skew = 0
         self.reader: Target | None = None  # whose verdict is being made; None while words are being found for one
+        self.rule = ""  # and by which rule
         self.kinds: set[Kind] = set()  # read since this was last cleared
 
     def set_skew(self, skew: int) -> None:
@@ -67,17 +67,18 @@ class View:
     def _read(self, kind: Kind, fact: Fact, key: Hashable = None, own: bool = False) -> None:
         self.kinds.add(kind)
         if self.reader and not own:
-            self._state.reads.note(self.reader, fact, key)
+            self._state.reads.note((self.reader, self.rule), fact, key)
 
     def _read_node(self, name: str) -> None:
         self.kinds.add("Node")
-        if self.reader and self.reader.node != name:
-            self._state.reads.note(self.reader, Fact.NODE, name)
+        # Few changes to a node bear on its DaemonSets, so a verdict on one of those notes even its own node.
+        if self.reader and (self.reader.node != name or self.reader.kind == "DaemonSet"):
+            self._state.reads.note((self.reader, self.rule), Fact.NODE, name)
 
     def _read_namespace(self, name: str) -> None:
         self.kinds.add("Namespace")
         if self.reader and self.reader.namespace != name:
-            self._state.reads.note(self.reader, Fact.NAMESPACE, name)
+            self._state.reads.note((self.reader, self.rule), Fact.NAMESPACE, name)
 
     def _read_object(self, obj: Object) -> None:
         if self.reader is None:
@@ -124,9 +125,10 @@ class View:
         self._read_node(name)
         return self._state.nodes.get(name)
 
-    def node_of(self, pod: Pod) -> NodeFacts:
-        self._read_node(pod.node)
-        return self._state.nodes[pod.node]
+    def node_of(self, subject: Pod | Pair) -> NodeFacts:
+        name = subject.node if isinstance(subject, Pod) else subject.node.name
+        self._read_node(name)
+        return self._state.nodes[name]
 
     def nodes(self) -> Collection[NodeFacts]:
         self._read("Node", Fact.ALL_NODES)
@@ -191,7 +193,7 @@ class View:
 
     def spread_over(self, workload: Workload, label: str) -> bool:
         nodes, first = self._state.nodes, None
-        for pod in sorted(self._state.pods.of_workload(_workload_key(workload)), key=lambda pod: pod.name):
+        for pod in reversed(self._state.pods.of_workload(_workload_key(workload))):  # the newest stay longest
             if pod.live and (node := nodes.get(pod.node)):
                 domain = node.node.labels.get(label) if label else node.name
                 first = first or (pod, domain)
@@ -222,6 +224,7 @@ class View:
 
     def rejections(self, node: str) -> list[Rejection]:
         self._read("Pod", Fact.REJECTIONS, node)
+        self._read_node(node)  # they are forgotten with it
         seen = {each.uid: each for each in self._history.memory.rejections.get(node, ())}
         for pod in self._state.pods.rejected.get(node, ()):
             if pod.uid not in seen:
@@ -297,20 +300,21 @@ class View:
 
     def stamped(self, stamp: int) -> int:
         if self.reader:
-            self._state.reads.note(self.reader, Fact.SKEW, None)
+            self._state.reads.note((self.reader, self.rule), Fact.SKEW, None)
         return stamp - self.skew
 
     def since(self, obj: Object, aspect: str, stamp: int) -> int:
-        cause = self.change(obj, aspect)
-        if cause and not (cause.earliest and stamp):
-            return millis(cause.time)
+        self._read_object(obj)
+        when = self._history.when_changed(obj, aspect)
+        if when and not (when.earliest is not None and stamp):
+            return when.time
         if not stamp:
             return self._history.memory.began or self.now
         return self.stamped(stamp)
 
     def passed(self, moment: int) -> bool:
         if self.now < moment and self.reader:
-            self._ask_again(moment, self.reader)
+            self._ask_again(moment, self.reader, self.rule)
         return self.now >= moment
 
     def arrival(self, pod: Pod, pool: str) -> Arrival:

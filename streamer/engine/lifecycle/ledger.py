@@ -210,35 +210,49 @@ class Ledger:
         records: list[Violation] = []
         if not self._listed:
             return records
-        view, findings, reads, find = self.view, self._findings, self._state.reads, self._subjects.find
-        view.now, alarms = now, self._alarms.due
+        self.view.now = now
         for target in self._subjects.take_stale():
-            # The verdict notes afresh what it reads, and when it must be asked again.
-            if reads.by_target and target in reads.by_target:
-                reads.forget(target)
-            if alarms and target in alarms:
-                del alarms[target]
-            checks, subject = find(target)
-            view.reader, holding = target, []
-            for check in checks:
-                try:
-                    if check.holds(view, subject) and not self._excepted(check.rule, target, now):
-                        holding.append(check.rule)
-                except Exception as error:
-                    self._fail(check.rule, error)
-            if holding or (findings and target in findings):
-                for rule in {*holding, *(entry.rule for entry in findings.get(target, ()))}:
-                    view.reader = target
-                    try:
-                        self._step(target, rule, checks, subject, rule in holding, records)
-                    except Exception as error:
-                        self._fail(rule, error)
-        view.reader, self._first_look = None, False
+            self._ask(target, "", records)
+        in_doubt = self._state.reads.in_doubt
+        while in_doubt:
+            self._ask(*in_doubt.pop(), records)
+        self.view.reader = None
+        self._first_look = False
         if len(records) > 1:
             records.sort(key=lambda violation: (target_of(violation), violation.rule))
         if self._failed or self._on_probation:
             records += self._update_notices(now)
         return records
+
+    def _ask(self, target: Target, only: str, resolved: list[Violation]) -> None:
+        """Asks every rule about a target or, if `only` names one, that rule."""
+        view = self.view
+        # The verdict notes afresh what it reads, and when it must be asked again.
+        if target in self._state.reads.by_target:
+            self._state.reads.forget(target, only)
+        if target in self._alarms.due:
+            self._alarms.cancel(target, only)
+        checks, subject = self._subjects.find(target)
+        view.reader = target
+        holding = []
+        for check in checks:
+            rule = view.rule = check.rule
+            if only and rule != only:
+                continue
+            try:
+                if check.holds(view, subject) and not self._excepted(rule, target, view.now):
+                    holding.append(rule)
+            except Exception as error:
+                self._fail(rule, error)
+        if not holding and target not in self._findings:
+            return
+        for rule in {*holding, *(entry.rule for entry in self._findings.get(target, ()) if only in ("", entry.rule))}:
+            view.reader = target
+            view.rule = rule
+            try:
+                self._step(target, rule, checks, subject, rule in holding, resolved)
+            except Exception as error:
+                self._fail(rule, error)
 
     def _step(
         self, target: Target, rule: str, asked: Checks, subject: Any, holding: bool, resolved: list[Violation]
@@ -309,7 +323,7 @@ class Ledger:
         """Whether an exception of the policy covers the finding. If each that does will end, an alarm is set."""
         ends = [end for _, end in self._subjects.exceptions(rule, target) if end is None or now < end]
         if ends and None not in ends:
-            self._alarms.set(max(filter(None, ends)), target)
+            self._alarms.set(max(filter(None, ends)), target, rule)
         return bool(ends)
 
     def _kinds_read(self, check: Check[Any], target: Target) -> set[Kind]:

@@ -1,11 +1,14 @@
 """The pods, found by node, by owner and by namespace."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from streamer.model.objects import DaemonSet, Pod
 from streamer.model.snapshot import Key
+
+if TYPE_CHECKING:
+    from _collections_abc import dict_values
 
 
 def _is_pod_of(daemonset: DaemonSet, pod: Pod) -> bool:
@@ -44,8 +47,8 @@ class PodIndex:
     def on(self, node: str) -> Iterable[Pod]:
         return self._on_node.get(node, ())
 
-    def of_workload(self, workload: Key) -> Collection[Pod]:
-        """The pods of a Deployment or a StatefulSet that have not finished."""
+    def of_workload(self, workload: Key) -> "dict_values[str, Pod]":
+        """The pods of a Deployment or a StatefulSet that have not finished, with the last to change last."""
         return self._of_workload.get(workload, {}).values()
 
     def of_daemonset(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:

@@ -10,6 +10,8 @@ from enum import Enum, auto
 
 from streamer.model.checkpoint import Target
 
+Reader = tuple[Target, str]  # one verdict: what was asked about, and which rule
+
 
 class Fact(Enum):
     """A kind of thing that can be read. Each comes with a key that says which."""
@@ -37,24 +39,38 @@ class Fact(Enum):
 
 
 class Reads:
-    def __init__(self) -> None:
-        self.readers: dict[Fact, dict[Hashable, set[Target]]] = {fact: {} for fact in Fact}
-        self.by_target: dict[Target, list[tuple[Fact, Hashable]]] = {}
-        self.stale: set[Target] = set()
+    """Notes each verdict's reads, and collects those that a change has put in doubt."""
 
-    def note(self, target: Target, fact: Fact, key: Hashable) -> None:
-        readers = self.readers[fact].setdefault(key, set())
-        if target not in readers:
-            readers.add(target)
-            self.by_target.setdefault(target, []).append((fact, key))
+    def __init__(self) -> None:
+        self.readers: dict[Fact, dict[Hashable, set[Reader]]] = {fact: {} for fact in Fact}
+        self.by_target: dict[Target, list[tuple[Reader, Fact, Hashable]]] = {}
+        self.stale: set[Target] = set()  # every rule must be asked about these again
+        self.in_doubt: set[Reader] = set()  # and only one about each of these
+
+    def note(self, reader: Reader, fact: Fact, key: Hashable) -> None:
+        readers = self.readers[fact].get(key)
+        if readers is None:
+            readers = self.readers[fact][key] = set()
+        if reader not in readers:
+            readers.add(reader)
+            self.by_target.setdefault(reader[0], []).append((reader, fact, key))
 
     def changed(self, fact: Fact, key: Hashable = None) -> None:
         if readers := self.readers[fact].get(key):
-            self.stale |= readers
+            self.in_doubt |= readers
 
-    def forget(self, target: Target) -> None:
-        for fact, key in self.by_target.pop(target, ()):
+    def forget(self, target: Target, rule: str = "") -> None:
+        """Forgets what one rule has read for its verdict on a target or, given none, what any has."""
+        kept = []
+        for read in self.by_target.pop(target, ()):
+            reader, fact, key = read
+            if rule and reader[1] != rule:
+                kept.append(read)
+                continue
+            self.in_doubt.discard(reader)
             readers = self.readers[fact][key]
-            readers.remove(target)
+            readers.remove(reader)
             if not readers:
                 del self.readers[fact][key]
+        if kept:
+            self.by_target[target] = kept

@@ -29,10 +29,6 @@ class Export(NamedTuple):
     events: Iterator[Event]
 
 
-def is_export(head: bytes) -> bool:
-    return b'"streamer-export"' in head[:64]
-
-
 async def write(recording: Recording, out: IO[bytes], disguise: Disguise = as_it_is) -> int:
     """Returns the number of records."""
     checkpoint, policies = recording.checkpoint, list(recording.policies)

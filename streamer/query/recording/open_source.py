@@ -1,6 +1,5 @@
 """Opens a SOURCE: either kind of log, an export, or a capture."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from functools import partial
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamer.formats.codec import convert
-from streamer.log import is_kafka, open_log, stored
+from streamer.log import open_log, stored
 from streamer.log.checkpoints import find_checkpoint, read_policies
 from streamer.log.protocol import ClusterLog, Log
 from streamer.log.settings import LogSettings
@@ -20,11 +19,10 @@ from streamer.model.events import Event
 from streamer.query.recording import export
 from streamer.query.recording.replay import Recording
 from streamer.query.recording.snapshot_file import is_snapshot
+from streamer.query.recording.sorts_of_source import is_export, is_log
 from streamer.query.recording.watched_periods import Period
 from streamer.sources import files
 from streamer.sources.capture import Capture
-
-_WATCH_EVENT = re.compile(rb'\s*\{\s*"(time|type|object)"\s*:')
 
 
 async def _batches(records: Iterator[Event]) -> AsyncIterator[list[Event]]:
@@ -41,21 +39,6 @@ async def choose_clusters(log: Log, location: str, wanted: Sequence[str]) -> lis
     if not names:
         raise StreamerError(f"{location} holds no cluster yet. Start `streamer run` or `streamer watch` on it.")
     return [log.cluster(name) for name in dict.fromkeys(wanted or names)]
-
-
-def is_log(source: str) -> bool:
-    if is_kafka(source) or not Path(source).is_file():
-        return is_kafka(source)
-    with files.open_file(source) as stream:
-        return stream.peek(64).startswith(files.SQLITE)
-
-
-def has_history(source: str) -> bool:
-    """Whether it is a SOURCE, and no dump."""
-    if is_log(source) or not Path(source).is_file():
-        return is_log(source)
-    with files.open_file(source) as stream:
-        return export.is_export(stream.peek(64)) or bool(_WATCH_EVENT.match(stream.peek(64)))
 
 
 @asynccontextmanager
@@ -78,7 +61,7 @@ async def _from_file(
     if is_snapshot(source):
         raise StreamerError(f"{source} holds one moment, and no history. Give it to `check`, `why` or `whatif`.")
     with files.open_file(source) as stream:
-        if export.is_export(stream.peek(64)):
+        if is_export(stream.peek(64)):
             if Path(source).is_file():
                 export.verify(source)
             header, checkpoint, records = export.read(files.lines(stream, source), source)

@@ -15,7 +15,7 @@ from streamer.model.objects import OS
 from streamer.model.violations import Cause, Severity, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Daemon, Finding, Pair, Scope
+from streamer.rules.api import ByEligibility, Check, Cluster, Daemon, Finding, Pair, Scope
 from streamer.rules.blame import shut_out_by
 from streamer.rules.daemons import NODE_CRITICAL, eligible, may_be_awaited, near_misses
 from streamer.rules.questions import group_of
@@ -34,7 +34,7 @@ def _eligible_with_os(about: tuple[Daemon, str | None], node: NodeFacts) -> bool
 
 def _other_os(cluster: Cluster, pair: Pair) -> bool:
     """Windows nodes are tainted for the very purpose of keeping Linux agents off."""
-    same = (pair.daemon, _os(pair.node))
+    same = (pair.daemon, _os(cluster.node_of(pair)))
     return cluster.any_node(eligible, pair.daemon) and not cluster.any_node(_eligible_with_os, same)
 
 
@@ -54,7 +54,7 @@ def _by_a_declared_guard(cluster: Cluster, pair: Pair) -> bool:
     return not guards.isdisjoint(untolerated(pair.daemon.placement, pair.node.lasting))
 
 
-class Blocked(Check[Pair]):
+class Blocked(ByEligibility, Check[Pair]):
     scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet")
     may_be_deliberate = True

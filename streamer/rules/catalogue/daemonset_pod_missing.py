@@ -10,13 +10,13 @@ Remedy: the message quotes the API server's refusal or the scheduler's reason, a
 """
 
 from streamer.model.violations import Cause
-from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
+from streamer.rules.api import ByEligibility, Check, Cluster, Finding, Pair, Scope
 from streamer.rules.blame import own_change
 from streamer.rules.missing_daemon_pod import missing_pod
 from streamer.rules.questions import fails_imposed
 
 
-class Missing(Check[Pair]):
+class Missing(ByEligibility, Check[Pair]):
     scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet", "Pod")
     self_mending = True
@@ -25,7 +25,7 @@ class Missing(Check[Pair]):
         return pair.has_pod is False and pair.refusal is None and not pair.required and not fails_imposed(pair)
 
     def may_open(self, cluster: Cluster, pair: Pair) -> bool:
-        return pair.node.steady
+        return cluster.node_of(pair).steady
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
         return own_change(cluster, pair.daemon.obj)

@@ -20,7 +20,7 @@ from streamer.model.objects import Deployment, Placement, Pod, StatefulSet
 from streamer.model.text import count
 from streamer.model.violations import Cause, Subject
 from streamer.rules import remedies, stranded
-from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
+from streamer.rules.api import ByEligibility, Check, Cluster, Finding, Pair, Scope
 from streamer.rules.blame import own_change
 from streamer.rules.prospects import Harm, Prospect
 from streamer.rules.questions import fails_imposed, group_of, stranded_by_selector
@@ -108,7 +108,7 @@ class Refused(Check[Deployment | StatefulSet]):
         )
 
 
-class PinnedOutside(Check[Pair]):
+class PinnedOutside(ByEligibility, Check[Pair]):
     scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "Namespace", "DaemonSet", "Pod")
     self_mending = True

@@ -17,7 +17,7 @@ from streamer.model.times import STUCK
 from streamer.model.violations import Cause, Severity
 from streamer.policy.inferred import FARGATE
 from streamer.rules import remedies
-from streamer.rules.api import Check, Cluster, Finding, Pair, Scope
+from streamer.rules.api import ByEligibility, Check, Cluster, Finding, Pair, Scope
 from streamer.rules.blame import own_change, shut_out_by
 from streamer.rules.leaving import has_overstayed
 from streamer.rules.missing_daemon_pod import missing_pod
@@ -31,7 +31,8 @@ def _never_ready(cluster: Cluster, pair: Pair) -> Pod | None:
     if not pods or not all(pod.unready for pod in pods):
         return None
     since = max(
-        pair.node.node.ready_since, *(pod.unready_since or pod.terminating_since or pod.created for pod in pods)
+        cluster.node_of(pair).node.ready_since,
+        *(pod.unready_since or pod.terminating_since or pod.created for pod in pods),
     )
     return min(pods, key=lambda pod: pod.name) if since and cluster.passed(cluster.stamped(since) + STUCK) else None
 
@@ -50,7 +51,7 @@ def _not_ready(pair: Pair, pod: Pod, severity: Severity) -> Finding:
     )
 
 
-class MissingOnNode(Check[Pair]):
+class MissingOnNode(ByEligibility, Check[Pair]):
     scope = Scope.DAEMONSET_ON_NODE
     needs = ("Node", "Scheduler", "DaemonSet", "Pod")
     self_mending = True
@@ -62,7 +63,8 @@ class MissingOnNode(Check[Pair]):
         return pair.required is not None and (pair.has_pod is False or _never_ready(cluster, pair) is not None)
 
     def may_open(self, cluster: Cluster, pair: Pair) -> bool:
-        return pair.node.steady or (pair.node.node.ready and has_overstayed(cluster, pair.node.node))
+        node = cluster.node_of(pair)
+        return node.steady or (node.node.ready and has_overstayed(cluster, node.node))
 
     def cause(self, cluster: Cluster, pair: Pair) -> Cause | None:
         if pair.has_pod:

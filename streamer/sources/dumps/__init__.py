@@ -89,9 +89,10 @@ class _Collector:
         if document.list_of and not objects:
             self.snapshot.kinds.add(document.list_of)
         # A kind is known in the namespaces that a list has shown, and everywhere once one list has spanned several.
-        spread = {obj.namespace for obj in objects if obj.namespace}
+        shown = {(obj.kind, obj.namespace) for obj in objects}
+        spread = {namespace for _, namespace in shown if namespace}
         for kind, known in list(self.snapshot.namespaces.items()):
-            here = {obj.namespace for obj in objects if obj.kind == kind}
+            here = {namespace for other, namespace in shown if other == kind}
             if document.list_of == kind and not here and hint.namespace:
                 here = {hint.namespace}
             known |= here

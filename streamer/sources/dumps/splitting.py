@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 from streamer.sources import files, yaml_text
 
 CHUNK = 8 * files.MIB
+_PIECE = 256 * 1024  # of a long list. It is parsed twice, which is quicker while it stays in the processor's cache.
 _CUTS_TRIED = 8
 _LOGS = re.compile(
     rb"^==== START logs(?:.*?==== END logs[^\n]*|.*)|^Cluster info dumped to [^\n]*", re.MULTILINE | re.DOTALL
@@ -104,7 +105,7 @@ def _json(head: bytes, stream: IO[bytes], name: str) -> Iterator[Item | End]:
     if first and (header := _list_header(head[: first.start(1)])):
         rest.write(head[: first.start(1)])
         head, size = head[first.start(1) :], CHUNK
-        while len(head) < 4 * CHUNK and (more := stream.read(CHUNK)):
+        while len(head) < 4 * CHUNK and (more := stream.read(max(_PIECE, len(head)))):
             files.check_size(name, size := size + len(more))
             items, head = _leading_items(head + more, first[1].lstrip())
             yield from (

@@ -14,6 +14,7 @@ from streamer.model.times import SECOND, millis
 from streamer.sources.trim.demands import PodSpec, Resources, requests_of
 from streamer.sources.trim.parts import (
     NULL,
+    Annotations,
     Condition,
     Metadata,
     Part,
@@ -64,7 +65,6 @@ _conditions = msgspec.json.Decoder(list[Condition] | None)
 _flags = msgspec.json.Decoder(list[_Flag] | None)
 _NOT_READY = (_Flag("Ready", "False"), _Flag("Ready", "Unknown"))
 _RESIZING = (_Flag("PodResizePending", "True"), _Flag("PodResizeInProgress", "True"))
-_TELLING = frozenset(_NOT_READY + _RESIZING)
 
 
 class _Mapping(Part, frozen=True):
@@ -100,6 +100,13 @@ class _PodStatus(Part, frozen=True):
             return 0
         return time_of(condition_of(conditions, "PodScheduled").last_transition_time) or created
 
+    def is_plain(self) -> bool:
+        """Whether the pod just runs, as most do. A search of the bytes tells that sooner than decoding them."""
+        if self.phase != "Running" or self.extended_resource_claim_status:
+            return False
+        conditions = bytes(self.conditions)
+        return b"False" not in conditions and b"Unknown" not in conditions and b"PodResize" not in conditions
+
     def has_begun(self) -> bool:
         """Whether the kubelet has got further with some container than to wait for the sandbox."""
         for container in self.containers():
@@ -120,6 +127,7 @@ class _PodStatus(Part, frozen=True):
 
 
 _NO_STATUS = _PodStatus()
+_NO_ANNOTATIONS = Annotations()
 
 
 def _while_resizing(spec: PodSpec, status: _PodStatus) -> Amounts:
@@ -146,62 +154,67 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
     status: _PodStatus | None = None
 
     def trim(self) -> model.Pod:
-        metadata, spec, status = self.metadata, self.spec, self.status or _NO_STATUS
-        annotations, labels, created = (
-            metadata.annotations,
-            bytes(metadata.labels),
-            time_of(metadata.creation_timestamp),
-        )
-        owner, affinity, pinned = owner_of(bytes(metadata.owner_references)), spec.node_affinity(), ""
-        of_daemonset = owner is not None and owner.kind == "DaemonSet"
-        if of_daemonset and (pinned := pinned_to(affinity)):
-            affinity = b"null"  # so that all of a DaemonSet's pods share one placement
-        mirror = annotations is not None and annotations.mirror is not None
-        demands, unready, pull_errors = spec.demands(), True, None
-        unstarted_since = 0
-        if status.phase == "Pending":
-            pull_errors = status.pull_errors()
-            if spec.node_name:
-                unstarted_since = status.unstarted_since(created)
-        elif status.phase in ("Running", None) and not metadata.deletion_timestamp:
-            flags = _TELLING.intersection(_flags.decode(status.conditions) or ())
-            unready = not spec.node_name or not flags.isdisjoint(_NOT_READY)
-            if flags and not flags.isdisjoint(_RESIZING):
-                demands = model.shared_demands(replace(demands, requests=_while_resizing(spec, status)))
-        if status.extended_resource_claim_status:
-            demands = _with_devices_claimed(demands, status.extended_resource_claim_status)
-        failed = status.phase == "Failed"
-        said, refused_since = ("", 0) if spec.node_name else _scheduler_says(status, created)
-        return model.Pod(
+        metadata = self.metadata
+        spec = self.spec
+        labels = bytes(metadata.labels)
+        owner = owner_of(bytes(metadata.owner_references))
+        affinity = spec.node_affinity()
+        pinned = pinned_to(affinity) if owner is not None and owner.kind == "DaemonSet" else ""
+        pod = model.Pod(
             name=metadata.name,
             namespace=intern(metadata.namespace or "default"),
             uid=metadata.uid or "",
-            created=created,
+            created=time_of(metadata.creation_timestamp),
             node=intern(spec.node_name or ""),
-            placement=spec.placement(affinity, ""),
+            placement=spec.placement(b"null" if pinned else affinity, ""),  # all of a DaemonSet's pods share one
             owner=owner,
             pinned=pinned,
-            finished=status.phase in ("Succeeded", "Failed"),
-            mirror=mirror,
-            apiserver=mirror and any(bytes(each.name) == b'"kube-apiserver"' for each in spec.containers or ()),
-            debug=bool(annotations and annotations.debug) or _DEBUG_LABEL in labels,
-            unschedulable=said,
-            pull_fails=bool(pull_errors),
-            no_such_platform=any(map(_NO_SUCH_PLATFORM.search, pull_errors)) if pull_errors else False,
+            debug=_DEBUG_LABEL in labels,
             labels=labels_of(labels),
-            demands=demands,
+            demands=spec.demands(),
             claims=spec.claims(),
-            unready=unready,
-            unready_since=time_of(status.condition("Ready").last_transition_time) if unready and of_daemonset else 0,
-            refused_since=refused_since,
-            terminating_since=self._terminating_since() if metadata.deletion_timestamp else 0,
-            unstarted_since=unstarted_since,
-            initializing=status.phase == "Pending" and not unstarted_since and status.has_begun(),
-            failure=intern(status.reason[:128]) if failed and status.reason else "",
-            failure_says=shorten(status.message, 300) if failed and status.reason and status.message else "",
-            disruption=status.disruption() if failed or metadata.deletion_timestamp else "",
-            do_not_disrupt=annotations is not None and annotations.do_not_disrupt == "true",
         )
+        if metadata.annotations is not None and metadata.annotations != _NO_ANNOTATIONS:
+            pod = self._with_annotations(pod, metadata.annotations)
+        if self.status is not None and spec.node_name and not metadata.deletion_timestamp and self.status.is_plain():
+            return pod
+        return self._with_status(pod, self.status or _NO_STATUS)
+
+    def _with_annotations(self, pod: model.Pod, annotations: Annotations) -> model.Pod:
+        mirror = annotations.mirror is not None
+        return replace(
+            pod,
+            mirror=mirror,
+            apiserver=mirror and any(bytes(each.name) == b'"kube-apiserver"' for each in self.spec.containers or ()),
+            debug=pod.debug or bool(annotations.debug),
+            do_not_disrupt=annotations.do_not_disrupt == "true",
+        )
+
+    def _with_status(self, pod: model.Pod, status: _PodStatus) -> model.Pod:
+        terminating = self.metadata.deletion_timestamp is not None
+        demands = pod.demands or model.NO_DEMANDS
+        unready = True
+        if status.phase in ("Running", None) and not terminating:
+            flags = set(_flags.decode(status.conditions) or ())
+            unready = not pod.node or not flags.isdisjoint(_NOT_READY)
+            if not flags.isdisjoint(_RESIZING):
+                demands = model.shared_demands(replace(demands, requests=_while_resizing(self.spec, status)))
+        if status.extended_resource_claim_status:
+            demands = _with_devices_claimed(demands, status.extended_resource_claim_status)
+        pod = replace(pod, demands=demands, unready=unready, finished=status.phase in ("Succeeded", "Failed"))
+        if unready and pod.of_daemonset:
+            pod = replace(pod, unready_since=time_of(status.condition("Ready").last_transition_time))
+        if not pod.node:
+            said, refused_since = _scheduler_says(status, pod.created)
+            pod = replace(pod, unschedulable=said, refused_since=refused_since)
+        if status.phase == "Pending":
+            pod = _while_pending(pod, status)
+        if status.phase == "Failed" and status.reason:
+            pod = replace(pod, failure=intern(status.reason[:128]), failure_says=shorten(status.message or "", 300))
+        if status.phase == "Failed" or terminating:
+            since = self._terminating_since() if terminating else 0
+            pod = replace(pod, terminating_since=since, disruption=status.disruption())
+        return pod
 
     def _terminating_since(self) -> int:
         """The deletionTimestamp is when the grace period ends."""
@@ -216,6 +229,18 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
             return millis(max(stamps).decode()) if stamps else 0
         except ValueError:
             return 0
+
+
+def _while_pending(pod: model.Pod, status: _PodStatus) -> model.Pod:
+    pull_errors = status.pull_errors()
+    unstarted_since = status.unstarted_since(pod.created) if pod.node else 0
+    return replace(
+        pod,
+        pull_fails=bool(pull_errors),
+        no_such_platform=any(map(_NO_SUCH_PLATFORM.search, pull_errors)),
+        unstarted_since=unstarted_since,
+        initializing=not unstarted_since and status.has_begun(),
+    )
 
 
 def _scheduler_says(status: _PodStatus, created: int) -> tuple[str, int]:
