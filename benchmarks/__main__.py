@@ -5,9 +5,23 @@ Each group's figures go into docs/performance.md as soon as it has ended.
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks import admission, engine, files, full_size, logs, measure, planning, trail, volume, watcher
+from benchmarks import (
+    admission,
+    cluster_events,
+    engine,
+    files,
+    full_size,
+    logs,
+    measure,
+    outages,
+    planning,
+    trail,
+    volume,
+    watcher,
+)
 from benchmarks.publish import publish
 
 ALL = {
@@ -15,7 +29,8 @@ ALL = {
     for benchmark in (
         files.replay, files.growth, files.turnover, files.check, files.check_yaml, files.audit,
         files.released, files.house_rules, logs.drain_to_streams, volume.finding_things,
-        planning.planning, planning.placing, engine.pod_event, engine.storms,
+        planning.planning, planning.budgets, planning.placing, engine.pod_event, engine.storms,
+        outages.refusals, outages.dead_zone, cluster_events.rollout,
         logs.kafka, logs.fleet, logs.drain, trail.trail, trail.trail_on_kafka,
         volume.volume, volume.console, volume.churned_nodes, admission.admission,
         watcher.watcher, watcher.watcher_in_bursts, watcher.quiet, watcher.quiet_on_kafka, full_size.full_size,
@@ -25,8 +40,10 @@ ALL = {
 if unknown := set(sys.argv[1:]) - ALL.keys():
     sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from: {' '.join(ALL)}")
 for name in sys.argv[1:] or ALL:
+    began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         ALL[name](Path(folder))
+    print(f"{name} took {time.monotonic() - began:.0f} s", flush=True)
     publish(name, measure.rows, list(ALL))
     measure.rows.clear()
 sys.exit(bool(measure.misses))

@@ -34,10 +34,11 @@ class Loaded:
         self.engine.feed(KeyframeEnd(time=START, kinds=KINDS))
         assert self.play([]) and not self.opened, "the cluster is healthy"
 
-    def play(self, events, then=61_000):
+    def play(self, events, then=61_000, collect=True):
         """(kind, type, JSON) each. Returns the CPU seconds of each, and last of the tick that ends every hold."""
-        events, costs, self.opened = list(events), [], 0
-        gc.collect()
+        events, costs, self.opened = list(events), [], []
+        if collect:
+            gc.collect()
         for event in [*events, None]:
             began = time.thread_time()
             if event:
@@ -48,7 +49,7 @@ class Loaded:
                 record = Tick(time=self.now)
             found = self.engine.feed(record)
             costs.append(time.thread_time() - began)
-            self.opened += sum(violation.state == "open" for violation in found)
+            self.opened += [violation for violation in found if violation.state == "open"]
         return costs
 
     def pod_event(self, events=12_000):
@@ -71,7 +72,7 @@ def storms(folder):
 
     def storm(what, events, opens, then=61_000, at_most=None):
         costs = loaded.play(events, then)
-        assert loaded.opened == opens, loaded.opened
+        assert len(loaded.opened) == opens, len(loaded.opened)
         detail = f"{len(events):,} events in {sum(costs):.2f} s; the longest step {max(costs) * 1000:,.0f} ms"
         report(f"storm, per event against a quiet one: {what}", sum(costs) / len(events) / quiet, "x", detail, at_most)
         return max(costs)

@@ -9,28 +9,26 @@ from functools import partial
 import orjson
 import yaml
 
-from benchmarks import objects
+from benchmarks import inputs, objects
 from benchmarks.cluster import POLICY, Cluster, policy_file
-from benchmarks.measure import cost, cpu, orjson_lines, python, ratio, report, side_by_side, streamer
+from benchmarks.measure import (
+    RELEASE,
+    cost,
+    cpu,
+    orjson_lines,
+    python,
+    ratio,
+    released_streamer,
+    report,
+    side_by_side,
+    streamer,
+)
 from tests.lab.processes import memory
 from tests.lab.tools import ROOT
 
-_RELEASE = "1295a98"
-
-
-def _write(path, *parts):
-    with path.open("wb") as file:
-        file.writelines(itertools.chain(*parts))
-    return path
-
-
-def _capture(path, nodes, pods, events):
-    cluster = Cluster(nodes, pods)
-    return _write(path, cluster.listing(), cluster.life(events))
-
 
 def replay(folder):
-    capture = _capture(folder / "capture", 5000, 150_000, 150_000)
+    capture = inputs.capture()
     ours, baseline = side_by_side(streamer("replay", capture, "--config", policy_file(folder)), orjson_lines(capture))
     ratio("replay: CPU against orjson.loads", ours.cpu, baseline.cpu, at_most=1)
     report("replay: peak memory", ours.peak, "MiB", f"a capture of {capture.stat().st_size / 1e9:.1f} GB", at_most=220)
@@ -44,9 +42,9 @@ def growth(folder):
         "events": [(10, 200, 30_000), (10, 200, 300_000)],
     }
     for what, pair in sizes.items():
-        captures = [_capture(folder / str(n), *size) for n, size in enumerate([(4, 0, 0), *pair])]
+        captures = [inputs.capture(*size) for size in [(4, 0, 0), *pair]]
         start, small, large = side_by_side(
-            *(streamer("replay", capture, "--config", policy_file(folder)) for capture in captures), rounds=5
+            *(streamer("replay", capture, "--config", policy_file(folder)) for capture in captures)
         )
         ratio(f"replay: CPU for ten times the {what}", large.cpu - start.cpu, small.cpu - start.cpu, at_most=12)
 
@@ -66,16 +64,11 @@ def turnover(folder):
         before = resident_after(cluster.listing(), cluster.life(3000, status_updates=0))
         after = resident_after(cluster.life(3_000_000, after=20_000, status_updates=0))
     assert child.returncode == 0
-    ratio("memory after a million pods have come and gone", after, before, "MiB", at_most=1.1)
-
-
-def dump(path, nodes=5000, pods=150_000):
-    items = (b"," * bool(n) + json for n, json in enumerate(Cluster(nodes, pods).everything()))
-    return _write(path, [b'{"apiVersion":"v1","kind":"List","items":['], items, [b"]}"])
+    ratio("the engine's memory after a million departures, against before", after, before, "MiB", at_most=1.1)
 
 
 def check(folder):
-    small, large = dump(folder / "small.json", 500, 15_000), dump(folder / "large.json")
+    small, large = inputs.dump(500, 15_000), inputs.dump()
     # Without the collector and without freeing, either of which would make the baseline several times slower.
     loads = python(
         "import gc, os, sys, orjson; gc.disable(); x = orjson.loads(open(sys.argv[1], 'rb').read()); os._exit(0)", large
@@ -89,26 +82,21 @@ def check(folder):
 
 
 def released(folder):
-    """Against the last release, each with all its rules. It needs the project's git history."""
-    (old := folder / "released").mkdir()
-    subprocess.run(f"git archive {_RELEASE} streamer | tar x -C {old}", shell=True, check=True, cwd=ROOT)
-    program = f"import sys; sys.path.insert(0, {str(old)!r}); from streamer.cli import main; main()"
-    inputs = {
-        "replay": _capture(folder / "capture", 1000, 30_000, 60_000),
-        "check": dump(folder / "dump", 1000, 30_000),
-    }
-    for command, path in inputs.items():
+    """Against the last release, each with all its rules."""
+    old = released_streamer(folder)
+    files = {"replay": inputs.capture(1000, 30_000, 60_000), "check": inputs.dump(1000, 30_000)}
+    for command, path in files.items():
         arguments = command, path, "--config", policy_file(folder)
-        ours, theirs = side_by_side(streamer(*arguments), python(program, *arguments))
-        ratio(f"{command}: CPU against {_RELEASE}", ours.cpu, theirs.cpu, at_most=1.1)
-        ratio(f"{command}: memory against {_RELEASE}", ours.peak, theirs.peak, "MiB", at_most=1.1)
+        ours, theirs = side_by_side(streamer(*arguments), [*old, *arguments], rounds=5)
+        ratio(f"{command}: CPU against {RELEASE}", ours.cpu, theirs.cpu, at_most=1)
+        ratio(f"{command}: memory against {RELEASE}", ours.peak, theirs.peak, "MiB", at_most=1.1)
     sizes = []
-    for exporter in (streamer, partial(python, program)):
-        cost(*exporter("export", inputs["replay"], "--out", folder / "export.gz"))
+    for exporter in (streamer(), old):
+        cost(*exporter, "export", files["replay"], "--out", folder / "export.gz")
         with gzip.open(folder / "export.gz") as lines:
             changes = [len(line) for line in lines if line.startswith(b'{"type":"change"')]
         sizes.append(sum(changes) / len(changes))
-    ratio(f"a pod's change in the log, against {_RELEASE}", *sizes, "B", at_most=1.3)
+    ratio(f"a pod's change in the log, against {RELEASE}", *sizes, "B", at_most=1.3)
 
 
 def house_rules(folder):
@@ -118,7 +106,7 @@ def house_rules(folder):
         {"name": f"r{n}", "pods": [{"namespace": f"team-{n}", "pod_labels": "app"}]} | ways[n % 3] for n in range(50)
     ]
     (config := folder / "house.yaml").write_bytes(orjson.dumps(POLICY | {"house_rules": rules}))
-    capture = _capture(folder / "capture", 1000, 30_000, 30_000)
+    capture = inputs.capture(1000, 30_000, 60_000)
     ours, plain = side_by_side(
         *(streamer("replay", capture, "--config", each) for each in (config, policy_file(folder)))
     )
@@ -131,7 +119,7 @@ def check_yaml(folder):
     others = yaml.dump({"items": list(cluster.all_but_pods())}, Dumper=yaml.CSafeDumper).encode()
     model = yaml.dump([orjson.loads((pod := cluster.replica(0)).body)], Dumper=yaml.CSafeDumper).encode()
     pods = (model.replace(pod.name, b"pod-%d" % n) for n in range(300_000_000 // len(model)))
-    dump = _write(folder / "dump.yaml", [others], pods, [b"kind: List\n"])
+    dump = inputs.write(folder / "dump.yaml", [others], pods, [b"kind: List\n"])
     peak = cost(*streamer("check", dump, "--fail-on", "never")).peak
     report("check: peak memory", peak, "MiB", f"{dump.stat().st_size / 1e6:,.0f} MB of YAML", at_most=400)
 
@@ -144,7 +132,9 @@ def audit(folder):
     for event in events:
         event["objectRef"]["name"] = "another"
     others = b"".join(orjson.dumps(event) + b"\n" for event in events)
-    small, large = (_write(folder / f"{size}.log", [real], [others] * (size // len(others))) for size in (10**8, 10**9))
+    small, large = (
+        inputs.write(folder / f"{size}.log", [real], [others] * (size // len(others))) for size in (10**8, 10**9)
+    )
     scans = (streamer("replay", demo / "capture.jsonl.gz", "--audit-log", log) for log in (small, large))
     tenth, ours, baseline = side_by_side(*scans, orjson_lines(large))
     ratio("audit log of 1 GB: CPU against orjson.loads", ours.cpu, baseline.cpu, at_most=1)

@@ -8,8 +8,9 @@ import threading
 import time
 from contextlib import ExitStack, closing
 
-from benchmarks.cluster import MASTERS, POLICY
-from benchmarks.measure import cpu, ratio, report
+from benchmarks.cluster import MASTERS, POLICY, policy_file
+from benchmarks.cluster_events import with_events
+from benchmarks.measure import cpu, report
 from benchmarks.serving import RATE, apply, ask, paced, serving
 from streamer.model.times import millis
 from tests import builders as b
@@ -106,7 +107,23 @@ def _full_size(folder, plane, cluster, name, log):
             report(f"{name}: peak memory of {role}", memory(process.child.pid), "MiB", at_most=most)
         for role, process, event in (("watch", watch, "watching"), ("detect", detect, "detecting")):
             process.kill()
-            ratio(f"{name}: recovery of {role} against the first list", timed(process, event), listing)
+            detail, most = f"the first list took {listing:.0f} s", 10 if role == "detect" else None
+            report(f"{name}: recovery of {role}", timed(process, event), "s", detail, at_most=most)
+
+
+def _under_events(folder, plane, cluster, log):
+    flags = ("--log", log, "--config", policy_file(folder))
+    watch = Streamer(folder / "events-watch", "watch", *flags, "--kubeconfig", plane.kubeconfig()).start()
+    detect = Streamer(folder / "events-detect", "detect", *flags).start()
+    watch.wait_logged('"watching"', timeout=900)
+    detect.wait_logged('"detecting"', timeout=900)
+    used = None
+    while used is None or cpu(watch.child.pid) + cpu(detect.child.pid) - used > 0.5:  # until both have caught up
+        used = cpu(watch.child.pid) + cpu(detect.child.pid)
+        time.sleep(3)
+    with_events(plane, cluster, watch, detect)
+    watch.stop()
+    detect.stop()
 
 
 def full_size(folder):
@@ -120,3 +137,4 @@ def full_size(folder):
         report("one keyframe, uncompressed", size / 2**20, "MiB")
         with Broker(folder / "broker") as broker:
             _full_size(folder, plane, cluster, "Kafka", broker.url)
+        _under_events(folder, plane, cluster, log)

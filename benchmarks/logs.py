@@ -29,7 +29,7 @@ from tests.lab.broker import Broker
 from tests.lab.processes import Process, Streamer, free_port, memory, wait_for
 from tests.timeline import START, Timeline
 
-_IDLE = 60  # seconds; an idle reader has chores every 5 and every 15, and a short sample may miss them
+_IDLE = 30  # seconds; an idle reader has chores every 5 and every 15, and a short sample may miss them
 _BARE_POSTS = """
 import asyncio, pickle, sys, aiohttp
 async def main(batches):
@@ -42,8 +42,8 @@ asyncio.run(main(pickle.load(open(sys.argv[1], "rb"))))
 
 
 @asynccontextmanager
-async def prepared(location, name):
-    async with aclosing(await open_log(str(location), LogSettings(), create=True)) as log:
+async def prepared(location, name, **settings):
+    async with aclosing(await open_log(str(location), LogSettings(**settings), create=True)) as log:
         await (cluster := log.cluster(name)).prepare()
         yield cluster
 

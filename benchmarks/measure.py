@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.lab.processes import STREAMER, memory
+from tests.lab.tools import ROOT
 
+RELEASE = "1295a98"
 misses = []
 rows = []  # of the group that is running: what was measured, the figure, and its target
 
@@ -47,6 +49,14 @@ def python(program, *arguments):
     return [sys.executable, "-c", program, *arguments]
 
 
+def released_streamer(folder):
+    """Returns the command of the last release. It needs the project's git history."""
+    (source := folder / RELEASE).mkdir()
+    subprocess.run(f"git archive {RELEASE} streamer | tar x -C {source}", shell=True, check=True, cwd=ROOT)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", source], check=True)
+    return python(f"import sys; sys.path.insert(0, {str(source)!r}); from streamer.cli import main; main()")
+
+
 def orjson_lines(path):
     return python("import sys, orjson\nfor line in open(sys.argv[1], 'rb', 2**20): orjson.loads(line)", path)
 
@@ -55,7 +65,11 @@ def report(what, value, unit, detail="", at_most=None, at_least=None):
     missed = (at_most is not None and value > at_most) or (at_least is not None and value < at_least)
     target = f"at most {at_most}" if at_most is not None else f"at least {at_least}" if at_least is not None else ""
     misses.extend([what] * missed)
-    figure = f"{value:,.2f}x" if unit == "x" else f"{value:,.{0 if value >= 100 else 2}f} {unit}".strip()
+    figure = (
+        f"{value:,.2f}x"
+        if unit == "x"
+        else f"{value:,.{0 if value >= 100 or isinstance(value, int) else 2}f} {unit}".strip()
+    )
     rows.append((what, f"{'**Missed:** ' * missed}{figure}" + (f" ({detail})" if detail else ""), target))
     print(f"{what:<58}{value:>8.2f} {unit:<6}{target:<14}{'MISSED  ' * missed}{detail}", flush=True)
 

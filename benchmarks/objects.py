@@ -36,7 +36,8 @@ def _managed(obj, **parts):
     return obj
 
 
-def node(name, labels, taints=(), ready=True):
+def node(name, labels, taints=(), ready=True, heard=""):
+    """`heard` changes only its status."""
     known = {f"topology.example.test/{key}": f"{key}-{len(name) % 3}" for key in ("region", "rack", "type")}
     room = {"cpu": "16", "memory": "64Gi", "pods": "110", "ephemeral-storage": "100Gi"}
     obj = b.node(name, {"kubernetes.io/os": "linux"} | known | labels, taints, ready, cordoned=not ready, room=room)
@@ -44,6 +45,7 @@ def node(name, labels, taints=(), ready=True):
     obj["status"]["conditions"][:0] = [
         {"type": kind, "status": "False", "lastHeartbeatTime": b.OLD} for kind in pressures
     ]
+    obj["status"]["nodeInfo"]["bootID"] = heard
     images = [f"registry.example.test/team/service-{n}@sha256:{n:064x}" for n in range(30)]
     obj["status"]["images"] = [{"names": [image], "sizeBytes": 250_000_000} for image in images]
     return _managed(obj, spec="kube-controller-manager", status="kubelet")

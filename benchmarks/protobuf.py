@@ -9,8 +9,8 @@ _BEAT = 2**256 - 1
 class Protobuf:
     """The server encodes one pod of each shape. Values of the same lengths then fit in the same bytes."""
 
-    def __init__(self, plane):
-        self._plane, self._templates = plane, {}
+    def __init__(self, plane, as_json):
+        self._plane, self._as_json, self._templates = plane, as_json, {}
 
     def pod(self, owner_kind, *, bound=True, variant="", ready=True, beat=0, **fields):
         shape = owner_kind, bound, variant, ready, *map(len, fields.values())
@@ -20,7 +20,7 @@ class Protobuf:
 
     def _template(self, owner_kind, fields, **how):
         marks = {key: (b"~%d" % n).ljust(len(value), b"~") for n, (key, value) in enumerate(fields.items())}
-        self._plane.store_raw([(_KEY, objects.pod(owner_kind, beat=_BEAT, **how, **marks))])
+        self._plane.store_raw([(_KEY, self._as_json(owner_kind, beat=_BEAT, **how, **marks))])
         encoded = self._plane.call("GET", _PATH, headers={"Accept": "application/vnd.kubernetes.protobuf"})
         self._plane.store_raw([(_KEY, None)])
         template = encoded.replace(b"%", b"%%")

@@ -7,6 +7,7 @@ import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager
 
+from benchmarks import objects
 from benchmarks.cluster import Cluster
 from benchmarks.protobuf import Protobuf
 from tests import builders as b
@@ -33,7 +34,7 @@ def paced(plane, events, rate=RATE, burst=50):
 
 
 @contextmanager
-def serving(*size, cached=False):
+def serving(*size, cached=False, pods=objects.pod):
     """Without its watch cache, the server can send any stream twice, and holds 150,000 pods in little memory."""
     with ExitStack() as stack:
         in_memory = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))  # the disk is left to the log
@@ -42,7 +43,7 @@ def serving(*size, cached=False):
         plane.apiserver.env = os.environ | {"GOGC": "400"}
         stack.enter_context(plane)
         plane.make_openshift(b.scheduler())
-        cluster = Cluster(*size, encode=Protobuf(plane).pod)
+        cluster = Cluster(*size, encode=Protobuf(plane, pods).pod)
         plane.store(cluster.all_but_pods())
         apply(plane, ((b"ADDED", pod) for pod in cluster.pods()))
         yield plane, cluster

@@ -9,6 +9,7 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
+from benchmarks import inputs
 from benchmarks.cluster import MASTERS, Cluster
 from benchmarks.logs import prepared
 from benchmarks.measure import cost, ratio, report, streamer
@@ -137,10 +138,8 @@ def churned_nodes(folder):
 
 def finding_things(folder):
     """The search and a workload's page, on an export of a full-size cluster."""
-    cluster, address = Cluster(), f"127.0.0.1:{free_port()}"
-    with (capture := folder / "capture").open("wb") as file:
-        file.writelines(cluster.listing())
-    cost(*streamer("export", capture, "--out", export := folder / "export.gz"))
+    address = f"127.0.0.1:{free_port()}"
+    cost(*streamer("export", inputs.capture(events=0), "--out", export := folder / "export.gz"))
     serve = Streamer(folder / "serve", "serve", export, "--web", address).start().wait_logged("serving", timeout=300)
 
     def fetch(path):

@@ -5,12 +5,14 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.measure import cpu, ratio, report
+from benchmarks import objects
+from benchmarks.measure import RELEASE, cpu, ratio, released_streamer, report
+from benchmarks.recorded import recorded_pods
 from benchmarks.serving import ask, paced, serving
 from tests import builders as b
 from tests.lab import tools
 from tests.lab.broker import Broker
-from tests.lab.processes import Process, Streamer, memory, wait_for
+from tests.lab.processes import STREAMER, Process, Streamer, memory, wait_for
 
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 
@@ -22,14 +24,15 @@ def _informer():
     return program
 
 
-def _watching(folder, plane):
-    watch = Streamer(folder / "watch", "watch", "--log", log := folder / "log.db", "--kubeconfig", plane.kubeconfig())
+def _watching(folder, plane, program=STREAMER):
+    log = folder / "log.db"
+    watch = Streamer(folder / "watch", "watch", "--log", log, "--kubeconfig", plane.kubeconfig(), program=program)
     watch.start().wait_logged('"watching"', timeout=300)
     wait_for(lambda: ask(log, "SELECT count(*) FROM meta WHERE name = 'position watch'"), "a keyframe", 600, 0.5)
     return watch, log
 
 
-def _beside_an_informer(folder, name, size, cached, load, events):
+def _beside_an_informer(folder, name, size, cached, load, events, pods):
     """Both read the same stream at once, so that a slow spell of the machine hits them alike."""
     program = _informer()
 
@@ -37,6 +40,9 @@ def _beside_an_informer(folder, name, size, cached, load, events):
         """The CPU per event of each reader, and last of the API server."""
         processes = (*readers, plane.apiserver)
         before = [cpu(each.child.pid) for each in processes]
+        # Each kubelet reports its node's status every five minutes. Here that is one event in fifty.
+        reports = [cluster.worker(n % len(cluster.workers), heard=marker) for n in range(events // 50)]
+        plane.store(reports)
         load(plane, cluster, events)
         plane.create(b.pod(marker, namespace="agents"))
         logged = "SELECT count(*) FROM (SELECT key FROM events ORDER BY offset DESC LIMIT 100) WHERE key = ?"
@@ -46,7 +52,7 @@ def _beside_an_informer(folder, name, size, cached, load, events):
             wait_for(lambda: marker in informer.out.read_text(), marker, 120, 0.2)
         return [(cpu(each.child.pid) - was) / events * 1e6 for each, was in zip(processes, before, strict=True)]
 
-    with serving(*size, cached=cached) as (plane, cluster):
+    with serving(*size, cached=cached, pods=pods) as (plane, cluster):
         watch, informer, listing = None, Process([program, plane.kubeconfig()], folder / "go"), []
         plane.call("GET", "/api/v1/pods?limit=1", timeout=120)  # it waits for the cache to be filled
         before = cpu(plane.apiserver.child.pid)
@@ -58,16 +64,20 @@ def _beside_an_informer(folder, name, size, cached, load, events):
         watch, log = _watching(folder, plane)
         listing.insert(0, cpu(plane.apiserver.child.pid) - before)
         size = ask(log, _SIZE), ask(log, "SELECT count(*) FROM events")
-        rounds = [one_round(f"round-{n}", watch, informer) for n in range(3)]
-        ours, theirs, _ = map(statistics.median, zip(*rounds, strict=True))
+        (last_release := folder / "last-release").mkdir()
+        released, _ = _watching(last_release, plane, released_streamer(folder))
+        rounds = [one_round(f"round-{n}", watch, informer, released) for n in range(3)]
+        released.kill()
+        ours, theirs, earlier, _ = map(statistics.median, zip(*rounds, strict=True))
         grown = (ask(log, _SIZE) - size[0]) / (ask(log, "SELECT count(*) FROM events") - size[1])
-        peak = memory(watch.child.pid)
+        peaks = memory(watch.child.pid), memory(informer.child.pid)
         informer.kill()
         serving_us = one_round("watch-alone", watch)[-1]
         watch.stop()
         assert "changes may have been missed" not in watch.logged()
     ratio(f"watcher, {name}: CPU per event against the informer", ours, theirs, "µs", at_most=0.75 if cached else 0.6)
-    report(f"watcher, {name}: peak memory", peak, "MiB")
+    ratio(f"watcher, {name}: CPU per event against {RELEASE}", ours, earlier, "µs", at_most=1.05)
+    ratio(f"watcher, {name}: peak memory against the informer", *peaks, "MiB", at_most=1)
     ratio(f"watcher, {name}: the server's CPU for the first list", *listing, at_most=1.5)
     ratio(f"watcher, {name}: the server's CPU per event", serving_us, serving_the_informer, "µs")
     report(f"watcher, {name}: bytes per record in SQLite", grown, "B")
@@ -77,14 +87,14 @@ def watcher(folder):
     def load(plane, cluster, events):
         paced(plane, cluster.churn(events))
 
-    _beside_an_informer(folder, "steady", (500, 15_000), False, load, 20_000)
+    _beside_an_informer(folder, "steady", (500, 15_000), False, load, 15_000, objects.pod)
 
 
 def watcher_in_bursts(folder):
     def load(plane, cluster, events):
         paced(plane, cluster.lives(events), rate=400, burst=20)
 
-    _beside_an_informer(folder, "in bursts", (1000, 30_000), True, load, 9600)
+    _beside_an_informer(folder, "in bursts", (1000, 30_000), True, load, 6000, recorded_pods(folder))
 
 
 def quiet(folder):
@@ -101,7 +111,7 @@ def quiet(folder):
 
 
 def quiet_on_kafka(folder):
-    """The same cluster under `run`, with one sink: what one broker stores in three minutes, and for one keyframe."""
+    """The same cluster under `run`, with one sink: what one broker stores in 90 s, and for one keyframe."""
 
     def stored():
         ours, internal = ("data/streamer.*/*.log",), ("data/__consumer_offsets-*/*.log", "data/__transaction_*/*.log")
@@ -115,8 +125,8 @@ def quiet_on_kafka(folder):
         start = stored()[0]
         time.sleep(130)  # ticks are frequent for two minutes after a change
         before = stored()
-        time.sleep(180)
-        ours, internal = ((now - was) * 480 for now, was in zip(stored(), before, strict=True))
+        time.sleep(90)
+        ours, internal = ((now - was) * 960 for now, was in zip(stored(), before, strict=True))
         run.stop()
     detail = f"four times the {start / 1e6:.2f} MB of its start, and {ours / 1e6:.1f} MB of ticks and cursors"
     report("a quiet cluster on Kafka: a day in its topics", (4 * start + ours) / 1e6, "MB", detail)

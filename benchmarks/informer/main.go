@@ -1,4 +1,5 @@
-// What an engineer would otherwise write: a pod informer on protobuf, with a transform that keeps Streamer's fields.
+// What an engineer would otherwise write: a shared pod informer on protobuf and the streaming list, with a transform
+// that keeps Streamer's fields.
 // It keeps no log. It prints "synced" once it has listed, and the name of each new pod that has no owner.
 package main
 
@@ -57,19 +58,19 @@ func main() {
 	}
 	config.ContentType = "application/vnd.kubernetes.protobuf"
 	client := corev1.NewForConfigOrDie(config).RESTClient()
-	_, controller := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(client, "pods", "", fields.Everything()),
-		ObjectType:    &v1.Pod{},
-		Transform:     trim,
-		Handler: cache.ResourceEventHandlerFuncs{AddFunc: func(object any) {
-			if pod := object.(*v1.Pod); len(pod.OwnerReferences) == 0 {
-				fmt.Println(pod.Name)
-			}
-		}},
-	})
+	pods := cache.NewListWatchFromClient(client, "pods", "", fields.Everything())
+	informer := cache.NewSharedIndexInformer(pods, &v1.Pod{}, 0, cache.Indexers{})
+	if err := informer.SetTransform(trim); err != nil {
+		panic(err)
+	}
+	informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) {
+		if pod := object.(*v1.Pod); len(pod.OwnerReferences) == 0 {
+			fmt.Println(pod.Name)
+		}
+	}})
 	never := make(chan struct{})
-	go controller.Run(never)
-	cache.WaitForCacheSync(never, controller.HasSynced)
+	go informer.Run(never)
+	cache.WaitForCacheSync(never, informer.HasSynced)
 	fmt.Println("synced")
 	<-never
 }

@@ -11,6 +11,7 @@ from streamer.cli import inputs, options, terminal
 from streamer.cli.options import Output
 from streamer.cli.terminal import field, say, styled
 from streamer.model.errors import NotCovered, StreamerError
+from streamer.model.kinds import WORKLOAD_KINDS
 from streamer.model.objects import path
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 async def read_past(source: inputs.Source, target: str, audit_paths: list[Path] | None) -> "Past":
     from streamer.log.verdicts import records_about
     from streamer.query.story.around_violation import past_around
+    from streamer.query.story.of_workload import past_of_workload
+    from streamer.query.story.targets import parse_target
 
     async with source.every() as clusters:
         as_judged = re.fullmatch("[0-9a-f]{6,16}", target) and not any(source.period)
@@ -29,9 +32,14 @@ async def read_past(source: inputs.Source, target: str, audit_paths: list[Path] 
                 with suppress(NotCovered):  # retention has taken its events
                     logs = source.audit_logs(audit_paths, [recorded])
                     return await past_around(recorded.log, records[0], source.engine, logs)
-        return await source.past(
-            source.only(clusters), source.audit_logs(audit_paths, clusters), target.rpartition("/")[2]
-        )
+        recorded = source.only(clusters)
+        kind, namespace, name = parse_target(target)
+        as_stored = not (any(source.period) or audit_paths or source.config.states_policy)
+        if recorded.log and as_stored and kind in ("Pod", *WORKLOAD_KINDS):
+            past = await past_of_workload(recorded.log, namespace, name)
+            if past is not None:
+                return past
+        return await source.past(recorded, source.audit_logs(audit_paths, clusters), name)
 
 
 def explain(

@@ -250,7 +250,7 @@ class Engine:
         """Forgets what is too old to matter. It goes by whole minutes, so that a restart forgets just the same."""
         minute = self.now - self.now % MINUTE
         self._next_expiry = minute + MINUTE
-        self.authors.expire(minute, self._held_causes)
+        self.authors.expire(minute, self._held_causes, self._attributions.waiting)
         self._attributions.expire(minute)
         self._ledger.expire(minute)
         self.departures.expire(minute)

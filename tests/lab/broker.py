@@ -125,6 +125,7 @@ class Broker(Listening):
             "group.min.session.timeout.ms": 1000,
             "broker.session.timeout.ms": 3000,
             "broker.heartbeat.interval.ms": 500,
+            "offsets.retention.minutes": 10**7,  # the benchmarks keep a broker's records
             "num.network.threads": 1,
             "num.io.threads": 4,
             "background.threads": 2,
@@ -150,6 +151,8 @@ class Broker(Listening):
 
     def format(self, cluster_id, properties):
         (self.folder / "server.properties").write_text("\n".join(f"{k}={v}" for k, v in properties.items()))
+        if (self.folder / "data").exists():  # it starts on the records that it had
+            return
         users = [f"--add-scram=SCRAM-SHA-512=[name={name},password={PASSWORD}]" for name in ("full", "limited")]
         format_storage = [
             "kafka.tools.StorageTool",

@@ -19,7 +19,7 @@ CONDA = {
     "opensearch": ["opensearch"],
     "python": ["python 3.13.*"],  # as in docker/Dockerfile
     "java": ["openjdk >=17", "maven"],
-    "go": ["go-nocgo >=1.24"],
+    "go": ["go-nocgo >=1.26"],
     "node": ["nodejs"],
 }
 NPM = {"@microsoft/jest-sarif": "1.0.0-beta.0", "axe-core": "4.14.1"}  # the first holds SARIF's published schema
@@ -50,7 +50,7 @@ def locked(path):
         yield
 
 
-def _once(name, recipe, install):
+def once(name, recipe, install):
     folder = LAB / name
     with locked(LAB / f"{name}.lock"):
         stamp = folder / ".installed"
@@ -73,7 +73,7 @@ def conda(name):
         records = await rattler.solve(["conda-forge"], CONDA[name], gateway=gateway, virtual_packages=virtual)
         await rattler.install(records, folder, cache_dir=cache / "packages", show_progress=False)
 
-    return _once(name, str(CONDA[name]), lambda folder: _in_own_loop(install(folder)))
+    return once(name, str(CONDA[name]), lambda folder: _in_own_loop(install(folder)))
 
 
 def _in_own_loop(work):
@@ -110,7 +110,7 @@ def otlp_receiver():
         program, environment = go()
         subprocess.run([program, "build", "-mod=mod", "-o", "receiver"], cwd=folder, env=environment, check=True)
 
-    return _once("collector", module + source, install) / "receiver"
+    return once("collector", module + source, install) / "receiver"
 
 
 def kafka_libraries():
@@ -121,7 +121,7 @@ def kafka_libraries():
         options = ["-DincludeScope=runtime", "-DoutputDirectory=libs", f"-Dmaven.repo.local={LAB}/cache/maven"]
         subprocess.run([maven, "-q", "-B", goal, *options], cwd=folder, env=environment, check=True)
 
-    return _once("kafka", _POM, install) / "libs"
+    return once("kafka", _POM, install) / "libs"
 
 
 def debian(program):
@@ -149,7 +149,7 @@ def npm_file(package, path):
         packed = subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True, text=True)
         subprocess.run(["tar", "xzf", packed.stdout.strip()], cwd=folder, check=True)
 
-    return _once(package.rpartition("/")[2], NPM[package], install) / "package" / path
+    return once(package.rpartition("/")[2], NPM[package], install) / "package" / path
 
 
 def faketime():

@@ -2,7 +2,7 @@
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from streamer.engine.history.causes import History
 from streamer.engine.history.matching import CLOCKS_DIFFER, Request, authors_among, match, version_number
@@ -11,12 +11,13 @@ from streamer.model.departures import Going
 from streamer.model.differences import Difference
 from streamer.model.events import Change, Part, Sighting, Write
 from streamer.model.objects import path
-from streamer.model.times import LONGEST_LAG, MINUTE, PATIENCE, SECOND, SETTLE, millis
+from streamer.model.times import GRACE, LONGEST_LAG, MINUTE, PATIENCE, SECOND, SETTLE, millis
 from streamer.model.violations import Cause
 
 KEPT_FOR = PATIENCE + 2 * MINUTE  # an audit event is taken for half an hour, and then waits a little for its rivals
 _LOOK_BACK = 10 * SECOND  # new evidence can settle the author of a version this much older than itself
 _SPARE_NAMES = 1000
+_BLAMED_WITHIN = GRACE + 2 * SETTLE  # by then, a finding that a departure has led to is held or open
 
 
 def _part(differences: Iterable[Difference]) -> Part:
@@ -189,10 +190,15 @@ class Authorship:
 
     # Forgetting and remembering
 
-    def expire(self, now: int, held: Callable[[], Iterable[Cause]]) -> None:
-        """Forgets old evidence. `held` gives the causes of the findings that are yet to open."""
+    def expire(self, now: int, held: Callable[[], Iterable[Cause]], awaited: Container[str]) -> None:
+        """Forgets old evidence.
+
+        `held` gives the causes of the findings that are yet to open. `awaited` has the objects of those of open ones.
+        """
         if self.keeps_everything:
             return
+        if self.listener is None:
+            self._forget_departures(now, held, awaited)
         oldest = now - KEPT_FOR
         for obj, versions in list(self._versions.items()):
             if versions[0].seen < oldest:
@@ -206,6 +212,21 @@ class Authorship:
                     del self._requests[obj]
         if len(self._named) > 2 * self._names_kept + _SPARE_NAMES:
             self._forget_names(held())
+
+    def _forget_departures(self, now: int, held: Callable[[], Iterable[Cause]], awaited: Container[str]) -> None:
+        """Pods go by the thousand, and the detector needs the author of only those that it may blame."""
+        old = [
+            obj
+            for obj, versions in self._versions.items()
+            if obj.startswith("Pod/") and versions[-1].verb != "create" and versions[-1].seen < now - _BLAMED_WITHIN
+        ]
+        if not old:
+            return
+        in_use = {str(going.pod) for goings in self._history.memory.departures.values() for going in goings}
+        in_use.update(str(cause.object) for cause in held())
+        for obj in old:
+            if obj not in in_use and obj not in awaited:
+                del self._versions[obj]
 
     def _forget_names(self, held: Iterable[Cause]) -> None:
         """Keeps the authors of only those changes that a violation could yet name."""

@@ -96,7 +96,7 @@ class Past:
         self.records = list(map(signed, self.records))
         for case in self.cases.values():
             case.opened = signed(case.opened)
-        for edit in (*self.edits, *self._departures()):
+        for edit in (*self.edits, *self.departures()):
             edit.sign(named)
         self.audited = True
 
@@ -120,9 +120,10 @@ class Past:
 
     def causes(self) -> Iterator[Cause]:
         yield from (case.opened.cause for case in self.cases.values() if case.opened.cause)
-        yield from (cause for edit in (*self.edits, *self._departures()) for cause in edit.causes)
+        yield from (cause for edit in (*self.edits, *self.departures()) for cause in edit.causes)
 
-    def _departures(self) -> Iterator[Edit]:
+    def departures(self) -> Iterator[Edit]:
+        """Those from the workloads that are followed."""
         return (step.departure for each in self.readiness.values() for step in each.steps if step.departure)
 
     def life_of(self, namespace: str, name: str) -> tuple[Readiness, Life] | None:
@@ -213,7 +214,7 @@ class Past:
             known = self.exposures.setdefault(node, [])
             known += [exposure for exposure in every[node] if not any(exposure is other for other in known[-40:])]
 
-    def _after(self, event: Event | None, records: list[Violation]) -> None:
+    def note_records(self, records: list[Violation]) -> None:
         for record in records:
             if record.state == "open":
                 self.cases[record.id] = Case(record)
@@ -224,6 +225,9 @@ class Past:
                 case.resolved = record
             elif case:
                 case.opened = replace(case.opened, cause=record.cause)
+
+    def _after(self, event: Event | None, records: list[Violation]) -> None:
+        self.note_records(records)
         if type(event) is KeyframeEnd:
             self._note_exposures()
         self.audited |= type(event) is Write

@@ -94,3 +94,12 @@ def test_no_table_grows_with_uptime(monkeypatch):
     assert len(rules) >= 6 and number > 500 and not engine.take_failures()
     grown = {table: (weeks[0].get(table, 0), size) for table, size in weeks[-1].items()}
     assert {table: sizes for table, sizes in grown.items() if sizes[1] > 1.5 * sizes[0] + 20} == {}
+
+
+def test_the_detector_soon_forgets_the_departures_that_it_cannot_blame():
+    timeline, engine = Timeline(b.worker()).wait(5), Engine("test", all_rules(), Settings())
+    for number in range(1200):
+        timeline.put(pod := b.pod(f"p{number}", "worker-0")).delete(pod).wait(1)
+    for event in timeline.events:
+        engine.feed(event)
+    assert 60 < len(engine.authors.memory(()).versions) < 130

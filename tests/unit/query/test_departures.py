@@ -9,10 +9,12 @@ from streamer.log.protocol import scan
 from streamer.log.settings import LogSettings
 from streamer.model.times import iso
 from streamer.query.changes.siem_trail import Trail
+from streamer.query.story.of_workload import past_of_workload
 from streamer.sources.audit.events import AuditReader
 from tests import builders as b
 from tests.lab.processes import jsonl, streamer
 from tests.timeline import Timeline
+from tests.unit.query.test_trail import judged
 from tests.unit.rules.departure_cases import EVICTED, TAINTED, serving, take, web
 
 REPLICA_SETS = "system:serviceaccount:kube-system:replicaset-controller"
@@ -100,6 +102,20 @@ def test_explain_tells_of_the_workload_and_of_the_pod_and_why_points_there(write
     assert TAINT in story["headline"] and "node-tuner" in story["headline"] and "only stops new pods" not in str(story)
     assert story["sections"]["Replaced"] == ["By next, which waited 3 min 0 s for a node and is on worker-1."]
     assert TAINT in " ".join(streamer("why", source, "pod/p0", "-n", "shop").stdout.split())
+
+
+@pytest.mark.parametrize("story", ["tainted", "preempted", "evicted"])
+async def test_explain_tells_the_same_from_a_log_whose_other_namespaces_it_skips(story, write, tmp_path):
+    timeline = STORIES[story][0]().wait(100).put(b.pod("other", "worker-0", "mail")).keyframe().wait(100).keyframe()
+    cluster = await judged(timeline.wait(5), tmp_path / "log.db")
+    for target in ("deploy/shop/web", "pod/shop/p0"):
+        assert jsonl("explain", tmp_path / "log.db", target) == jsonl("explain", write("e", timeline.export()), target)
+    past = await past_of_workload(cluster, "shop", "web")
+    assert past.engine.history.creation_of_pod("Pod/mail/other").earliest  # only the last keyframe has shown it
+
+    already = len(timeline.events)
+    await timeline.wait(60).put(b.master(taints=[])).wait(60).write(cluster, already)
+    assert await past_of_workload(cluster, "shop", "web") is None
 
 
 def test_one_taint_that_takes_three_services_down_is_one_incident_with_its_author():
