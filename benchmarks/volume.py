@@ -7,10 +7,11 @@ import time
 import urllib.request
 from contextlib import closing
 
+import orjson
 from msgspec.structs import replace
 
 from benchmarks import inputs
-from benchmarks.cluster import MASTERS, Cluster
+from benchmarks.cluster import MASTERS, Cluster, capture_line
 from benchmarks.logs import prepared
 from benchmarks.measure import cost, ratio, report, streamer
 from benchmarks.serving import ask
@@ -137,9 +138,13 @@ def churned_nodes(folder):
 
 
 def finding_things(folder):
-    """The search and a workload's page, on an export of a full-size cluster."""
+    """The search and a workload's page, on an export of a full-size cluster with 200 violations."""
     address = f"127.0.0.1:{free_port()}"
-    cost(*streamer("export", inputs.capture(events=0), "--out", export := folder / "export.gz"))
+    strays = (capture_line(5000 + n, b"ADDED", orjson.dumps(b.pod(f"p{n}", MASTERS[0], "agents"))) for n in range(200))
+    end = capture_line(20_000, b"MODIFIED", orjson.dumps(b.namespace("agents")))
+    with inputs.capture(events=0).open("rb") as listing:
+        capture = inputs.write(folder / "capture", listing, strays, [end])
+    cost(*streamer("export", capture, "--out", export := folder / "export.gz"))
     serve = Streamer(folder / "serve", "serve", export, "--web", address).start().wait_logged("serving", timeout=300)
 
     def fetch(path):
@@ -154,7 +159,7 @@ def finding_things(folder):
     for what, path in pages.items():
         report(f"console: {what}, the first time", fetch(path)[0] / 1000, "s")
         ratio(
-            f"console: {what} after that, against a list of no violations",
+            f"console: {what} after that, against a first page of violations",
             usual(path),
             usual("/api/v1/violations"),
             "ms",

@@ -59,9 +59,11 @@ def _csv_row(row: "Row | Verdict") -> bytes:
 
 
 def _headline(verdict: "Verdict") -> str:
+    from streamer.query.evidence.summary import share_seen
+
     return (
         f"{verdict.verdict.upper()}  Pool {verdict.pool} of cluster {verdict.cluster}, from {verdict.since} to "
-        f"{verdict.until}; {verdict.seen * 100:g}% of that was seen."
+        f"{verdict.until}; {share_seen(verdict)} of that was seen."
     )
 
 
@@ -116,7 +118,7 @@ def _every_row(form: Form, inquire: Callable[[Callable[["Row"], None]], "Verdict
 def _summed_up(
     sources: list[str], form: Form, inquire: Callable[[Callable[["Row"], None]], "Verdict"], file: IO[bytes]
 ) -> "Verdict":
-    from streamer.query.evidence.summary import Summary
+    from streamer.query.evidence.summary import Summary, share_seen
 
     summary = Summary(_PAGE_LINES if form is Form.html else _TEXT_LINES)
     verdict = inquire(summary.add)
@@ -128,6 +130,7 @@ def _summed_up(
                 "evidence.html",
                 (),
                 verdict=verdict,
+                seen=share_seen(verdict),
                 tables=summary.tables(),
                 made=wall_clock(),
                 version=__version__,

@@ -55,6 +55,7 @@ class Unguarded(_Row, kw_only=True, tag="unguarded"):
 
 class Unseen(_Row, kw_only=True, tag="gap"):
     reason: str
+    arriving: bool = False  # it was watched, and what has arrived of it is among the rows
 
 
 Row = PolicyInForce | NodeInPool | PodStay | Unguarded | Unseen

@@ -79,6 +79,7 @@ class Violation(Stored, frozen=True, kw_only=True):
     group: tuple[str, ...] = ()
     case: str = ""
     revision: int = 0
+    workload: str = ""
 
     def __post_init__(self) -> None:
         if self.incident:

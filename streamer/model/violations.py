@@ -109,6 +109,7 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
     group: tuple[str, ...] = ()  # as in `Finding`
     case: str = ""  # as in `Finding`
     revision: int = 0  # how many `attributed` records it has had, this one included
+    workload: str = ""  # Kind/name, if the subject is a pod that has one
 
     @property
     def record_id(self) -> str:
@@ -193,6 +194,7 @@ class Sharing:
             "namespace_labels",
             "node_labels",
             "pools",
+            "workload",
         )
         subject = violation.subject
         return replace(

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 
 from streamer.model.checkpoint import ANY_GUARD
 from streamer.model.incidents import FRESH_AFTER, Case, Incident, weight
-from streamer.model.kinds import WORKLOAD_KINDS
-from streamer.model.objects import Pod
 from streamer.model.snapshot import Key
 from streamer.model.text import count
 from streamer.model.times import SETTLE, duration, millis
@@ -66,15 +64,24 @@ def _key(subject: Subject) -> Key:
 
 
 def _victim(violation: Violation) -> Key:
-    """Its subject or, for a pod, the workload with which its group begins."""
-    subject, group = violation.subject, violation.group
-    if subject.kind == "Pod" and len(group) >= 3 and group[0] in WORKLOAD_KINDS and group[1] == subject.namespace:
-        return group[0], group[1], group[2]
-    return _key(subject)
+    """Its subject or, for a pod, the workload of that."""
+    kind, _, name = violation.workload.partition("/")
+    return (kind, violation.subject.namespace or "", name) if name else _key(violation.subject)
 
 
 def _tone(violation: Violation, end: int | None) -> str:
     return f"{violation.severity} over" if end else violation.severity
+
+
+def headline_of(incident: Incident) -> str:
+    lead = incident.lead
+    if lead.rule != "master-taint-missing" or lead.cause is None or lead.cause.verb != "update":
+        return lead.problem
+    cases = (*incident.cases, *incident.of_nodes)
+    masters = len({case.opened.node for case in cases if case.opened.rule == lead.rule})
+    if not incident.of_nodes:  # those that are left out are only counted, and a master has one open at most
+        masters += incident.left_out[lead.rule, True]
+    return f"{count(masters, 'master')} lost {'its' if masters == 1 else 'their'} guard"
 
 
 @dataclass
@@ -83,7 +90,6 @@ class Context:
 
     rows: list[Row] = field(default_factory=list)  # the repairs, and the periods without a guard
     blind: list[BlindPeriod] = field(default_factory=list)
-    workloads: dict[Subject, Key] = field(default_factory=dict)  # of the pods at fault
 
 
 @dataclass
@@ -94,23 +100,17 @@ class Card:
     unlisted: int = 0
     fix: str = ""
     fix_left_out: int = 0
-    workloads: dict[Subject, Key] = field(default_factory=dict)
 
     @property
     def headline(self) -> str:
-        lead = self.incident.lead
-        if lead.rule != "master-taint-missing" or lead.cause is None or lead.cause.verb != "update":
-            return lead.problem
-        cases = (*self.incident.cases, *self.incident.of_nodes)
-        masters = len({case.opened.node for case in cases if case.opened.rule == lead.rule})
-        return f"{count(masters, 'master')} lost {'its' if masters == 1 else 'their'} guard"
+        return headline_of(self.incident)
 
     @property
     def hit(self) -> Few[tuple[Key, int]]:
         """Each node and workload, with the number of its pods that are at fault."""
         pods: dict[Key, set[Subject]] = {}
         for violation in sorted((case.opened for case in self.incident.cases), key=weight, reverse=True):
-            own = pods.setdefault(victim := self.workloads.get(violation.subject) or _victim(violation), set())
+            own = pods.setdefault(victim := _victim(violation), set())
             if victim != _key(violation.subject):
                 own.add(violation.subject)
         return few([(victim, len(own)) for victim, own in pods.items()], _VICTIMS)
@@ -227,8 +227,7 @@ def context_of(past: Past, cases: list[Case]) -> Context:
                         outcome=lasted,
                     )
                 )
-    subjects = ((case.opened.subject, past.find(*_key(case.opened.subject))) for case in cases)
-    return Context(rows, blind, {subject: pod.workload_key for subject, pod in subjects if isinstance(pod, Pod)})
+    return Context(rows, blind)
 
 
 def _listed(incident: Incident, rows: int) -> list[Case]:
@@ -244,7 +243,6 @@ def card_of(incident: Incident, now: int, context: Context, rows: int = ROWS, ch
             Row("blind", None, blind.start, blind.end, blind.what[0].upper() + blind.what[1:], outcome=blind.length)
         )
     card = Card(incident, axis, sorted(listed, key=lambda row: row.start), incident.size - len(cases))
-    card.workloads = context.workloads
     # Only whole commands, and never less than the lead's own remedy.
     lines, kept, room = incident.fix(), [], characters + len(incident.lead.remedy)
     for line in lines:

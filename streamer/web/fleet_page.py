@@ -13,6 +13,7 @@ from streamer.model.vitals import Vitals
 from streamer.query.live.filters import BadParameter, Filters, filters_among
 from streamer.query.live.status import Stage
 from streamer.web.answers import Answers, NotYet
+from streamer.web.cards import headline_of
 from streamer.web.replies import html
 from streamer.web.shown import Tag, query_of, stage_tag, tally_of, worst_of
 from streamer.web.silencing import Silencing
@@ -108,6 +109,7 @@ class FleetPage:
         return html(
             "fleet.html",
             rows=rows,
+            headline_of=headline_of,
             columns=_COLUMNS,
             sort=sort,
             critical=sum(1 for row in rows if row.tone == "critical"),

@@ -31,17 +31,18 @@ class Zone(NamedTuple):
     tally: str
     dead: bool  # at least half of its nodes are down
     cells: Few[Cell]
+    undrawn_well: int
 
 
 def _zone(name: str, cells: list[Cell], room: int, well_too: bool) -> Zone:
     counts = Counter(trouble for cell in cells for trouble in cell.troubles)
     tally = ", ".join(f"{counts[each]:,} {each}" for each in LETTERS if counts[each])
     drawn = cells if well_too else sorted((cell for cell in cells if cell.troubles), key=lambda cell: cell.rank)
-    return Zone(name, len(cells), tally, 2 * counts["down"] >= len(cells), few(drawn, room))
+    return Zone(name, len(cells), tally, 2 * counts["down"] >= len(cells), few(drawn, room), len(cells) - len(drawn))
 
 
 def node_map(nodes: list[NodeState], hit: set[str]) -> Few[Zone]:
-    """Dead zones come first, and then those with something amiss. In a large cluster a well node gets no cell."""
+    """Dead zones come first, and then those with something amiss. In a large cluster the well nodes share a cell."""
     cells = {}
     for zone, members in groupby(nodes, lambda node: node.zone):
         cells[zone] = [

@@ -54,7 +54,9 @@ async def _names_in(member: Member) -> str:
 def _lines_with(part: str, text: str, limit: int) -> list[str]:
     """Tries the part as it was typed, and then in lower case, which nearly every name is in."""
     lines: list[str] = []
-    position, part = 0, part if part in text else part.lower()
+    position = 0
+    if not part.islower() and part not in text:
+        part = part.lower()
     while len(lines) < limit and (found := text.find(part, position)) >= 0:
         position = text.index("\n", found) + 1
         lines.append(text[text.rfind("\n", 0, found) + 1 : position - 1])

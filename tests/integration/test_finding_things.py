@@ -2,19 +2,26 @@
 
 from playwright.sync_api import expect
 
+from streamer.clock import wall_clock
+from streamer.model.events import Gap, Started, Tick
+from streamer.model.kinds import KINDS
 from streamer.model.times import iso
+from streamer.model.vitals import Vitals
 from tests import builders as b
 from tests.integration.test_incident_page import served  # noqa: F401
+from tests.integration.test_kafka import feed
 from tests.lab.browser import PHONE, assert_accessible, browse
+from tests.lab.processes import free_port, wait_for
 from tests.lab.standins import TOKEN
 from tests.timeline import START, Timeline
 from tests.unit.web.test_api import get
 
 
-def history():
+def history(start=START):
     web = b.workload("Deployment", "storefront", replicas=2)
     pods = [b.replica(web, f"storefront-{letter}", "worker-0") for letter in "ab"]
-    timeline = Timeline(b.master(), b.master("master-1"), b.worker(), b.daemonset(), web, *pods).wait(600)
+    timeline = Timeline(b.master(), b.master("master-1"), b.worker(), b.daemonset(), web, *pods, start=start)
+    timeline.wait(600)
     timeline.delete(pods[0]).wait(60).put(b.master(taints=[]), b.master("master-1", taints=[]))
     timeline.audit("node-tuner", "master-0").audit("node-tuner", "master-1").wait(1)
     return timeline.put(b.replica(web, "storefront-c"), b.replica(web, "storefront-c", "master-0")).wait(600)
@@ -80,3 +87,59 @@ def test_signing_in_keeps_the_whole_link_and_shows_a_stranger_no_cluster(served)
         page.goto(f"{url}/login?wrong=1")
         expect(page.locator("h1")).to_have_text("Fleet")
         page.trouble.clear()  # the 401
+
+
+def test_an_overview_names_workloads_and_ages_and_tells_each_gap_once_with_its_reason(served):  # noqa: F811
+    timeline = history(wall_clock() - 3_600_000).add(Started, run="first", cluster_uid="u").wait(5).wait(10)
+    timeline.now += 40_000
+    timeline.add(Started, run="first", cluster_uid="u").wait(5).wait(20)
+    for kind in KINDS:
+        timeline.add(Gap, kinds=(kind,), since=timeline.now - 9000, reason="the server no longer has the changes")
+    cluster = f"{served(timeline.wait(5))}/clusters/test"
+    with browse(cluster) as page:
+        assert "Deployment shop/storefront (1 pod)" in page.inner_text("#incidents")
+        moment = page.locator("#incidents time").first
+        assert moment.inner_text().endswith(" ago") and moment.get_attribute("title").endswith(" UTC")
+        page.goto(f"{cluster}/changes")
+        rows = page.locator("#gaps li").all_inner_texts()
+        assert len(rows) == 2 and "could not write to its log" in rows[0] and "no longer has the changes" in rows[1]
+        page.goto(cluster.replace("clusters/test", "incidents/abc"))
+        assert "too short for an id" in page.inner_text("main")
+        page.trouble.clear()  # the 404
+
+
+def test_the_fleet_sorts_and_a_dead_zone_is_not_green(broker, prefix, write, start):
+    for name, down in (("calm", 0), ("dark", 5), ("dim", 1)):
+        timeline = Timeline(b.master(), b.worker(), start=wall_clock())
+        feed(broker, prefix, name, timeline.add(Tick, vitals=Vitals(60, down, 0, 0)))
+    config = write("config.yaml", {"log": {"kafka": {"prefix": prefix}}, "unwatched_seconds": 3600})
+    address = f"127.0.0.1:{free_port()}"
+    start("serve", broker.url, "--web", address, "--config", config).wait_logged("serving")
+    wait_for(lambda: get(f"http://{address}/api/v1/violations").status == 200)
+    with browse(f"http://{address}/") as page:
+        expect(page.locator("tbody tr")).to_have_class(["warning", "good", "good"], timeout=60_000)
+        for column, order in (("Nodes down", ["dark", "dim", "calm"]), ("Cluster", ["calm", "dark", "dim"])):
+            page.get_by_role("link", name=column, exact=True).click()
+            expect(page.locator("tbody th")).to_have_text(order)
+        assert page.locator("svg.spark").count() == 3
+        assert_accessible(page)
+
+
+def test_the_demo_has_something_on_every_page(start):
+    address = f"127.0.0.1:{free_port()}"
+    start("demo", "--web", address).wait_logged("serving")
+    pages = {
+        "": "Deployment shop/checkout (2 pods)",
+        "/nodes": "north-1a",
+        "/workloads": "Pod/shop/search",
+        "/changes": "node-tuner",
+        "/policy": "house/reports-away-from-payments",
+        "/silences": "It is being rebuilt",
+        "/Deployment/shop/checkout": "6 of 6 pods ready",
+        "/Node/master-1": "shop/checkout",
+        "/why": "disk=ssd",
+    }
+    with browse(f"http://{address}/") as page:
+        for path, words in pages.items():
+            page.goto(f"http://{address}/clusters/default{path}")
+            assert words in page.inner_text("main"), path

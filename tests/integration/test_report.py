@@ -88,6 +88,21 @@ def test_ten_thousand_violations_a_gap_and_hostile_names(write):
         assert_accessible(page)
 
 
+def test_back_follows_the_address_an_incident_is_found_by_its_id_and_the_totals_follow(write):
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[])).wait(5).put(b.master()).wait(600)
+    *_, pinned = timeline.put(b.pod("pinned", "master-0")).wait(5).records()
+    with browse(report(timeline, write).as_uri()) as page:
+        page.get_by_text("Filters", exact=True).click()
+        page.get_by_label("Text").fill(pinned.incident)
+        expect(page.locator("#found h3")).to_contain_text("pinned")
+        expect(page.locator("#matching")).to_contain_text("leave 1, 1 open")
+        page.locator("#found h3 a").click()
+        expect(page.locator("#found")).to_be_hidden()
+        page.go_back()
+        expect(page.locator("#found")).to_be_visible()
+        assert page.get_by_label("Text").input_value() == pinned.incident
+
+
 def test_a_report_says_what_was_not_read_and_what_was_excepted(write):
     nodes = [b.master(), b.master("master-1", taints=[]), b.worker()]
     capture = write("capture", "\n".join(json.dumps({"type": "ADDED", "object": node}) for node in nodes))

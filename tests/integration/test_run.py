@@ -1,5 +1,6 @@
 """`streamer run` on the real API server, with each back end."""
 
+import gzip
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ from contextlib import closing
 
 from streamer.model.times import millis
 from tests import builders as b
-from tests.lab.processes import jsonl, refusal, wait_for
+from tests.lab.processes import jsonl, refusal, streamer, wait_for
 from tests.lab.proxy import Proxy
 
 MISSING = {"rule": "master-taint-missing", "state": "open"}
@@ -166,3 +167,15 @@ def test_bad_input_gets_one_message(plane, start, tmp_path, write):
     start("run", "--kubeconfig", plane.kubeconfig(), *log).ready()
     assert "already writing" in refusal("run", "--kubeconfig", plane.kubeconfig(), *log)
     assert "is the log of cluster lab" in refusal("run", "--kubeconfig", plane.kubeconfig(), "--cluster", "other", *log)
+
+
+def test_an_export_of_a_live_cluster_is_judged_as_the_cluster_is_and_holds_no_secret(plane, tmp_path):
+    def found(*source):
+        return sorted((row["rule"], row["subject"]["name"]) for row in jsonl("check", *source, exits=(1,)))
+
+    plane.set_taints("master-1")
+    plane.create(b.pod("stray", on="master-0"))
+    live, out = ("--kubeconfig", plane.kubeconfig()), tmp_path / "cluster.jsonl.gz"
+    streamer("export", *live, "--out", out)
+    assert found(out) == found(*live) != []
+    assert b.PASSWORD.encode() not in gzip.decompress(out.read_bytes())

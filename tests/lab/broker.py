@@ -152,6 +152,7 @@ class Broker(Listening):
     def format(self, cluster_id, properties):
         (self.folder / "server.properties").write_text("\n".join(f"{k}={v}" for k, v in properties.items()))
         if (self.folder / "data").exists():  # it starts on the records that it had
+            self.process.err.unlink()
             return
         users = [f"--add-scram=SCRAM-SHA-512=[name={name},password={PASSWORD}]" for name in ("full", "limited")]
         format_storage = [

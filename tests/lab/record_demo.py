@@ -57,14 +57,18 @@ def _save(plane, events, capture_name, audit_name):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, ControlPlane(folder) as plane:
-        plane.reset().make_openshift(b.scheduler())
-        plane.store([b.pci()])
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(folder, readies=True) as plane:
+        zoned = [{b.ZONE: f"north-1{letter}"} for letter in "abc"]
+        masters = [b.master(f"master-{n}", labels=zoned[n]) for n in range(3)]
+        workers = [b.worker(f"worker-{n}", labels=zoned[n]) for n in range(2)]
+        plane.reset([*masters, *workers, b.node("pci-0", {"zone": "pci"} | zoned[2], [b.PCI_GUARD])])
+        plane.make_openshift(b.scheduler())
         plane.create(
             b.daemonset("dns", tolerations=[b.tolerate(b.MASTER), b.tolerate("compliance")]),
             b.workload("Deployment", "checkout", replicas=2),
         )
-        wait_for(lambda: sum("nodeName" in pod["spec"] for pod in plane.items("/api/v1/pods")) == 8)
+        wait_for(lambda: [pod["status"]["phase"] for pod in plane.items("/api/v1/pods")] == ["Running"] * 8)
+        time.sleep(1)  # for the workloads' status
         events = []
         capture(plane, events)
         time.sleep(8)
@@ -79,7 +83,12 @@ def main():
         plane.create(b.workload("Deployment", "reports", replicas=3))
         time.sleep(0.7)
         plane.set_taints("pci-0", b.PCI_GUARD, user="on-call")
-        time.sleep(12)
+        time.sleep(6)
+        # For the console: a departure on a workload's chart, and a pod that waits.
+        on_worker = plane.items("/api/v1/pods?labelSelector=app%3Dcheckout&fieldSelector=spec.nodeName%3Dworker-0")
+        plane.call("DELETE", f"/api/v1/namespaces/shop/pods/{on_worker[0]['metadata']['name']}", user="on-call")
+        plane.create(b.workload("Deployment", "search", replicas=1, selector={"disk": "ssd"}), user="ci-deployer")
+        time.sleep(8)
         _save(plane, events, "capture.jsonl.gz", "audit.log.gz")
 
 

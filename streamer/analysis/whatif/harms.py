@@ -77,6 +77,7 @@ def about_workload(violation: Violation, workload: Key) -> Violation:
         violation,
         id=stable_id(violation.cluster, violation.rule, title, violation.node),
         subject=Subject(kind, namespace, name),
+        workload="",
         remedy=note(f"Change the placement of {title}, or the nodes, before this is applied."),
     )
 

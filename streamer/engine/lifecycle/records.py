@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from streamer.engine.lifecycle.incidents import action_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import NAMESPACE_NAME
+from streamer.model.objects import workload_name
 from streamer.model.settings import RuleSettings, Settings
 from streamer.model.text import count, shorten, some
 from streamer.model.times import iso
@@ -67,6 +68,7 @@ def make_violation(
     namespace, host = state.namespace(subject.namespace or ""), state.nodes.get(node)
     pools = [short_name(standing.pool) for standing in (host.pools if host else ())]
     pools += finding.pools
+    pod = state.get("Pod", subject.namespace or "", subject.name) if subject.kind == "Pod" else None
     return Violation(
         id=stable_id(cluster, rule, subject, subject.uid, node, id_time),
         incident=_shared(stable_id(cluster, action_of(rule, finding, cause))),
@@ -88,6 +90,7 @@ def make_violation(
         pools=_shared_group(tuple(dict.fromkeys(pools))),
         group=_shared_group(finding.group),
         case=finding.case,
+        workload=_shared(workload_name(pod)),
     )
 
 

@@ -333,7 +333,8 @@ class Inquiry:
             self._write(policy)
         unseen, reached = 0, since
         for gap in gaps:
-            self._write(Unseen(since=iso(gap.start), until=iso(gap.end), reason=gap.reason))
+            arriving = gap.reason == _NOT_ARRIVED
+            self._write(Unseen(since=iso(gap.start), until=iso(gap.end), reason=gap.reason, arriving=arriving))
             unseen += max(min(gap.end, until) - max(gap.start, reached), 0)
             reached = max(reached, gap.end)
         counts, faults, doubts = self._counts, [], []

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streamer.formats.evidence import NodeInPool, PodStay, PolicyInForce, Row, Unguarded, Unseen
+from streamer.formats.evidence import NodeInPool, PodStay, PolicyInForce, Row, Unguarded, Unseen, Verdict
 from streamer.model.text import count
 
 _MOST_NAMED = 10_000  # pods, in each table
@@ -59,6 +59,7 @@ class Summary:
             True: Table("Pods that were allowed", "None ran."),
         }
         self._unguarded, self._gaps = Table("Missing guards", "None."), Table("Not seen", "Nothing.")
+        self._arriving = Table("Watched, and perhaps not complete", "")
         self._policies, self._nodes = Table("Policy", "None."), Table("Nodes", "None.")
         self._workloads: dict[bool | None, dict[tuple[object, ...], _Workload]] = {key: {} for key in self._pods}
 
@@ -69,7 +70,7 @@ class Summary:
             case NodeInPool():
                 self._put(self._nodes, row, row.node, "")
             case Unseen():
-                self._put(self._gaps, row, row.reason, "")
+                self._put(self._arriving if row.arriving else self._gaps, row, row.reason, "")
             case PolicyInForce():
                 origin = "given with --config" if row.origin == "config" else "recorded in the log"
                 self._put(self._policies, row, origin if row.applied else f"{origin}, and not judged by", row.summary)
@@ -105,10 +106,15 @@ class Summary:
         """What speaks against the pool comes first."""
         for allowed, table in self._pods.items():
             table.lines = list(map(_line_of, self._workloads[allowed].values()))
-        faults = [self._pods[False], self._unguarded, self._gaps, self._pods[None]]
+        faults = [self._pods[False], self._unguarded, self._gaps, self._arriving, self._pods[None]]
         tables = [
             table for table in (*faults, self._policies, self._nodes, self._pods[True]) if table.lines or table.if_empty
         ]
         for table in tables:
             table.lines.sort()
         return tables
+
+
+def share_seen(verdict: Verdict) -> str:
+    """Rounds down, so that 100% is said only of all of a period."""
+    return f"{round(verdict.seen * 10**6) // 1000 / 10:g}%"

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from streamer.model.checkpoint import Checkpoint
 from streamer.model.errors import NotCovered
-from streamer.model.events import Change, Event, Gap, KeyframeEnd, Listed, Started, Tick
+from streamer.model.events import Change, Event, Gap, KeyframeEnd, KeyframeStart, Listed, Started, Tick
 from streamer.model.kinds import KINDS, REQUIRED_KINDS, Kind, required_only
 from streamer.model.times import MINUTE, SECOND, duration, iso
 
-_RESTART = "the watcher was stopped, was starting, or could not reach its log"
+_RESTARTED = "the watcher was stopped, or was starting"
+_LOST_ITS_LOG = "the watcher could not write to its log"
 
 
 class Period(NamedTuple):
@@ -55,6 +56,7 @@ class Covered:
         self._limits, self._floor = limits, checkpoint.time if checkpoint else 0
         self.more_before = False  # the source begins earlier than the reading did
         self._listed: set[Kind] = set()
+        self._run = ""  # of the watcher that wrote last
         self._first: int | None = None
         self._last = self._silent_until = 0
         self._periods: list[BlindPeriod] = []
@@ -100,9 +102,15 @@ class Covered:
             case KeyframeEnd():
                 self._listed.update(event.kinds)
                 self._first = self._first or event.time
-            case Started() if self._listed:
-                self._blind(self._last, set(KINDS), _RESTART)
-            case Tick() if self._ongoing and self._ongoing.why == _RESTART and required_only(event.blind):
+            case KeyframeStart(full=True):
+                self._run = event.run
+            case Started():
+                if self._listed:  # the same process starts again only when its log has failed
+                    self._blind(self._last, set(KINDS), _LOST_ITS_LOG if event.run == self._run else _RESTARTED)
+                self._run = event.run
+            case Tick() if (
+                self._ongoing and self._ongoing.why in (_RESTARTED, _LOST_ITS_LOG) and required_only(event.blind)
+            ):
                 pass  # the last watcher was not hung. Where its place cannot be resumed, a gap says so
             case Tick() if kinds := required_only(event.blind).keys() & self._listed:
                 hung = min(event.complete.get(kind, event.time) for kind in kinds)  # before that was noticed
