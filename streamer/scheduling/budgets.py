@@ -1,7 +1,7 @@
 """What a PodDisruptionBudget allows, worked out from its pods as the disruption controller does."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +12,6 @@ from streamer.model.quantities import share_of
 from streamer.model.text import count
 from streamer.scheduling.applicant import Objects
 from streamer.scheduling.layout import Layout
-from streamer.scheduling.pods_by_labels import matches
 
 _SCALED: dict[str, Kind] = {"Deployment": "Deployment", "StatefulSet": "StatefulSet"}
 _WITHOUT_SCALE = ("DaemonSet", "Job")
@@ -105,14 +104,6 @@ def allowance_of(budget: PodDisruptionBudget, layout: Layout, objects: Objects) 
     else:
         desired = share_of(budget.min_available, expected, round_up=True)
     return Allowance(budget, expected, healthy, desired, unscalable)
-
-
-def allowances_over(
-    pod: Pod, budgets: Iterable[PodDisruptionBudget], layout: Layout, objects: Objects
-) -> list[Allowance]:
-    """`budgets` are those of the pod's namespace."""
-    covering = sorted((each for each in budgets if matches(each.selector, pod.labels)), key=lambda each: each.name)
-    return [allowance_of(budget, layout, objects) for budget in covering]
 
 
 def eviction_refused(pod: Pod, allowances: Sequence[Allowance]) -> Refusing | None:

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
 from streamer.model.labels import selects
 from streamer.model.objects import LabelSelector, Pod, PodTerm, Requirement, Selector, Spread
 
+_TALLIES = 10_000  # a budget that is deleted leaves its tally behind, until there are this many
+_T = TypeVar("_T")
 _Selecting = TypeVar("_Selecting", PodTerm, Spread)
 
 
@@ -28,6 +30,27 @@ def with_own_values(term: _Selecting, labels: Selector) -> _Selecting:
 @lru_cache(maxsize=32768)
 def matches(selector: LabelSelector, labels: Selector) -> bool:
     return selector is not None and selects(selector, dict(labels))
+
+
+class BySelector(Generic[_T]):
+    """Holds things that each have a selector, and finds those that match some labels without trying every one."""
+
+    def __init__(self) -> None:
+        # Each is filed under the labels of which a pod must have one, or else under None.
+        self._filed: dict[tuple[str, str] | None, list[tuple[LabelSelector, _T]]] = {}
+
+    def add(self, selector: LabelSelector, thing: _T) -> None:
+        wishes = [wish for wish in selector or () if wish.operator == "In"]
+        choices = [[(wish.key, value) for value in set(wish.values)] for wish in wishes]
+        least_crowded = min(
+            choices, key=lambda pairs: sum(len(self._filed.get(pair, ())) for pair in pairs), default=None
+        )
+        for pair in [None] if least_crowded is None else least_crowded:
+            self._filed.setdefault(pair, []).append((selector, thing))
+
+    def matching(self, labels: Selector) -> list[_T]:
+        filed = self._filed
+        return [thing for pair in (None, *labels) for each, thing in filed.get(pair, ()) if matches(each, labels)]
 
 
 class Tally:
@@ -56,29 +79,32 @@ class PodsByLabels:
         # For each namespace and label key that a selector has named: the groups that have each value.
         self._by_value: dict[str, dict[str, dict[str, set[Selector]]]] = {}
         self._finished: dict[str, dict[str, Pod]] = {}  # by namespace
-        self._tallies: dict[str, dict[LabelSelector, Tally]] = {}  # by namespace
+        self._tallies: dict[tuple[str, LabelSelector], Tally] = {}
+        self._tallies_in: dict[str, BySelector[Tally]] = {}  # by namespace
         for pod in pods:
             self.count(pod, 1)
 
     def tally(self, namespace: str, selector: LabelSelector) -> Tally:
         """Counts the pods once, and from then on as they change, so that a drain does not cost the square of them."""
-        tallies = self._tallies.setdefault(namespace, {})
-        if selector not in tallies:
-            if len(tallies) >= _TALLIES:
-                tallies.clear()
+        tally = self._tallies.get((namespace, selector))
+        if tally is None:
+            if len(self._tallies) >= _TALLIES:
+                self._tallies.clear()
+                self._tallies_in.clear()
+            tally = self._tallies[namespace, selector] = Tally()
+            self._tallies_in.setdefault(namespace, BySelector()).add(selector, tally)
             finished = (pod for pod in self._finished.get(namespace, {}).values() if matches(selector, pod.labels))
-            tallies[selector] = Tally()
             for pod in chain(self.matching(namespace, selector), finished):
-                tallies[selector].count(pod, 1)
-        return tallies[selector]
+                tally.count(pod, 1)
+        return tally
 
     @property
     def namespaces(self) -> Collection[str]:
         return self._groups.keys()
 
     def count(self, pod: Pod, step: int) -> None:
-        for selector, tally in self._tallies.get(pod.namespace, _NO_TALLIES).items():
-            if matches(selector, pod.labels):
+        if tallies := self._tallies_in.get(pod.namespace):
+            for tally in tallies.matching(pod.labels):
                 tally.count(pod, step)
         if pod.finished:
             finished = self._finished.setdefault(pod.namespace, {})
@@ -104,7 +130,6 @@ class PodsByLabels:
         if not groups:
             del self._groups[pod.namespace]
             self._by_value.pop(pod.namespace, None)
-            self._tallies.pop(pod.namespace, None)
 
     def _toggle(self, pod: Pod) -> None:
         """Notes that the pod's group has come, or has gone."""
@@ -134,7 +159,3 @@ class PodsByLabels:
         for labels in min(narrowed, key=len) if narrowed else groups:
             if matches(selector, labels):
                 yield from groups[labels].values()
-
-
-_NO_TALLIES: dict[LabelSelector, Tally] = {}
-_TALLIES = 32  # for each namespace. Each pod that changes there is held against them all.

@@ -102,7 +102,8 @@ def test_an_overview_names_workloads_and_ages_and_tells_each_gap_once_with_its_r
         assert moment.inner_text().endswith(" ago") and moment.get_attribute("title").endswith(" UTC")
         page.goto(f"{cluster}/changes")
         rows = page.locator("#gaps li").all_inner_texts()
-        assert len(rows) == 2 and "could not write to its log" in rows[0] and "no longer has the changes" in rows[1]
+        assert len(rows) == 3 and "was stopped" in rows[0] and "could not write to its log" in rows[1]
+        assert "any kind may be missing: the server no longer has the changes" in rows[2]
         page.goto(cluster.replace("clusters/test", "incidents/abc"))
         assert "too short for an id" in page.inner_text("main")
         page.trouble.clear()  # the 404

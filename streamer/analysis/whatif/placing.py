@@ -10,7 +10,7 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import parse_selector
 from streamer.model.objects import HOSTNAME, Pod, Requirement
 from streamer.scheduling.applicant import Applicant, Doubt
-from streamer.scheduling.budgets import allowances_over, eviction_refused
+from streamer.scheduling.budgets import eviction_refused
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.filters.pod_affinity import NoCompanion, Shuns
 from streamer.scheduling.filters.topology_spread import Skewed
@@ -117,10 +117,7 @@ class Placer:
     def _harm_of(self, place: Place) -> tuple[int, int, int]:
         """The scheduler breaks as few budgets as it can, and then takes the pods of the lowest priority."""
         state, victims = self._state, place.victims
-        guarded = sum(
-            bool(eviction_refused(pod, allowances_over(pod, state.budgets(pod.namespace), self._layout, state)))
-            for pod in victims
-        )
+        guarded = sum(bool(eviction_refused(pod, state.allowances(pod))) for pod in victims)
         return guarded, max((pod.priority for pod in victims), default=0), len(victims)
 
     def _victims_on(self, position: int, applicant: Applicant) -> Place | None:

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import chain
 from typing import Literal, NamedTuple
 
@@ -18,12 +17,11 @@ from streamer.model.objects import Name, Pod, Requirement, StatefulSet, Taint
 from streamer.model.snapshot import Key
 from streamer.scheduling import admission
 from streamer.scheduling.applicant import Applicant, applicant_for
-from streamer.scheduling.budgets import Refusing, allowances_over, eviction_refused
+from streamer.scheduling.budgets import Refusing, eviction_refused
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.fit import refused_now
 from streamer.scheduling.next_pod import next_pod, successor
 from streamer.scheduling.node_sets import union
-from streamer.scheduling.pods_by_labels import matches
 from streamer.scheduling.taints import CORDON, eviction_delay
 
 Reason = Literal["drained", "lost", "tainted", "preempted", "rolled out"]
@@ -268,16 +266,14 @@ class Play:
         self._replace(leaving)
 
     def _refusing(self, pod: Pod) -> Refusing | None:
-        state = self.state
-        return eviction_refused(pod, allowances_over(pod, state.budgets(pod.namespace), state.layout, state))
+        return eviction_refused(pod, self.state.allowances(pod))
 
     def _queues(self) -> list[deque[Pod]]:
         """Lines up the pods that stand or fall together: those that the same budgets cover, and are as healthy."""
         queues: dict[object, deque[Pod]] = {}
-        budgets = cache(self.state.budgets)
         for pod in self._pods_on_closed_nodes():
             if pod.ordinary:
-                covering = tuple(each.name for each in budgets(pod.namespace) if matches(each.selector, pod.labels))
+                covering = tuple(each.name for each in self.state.budgets_over(pod))
                 health = pod.unready, pod.live, bool(pod.unstarted_since), pod.initializing, pod.pull_fails
                 queues.setdefault((pod.namespace, covering, health), deque()).append(pod)
         return list(queues.values())

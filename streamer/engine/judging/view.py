@@ -30,7 +30,7 @@ from streamer.policy.declared import Policy
 from streamer.policy.nodes import NodeFacts, lasting_taints
 from streamer.rules.api import A, Arrival, Cluster, Daemon, Pair, Q, Replica
 from streamer.scheduling.applicant import Needs, applicant_for
-from streamer.scheduling.budgets import Allowance, allowances_over
+from streamer.scheduling.budgets import Allowance, allowance_of
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import Imposed
@@ -245,9 +245,9 @@ class View:
 
     def allowances(self, pod: Pod) -> list[Allowance]:
         self._read("PodDisruptionBudget", Fact.EVERY, ("PodDisruptionBudget", pod.namespace))
-        if budgets := self._state.budgets(pod.namespace):
+        if budgets := self._state.budgets_over(pod):
             self._read("Pod", Fact.EVERY, ("Pod", pod.namespace))
-        return allowances_over(pod, budgets, self._state.layout, self)
+        return [allowance_of(budget, self._state.layout, self) for budget in budgets]
 
     def node_sets(self) -> NodeSets:
         self._read("Node", Fact.ALL_NODES)

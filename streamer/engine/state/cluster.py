@@ -38,10 +38,12 @@ from streamer.policy.inferred import inferred_pool
 from streamer.policy.nodes import MasterPolicy, NodeFacts
 from streamer.rules.api import Daemon
 from streamer.scheduling.applicant import Applicant
+from streamer.scheduling.budgets import Allowance, allowance_of
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.imposed import Imposed, daemonset_filter, imposed_on
 from streamer.scheduling.judge import Refused
 from streamer.scheduling.layout import Layout
+from streamer.scheduling.pods_by_labels import BySelector
 from streamer.scheduling.taints import HARD
 
 Transition = tuple[NodeFacts | None, NodeFacts | None]  # a node in some pool, before and after a change
@@ -93,6 +95,7 @@ class ClusterState:
         self.explanations: dict[Hashable, Explanation] = {}  # until anything changes
         self.layout = Layout(self.nodes, self.objects["Pod"], self.objects["Namespace"])
         self._names: dict[tuple[Kind, str], set[str]] = {}  # by namespace, for the kinds that `every` gives
+        self._budgets: dict[str, BySelector[PodDisruptionBudget]] = {}  # by namespace, until one there changes
         self._pools_of_machine_sets: set[str] = set()
         self._events: dict[Key, list[ClusterEvent]] = {}  # by what they are about
         self._replicas: Replicas | None = None
@@ -138,8 +141,19 @@ class ClusterState:
         names = self._names.get((kind, namespace))
         return [self.objects[kind][namespace, name] for name in sorted(names)] if names else []
 
-    def budgets(self, namespace: str) -> list[PodDisruptionBudget]:
-        return self.every("PodDisruptionBudget", namespace)
+    def budgets_over(self, pod: Pod) -> list[PodDisruptionBudget]:
+        """Returns the budgets that cover a pod, by name."""
+        if ("PodDisruptionBudget", pod.namespace) not in self._names:
+            return []
+        index = self._budgets.get(pod.namespace)
+        if index is None:
+            index = self._budgets[pod.namespace] = BySelector()
+            for budget in self.every("PodDisruptionBudget", pod.namespace):
+                index.add(budget.selector, budget)
+        return sorted(index.matching(pod.labels), key=lambda budget: budget.name)
+
+    def allowances(self, pod: Pod) -> list[Allowance]:
+        return [allowance_of(budget, self.layout, self) for budget in self.budgets_over(pod)]
 
     def last_event(self, about: Pod | Workload, *reasons: str) -> ClusterEvent | None:
         """Returns the newest Event about an object that has one of these reasons or, given none, any."""
@@ -248,7 +262,9 @@ class ClusterState:
             discard(self._names, (kind, name[0]), name[1])
         self.reads.changed(Fact.OBJECT, (kind, name))
         self.reads.changed(Fact.EVERY, (kind, name[0]))
-        if kind == "NodePool":
+        if kind == "PodDisruptionBudget":
+            self._budgets.pop(name[0], None)
+        elif kind == "NodePool":
             self._node_pool_changed(name[1])
         elif kind == "MachineSet":
             self.changed.workloads.add((kind, name))

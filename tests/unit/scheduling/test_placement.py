@@ -1,11 +1,14 @@
 """The corners of Kubernetes' matching. The lab compares the rest with the real controller."""
 
+import random
+
 import pytest
 
 from streamer.model.labels import parse_pairs, parse_selector
 from streamer.model.objects import Node, Placement, Requirement, Taint, Term, Toleration
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.judge import Host
+from streamer.scheduling.pods_by_labels import BySelector, matches
 from streamer.scheduling.taints import covers, eviction_delay
 
 
@@ -71,3 +74,18 @@ def test_eviction_takes_the_first_toleration_of_each_taint_and_the_shortest_stay
     assert eviction_delay(placement, (Taint("a", "NoExecute"), Taint("b", "NoExecute"))) == 60
     assert eviction_delay(placement, (Taint("c", "NoExecute"),)) is None
     assert eviction_delay(Placement(), (Taint("a", "NoExecute"),)) == 0
+
+
+def test_the_index_of_selectors_finds_what_trying_each_would():
+    chance, index, selectors = random.Random(4), BySelector(), [None, ()]
+    for _ in range(200):
+        wishes = [
+            Requirement(chance.choice("abc"), operator, tuple(chance.choices("123", k=chance.randint(1, 3))))
+            for operator in chance.choices(["In", "In", "NotIn", "Exists"], k=chance.randint(1, 3))
+        ]
+        selectors.append(tuple(wishes))
+    for number, selector in enumerate(selectors):
+        index.add(selector, number)
+    for _ in range(100):
+        labels = tuple((key, chance.choice("123")) for key in "abc" if chance.random() < 0.7)
+        assert sorted(index.matching(labels)) == [n for n, each in enumerate(selectors) if matches(each, labels)]
