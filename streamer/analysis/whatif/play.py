@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.placing import Pick, Place, Placer
 from streamer.analysis.whatif.quotas import Quotas
+from streamer.analysis.whatif.stirs import Stirs
 from streamer.analysis.whatif.upgrades import Upgrade
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Name, Pod, Requirement, StatefulSet, Taint
@@ -92,6 +93,7 @@ class Play:
         self._refused_by_admission = {edit.key: edit.refusal for edit in disruption.edits if edit.refusal}
         self._on_new_nodes: set[Name] = set()  # they stand on the node that theirs would resemble, and stay
         self._refused: dict[Applicant, Place] = {}  # until a pod comes to a node, or leaves one
+        self._stirs = Stirs()  # since the last retry began
 
     def run(self, roll_out: Callable[["Play", Edit], None]) -> Outcome:
         state, disruption = self.state, self._disruption
@@ -120,6 +122,7 @@ class Play:
 
     def _close(self, nodes: Collection[str]) -> None:
         """Takes these nodes out of service, and brings any others back."""
+        self._stirs.nodes.update(self._closed, nodes)
         self._closed = nodes
         self._placer.closed = self.state.layout.nodes.named(nodes)
         self.state.layout.closed = {CORDON if self._disruption.lost is None else _DEAD: self._placer.closed}
@@ -129,10 +132,12 @@ class Play:
         before = self.state.objects["Pod"].get(name)
         self._originals.setdefault(name, before)
         self.state.put("Pod", name, pod)
+        if (before and before.node) or (pod and pod.node):
+            self._refused.clear()
+            self._stirs.note(before)
+            self._stirs.note(pod)
         self._quotas.count(before, -1)
         self._quotas.count(pod, 1)
-        if self._refused and ((before and before.node) or (pod and pod.node)):
-            self._refused.clear()
 
     def remove(self, pod: Pod) -> None:
         self.put((pod.namespace, pod.name), None)
@@ -160,11 +165,14 @@ class Play:
             else:
                 self.put((made.namespace, made.name), replace(made, node=node))
 
-    def retry(self) -> bool:
+    def retry(self, only_if_stirred: bool = False) -> bool:
         """Offers each waiting pod to the nodes again. Returns whether any found a place."""
         waiting, self._waiting, placed = self._waiting, [], False
+        earlier, self._stirs = self._stirs, Stirs()
         for move in waiting:
-            if self._place(move):
+            why = move.place.why if only_if_stirred and not move.refusal else None
+            unstirred = why and move.made and not any(each.bear_on(move.made, why) for each in (earlier, self._stirs))
+            if not unstirred and self._place(move):
                 placed = True
             else:
                 self._waiting.append(move)
@@ -294,7 +302,7 @@ class Play:
             for move in sorted(moves, key=lambda move: rank[id(move.left)]):
                 self.start(move)
             queues = [queue for queue in queues if queue]
-            if not (self.retry() or moves):
+            if not (self.retry(only_if_stirred=True) or moves):
                 break
         for pod in chain(*queues):
             refusing = self._refusing(pod)
@@ -324,7 +332,7 @@ class Play:
                 return
             out = [[node for node in own if node in self.outcome.held] for own in out]
             self._close(list(chain(*out)))
-            self.retry()
+            self.retry(only_if_stirred=True)
 
     def _note_what_is_down(self) -> None:
         for move in self._waiting:
