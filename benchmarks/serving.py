@@ -11,6 +11,7 @@ from benchmarks import objects
 from benchmarks.cluster import Cluster
 from benchmarks.protobuf import Protobuf
 from tests import builders as b
+from tests.lab import tools
 from tests.lab.control_plane import ControlPlane
 
 RATE = 1000
@@ -41,6 +42,7 @@ def serving(*size, cached=False, pods=objects.pod):
         plane = ControlPlane(in_memory, controllers=False, flags=[f"--watch-cache={str(cached).lower()}"])
         # With so small a heap, Go would collect all the time, and the server could not keep up with the load.
         plane.apiserver.env = os.environ | {"GOGC": "400"}
+        plane.etcd.command[0] = str(tools.current_etcd())
         stack.enter_context(plane)
         plane.make_openshift(b.scheduler())
         cluster = Cluster(*size, encode=Protobuf(plane, pods).pod)

@@ -25,7 +25,7 @@ for (value,) in sqlite3.connect(sys.argv[1]).execute("SELECT value FROM events O
 
 async def _write(log):
     """One pod goes for good after a week, and a master's guard blips in the second. Returns the last offset."""
-    cluster = Cluster(50, 2500)
+    cluster = Cluster(123, 2950)
     timeline = Timeline(*cluster.all_but_pods())
     pods = [DECODERS["Pod"].decode(pod.body).trim() for pod in cluster.pods()]
     replicas = [pod for pod in pods if pod.owner.kind == "ReplicaSet"]

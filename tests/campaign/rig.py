@@ -70,7 +70,10 @@ class Rig:
             siem | {"events": True},
         ]
         log = {"keyframe_hours": 20 / 3600, "kafka": {"session_timeout_seconds": 4}}
-        self._config.write_text(json.dumps({"sinks": sinks, "log": log, "unwatched_seconds": 15} | more))
+        rules = {"pod-cannot-start": {"enabled": False}} | more.pop("rules", {})  # no kubelet starts the pods
+        self._config.write_text(
+            json.dumps({"sinks": sinks, "log": log, "rules": rules, "unwatched_seconds": 15} | more)
+        )
 
     def break_configuration(self):
         self._config.write_text(self._config.read_text()[:40])

@@ -99,18 +99,27 @@ def go():
     return shutil.which("go") or conda("go") / "bin/go", os.environ | {"CGO_ENABLED": "0"}
 
 
-def otlp_receiver():
-    """Builds the collector's OTLP receiver, and returns the program."""
-    source = (ROOT / "tests/lab/collector/main.go").read_text()
-    module = "module receiver\ngo 1.23.0\nrequire go.opentelemetry.io/collector/receiver/otlpreceiver v0.128.0\n"
+def _built(name, requirement):
+    """Builds the Go program in that folder of the lab, and returns it."""
+    source = (ROOT / "tests/lab" / name / "main.go").read_text()
+    module = f"module {name}\ngo 1.23.0\nrequire {requirement}\n"
 
     def install(folder):
         (folder / "main.go").write_text(source)
         (folder / "go.mod").write_text(module)
         program, environment = go()
-        subprocess.run([program, "build", "-mod=mod", "-o", "receiver"], cwd=folder, env=environment, check=True)
+        subprocess.run([program, "build", "-mod=mod", "-o", name], cwd=folder, env=environment, check=True)
 
-    return once("collector", module + source, install) / "receiver"
+    return once(name, module + source, install) / name
+
+
+def otlp_receiver():
+    return _built("collector", "go.opentelemetry.io/collector/receiver/otlpreceiver v0.128.0")
+
+
+def current_etcd():
+    """conda-forge has only 3.4, with which the API server neither streams a list nor serves one from its cache."""
+    return _built("etcd", "go.etcd.io/etcd/server/v3 v3.6.17")
 
 
 def kafka_libraries():

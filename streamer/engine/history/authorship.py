@@ -75,7 +75,7 @@ class Authorship:
     def __init__(self, history: History) -> None:
         self._history = history
         self._versions: dict[str, list[Version]] = {}  # by object, oldest first
-        self._requests: dict[str, list[Request]] = {}  # by object
+        self._requests: dict[str, dict[str, Request]] = {}  # by object, and then by key
         self._named: dict[str, Authors] = {}  # by the key of a cause
         self._names_kept = 0  # by the last clean-up
         # A heap of when to match which object, and the time that the new evidence is about.
@@ -123,7 +123,10 @@ class Authorship:
 
     def add_write(self, write: Write) -> None:
         obj, request = path(write.kind, write.namespace, write.name), Request.of(write)
-        self._requests.setdefault(obj, []).append(request)
+        requests = self._requests.setdefault(obj, {})
+        if request.key in requests:  # a watcher that restarts reads the end of an audit file again
+            return
+        requests[request.key] = request
         heapq.heappush(self.schedule, (_ripe_at(request), obj, request.received - CLOCKS_DIFFER))
 
     # Answers
@@ -142,11 +145,11 @@ class Authorship:
         requests, news = self._requests.get(obj), dict[str, Authors]()
         if not requests:
             return obj, news
-        if requests[0].write.kind == "Pod" and (creation := self._history.creation_of_pod(obj)):
+        if obj.startswith("Pod/") and (creation := self._history.creation_of_pod(obj)):
             self.follow(creation, now)
         versions = self._versions.get(obj, [])
         matched = bisect_left(versions, since - _LOOK_BACK, key=lambda version: version.seen)
-        for version, possible in zip(versions[matched:], match(versions, requests, matched), strict=True):
+        for version, possible in zip(versions[matched:], match(versions, requests.values(), matched), strict=True):
             version.possible = tuple(request.key for request in possible)
             known = self._named.get(version.cause)
             ripe_at = max(version.seen + SETTLE, min(map(_ripe_at, possible), default=0))
@@ -180,7 +183,7 @@ class Authorship:
             versions = list(self._versions.get(obj, ()))
             older = wanted.keys() - {version.cause for version in versions}
             versions = sorted([*versions, *(_known_only_by(wanted[key], 0) for key in sorted(older))], key=_in_order)
-            requests = [*map(Request.of, more.get(obj, ())), *self._requests.get(obj, ())]
+            requests = [*map(Request.of, more.get(obj, ())), *self._requests.get(obj, {}).values()]
             for version, possible in zip(versions, match(versions, requests), strict=True):
                 if version.cause in older and possible:
                     found[version.cause] = _beside_stored(authors_among(version, possible), wanted[version.cause])
@@ -206,8 +209,8 @@ class Authorship:
                 if not self._versions[obj]:
                     del self._versions[obj]
         for obj, requests in list(self._requests.items()):
-            if requests[0].write.time < oldest:
-                self._requests[obj] = [request for request in requests if request.write.time >= oldest]
+            if next(iter(requests.values())).write.time < oldest:
+                self._requests[obj] = {key: each for key, each in requests.items() if each.write.time >= oldest}
                 if not self._requests[obj]:
                     del self._requests[obj]
         if len(self._named) > 2 * self._names_kept + _SPARE_NAMES:
@@ -239,7 +242,7 @@ class Authorship:
 
     def memory(self, held: Iterable[Cause]) -> AuditMemory:
         self._forget_names(held)
-        writes = [request.write for requests in self._requests.values() for request in requests]
+        writes = [request.write for requests in self._requests.values() for request in requests.values()]
         return AuditMemory(writes=writes, named=self._named, versions=self._versions)
 
     def restore(self, memory: AuditMemory, now: int) -> None:

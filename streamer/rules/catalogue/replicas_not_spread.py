@@ -62,10 +62,11 @@ class NotSpread(Check[Deployment | StatefulSet]):
         if (workload.replicas or 0) < 2 or _shared_label(cluster, workload) is None:
             return False
         pods = _live(cluster, workload)
+        one_of_each_sort = {(pod.node, pod.placement, pod.demands, pod.claims): pod for pod in pods}.values()
         return (
             len(pods) > 1
             and cluster.passed(_youngest(cluster, workload) + HOUR)
-            and any(_could_move(cluster, workload, pod) for pod in pods)
+            and any(_could_move(cluster, workload, pod) for pod in one_of_each_sort)
         )
 
     def wait(self, cluster: Cluster, workload: Deployment | StatefulSet) -> int:

@@ -28,6 +28,8 @@ _RETRIES = 10  # of a request that the server asks to have repeated, as in kubec
 _BATCHING: dict[Kind, float] = {"Pod": 0.1, "Event": 0.5}
 _SMALL_READ = 32_000  # bytes; less than any socket's buffer
 _HEADERS = [("Accept", "application/json"), ("User-Agent", f"streamer/{__version__}")]
+# For the watcher, which is near the server. Compressing a list costs the server as much again as making it.
+_UNCOMPRESSED = [("Accept-Encoding", "identity")]
 
 
 class Metadata(Struct, rename="camel"):
@@ -81,7 +83,7 @@ class Connection:
     _credentials: Credentials
     _skew: Skew
     _unauthorized: Callable[[], None]
-    patient: bool = True  # False: a busy server is an error at once
+    patient: bool = True  # False for the watcher, to which a busy server is an error at once
 
     @asynccontextmanager
     async def _get(
@@ -95,7 +97,7 @@ class Connection:
                 self._credentials.server + path,
                 query_params=list((query if dry_run is None else {"dryRun": "All"}).items()),
                 body=dry_run,
-                headers=CIMultiDict(_HEADERS + self._credentials.headers),
+                headers=CIMultiDict(_HEADERS + ([] if self.patient else _UNCOMPRESSED) + self._credentials.headers),
                 _preload_content=False,
                 _request_timeout=aiohttp.ClientTimeout(connect=5, sock_read=silence),
             )

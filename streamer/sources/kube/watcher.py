@@ -111,7 +111,7 @@ class KindWatcher:
     def _history_lost(self, said: str) -> None:
         if self._journal.versions.pop(self._kind, None):
             # A restarted server keeps every change since its start. Listing as of then, and not as of now, recovers
-            # them. Once only: on a busy cluster that moment expires before the list ends.
+            # them. Not twice in a row: on a busy cluster that moment expires before the list ends.
             kept = None if self._rewound else _OLDEST_KEPT.search(said)
             self._why_list = "the server no longer has the changes since the last one seen"
             self._list_as_of, self._rewound = kept[1] if kept else "", True
@@ -229,7 +229,7 @@ class KindWatcher:
         journal, recorder, kind, events = self._journal, self._recorder, self._kind, 0
         seconds = _HURRIED_SECONDS if self.crosscheck.waiting else random.randint(*WATCH_SECONDS)
         async with connection.watch(kind, journal.versions[kind], seconds) as chunks:
-            sight = asyncio.get_running_loop().call_later(_REFUSAL_WITHIN, recorder.set_blind, kind, None)
+            sight = asyncio.get_running_loop().call_later(_REFUSAL_WITHIN, self._watch_accepted)
             recorder.heard[kind] = time.monotonic()
             try:
                 async for lines in chunks:
@@ -248,6 +248,10 @@ class KindWatcher:
             # The watch has passed over what the selector leaves out. An older version would soon be compacted away.
             journal.versions[kind] = current
         recorder.set_blind(kind, None)
+
+    def _watch_accepted(self) -> None:
+        self._recorder.set_blind(self._kind, None)
+        self._rewound = False
 
     def _event(self, line: bytes) -> bool:
         """Returns whether it was about an object."""

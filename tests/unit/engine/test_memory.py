@@ -103,3 +103,12 @@ def test_the_detector_soon_forgets_the_departures_that_it_cannot_blame():
     for event in timeline.events:
         engine.feed(event)
     assert 60 < len(engine.authors.memory(()).versions) < 130
+
+
+def test_an_audit_event_that_each_restart_of_the_watcher_logs_again_is_kept_once():
+    timeline, engine = Timeline(b.worker()).wait(5), Engine("test", all_rules(), Settings())
+    for restart in range(20):
+        timeline.audit("tuner", "worker-0", ago=restart).wait(1)
+    for event in timeline.events:
+        engine.feed(event)
+    assert len(engine.authors.memory(()).writes) == 1

@@ -169,6 +169,20 @@ async def test_a_refused_version_gives_a_gap_a_relist_and_inferred_deletes(serve
     assert {gap.kinds for gap in server.of(Gap)} == {("Node",)}
 
 
+async def test_each_loss_of_history_is_mended_from_the_oldest_version_that_the_server_keeps(server, monkeypatch):
+    monkeypatch.setattr(watcher, "_REFUSAL_WITHIN", 0)
+    server.lists += [page(b.master(), version=version) for version in ("10", "20", "40")]
+    server.watches += [
+        status(410, "too old resource version: 10 (20)"),
+        None,
+        status(410, "too old resource version: 20 (40)"),
+    ]
+    monkeypatch.setattr(watcher, "WATCH_SECONDS", (-4, -4))  # the watch that hangs is given up after a second
+    server.start()
+    await server.until(lambda: server.resumed_from()[-1:] == ["40"])
+    assert [query["resourceVersion"] for query in server.asked if "resourceVersionMatch" in query] == ["20", "40"]
+
+
 async def test_a_watch_that_is_refused_inside_a_200_gives_no_sight(server):
     server.lists += [page(b.master()), page(b.master(), version="50")]
     server.watches += [status(500), status(500), status(500), status(410)]
