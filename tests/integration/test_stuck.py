@@ -174,7 +174,10 @@ def test_a_pod_that_its_volume_strands_is_explained_then_and_later(plane, start,
 
 
 def _week(plane):
-    """Yields after each of 21 ordinary events: a scale-up and down, a lost spot node, a rolling upgrade."""
+    """Yields after each ordinary event. Every day has a scale-up and down, a lost spot node and a rolling upgrade.
+
+    The days take turns with a rollout, a rolling reboot and a fresh installation.
+    """
 
     def scale(replicas):
         plane.call("PATCH", "/apis/apps/v1/namespaces/shop/deployments/web", {"spec": {"replicas": replicas}})
@@ -199,6 +202,26 @@ def _week(plane):
                 with suppress(urllib.error.HTTPError):
                     plane.call("POST", f"{PODS}/{pod['metadata']['name']}/eviction", eviction)
 
+    def roll_out(day):
+        plane.shell(f"kubectl -n shop set env deploy/web DAY={day}; kubectl -n shop rollout status deploy/web")
+
+    def reboot(day):
+        for name in ("steady", f"spot-{day + 1}"):
+            plane.call("PATCH", f"/api/v1/nodes/{name}", {"spec": {"unschedulable": True}})
+            drain(name)
+            for is_ready, taints in ((False, [b.UNREACHABLE]), (True, [])):
+                plane.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": worker(name, ready=is_ready)["status"]})
+                plane.set_taints(name, *taints)
+            plane.call("PATCH", f"/api/v1/nodes/{name}", {"spec": {"unschedulable": False}})
+
+    def install(day):
+        """The application comes before the claim that it needs."""
+        plane.create(b.daemonset(f"agent-{day}"), b.workload("Deployment", f"app-{day}", claims=[f"files-{day}"]))
+        time.sleep(0.5)
+        plane.create(*b.disk(f"files-{day}", "b"))
+        wait_for(lambda: len(ready(plane)) == 9)
+        plane.shell(f"kubectl -n shop delete ds/agent-{day} deploy/app-{day}")
+
     for day in range(7):
         scale(14)
         wait_for(lambda: "Unschedulable" in str(plane.items(PODS)))
@@ -221,6 +244,8 @@ def _week(plane):
         drain(f"base-{day}")
         leave(f"base-{day}")
         wait_for(lambda: len(ready(plane)) == 5)
+        (roll_out, reboot, install)[day % 3](day)
+        wait_for(lambda: len(ready(plane)) == len(plane.items(PODS)) == 5)
         yield
 
 

@@ -80,7 +80,7 @@ class Skew:
 @dataclass
 class Connection:
     _client: Any
-    _credentials: Credentials
+    credentials: Credentials
     _skew: Skew
     _unauthorized: Callable[[], None]
     patient: bool = True  # False for the watcher, to which a busy server is an error at once
@@ -94,10 +94,10 @@ class Connection:
         try:
             response = await self._client.request(
                 "GET" if dry_run is None else "POST",
-                self._credentials.server + path,
+                self.credentials.server + path,
                 query_params=list((query if dry_run is None else {"dryRun": "All"}).items()),
                 body=dry_run,
-                headers=CIMultiDict(_HEADERS + ([] if self.patient else _UNCOMPRESSED) + self._credentials.headers),
+                headers=CIMultiDict(_HEADERS + ([] if self.patient else _UNCOMPRESSED) + self.credentials.headers),
                 _preload_content=False,
                 _request_timeout=aiohttp.ClientTimeout(connect=5, sock_read=silence),
             )

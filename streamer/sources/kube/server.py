@@ -56,6 +56,10 @@ class ApiServer:
         finally:
             await client.close()
 
+    def is_current(self, connection: Connection) -> bool:
+        """Whether a new connection would have the same credentials."""
+        return connection.credentials is self._credentials and time.monotonic() < self._renew_at
+
     def explain(self, error: ApiError, verb: str = "get", resource: str = "namespaces") -> StreamerError:
         if not self.host:
             return StreamerError(f"No cluster to talk to: {error}. Give --kubeconfig and --context, or set KUBECONFIG.")

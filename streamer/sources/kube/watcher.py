@@ -82,6 +82,11 @@ class KindWatcher:
             try:
                 async with self._server.connect(patient=False) as connection:
                     await self._watch_once(connection)
+                    # With twenty kinds, a new connection for each watch would be a quarter of the watcher's work.
+                    while self._went_well(began) and self._server.is_current(connection):
+                        backoff.reset()
+                        began = time.monotonic()
+                        await self._watch_once(connection)
             except ApiError as error:
                 if self._can_do_without(error):
                     await self._go_without("RBAC forbids it" if error.status == 403 else str(error))
@@ -93,10 +98,13 @@ class KindWatcher:
                     if not self._rewound:
                         backoff.reset()
                     self._history_lost(str(error))
-            if time.monotonic() - began > 5 and not wait and self._kind not in self._recorder.blind:
+            if self._went_well(began) and not wait:
                 backoff.reset()
             else:
                 await asyncio.sleep(backoff.next(wait))
+
+    def _went_well(self, began: float) -> bool:
+        return time.monotonic() - began > 5 and self._kind not in self._recorder.blind
 
     def _can_do_without(self, error: ApiError) -> bool:
         """An optional kind that is being watched is given up only if the server will not serve it."""

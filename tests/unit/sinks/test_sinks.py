@@ -14,7 +14,7 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 from streamer.delivery import retry
 from streamer.delivery.announcements import Announcement, overview
 from streamer.formats import events
-from streamer.formats.changes import ChangeRecord
+from streamer.formats.changes import ChangeRecord, Departure
 from streamer.model.events import Change, Gap
 from streamer.model.times import iso
 from streamer.sinks.api import NO_LINKS, Item, Links, Page, Verdict
@@ -200,6 +200,22 @@ def test_a_change_has_its_author_in_each_format_and_keeps_its_fields(sink):
     jsonschema.validate({key: value for key, value in ocsf.items() if key in schema["properties"]}, schema)
     line = sink("syslog", host="h", framing="newline").frame(TRAIL[0]).decode()
     assert line.startswith("<") and line.count("\n") == 1 and "suser=tuner src=192.0.2.10" in line
+
+
+def test_a_departure_is_a_deletion_in_each_formats_own_terms(sink):
+    change = Change(time=START, verb="update", object=trimmed(b.going(b.pod("p", "worker-0"), iso(START))))
+    went = Departure(how="tainted", summary="was evicted by a taint", node="worker-0", actor="tuner", via="controller")
+    item = Item("t", "test", change, events.encode(change), replace(TOLD, departure=went))
+    native, ecs, ocsf = (json.loads(render(item, form, NO_LINKS)) for form in ("native", "ecs", "ocsf"))
+    assert (native["departure"]["how"], native["departure"]["actor"]) == ("tainted", "tuner")
+    assert (ecs["event"]["type"], ecs["event"]["action"]) == (["deletion"], "pod-tainted")
+    assert (ecs["user"]["name"], ecs["host"]["name"]) == ("tuner", "worker-0")
+    assert (ocsf["type_uid"], ocsf["api"]["operation"], ocsf["actor"]["user"]["name"]) == (600304, "tainted", "tuner")
+    schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(version="1.8.0")).get_class_schema("api_activity")
+    known = {key: value for key, value in ocsf.items() if key in schema["properties"]}
+    jsonschema.validate(known, schema)
+    line = sink("syslog", host="h", framing="newline").frame(item).decode()
+    assert all(part in line for part in ("|pod-tainted|", "dhost=worker-0", "sproc=controller", "suser=tuner"))
 
 
 async def test_own_headers_go_out_and_stay_secret(sink, cleanup):
