@@ -100,7 +100,7 @@ def table(plane, folder):
 async def who_streamer_is():
     try:
         async with ApiServer().connect() as connection:
-            sent = connection._credentials
+            sent = connection.credentials
             url = f"{sent.server}/apis/authentication.k8s.io/v1/selfsubjectreviews"
             headers = CIMultiDict(sent.headers)
             reply = await connection._client.request("POST", url, headers=headers, body=REVIEW)
@@ -158,6 +158,6 @@ async def test_oidc_is_renewed_only_at_a_trusted_issuer_and_written_back(write, 
     assert "CERTIFICATE_VERIFY_FAILED" in refusal("check", "--kubeconfig", file()) and not issuer.requests
     settings["idp-certificate-authority"] = write("ca.pem", authority.cert_pem.bytes()).name
     async with ApiServer(path := file()).connect() as connection:
-        assert connection._credentials.headers == [("Authorization", f"Bearer {issuer.token}")]
+        assert connection.credentials.headers == [("Authorization", f"Bearer {issuer.token}")]
     kept = yaml.safe_load(path.read_text())["users"][0]["user"]["auth-provider"]["config"]
     assert kept == settings | {"id-token": issuer.token, "refresh-token": "second"}
