@@ -110,6 +110,8 @@ class WatchJob:
         recorder = Recorder(self._server, journal, self._run, self._cluster_uid, every)
         last_watched = journal.time
         recorder.start()
+        if journal.keyframe_time is None:
+            log.info("reading the whole cluster", server=self._server.host)  # a large one takes most of a minute
         if lost_since is not None:
             recorder.gap(KINDS, "the events were deleted, or lost to retention", lost_since)
         self._show(recorder.heard, recorder.blind)
