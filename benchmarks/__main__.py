@@ -30,7 +30,7 @@ ALL = {
         files.replay, files.growth, files.turnover, files.check, files.check_yaml, files.audit,
         files.released, files.house_rules, logs.drain_to_streams, volume.finding_things,
         planning.planning, planning.budgets, planning.placing, engine.pod_event, engine.storms,
-        outages.refusals, outages.dead_zone, cluster_events.rollout,
+        outages.refusals, outages.dead_zone, cluster_events.rollout, cluster_events.with_events,
         logs.kafka, logs.fleet, logs.drain, trail.trail, trail.trail_on_kafka,
         volume.volume, volume.console, volume.churned_nodes, admission.admission,
         watcher.watcher, watcher.watcher_in_bursts, watcher.quiet, watcher.quiet_on_kafka, full_size.full_size,

@@ -6,8 +6,9 @@ import time
 
 import orjson
 
+from benchmarks.cluster import policy_file
 from benchmarks.measure import RELEASE, cpu, ratio, released_streamer, report
-from benchmarks.serving import ask, paced
+from benchmarks.serving import ask, paced, serving
 from tests import builders as b
 from tests.lab.control_plane import ControlPlane
 from tests.lab.processes import STREAMER, Streamer, memory, wait_for
@@ -35,8 +36,28 @@ def _stream():
             yield _event(f"new-{turn - _AN_HOUR}", "FailedMount", 1)[0], None
 
 
-def with_events(plane, cluster, watch, detect):
-    """For `full_size`, which has the cluster. The load is 500 pod events a second, so that the server keeps up."""
+def with_events(folder):
+    """`watch` and `detect` on a full-size cluster."""
+    flags = ("--log", folder / "log.db", "--config", policy_file(folder))
+    with serving() as (plane, cluster):
+        watch = Streamer(folder / "watch", "watch", *flags, "--kubeconfig", plane.kubeconfig()).start()
+        watch.wait_logged("reading the whole cluster")
+        detect = Streamer(folder / "detect", "detect", *flags).start()
+        watch.wait_logged('"watching"', timeout=900)
+        detect.wait_logged('"detecting"', timeout=900)
+        used = None
+        while used is None or cpu(watch.child.pid) + cpu(detect.child.pid) - used > 0.5:  # until both have caught up
+            used = cpu(watch.child.pid) + cpu(detect.child.pid)
+            time.sleep(3)
+        _send_events(plane, cluster, watch, detect)
+        logged = watch.logged()
+        watch.stop()
+        detect.stop()
+    assert "cannot watch" not in logged, logged[-3000:]
+
+
+def _send_events(plane, cluster, watch, detect):
+    """The load beside them is 500 pod events a second, so that the server keeps up."""
     events = _stream()
 
     def send():
@@ -67,7 +88,6 @@ def with_events(plane, cluster, watch, detect):
     ):
         report(f"with Events: peak memory of {role}", memory(process.child.pid), "MiB", at_most=most)
         ratio(f"with Events: {role} after a million, against after 100,000", late, early, "MiB", at_most=1.1)
-    assert "cannot watch" not in watch.logged()
 
 
 def rollout(folder):

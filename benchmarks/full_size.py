@@ -8,8 +8,7 @@ import threading
 import time
 from contextlib import ExitStack, closing
 
-from benchmarks.cluster import MASTERS, POLICY, policy_file
-from benchmarks.cluster_events import with_events
+from benchmarks.cluster import MASTERS, POLICY
 from benchmarks.measure import cpu, report
 from benchmarks.serving import RATE, apply, ask, paced, serving
 from streamer.model.times import millis
@@ -111,21 +110,6 @@ def _full_size(folder, plane, cluster, name, log):
             report(f"{name}: recovery of {role}", timed(process, event), "s", detail, at_most=most)
 
 
-def _under_events(folder, plane, cluster, log):
-    flags = ("--log", log, "--config", policy_file(folder))
-    watch = Streamer(folder / "events-watch", "watch", *flags, "--kubeconfig", plane.kubeconfig()).start()
-    detect = Streamer(folder / "events-detect", "detect", *flags).start()
-    watch.wait_logged('"watching"', timeout=900)
-    detect.wait_logged('"detecting"', timeout=900)
-    used = None
-    while used is None or cpu(watch.child.pid) + cpu(detect.child.pid) - used > 0.5:  # until both have caught up
-        used = cpu(watch.child.pid) + cpu(detect.child.pid)
-        time.sleep(3)
-    with_events(plane, cluster, watch, detect)
-    watch.stop()
-    detect.stop()
-
-
 def full_size(folder):
     with serving() as (plane, cluster):
         _full_size(folder, plane, cluster, "SQLite", log := folder / "log.db")
@@ -137,4 +121,3 @@ def full_size(folder):
         report("one keyframe, uncompressed", size / 2**20, "MiB")
         with Broker(folder / "broker") as broker:
             _full_size(folder, plane, cluster, "Kafka", broker.url)
-        _under_events(folder, plane, cluster, log)
