@@ -51,7 +51,7 @@ class Sieve:
         return b'"kind":"Pod"' in value and not _NO_POD.search(value)
 
     def sift(self, entries: list[Entry]) -> list[Entry]:
-        """The last is kept, to show how far the log goes."""
+        """Returns the entries that are worth decoding, and the last, to show how far the log goes."""
         if entries and entries[0].offset < self._all_pods_from:
             entries = self._without_other_pods(entries)
         if self._keys is None or not entries:

@@ -22,7 +22,10 @@ class Stirs:
             self.namespaces.add(pod.namespace)
 
     def bear_on(self, pod: Pod, why: Explanation) -> bool:
-        """Quotas, spread and claims go by the pod's namespace; room and ports by the nodes that it could run on."""
+        """Whether any of this could let a waiting pod in.
+
+        Quotas, spread and claims go by the pod's namespace; room and ports by the nodes that it could run on.
+        """
         if pod.namespace in self.namespaces or any(isinstance(each, Shuns | NoCompanion) for each in why.refused):
             return True
         if pod.demands and any(spread.honours_taints for spread in pod.demands.spread):

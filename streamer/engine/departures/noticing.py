@@ -98,7 +98,7 @@ class Departures:
             self.listener(going)
 
     def _is_whole(self, going: Going, workload: Workload) -> bool:
-        """A status can lag, so the pods themselves must agree with it."""
+        """Whether the workload has all its pods ready. A status can lag, so the pods themselves must agree."""
         if workload.progress.short if workload.progress else workload.replicas is None:
             return False
         ready = [pod for pod in self._state.pods.of_workload(going.workload) if not pod.unready and pod.live]

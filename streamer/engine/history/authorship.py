@@ -217,7 +217,7 @@ class Authorship:
             self._forget_names(held())
 
     def _forget_departures(self, now: int, held: Callable[[], Iterable[Cause]], awaited: Container[str]) -> None:
-        """Pods go by the thousand, and the detector needs the author of only those that it may blame."""
+        """Forgets the departures that no finding can blame any more, since pods go by the thousand."""
         old = [
             obj
             for obj, versions in self._versions.items()

@@ -274,7 +274,7 @@ class Subjects:
         return before, now
 
     def _depending(self, checks: Checks, node: NodeFacts) -> tuple[object, ...]:
-        """Most checks depend on the same, which is kept once."""
+        """Returns what these checks take from the node. Most take the same, which is kept once."""
         found: list[object] = []
         for check in checks:
             try:

@@ -116,5 +116,5 @@ class Summary:
 
 
 def share_seen(verdict: Verdict) -> str:
-    """Rounds down, so that 100% is said only of all of a period."""
+    """Gives the share that was seen as a percentage. It rounds down, so that 100% means all of the period."""
     return f"{round(verdict.seen * 10**6) // 1000 / 10:g}%"

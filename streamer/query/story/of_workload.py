@@ -29,9 +29,9 @@ async def _is_judged(cluster: ClusterLog) -> bool:
 
 
 async def past_of_workload(cluster: ClusterLog, namespace: str, name: str) -> Past | None:
-    """No rule can be asked about a part of the pods, so the violations are the detector's own.
+    """Reads the past of one workload or pod. Returns None if the detector has not reached the end of the log.
 
-    Returns None if those do not go to the end of the log.
+    No rule can be asked about a part of the pods, so the violations are the detector's own.
     """
     saved = await find_checkpoint(cluster)
     if saved is None or not await _is_judged(cluster):
