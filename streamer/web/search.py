@@ -20,6 +20,8 @@ from streamer.web.replies import html
 from streamer.web.shown import few
 
 _KINDS = ("Node", *WORKLOAD_KINDS, "User", "Pod")  # in the order in which they are offered
+_KIND_OF = {kind.lower(): kind for kind in _KINDS}
+_AS_SPELT = "\0"  # no name has it, once it has been cleaned
 _SHOWN, _VIOLATIONS, _COMPARED = 50, 10, 5000
 
 
@@ -31,11 +33,20 @@ class Found(NamedTuple):
 
     @classmethod
     def of(cls, cluster: str, line: str) -> "Found":
-        return cls(cluster, *line.split("/", 2))
+        kind, namespace, name = line.rpartition(_AS_SPELT)[2].split("/", 2)
+        return cls(cluster, _KIND_OF[kind], namespace, name)
+
+
+def _line_of(kind: str, name: str) -> str:
+    """Writes a name in lower case, to be searched. One with capitals, such as a user's, follows as it is spelt."""
+    spelt = f"{kind.lower()}/{clean(name)}"
+    if spelt == spelt.lower():
+        return f"{spelt}\n"
+    return f"{spelt.lower()}{_AS_SPELT}{spelt}\n"
 
 
 async def _names_in(member: Member) -> str:
-    """A line of Kind/namespace/name for each. One text takes far less memory than a list, and is quick to search."""
+    """A line of kind/namespace/name for each. One text takes far less memory than a list, and is quick to search."""
     names: dict[str, set[str]] = {kind: set() for kind in _KINDS}
     async with member.recorded.open(last_day(member)) as recording:
         with suppress(NotCovered):
@@ -48,15 +59,14 @@ async def _names_in(member: Member) -> str:
                     ):
                         if obj.kind in names:
                             names[obj.kind].add(f"{obj.namespace}/{obj.name}")
-    return "".join(f"{kind}/{clean(name)}\n" for kind in _KINDS for name in sorted(names[kind]))
+    return "".join(_line_of(kind, name) for kind in _KINDS for name in sorted(names[kind]))
 
 
 def _lines_with(part: str, text: str, limit: int) -> list[str]:
-    """Tries the part as it was typed, and then in lower case, which nearly every name is in."""
+    """Finds the lines that have the part, whatever its case."""
     lines: list[str] = []
     position = 0
-    if not part.islower() and part not in text:
-        part = part.lower()
+    part = part.lower()
     while len(lines) < limit and (found := text.find(part, position)) >= 0:
         position = text.index("\n", found) + 1
         lines.append(text[text.rfind("\n", 0, found) + 1 : position - 1])
