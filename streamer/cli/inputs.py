@@ -133,9 +133,12 @@ class Source:
 
     def every(self) -> AbstractAsyncContextManager[list["Recorded"]]:
         from streamer.query.recording.open_source import open_source
+        from streamer.query.recording.sorts_of_source import is_log
 
-        terminal.start_logging(as_json=False)
+        if is_log(self.location):  # reading a file logs nothing, and the logger is slow to import
+            terminal.start_logging(as_json=False)
         gc.freeze()
+        gc.set_threshold(100_000)  # a replay makes next to no cycles, and each collection walks what it has built up
         return open_source(self.location, self._clusters, self.config.log, terminal.warn)
 
     def only(self, clusters: list["Recorded"], why: str = "") -> "Recorded":

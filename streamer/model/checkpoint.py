@@ -18,7 +18,7 @@ ANY_GUARD = Taint("", "")  # what a master lacks: any one of the guard keys will
 Tenants = dict[str, dict[str, set[str]]]  # the uids of pods, by their node and then by the pool that allowed them
 
 
-class Target(Struct, frozen=True, order=True, gc=False):
+class Target(Struct, frozen=True, order=True, gc=False, cache_hash=True):
     """What a rule is asked about: an object and, for most rules, a node."""
 
     kind: Kind

@@ -66,11 +66,15 @@ class Going(Struct, frozen=True, gc=False, kw_only=True):
     mended: bool = False  # its workload has been whole since
 
     @property
+    def request(self) -> Cause:
+        """The same change as `told`, without its words."""
+        earliest = None if self.earliest is None else iso(self.earliest)
+        return Cause(time=iso(self.time), summary="", object=self.pod, verb="delete", earliest=earliest)
+
+    @property
     def told(self) -> Cause:
         """The change at which it was told to go. The author of that is whoever sent the request."""
-        earliest = None if self.earliest is None else iso(self.earliest)
-        change = Cause(time=iso(self.time), summary="", object=self.pod, verb="delete", earliest=earliest)
-        return change.about([Difference("evicted" if self.how == "evicted" else "deleted")])
+        return self.request.about([Difference("evicted" if self.how == "evicted" else "deleted")])
 
     @property
     def cause(self) -> Cause | None:

@@ -1,6 +1,6 @@
 """Cluster objects, trimmed to what bears on placement. Nothing else leaves the cluster."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from sys import intern
 from typing import ClassVar, get_args
 from weakref import WeakValueDictionary
@@ -209,13 +209,13 @@ class Progress(Value, frozen=True):
     refused_since: int = 0
 
 
-class Owner(Value, frozen=True, gc=True, weakref=True):
+class Owner(Value, frozen=True, gc=True, weakref=True, dict=True):
     kind: str
     name: str
     uid: str = ""
     loose: bool = False  # it is no controller, and so may not make the object again
 
-    @property
+    @cached_property
     def workload(self) -> tuple[str, str]:
         """The kind and name of the workload behind this owner. A ReplicaSet stands for its Deployment."""
         return ("Deployment", self.name.rpartition("-")[0]) if self.kind == "ReplicaSet" else (self.kind, self.name)

@@ -21,6 +21,7 @@ LONGEST_LAG = MINUTE
 REFUSAL_COUNTS = HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
 
 
 @lru_cache(maxsize=64)
@@ -39,7 +40,7 @@ def millis(moment: datetime | str) -> int:
         moment = datetime.fromisoformat(moment)
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)
-    return round(moment.timestamp() * 1e6) // 1000
+    return (moment - _EPOCH) // _MILLISECOND
 
 
 def parse_span(text: str) -> int | None:

@@ -23,6 +23,7 @@ HOW_TO_CAPTURE = "Make one with: kubectl get nodes --watch --output-watch-events
 VERBS: dict[str, Verb] = {"ADDED": "create", "MODIFIED": "update", "DELETED": "delete"}
 _BROKEN = "the captured watch ended with an error"
 _PART = 500
+_RECENT_PODS = 2000
 _PAST_MOMENT = re.compile(
     rb'"(?:creationTimestamp|time|lastHeartbeatTime|lastTransitionTime|timeAdded)": ?"([^"]{20,35})"'
 )
@@ -89,6 +90,7 @@ class Capture:
         self._now = 0
         self._versions = Versions()
         self._latest: dict[tuple[Kind, str, str], Object] = {}  # of the kinds whose changes get an author
+        self._recent: dict[str, Pod] = {}  # by uid; most of a pod's versions follow each other closely
         self._relists = {kind: Relists(kind) for kind in KINDS}
         self._seen = self._events()
         self._first = next(self._seen)
@@ -115,16 +117,29 @@ class Capture:
                 if obj is None or type_ == "BOOKMARK":
                     yield _Seen(self._now, type_, obj.kind if obj else None, None)
                 elif type(obj) is Pod:
-                    yield _Seen(self._now, type_, obj.kind, obj, version)
+                    yield _Seen(self._now, type_, "Pod", obj, version, None, "", self._is_repeat(type_, obj))
                 else:
-                    repeat = self._latest.get((obj.kind, obj.namespace, obj.name)) == obj
-                    yield _Seen(self._now, type_, obj.kind, obj, version, *self._made(type_, obj, text), repeat)
+                    same = self._latest.get((obj.kind, obj.namespace, obj.name)) == obj
+                    made = self._made(type_, obj, text)
+                    yield _Seen(self._now, type_, obj.kind, obj, version, *made, same and made.part is not None)
         except files.DAMAGED as error:
             if not read or not (isinstance(error, EOFError) or "truncated" in str(error)):
                 raise StreamerError(f"{self._name} is damaged after {read:,} events: {error}.") from None
             self._warn(f"{self._name} is cut off after {read:,} events; replayed up to there")
         if not read:
             raise StreamerError(self._no_capture("it is empty"))
+
+    def _is_repeat(self, type_: str, pod: Pod) -> bool:
+        """Whether a pod is known to be just as it was, apart from what is not kept of its status."""
+        if type_ == "DELETED":
+            self._recent.pop(pod.uid, None)
+            return False
+        if type_ == "MODIFIED" and self._recent.get(pod.uid) == pod:
+            return True
+        if len(self._recent) >= _RECENT_PODS:
+            self._recent.clear()
+        self._recent[pod.uid] = pod
+        return False
 
     def _made(self, type_: str, obj: Object, text: bytes) -> Made:
         """Says which write made a version. It gives the part only if the version changed nothing about placement."""
@@ -161,10 +176,13 @@ class Capture:
         broken, relisted = None, 0  # since when a watch has been down, and until when it lists again
         listing: list[Relists] = []  # the kinds whose watch has started again, and is still listing
         last = 0
+        ends_in_a_repeat = False
         for seen in chain(held, events):
             time, type_, kind, obj = seen.time, seen.type, seen.kind, seen.object
             for relist in [each for each in listing if each.listing_until <= time] if listing else ():
                 listing.remove(relist)
+                self._recent.clear()  # a pod that the list lacked is taken as deleted, so its next version is news
+                seen.repeat = False
                 yield from relist.end_list(last)
             last = time
             if type_ == "ERROR":
@@ -189,8 +207,9 @@ class Capture:
             if obj is not None and seen.part:
                 sighting = Sighting(time, obj.kind, obj.namespace, obj.name, seen.version, seen.part, seen.manager)
                 yield Tick(time=time, sightings=(sighting,))
-                if seen.repeat:
-                    continue
+            ends_in_a_repeat = seen.repeat and not listing
+            if ends_in_a_repeat:
+                continue
             if obj is not None:
                 inferred = not self.timed or (time < relisted and type_ == "ADDED")
                 yield Change(
@@ -203,6 +222,8 @@ class Capture:
                 )
             else:
                 yield Tick(time=time)
+        if ends_in_a_repeat and not broken:
+            yield Tick(time=last)  # the capture covers the time up to there
         for relist in listing:
             yield from relist.end_list(last)
         if broken:  # all that came before the end was seen, so its holds may end

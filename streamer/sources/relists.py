@@ -33,24 +33,26 @@ class Relists:
 
     def see(self, time: int, verb: Verb, obj: Object) -> list[Event]:
         """Takes a watch event. Returns the records that must come before its own."""
-        records: list[Event] = []
         if verb != "create" or time - self._last >= SETTLE or len(self._burst) == _SAMPLE:
-            self._burst = []
+            self._burst.clear()
             self._before_burst = self._last
         if verb == "delete":
             self._sample.discard(obj.uid)
             self._last = time
-            return records
-        if verb == "create" and obj.uid in self._sample:
-            if not self.listing_until:
-                records.append(Gap(time=time, since=self._before_burst, kinds=(self._kind,), reason=_REASON))
-                records.append(KeyframeStart(time=time, kinds=(self._kind,)))
-                records.append(Listed(time=time, objects=list(self._burst)))
-            self.listing_until = time + SETTLE
-        if verb == "create":
-            self._burst.append(obj)
-            self.listing_until = self.listing_until and time + SETTLE
+            return []
+        records = self._created(time, obj) if verb == "create" else []
         self.listed(time, obj)
+        return records
+
+    def _created(self, time: int, obj: Object) -> list[Event]:
+        records: list[Event] = []
+        if obj.uid in self._sample and not self.listing_until:
+            records.append(Gap(time=time, since=self._before_burst, kinds=(self._kind,), reason=_REASON))
+            records.append(KeyframeStart(time=time, kinds=(self._kind,)))
+            records.append(Listed(time=time, objects=list(self._burst)))
+        if records or self.listing_until:
+            self.listing_until = time + SETTLE
+        self._burst.append(obj)
         return records
 
     def end_list(self, time: int) -> Iterator[Event]:

@@ -83,13 +83,15 @@ class Departures:
         going = self._reasons.explained(replace(first, how="unknown", behind=None, certain=False))
         if first.behind and (going.behind is None or millis(going.behind.time) > going.time + _OVERTAKEN_BY):
             going = first
+        if going.how == "unknown" and self._reasons.is_outdated(going):
+            going = replace(going, how="rollout")
         # The detector needs the sender of a request only where that is who is to blame.
         if going.how != "kubelet" and (self.listener or going.how in ("evicted", "unknown")):
             self._authors.add_departure(going, now)
         if going.behind and going.behind.object.kind == "Pod":
             self._authors.follow(going.behind, now)
         if going.how not in OWN and going.workload[0] in WORKLOAD_KINDS:
-            workload: Workload | None = self._state.get(WORKLOAD_KINDS[going.workload[0]], *going.workload[1:])
+            workload = self._state.workload(going.workload)
             kept = self._history.memory.departures.setdefault(path(*going.workload), [])
             kept.append(replace(going, mended=True) if workload and self._is_whole(going, workload) else going)
             del kept[:-_KEPT]
@@ -101,8 +103,7 @@ class Departures:
         """Whether the workload has all its pods ready. A status can lag, so the pods themselves must agree."""
         if workload.progress.short if workload.progress else workload.replicas is None:
             return False
-        ready = [pod for pod in self._state.pods.of_workload(going.workload) if not pod.unready and pod.live]
-        return len(ready) >= (workload.replicas or 0)
+        return self._state.pods.ready(going.workload) >= (workload.replicas or 0)
 
     def workload_changed(self, old: Workload, new: Workload | None) -> None:
         """Notes that a workload is whole again, so that a later crash is not blamed on these departures."""

@@ -5,8 +5,7 @@ from msgspec.structs import replace
 from streamer.engine.history.causes import History
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.departures import Going, How
-from streamer.model.kinds import WORKLOAD_KINDS
-from streamer.model.objects import EVICTIONS, DaemonSet, Deployment, Pod, StatefulSet, Workload, path
+from streamer.model.objects import EVICTIONS, DaemonSet, Pod, StatefulSet, Workload, path
 from streamer.model.times import HOUR, MINUTE, SECOND, millis
 from streamer.model.violations import Cause, latest
 from streamer.scheduling.filters.node_affinity import label_keys
@@ -21,6 +20,11 @@ _BY_CONDITION: dict[str, How] = {
 }
 _JUST_BEFORE = 10 * MINUTE  # a release is blamed for a preemptor that was made this soon after it
 _SCALES_WITHIN = MINUTE  # a Deployment's controller acts at once on fewer replicas
+
+
+def _rolls_out(workload: Workload) -> bool:
+    """Whether its controller replaces old pods by itself."""
+    return not workload.paused and not (workload.strategy and workload.strategy.type == "OnDelete")
 
 
 class Reasons:
@@ -88,9 +92,7 @@ class Reasons:
 
     def _by_its_workload(self, going: Going) -> Going:
         kind, namespace, name = going.workload
-        workload: Workload | None = (
-            self._state.get(WORKLOAD_KINDS[kind], namespace, name) if kind in WORKLOAD_KINDS else None
-        )
+        workload = self._state.workload(going.workload)
         owner_gone = self._deletion("Namespace", "", namespace, going) or self._deletion(kind, namespace, name, going)
         if owner_gone:
             return replace(going, how="owner-deleted", behind=owner_gone, certain=True)
@@ -109,11 +111,9 @@ class Reasons:
             return replace(going, how="tainted" if by_a_taint else "deselected", behind=change, certain=True)
         if scaling := self._scale_down(going, workload, release):
             return replace(going, how="scaled-down", behind=scaling, certain=True)
-        if workload.paused or (workload.strategy and workload.strategy.type == "OnDelete"):
-            return going
-        if release:  # a rollout that has stalled leaves old pods for others to delete
+        if release and _rolls_out(workload):  # a rollout that has stalled leaves old pods for others to delete
             return replace(going, how="rollout", behind=release, certain=going.time - millis(release.time) < HOUR)
-        return replace(going, how="rollout") if self._is_outdated(going, workload) else going
+        return going
 
     def _shut_out_by(self, going: Going) -> Cause | None:
         """Returns the latest change to the node that bears on a DaemonSet, if that no longer wants the node."""
@@ -137,10 +137,15 @@ class Reasons:
         lately = going.time - millis(scaling.time) < _SCALES_WITHIN
         return scaling if fewer and lately and (release is None or release.order <= scaling.order) else None
 
-    def _is_outdated(self, going: Going, workload: Workload) -> bool:
+    def is_outdated(self, going: Going) -> bool:
         """Whether the pod is of an earlier template, for a rollout that began before the log did."""
+        workload = self._state.workload(going.workload)
+        if workload is None or not _rolls_out(workload):
+            return False
         if isinstance(workload, StatefulSet):
             return bool(going.revision and workload.revision) and going.revision != workload.revision
-        siblings = self._state.pods.of_workload(going.workload) if isinstance(workload, Deployment) else ()
-        younger = [pod for pod in siblings if pod.created > going.created]
-        return any(pod.owner and pod.owner.name != going.revision for pod in younger)
+        # The newest come first, so a rollout of any size is found at once.
+        for pod in reversed(self._state.pods.of_workload(going.workload)):
+            if pod.created > going.created and pod.owner and pod.owner.name != going.revision:
+                return True
+        return False

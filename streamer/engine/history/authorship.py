@@ -95,8 +95,17 @@ class Authorship:
 
     def add_departure(self, going: Going, now: int) -> None:
         """Looks for the request that told a pod to go. Later ones change nothing, and so make no version here."""
-        version = _version_of(going.told, going.after, now + 1, "", going.listed)
-        version.verb, version.stamp = "evict" if going.how == "evicted" else "delete", going.stamp
+        version = Version(
+            after=min(going.after, going.earliest or going.after),
+            seen=going.time,
+            due=now + 1,
+            verb="evict" if going.how == "evicted" else "delete",
+            part="object",
+            cause=going.request.key,
+            late=going.earliest is not None,
+            listed=going.listed,
+            stamp=going.stamp,
+        )
         self._add(str(going.pod), version)
 
     def add_sighting(self, sighting: Sighting, after: int, now: int) -> None:

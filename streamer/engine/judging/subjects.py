@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, cast
 from msgspec.structs import astuple
 
 from streamer.engine.state.cluster import Changed, ClusterState
-from streamer.engine.state.reads import Fact
 from streamer.model.checkpoint import Target
 from streamer.model.kinds import Kind
-from streamer.model.objects import Name, Workload
+from streamer.model.objects import Name, Pod, Workload
 from streamer.model.settings import Accepted, Settings
 from streamer.model.violations import Subject, Violation
 from streamer.policy.nodes import NodeFacts
@@ -198,25 +197,8 @@ class Subjects:
         """The targets that changes since the last call may have affected. One may come twice."""
         state = self._state
         changed, reads = state.changed, state.reads
-        readers = reads.readers
         for pod in changed.pods:
-            node = pod.node
-            on = self._on_node.get(node, _NONE)
-            by_house_rule = on.house and state.policy.house.maybe_about(pod)
-            if not node or pod.pull_fails or pod.unstarted_since or on.pods or by_house_rule:
-                reads.stale.add(Target("Pod", pod.namespace, pod.name, node))
-            if pod.failure:
-                reads.changed(Fact.REJECTIONS, node)
-            if pod.owner is not None and pod.owner.kind == "DaemonSet" and (node := node or pod.pinned):
-                reads.stale.add(Target("DaemonSet", pod.namespace, pod.owner.name, node))
-            if node in readers[Fact.PODS_ON]:
-                reads.changed(Fact.PODS_ON, node)
-            if (pod.namespace, pod.name) in readers[Fact.POD]:
-                reads.changed(Fact.POD, (pod.namespace, pod.name))
-            if readers[Fact.EVERY]:
-                reads.changed(Fact.EVERY, ("Pod", pod.namespace))
-            if readers[Fact.PODS_OF]:
-                reads.changed(Fact.PODS_OF, pod.workload_key)
+            self._pod_changed(pod)
         changed.pods.clear()
         stale, reads.stale = reads.stale, set()
         if not (changed.everything or changed.nodes or changed.namespaces or changed.workloads):
@@ -225,6 +207,18 @@ class Subjects:
         if changed.everything:
             stale.update(reads.by_target)
         return self._around(changed, stale)
+
+    def _pod_changed(self, pod: Pod) -> None:
+        """Marks the verdicts on a pod, and those that have read it."""
+        reads = self._state.reads
+        node = pod.node
+        on = self._on_node.get(node, _NONE)
+        by_house_rule = on.house and self._state.policy.house.maybe_about(pod)
+        if not node or pod.pull_fails or pod.unstarted_since or on.pods or by_house_rule:
+            reads.stale.add(Target("Pod", pod.namespace, pod.name, node))
+        if pod.owner is not None and pod.owner.kind == "DaemonSet" and (node := node or pod.pinned):
+            reads.stale.add(Target("DaemonSet", pod.namespace, pod.owner.name, node))
+        reads.pod_changed(pod, node)
 
     def _around(self, changed: Changed, stale: set[Target]) -> Iterator[Target]:
         """The `stale` targets, and each whose subject, node or namespace is among what has `changed`."""
@@ -251,6 +245,8 @@ class Subjects:
             yield Target(kind, namespace, name, "")
             if kind == "DaemonSet" and not (changed.everything and (namespace, name) in state.objects[kind]):
                 yield from (Target(kind, namespace, name, node) for node in state.nodes.keys() | nodes)
+            if kind == "DaemonSet" and not changed.everything:
+                yield from [Target("Pod", namespace, pod.name, pod.node) for pod in state.pods.naming(namespace, name)]
         if changed.everything:
             yield from (Target("Pod", *pod, "") for pod in state.pods.pending())
             yield from (Target(kind, *pool, "") for kind in _MAKE_NODES for pool in state.objects[kind])

@@ -67,18 +67,18 @@ class View:
     def _read(self, kind: Kind, fact: Fact, key: Hashable = None, own: bool = False) -> None:
         self.kinds.add(kind)
         if self.reader and not own:
-            self._state.reads.note((self.reader, self.rule), fact, key)
+            self._state.reads.note(self.reader, self.rule, fact, key)
 
     def _read_node(self, name: str) -> None:
         self.kinds.add("Node")
         # Few changes to a node bear on its DaemonSets, so a verdict on one of those notes even its own node.
         if self.reader and (self.reader.node != name or self.reader.kind == "DaemonSet"):
-            self._state.reads.note((self.reader, self.rule), Fact.NODE, name)
+            self._state.reads.note(self.reader, self.rule, Fact.NODE, name)
 
     def _read_namespace(self, name: str) -> None:
         self.kinds.add("Namespace")
         if self.reader and self.reader.namespace != name:
-            self._state.reads.note((self.reader, self.rule), Fact.NAMESPACE, name)
+            self._state.reads.note(self.reader, self.rule, Fact.NAMESPACE, name)
 
     def _read_object(self, obj: Object) -> None:
         if self.reader is None:
@@ -92,7 +92,7 @@ class View:
         elif obj.kind == "Pod":
             self._read("Pod", Fact.POD, name, own)
         elif obj.kind != "Scheduler":
-            self._read(obj.kind, Fact.OBJECT, (obj.kind, name), own)
+            self._read(obj.kind, Fact.OBJECT, (obj.kind, *name), own)
 
     @property
     def settings(self) -> Settings:
@@ -208,8 +208,17 @@ class View:
         return False
 
     def get(self, kind: Kind, namespace: str, name: str) -> Any:
-        self._read(kind, Fact.OBJECT, (kind, (namespace, name)))
-        return self._state.get(kind, namespace, name)
+        own = kind == "DaemonSet" and self._owns_the_reader(namespace, name)
+        self._read(kind, Fact.OBJECT, (kind, namespace, name), own)
+        return self._state.objects[kind].get((namespace, name))
+
+    def _owns_the_reader(self, namespace: str, daemonset: str) -> bool:
+        """Whether the verdict is about a bound pod that names this DaemonSet as its owner."""
+        reader = self.reader
+        if reader is None or reader.kind != "Pod" or not reader.node:
+            return False
+        pod: Pod | None = self._state.get("Pod", reader.namespace, reader.name)
+        return pod is not None and pod.workload_key == ("DaemonSet", namespace, daemonset)
 
     def knows(self, kind: Kind, namespace: str) -> bool:
         return self._state.knows(kind, namespace)
@@ -281,7 +290,7 @@ class View:
         if kind == "Node":
             self._read_node(name)
         else:
-            self._read(kind, Fact.OBJECT, (kind, (namespace, name)))
+            self._read(kind, Fact.OBJECT, (kind, namespace, name))
         return self._history.memory.deleted.get(path(kind, namespace, name))
 
     def last_node(self, wish: Needs | Placement) -> FormerNode | None:
@@ -300,7 +309,7 @@ class View:
 
     def stamped(self, stamp: int) -> int:
         if self.reader:
-            self._state.reads.note((self.reader, self.rule), Fact.SKEW, None)
+            self._state.reads.note(self.reader, self.rule, Fact.SKEW, None)
         return stamp - self.skew
 
     def since(self, obj: Object, aspect: str, stamp: int) -> int:

@@ -125,11 +125,13 @@ class ClusterState:
         obj = self.objects[kind].get((namespace, name)) if kind in self.objects else None
         return obj.traits if isinstance(obj, Pod | Workload) else ((), None)
 
+    def workload(self, key: Key) -> Workload | None:
+        """Returns a DaemonSet, Deployment or StatefulSet, if that was read."""
+        kind = WORKLOAD_KINDS.get(key[0])
+        return self.objects[kind].get(key[1:]) if kind else None
+
     def workload_of(self, pod: Pod) -> Workload | None:
-        """Returns the DaemonSet, Deployment or StatefulSet behind a pod, if that was read."""
-        kind, namespace, name = pod.workload_key
-        found: Workload | None = self.get(WORKLOAD_KINDS[kind], namespace, name) if kind in WORKLOAD_KINDS else None
-        return found
+        return self.workload(pod.workload_key)
 
     def explain(self, pod: Pod, applicant: Applicant, refused: Refused | None = None) -> Explanation:
         """Says where the scheduler would put a pod now and, if nowhere, the smallest fix that the policy allows."""
@@ -243,7 +245,7 @@ class ClusterState:
         elif kind in ("DaemonSet", "Deployment", "StatefulSet"):
             self._workload_changed(kind, name, old, cast("Workload | None", new))
         elif kind in ("PersistentVolume", "PersistentVolumeClaim"):
-            self.reads.changed(Fact.OBJECT, (kind, name))
+            self.reads.changed(Fact.OBJECT, (kind, *name))
         else:
             self._other_changed(kind, name, existed=old is not None, exists=new is not None)
 
@@ -260,7 +262,7 @@ class ClusterState:
             self._names.setdefault((kind, name[0]), set()).add(name[1])
         elif existed:
             discard(self._names, (kind, name[0]), name[1])
-        self.reads.changed(Fact.OBJECT, (kind, name))
+        self.reads.changed(Fact.OBJECT, (kind, *name))
         self.reads.changed(Fact.EVERY, (kind, name[0]))
         if kind == "PodDisruptionBudget":
             self._budgets.pop(name[0], None)
@@ -418,7 +420,7 @@ class ClusterState:
                 if workload:
                     self.inference.use(workload.placement, step)
         self.changed.workloads.add((kind, name))
-        self.reads.changed(Fact.OBJECT, (kind, name))
+        self.reads.changed(Fact.OBJECT, (kind, *name))
 
     def _refresh_daemon(self, name: Name) -> None:
         daemonset, namespace = self.objects["DaemonSet"].get(name), self.namespace(name[0])

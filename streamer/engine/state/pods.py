@@ -22,6 +22,7 @@ class PodIndex:
         self._of_daemons: dict[str, dict[str, tuple[Pod, ...]]] = {}  # by node, then by the owner's name
         self._pending: dict[str, set[str]] = {}  # by namespace
         self._of_workload: dict[Key, dict[str, Pod]] = {}  # those of Deployments and StatefulSets
+        self._not_serving: dict[Key, int] = {}  # how many of those are not ready, or have been told to go
         self._counts: dict[str, int] = {}  # by namespace
         self.apiservers: dict[str, int] = {}  # by node
         self.rejected: dict[str, list[Pod]] = {}  # by node
@@ -51,8 +52,17 @@ class PodIndex:
         """The pods of a Deployment or a StatefulSet that have not finished, with the last to change last."""
         return self._of_workload.get(workload, {}).values()
 
+    def ready(self, workload: Key) -> int:
+        """Counts the pods of a Deployment or a StatefulSet that are live and ready."""
+        return len(self._of_workload.get(workload, ())) - self._not_serving.get(workload, 0)
+
     def of_daemonset(self, daemonset: DaemonSet, node: str) -> Sequence[Pod]:
         return [pod for pod in self._of_daemons.get(node, {}).get(daemonset.name, ()) if _is_pod_of(daemonset, pod)]
+
+    def naming(self, namespace: str, daemonset: str) -> Iterator[Pod]:
+        """Yields the pods that name that DaemonSet as their owner, whether or not it exists."""
+        for by_owner in self._of_daemons.values():
+            yield from (pod for pod in by_owner.get(daemonset, ()) if pod.namespace == namespace)
 
     def runs(self, daemonset: DaemonSet, node: str) -> bool:
         """Whether the DaemonSet has a live pod that is bound to the node."""
@@ -105,6 +115,10 @@ class PodIndex:
                 del siblings[pod.name]
                 if not siblings:
                     del self._of_workload[key]
+            if pod.unready or pod.terminating_since:
+                self._not_serving[key] = self._not_serving.get(key, 0) + (1 if add else -1)
+                if not self._not_serving[key]:
+                    del self._not_serving[key]
         if owner is not None and owner.kind == "DaemonSet":
             where = node or pod.pinned
             by_owner = self._of_daemons.setdefault(where, {})

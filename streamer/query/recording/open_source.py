@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamer.formats.codec import convert
-from streamer.log import open_log, stored
-from streamer.log.checkpoints import find_checkpoint, read_policies
+from streamer.log import open_log
 from streamer.log.protocol import ClusterLog, Log
 from streamer.log.settings import LogSettings
 from streamer.log.sieve import Sieve
@@ -44,6 +43,9 @@ async def choose_clusters(log: Log, location: str, wanted: Sequence[str]) -> lis
 @asynccontextmanager
 async def recording_of(cluster: ClusterLog, period: Period) -> AsyncIterator[Recording]:
     """Opens a cluster's log at the last keyframe before the period."""
+    from streamer.log import stored  # these two import the logger, which a file can do without
+    from streamer.log.checkpoints import find_checkpoint, read_policies
+
     (first, _), sieve = await cluster.bounds("events"), Sieve()
     saved = await find_checkpoint(cluster, by=period.since or 0, oldest_keyframe=first)
     checkpoint = saved.whole() if saved else None

@@ -18,7 +18,7 @@ NULL = Raw(b"null")
 _Name = Annotated[str, Meta(max_length=253)]
 
 
-class Part(Struct, gc=False, frozen=True, rename="camel"):
+class Part(Struct, gc=False, frozen=True, rename="camel", omit_defaults=True):
     pass
 
 
@@ -35,6 +35,7 @@ def decode(data: bytes | Raw, shape: Any, where: str) -> Any:
         raise msgspec.ValidationError(f"in {where}: {error}") from None
 
 
+@lru_cache(maxsize=256)  # siblings are made within seconds, and then share one number
 def time_of(moment: datetime | None) -> int:
     return time if moment and (time := millis(moment)) > 0 else 0
 

@@ -35,6 +35,8 @@ _NO_SUCH_PLATFORM = re.compile(
     r"|image operating system \S+ cannot be used on this platform"
 )
 _DEBUG_LABEL = b'"debug.openshift.io/managed-by"'
+# Letters of "False", "Unknown", "PodResizePending" and "PodResizeInProgress" that the usual conditions do not have.
+_F, _U, _G = b"FUg"
 
 
 class _Waiting(Part, frozen=True):
@@ -101,11 +103,11 @@ class _PodStatus(Part, frozen=True):
         return time_of(condition_of(conditions, "PodScheduled").last_transition_time) or created
 
     def is_plain(self) -> bool:
-        """Whether the pod just runs, as most do. A search of the bytes tells that sooner than decoding them."""
+        """Whether the pod is sure to be just running, as most are. A search for single bytes tells that soonest."""
         if self.phase != "Running" or self.extended_resource_claim_status:
             return False
         conditions = bytes(self.conditions)
-        return b"False" not in conditions and b"Unknown" not in conditions and b"PodResize" not in conditions
+        return _F not in conditions and _U not in conditions and _G not in conditions
 
     def has_begun(self) -> bool:
         """Whether the kubelet has got further with some container than to wait for the sandbox."""
@@ -128,6 +130,10 @@ class _PodStatus(Part, frozen=True):
 
 _NO_STATUS = _PodStatus()
 _NO_ANNOTATIONS = Annotations()
+# A list has siblings side by side, and the versions of a pod follow each other closely, so a few are enough.
+_SHAPES_KEPT = 500
+_shapes: dict[bytes, model.Pod] = {}
+_encode = msgspec.json.Encoder().encode
 
 
 def _while_resizing(spec: PodSpec, status: _PodStatus) -> Amounts:
@@ -155,39 +161,52 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
 
     def trim(self) -> model.Pod:
         metadata = self.metadata
-        spec = self.spec
-        labels = bytes(metadata.labels)
-        owner = owner_of(bytes(metadata.owner_references))
-        affinity = spec.node_affinity()
-        pinned = pinned_to(affinity) if owner is not None and owner.kind == "DaemonSet" else ""
-        pod = model.Pod(
+        node = self.spec.node_name
+        pod = replace(
+            self._like_its_siblings(),
             name=metadata.name,
-            namespace=intern(metadata.namespace or "default"),
             uid=metadata.uid or "",
             created=time_of(metadata.creation_timestamp),
-            node=intern(spec.node_name or ""),
-            placement=spec.placement(b"null" if pinned else affinity, ""),  # all of a DaemonSet's pods share one
-            owner=owner,
-            pinned=pinned,
-            debug=_DEBUG_LABEL in labels,
-            labels=labels_of(labels),
-            demands=spec.demands(),
-            claims=spec.claims(),
+            node=intern(node or ""),
         )
-        if metadata.annotations is not None and metadata.annotations != _NO_ANNOTATIONS:
-            pod = self._with_annotations(pod, metadata.annotations)
-        if self.status is not None and spec.node_name and not metadata.deletion_timestamp and self.status.is_plain():
+        if self.status is not None and node and not metadata.deletion_timestamp and self.status.is_plain():
             return pod
         return self._with_status(pod, self.status or _NO_STATUS)
 
-    def _with_annotations(self, pod: model.Pod, annotations: Annotations) -> model.Pod:
+    def _like_its_siblings(self) -> model.Pod:
+        """Returns the pod without its name, node and status. That is worked out once for the pods that agree in it."""
+        metadata = self.metadata
+        spec = replace(self.spec, node_name=None)
+        key = _encode((metadata.namespace, metadata.labels, metadata.owner_references, metadata.annotations, spec))
+        found = _shapes.get(key)
+        if found is None:
+            if len(_shapes) >= _SHAPES_KEPT:
+                _shapes.clear()
+            found = _shapes[key] = self._shape()
+        return found
+
+    def _shape(self) -> model.Pod:
+        metadata = self.metadata
+        spec = self.spec
+        labels = bytes(metadata.labels)
+        annotations = metadata.annotations or _NO_ANNOTATIONS
+        owner = owner_of(bytes(metadata.owner_references))
+        affinity = spec.node_affinity()
+        pinned = pinned_to(affinity) if owner is not None and owner.kind == "DaemonSet" else ""
         mirror = annotations.mirror is not None
-        return replace(
-            pod,
+        return model.Pod(
+            name="",
+            namespace=intern(metadata.namespace or "default"),
+            placement=spec.placement(b"null" if pinned else affinity, ""),  # all of a DaemonSet's pods share one
+            owner=owner,
+            pinned=pinned,
             mirror=mirror,
-            apiserver=mirror and any(bytes(each.name) == b'"kube-apiserver"' for each in self.spec.containers or ()),
-            debug=pod.debug or bool(annotations.debug),
+            apiserver=mirror and any(bytes(each.name) == b'"kube-apiserver"' for each in spec.containers or ()),
+            debug=bool(annotations.debug) or _DEBUG_LABEL in labels,
             do_not_disrupt=annotations.do_not_disrupt == "true",
+            labels=labels_of(labels),
+            demands=spec.demands(),
+            claims=spec.claims(),
         )
 
     def _with_status(self, pod: model.Pod, status: _PodStatus) -> model.Pod:
