@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import gc
 import os
 import signal
 import sys
@@ -102,3 +103,5 @@ def main() -> None:
             sys.exit(128 + signal.SIGPIPE)
         print(f"error: Cannot write the output: {error.strerror}.", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # or Python would take the whole cluster apart, object by object, before it exits

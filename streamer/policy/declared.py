@@ -37,6 +37,12 @@ def _is_reserved(host: Host) -> bool:
     return isinstance(host, NodeFacts) and any(standing.reserved for standing in host.pools)
 
 
+@lru_cache(maxsize=1024)
+def _with_values_from(taints: tuple[Taint, ...], guards: tuple[Taint, ...]) -> tuple[Taint, ...]:
+    own = {taint.aspect: taint for taint in taints}
+    return tuple(guard if guard.value else own.get(guard.aspect, guard) for guard in guards)
+
+
 @dataclass(frozen=True)
 class DeclaredPool:
     settings: PoolSettings
@@ -53,8 +59,7 @@ class DeclaredPool:
 
     def guards_on(self, node: Node) -> tuple[Taint, ...]:
         """Returns the guards that a pod must tolerate there. One that takes any value gets the node's own."""
-        own = {taint.aspect: taint for taint in node.taints}
-        return tuple(guard if guard.value else own.get(guard.aspect, guard) for guard in self.guards)
+        return _with_values_from(node.taints, self.guards)
 
     def standing(self, node: Node) -> Standing:
         carried = {

@@ -92,10 +92,10 @@ class Reasons:
 
     def _by_its_workload(self, going: Going) -> Going:
         kind, namespace, name = going.workload
-        workload = self._state.workload(going.workload)
         owner_gone = self._deletion("Namespace", "", namespace, going) or self._deletion(kind, namespace, name, going)
         if owner_gone:
             return replace(going, how="owner-deleted", behind=owner_gone, certain=True)
+        workload = self._state.workload(going.workload)
         if workload is None:
             return going
         release = self._last(kind, namespace, name, "template", "rollout")

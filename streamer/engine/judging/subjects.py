@@ -242,10 +242,11 @@ class Subjects:
             daemonsets = state.objects["DaemonSet"] if afresh else self._daemonsets_affected(was, now)
             yield from [Target("DaemonSet", namespace, daemonset, name) for namespace, daemonset in daemonsets]
         for kind, (namespace, name) in changed.workloads:
+            if changed.everything and (namespace, name) in state.objects[kind]:
+                continue  # it comes with all the others
             yield Target(kind, namespace, name, "")
-            if kind == "DaemonSet" and not (changed.everything and (namespace, name) in state.objects[kind]):
+            if kind == "DaemonSet":
                 yield from (Target(kind, namespace, name, node) for node in state.nodes.keys() | nodes)
-            if kind == "DaemonSet" and not changed.everything:
                 yield from [Target("Pod", namespace, pod.name, pod.node) for pod in state.pods.naming(namespace, name)]
         if changed.everything:
             yield from (Target("Pod", *pod, "") for pod in state.pods.pending())

@@ -19,7 +19,7 @@ from streamer.model.objects import Pod, Taint, lasting_workload
 from streamer.model.settings import PodMatch
 from streamer.model.violations import Cause, latest
 from streamer.policy.nodes import NodeFacts, Standing
-from streamer.policy.verdicts import Breach, inside_declared_pool, is_daemon
+from streamer.policy.verdicts import inside_declared_pool, is_daemon
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.blame import label_aspects, template_or_creation
@@ -44,14 +44,15 @@ def _untolerated(cluster: Cluster, pod: Pod, standing: Standing) -> list[Taint]:
     return [guard for guard in barring if guard.aspect in lacked]
 
 
-def _intrudes(cluster: Cluster, pod: Pod, standing: Standing) -> bool:
+def _intrudes(cluster: Cluster, pod: Pod, node: NodeFacts, standing: Standing) -> bool:
     if standing.pool in cluster.policy.pools:
-        return inside_declared_pool(cluster, pod, cluster.node_of(pod), standing.pool).breach is Breach.INTRUDER
+        return inside_declared_pool(cluster, pod, node, standing.pool).breach is not None
     return bool(_untolerated(cluster, pod, standing)) and not is_daemon(cluster, pod)
 
 
 def _broken(cluster: Cluster, pod: Pod) -> list[Standing]:
-    return [standing for standing in cluster.node_of(pod).other_pools if _intrudes(cluster, pod, standing)]
+    node = cluster.node_of(pod)
+    return [standing for standing in node.other_pools if _intrudes(cluster, pod, node, standing)]
 
 
 class PodInReservedPool(Check[Pod]):
