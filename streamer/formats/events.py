@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 from msgspec import UNSET, Meta, UnsetType, field
 
 from streamer.formats.codec import Format, Stored, convert, to_json
-from streamer.formats.objects import Kind, Object, to_stored, to_working
+from streamer.formats.objects import Kind, Object, ObjectAsRead, to_stored, to_working
 from streamer.model import events as working
 
 Time = Annotated[int, Meta(ge=0, lt=2**47)]
@@ -162,7 +162,18 @@ class RefusedWrite(_Record, frozen=True, kw_only=True, tag="refused"):
 
 
 Event = Started | Change | KeyframeStart | Listed | KeyframeEnd | Tick | Gap | Write | RefusedWrite
-_FORMAT: Format[Event] = Format(Event, "a record of the events log")  # type: ignore[arg-type]
+
+
+class _ChangeAsRead(Change, frozen=True, kw_only=True, tag="change"):
+    object: ObjectAsRead
+
+
+class _ListedAsRead(Listed, frozen=True, kw_only=True, tag="listed"):
+    objects: list[ObjectAsRead]
+
+
+_AsRead = Started | _ChangeAsRead | KeyframeStart | _ListedAsRead | KeyframeEnd | Tick | Gap | Write | RefusedWrite
+_FORMAT: Format[_AsRead] = Format(_AsRead, "a record of the events log")  # type: ignore[arg-type]
 _STORED: dict[str, Any] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _WORKING: dict[Any, Any] = {_STORED[kind.type]: kind for kind in get_args(working.Event)}
 
@@ -185,7 +196,7 @@ def encode(event: working.Event) -> bytes:
 
 def decode(data: bytes) -> working.Event:
     event = _FORMAT.decode(data)
-    if type(event) is Change:
+    if type(event) is _ChangeAsRead:
         return working.Change(
             time=event.time,
             verb=event.verb,
@@ -194,7 +205,7 @@ def decode(data: bytes) -> working.Event:
             inferred=event.inferred,
             manager=event.manager or "",
         )
-    if type(event) is Listed:
+    if type(event) is _ListedAsRead:
         return working.Listed(time=event.time, objects=list(map(to_working, event.objects)))
     found: working.Event = convert(event, _WORKING[type(event)])
     return found

@@ -1,11 +1,13 @@
 """Cluster objects, as the events hold them."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from sys import intern
-from typing import Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
-from msgspec import field
+import msgspec
+from msgspec import Raw, field
 from msgspec.structs import replace
 
 from streamer.formats.codec import Stored, Undecodable, convert
@@ -371,6 +373,21 @@ Object = (
     | PersistentVolume | PersistentVolumeClaim | PodDisruptionBudget | RuntimeClass | CronJob | NodePool | ClusterEvent
     | ResourceQuota | LimitRange | PriorityClass | StorageClass | MachineConfigPool | MachineSet | Machine
 )  # fmt: skip
+
+
+class PodAsRead(Pod, frozen=True, kw_only=True, tag="Pod"):
+    """A stored pod whose shared parts are still bytes. Each is decoded once for all the siblings that have it."""
+
+    placement: Raw = Raw(b"{}")  # type: ignore[assignment]
+    owner: Raw = Raw(b"null")  # type: ignore[assignment]
+    labels: Raw = field(default=Raw(b"[]"), name="pod_labels")  # type: ignore[assignment]
+    demands: Raw = Raw(b"null")  # type: ignore[assignment]
+
+
+if TYPE_CHECKING:
+    ObjectAsRead = Object
+else:
+    ObjectAsRead = reduce(or_, (PodAsRead if each is Pod else each for each in get_args(Object)))
 # The fields that hold amounts.
 _OF_DEMANDS = ("requests", "limits")
 _AMOUNTS = {
@@ -383,6 +400,13 @@ _STORED: dict[str, type[Object]] = {kind.kind: kind for kind in get_args(Object)
 _WORKING: dict[str, type[working.Object]] = {kind.kind: kind for kind in get_args(working.Object)}
 
 
+def _part(data: bytes, stored: Any) -> Any:
+    try:
+        return msgspec.json.decode(data, type=stored)
+    except ValueError as error:
+        raise Undecodable(f"in a pod: {error}") from None
+
+
 @lru_cache(maxsize=4096)
 def _stored_placement(placement: working.Placement) -> Placement:
     stored = convert(placement, Placement)
@@ -390,8 +414,8 @@ def _stored_placement(placement: working.Placement) -> Placement:
 
 
 @lru_cache(maxsize=4096)
-def _working_placement(placement: Placement) -> working.Placement:
-    return working.shared_placement(convert(placement, working.Placement))
+def _working_placement(placement: bytes) -> working.Placement:
+    return working.shared_placement(convert(_part(placement, Placement), working.Placement))
 
 
 @lru_cache(maxsize=4096)
@@ -438,23 +462,35 @@ def _working_terms(terms: tuple[Term, ...]) -> tuple[working.Term, ...]:
 
 
 @lru_cache(maxsize=512)
-def _working_owner(owner: Owner) -> working.Owner:
-    return working.shared_owner(convert(owner, working.Owner))
+def _working_owner(owner: bytes) -> working.Owner | None:
+    stored = _part(owner, Owner | None)
+    return stored and working.shared_owner(convert(stored, working.Owner))
+
+
+@lru_cache(maxsize=512)
+def _working_labels(labels: bytes) -> working.Selector:
+    return working.shared_labels(_part(labels, Labels))
+
+
+@lru_cache(maxsize=4096)
+def _working_demands_of_pod(demands: bytes) -> working.Demands | None:
+    stored = _part(demands, Demands | None)
+    return stored and _working_demands(stored)
 
 
 def _stored_owner(owner: working.Owner) -> Owner:
     return Owner(owner.kind, owner.name, owner.uid, owner.loose)
 
 
-_stored_pod = copier(Pod, {"placement": _stored_placement, "owner": _stored_owner, "demands": _stored_demands})
+_stored_pod = copier(Pod, {"placement": [_stored_placement], "owner": [_stored_owner], "demands": [_stored_demands]})
 _working_pod = copier(
     working.Pod,
     {
-        **dict.fromkeys(("namespace", "node", "pinned"), intern),
-        "placement": _working_placement,
-        "owner": _working_owner,
-        "labels": working.shared_labels,
-        "demands": _working_demands,
+        **{name: [intern] for name in ("namespace", "node", "pinned")},
+        "placement": [bytes, _working_placement],
+        "owner": [bytes, _working_owner],
+        "labels": [bytes, _working_labels],
+        "demands": [bytes, _working_demands_of_pod],
     },
 )
 
@@ -468,9 +504,9 @@ def to_stored(obj: working.Object) -> Object:
     return stored
 
 
-def to_working(obj: Object) -> working.Object:
+def to_working(obj: ObjectAsRead) -> working.Object:
     """Returns the working form, in which pods and nodes share what their siblings have too: two thirds of a pod."""
-    if type(obj) is Pod:
+    if type(obj) is PodAsRead:
         pod: working.Pod = _working_pod(obj)
         return pod
     if type(obj) is Node:
