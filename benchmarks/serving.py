@@ -36,10 +36,14 @@ def paced(plane, events, rate=RATE, burst=50):
 
 @contextmanager
 def serving(*size, cached=False, pods=objects.pod):
-    """Without its watch cache, the server can send any stream twice, and holds 150,000 pods in little memory."""
+    """Unless `cached` is set, pods have no watch cache, so that the server holds 150,000 of them in little memory.
+
+    The other kinds keep theirs, as in any real cluster. Without one, a quiet kind gets no bookmarks, and each renewal
+    of its watch makes etcd read through every change to a pod since the first list.
+    """
     with ExitStack() as stack:
         in_memory = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))  # the disk is left to the log
-        plane = ControlPlane(in_memory, controllers=False, flags=[f"--watch-cache={str(cached).lower()}"])
+        plane = ControlPlane(in_memory, controllers=False, flags=[] if cached else ["--watch-cache-sizes=pods#0"])
         # With so small a heap, Go would collect all the time, and the server could not keep up with the load.
         plane.apiserver.env = os.environ | {"GOGC": "400"}
         plane.etcd.command[0] = str(tools.current_etcd())

@@ -31,6 +31,7 @@ from streamer.scheduling.taints import parse_taint, untolerated_guards
 
 REQUIRED_RULE = "required-daemonset-missing"
 _NAMESPACES = 16384
+_SORTS_OF_NODE = 1024
 
 
 def _is_reserved(host: Host) -> bool:
@@ -91,19 +92,27 @@ class Policy:
         entries: list[PodMatch | Accepted] = [entry for pool in settings.pools for _, entry in pool.entries()]
         entries += settings.exceptions
         self.reads_traits = bool(self.house.enabled) or any(map(asks_for_traits, entries))
+        self._pool_keys = sorted({wish.key for pool in self.pools.values() for wish in pool.selector})
+        self._selecting = lru_cache(_SORTS_OF_NODE)(self._pools_that_select)
         self.allowed = lru_cache(_NAMESPACES)(self._allowed)
         self.confined = lru_cache(_NAMESPACES)(self._confined)
         self._exceptions_in = lru_cache(_NAMESPACES)(self._exceptions_for)
 
     def standings(self, node: Node, unlabelled: Collection[str] = ()) -> tuple[Standing, ...]:
         """Returns the node's standing in each pool that selects it, and in the `unlabelled` ones, which once did."""
+        selecting = self._selecting(tuple(map(node.labels.get, self._pool_keys)))
         found = []
         for name, pool in self.pools.items():
-            if selects(pool.selector, node.labels):
+            if name in selecting:
                 found.append(pool.standing(node))
             elif name in unlabelled:
                 found.append(replace(pool.standing(node), unlabelled=True))
         return tuple(found)
+
+    def _pools_that_select(self, values: tuple[str | None, ...]) -> set[str]:
+        """`values` are a node's, for each label that some pool's selector names."""
+        labels = {key: value for key, value in zip(self._pool_keys, values, strict=True) if value is not None}
+        return {name for name, pool in self.pools.items() if selects(pool.selector, labels)}
 
     def allows(self, pool: str, pod: Pod, node: Node | None, of_daemonset: bool, namespaces: Namespaces) -> bool | None:
         """Whether a pool's lists, or else its guards, let a pod onto that node. None means that this is unknown."""

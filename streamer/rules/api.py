@@ -166,11 +166,14 @@ class Cluster(Surroundings, Protocol):
     def node_sets(self) -> NodeSets:
         """The same nodes as `nodes`, for a question about all of them at once."""
 
-    def why(self, pod: Pod, without: Collection[Pod] = ()) -> Explanation:
-        """Where the scheduler would put the pod now, if those others were gone.
+    def why(self, pod: Pod) -> Explanation:
+        """Where the scheduler would put the pod now.
 
         Any change at all can alter that, so it is for `describe` and `cause`, and not for `holds`.
         """
+
+    def fits_without(self, pod: Pod, others: Collection[Pod]) -> bool:
+        """Whether some node would take the pod now, if those others were gone. It is for `describe`, as `why` is."""
 
     def imposed(self, namespace: str) -> Imposed | None: ...
 

@@ -320,11 +320,12 @@ class History:
         `edited` says that the node itself has changed, and not only what the policy makes of it. Only then can it have
         been seen to lose a guard.
         """
-        turn = _decisive(causes, (), after.pool)
-        if turn and before is None:
-            self._remember(_path(node.node), {pool_aspect("role", after.pool): turn})
-        elif turn and before and after.pool == MASTERS and before.reserved != after.reserved:
+        aspect = ""
+        if before is None:
+            aspect = "role"
+        elif after.pool == MASTERS and before.reserved != after.reserved:
             aspect = "dedicated" if after.reserved else "schedulable"
+        if aspect and (turn := _decisive(causes, (), after.pool)):
             self._remember(_path(node.node), {pool_aspect(aspect, after.pool): turn})
         for exposure in exposures:
             if exposure.pool == after.pool and exposure.end is None and exposure.guard not in after.missing:

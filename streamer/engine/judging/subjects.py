@@ -48,14 +48,6 @@ class _OnNode(NamedTuple):
         return bool(self.pods or self.house)
 
 
-class _Taken(NamedTuple):
-    """What the checks of the pods and of the DaemonSets on one node last took from it."""
-
-    by_pods: tuple[object, ...] = ()
-    by_daemonsets: tuple[object, ...] = ()
-    labels: Mapping[str, str] = {}
-
-
 _NONE = _OnNode()
 
 
@@ -72,7 +64,7 @@ class Subjects:
         self._known = state.listed
         self._on_node: dict[str, _OnNode] = {}
         self._shared: dict[_OnNode, _OnNode] = {}  # most nodes have the same checks, and share one tuple
-        self._taken: dict[str, _Taken] = {}  # by node
+        self._as_judged: dict[str, NodeFacts] = {}  # each node as it was at the last review
         self.reconfigure()
 
     def reconfigure(self) -> None:
@@ -230,17 +222,7 @@ class Subjects:
             on = self._on_node.get(name, _NONE)
             if on.node or before[name].node:
                 yield Target("Node", "", name, name)
-            other_checks = on.pods != before[name].pods or on.house != before[name].house
-            was, now = self._take_from(name)
-            every = was.by_pods != now.by_pods or other_checks or (changed.everything and on.judges_pods)
-            yield from [
-                Target("Pod", pod.namespace, pod.name, name)
-                for pod in state.pods.on(name)
-                if every or pod.pull_fails or pod.unstarted_since
-            ]
-            afresh = changed.everything or on.daemonsets != before[name].daemonsets
-            daemonsets = state.objects["DaemonSet"] if afresh else self._daemonsets_affected(was, now)
-            yield from [Target("DaemonSet", namespace, daemonset, name) for namespace, daemonset in daemonsets]
+            yield from self._on_a_changed_node(name, before[name], changed.everything)
         for kind, (namespace, name) in changed.workloads:
             if changed.everything and (namespace, name) in state.objects[kind]:
                 continue  # it comes with all the others
@@ -260,31 +242,53 @@ class Subjects:
                 if namespace in changed.namespaces:
                     yield Target("Pod", namespace, name, pod.node)
 
-    def _take_from(self, name: str) -> tuple[_Taken, _Taken]:
-        """Returns what the checks took from a node before it changed, and what they take now."""
-        before, node = self._taken.pop(name, _Taken()), self._state.nodes.get(name)
-        if node is None:
-            return before, _Taken()
-        on = self._on_node[name]
-        now = _Taken(self._depending(on.pods, node), self._depending(on.daemonsets, node), node.node.labels)
-        self._taken[name] = now
-        return before, now
+    def _on_a_changed_node(self, name: str, before: _OnNode, everything: bool) -> list[Target]:
+        """Returns the pods and DaemonSets on a node that every rule must be asked about.
 
-    def _depending(self, checks: Checks, node: NodeFacts) -> tuple[object, ...]:
-        """Returns what these checks take from the node. Most take the same, which is kept once."""
-        found: list[object] = []
-        for check in checks:
+        Where the change bears on single checks of the pods, it puts only their verdicts in doubt.
+        """
+        state = self._state
+        on = self._on_node.get(name, _NONE)
+        was = self._as_judged.pop(name, None)
+        now = state.nodes.get(name)
+        if now is not None:
+            self._as_judged[name] = now
+        rules: Collection[str] = ()
+        daemonsets: Iterable[Name] = state.objects["DaemonSet"]
+        if everything or was is None or now is None or was.node.uid != now.node.uid:
+            every_pod = on.judges_pods or before.judges_pods
+        else:
+            every_pod = on.house != before.house
+            rules = self._rules_affected(before.pods, on.pods, was, now)
+            if not self._rules_affected(before.daemonsets, on.daemonsets, was, now):
+                daemonsets = self._daemonsets_that_read(was.node.labels, now.node.labels)
+        stale = [Target("DaemonSet", namespace, daemonset, name) for namespace, daemonset in daemonsets]
+        for pod in state.pods.on(name):
+            if every_pod or pod.pull_fails or pod.unstarted_since:
+                stale.append(Target("Pod", pod.namespace, pod.name, name))
+                continue
+            for rule in rules:
+                state.reads.in_doubt.add((Target("Pod", pod.namespace, pod.name, name), rule))
+        return stale
+
+    def _rules_affected(self, before: Checks, after: Checks, was: NodeFacts, now: NodeFacts) -> set[str]:
+        """Returns the rules whose checks have begun or ceased to apply to a node, or take something else from it."""
+        rules = {check.rule for check in before if check not in after}
+        for check in after:
             try:
-                if (taken := check.depends_on(node)) not in found:
-                    found.append(taken)
+                if check not in before or check.depends_on(was) != check.depends_on(now):
+                    rules.add(check.rule)
             except Exception as error:
                 self._failed(check.rule, error)
-        return tuple(found)
+        return rules
 
-    def _daemonsets_affected(self, was: _Taken, now: _Taken) -> Iterable[Name]:
+    def _daemonsets_that_read(self, old: Mapping[str, str], new: Mapping[str, str]) -> Iterable[Name]:
+        """Returns the DaemonSets on which some label bears that differs between the two."""
+        if old == new:
+            return ()
         state = self._state
-        keys = {key for key, _ in was.labels.items() ^ now.labels.items()} if was.labels != now.labels else set()
-        if was.by_daemonsets != now.by_daemonsets or not state.policy.required_label_keys.isdisjoint(keys):
+        keys = {key for key, _ in old.items() ^ new.items()}
+        if not state.policy.required_label_keys.isdisjoint(keys):
             return state.objects["DaemonSet"]
         return [name for name, daemon in state.daemons.items() if not daemon.label_keys.isdisjoint(keys)]
 

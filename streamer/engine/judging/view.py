@@ -29,13 +29,13 @@ from streamer.model.violations import Cause
 from streamer.policy.declared import Policy
 from streamer.policy.nodes import NodeFacts, lasting_taints
 from streamer.rules.api import A, Arrival, Cluster, Daemon, Pair, Q, Replica
-from streamer.scheduling.applicant import Needs, applicant_for
+from streamer.scheduling.applicant import Applicant, Needs, applicant_for
 from streamer.scheduling.budgets import Allowance, allowance_of
 from streamer.scheduling.explanation import Explanation
-from streamer.scheduling.fit import accepts
+from streamer.scheduling.fit import accepts, refused_now
 from streamer.scheduling.imposed import Imposed
 from streamer.scheduling.judge import Host
-from streamer.scheduling.node_sets import NodeSets
+from streamer.scheduling.node_sets import NodeSets, union
 
 
 def _workload_key(of: Pod | Workload) -> Key:
@@ -262,15 +262,28 @@ class View:
         self._read("Node", Fact.ALL_NODES)
         return self._state.layout.nodes
 
-    def why(self, pod: Pod, without: Collection[Pod] = ()) -> Explanation:
+    def why(self, pod: Pod) -> Explanation:
+        return self._until_any_change(pod, None, lambda applicant: self._state.explain(pod, applicant))
+
+    def fits_without(self, pod: Pod, others: Collection[Pod]) -> bool:
+        layout = self._state.layout
+
+        def fits(applicant: Applicant) -> bool:
+            with layout.without(others):
+                return union(refused_now(applicant, layout).values()) != layout.nodes.all
+
+        return self._until_any_change(pod, frozenset(each.name for each in others), fits)
+
+    def _until_any_change(self, pod: Pod, question: Hashable, answer: Callable[[Applicant], A]) -> A:
+        """Works out an answer once for a pod and its siblings."""
         self._read("Pod", Fact.ANYTHING)
         self._read("Node", Fact.ALL_NODES)
-        state, applicant = self._state, applicant_for(pod, self)
-        question = applicant, pod.owner, frozenset(each.name for each in without)
-        if question not in state.explanations:
-            with state.layout.without(without):
-                state.explanations[question] = state.explain(pod, applicant)
-        return state.explanations[question]
+        applicant = applicant_for(pod, self)
+        answers = self._state.explanations
+        key = (applicant, pod.owner, question)
+        if key not in answers:
+            answers[key] = answer(applicant)
+        return cast(A, answers[key])
 
     def namespace(self, name: str) -> Namespace | None:
         self._read_namespace(name)

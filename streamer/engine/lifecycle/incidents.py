@@ -31,14 +31,10 @@ def action_of(rule: str, finding: Finding | Violation, cause: Cause | None) -> s
     return stable_id(target, *done)
 
 
-def _action(violation: Violation) -> str:
-    return action_of(violation.rule, violation, violation.cause)
-
-
-def _action_at_origin(violation: Violation) -> str:
-    """Names the action together with the node at which it began, if there is one."""
-    action = _action(violation)
-    return stable_id(action, violation.origin) if violation.origin else action
+def _names(violation: Violation) -> tuple[str, str]:
+    """Names the action alone, and together with the node at which it began, if there is one."""
+    action = action_of(violation.rule, violation, violation.cause)
+    return action, stable_id(action, violation.origin) if violation.origin else action
 
 
 class IncidentTracker:
@@ -57,7 +53,7 @@ class IncidentTracker:
         """Returns the violation with the id of its incident."""
         now = millis(violation.opened)
         changed = millis(violation.cause.time) if violation.cause else 0
-        action, here = _action(violation), _action_at_origin(violation)
+        action, here = _names(violation)
         incident = self.recent.get(here)
         if incident is None or self._is_over(incident, now):
             incident = self.recent.get(action)
@@ -81,7 +77,7 @@ class IncidentTracker:
         self._open[violation.incident] -= 1
         if self._open[violation.incident] <= 0:
             del self._open[violation.incident]
-        for key in (_action(violation), _action_at_origin(violation)):
+        for key in _names(violation):
             incident = self.recent.get(key)
             if incident is not None and incident.id == violation.incident:
                 incident.last = millis(violation.time)
@@ -89,14 +85,15 @@ class IncidentTracker:
     def join_announced(self, violation: Violation, announced_as: str) -> None:
         """Lets later violations of the same action join the incident under which this one was announced."""
         changed = millis(violation.cause.time) if violation.cause else 0
-        for key in (_action(violation), _action_at_origin(violation)):
+        for key in _names(violation):
             self.recent[key] = RecentIncident(announced_as, millis(violation.opened), changed)
 
     def recount(self, still_open: Iterable[Violation]) -> None:
         """Starts again from the violations that are open, after a restart."""
         self._open = Counter()
         for violation in still_open:
-            if _action_at_origin(violation) not in self.recent:
+            _, here = _names(violation)
+            if here not in self.recent:
                 self.join_announced(violation, violation.incident)
             self._open[violation.incident] += 1
 

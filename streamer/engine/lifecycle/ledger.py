@@ -432,7 +432,7 @@ class Ledger:
         )
         violation = self._incidents.opened(violation)
         self._put(target, violation)
-        self._state.reads.stale.add(target)  # a witnessed finding may be over already
+        self._state.reads.in_doubt.add((target, hold.rule))  # a witnessed finding may be over already
         return violation
 
     def _replaced_by(self, cause: Cause | None) -> Going | None:

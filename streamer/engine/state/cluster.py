@@ -92,7 +92,7 @@ class ClusterState:
         self.search = NodeSearch(self.nodes, self.reads.readers[Fact.ANY_NODE])
         self.transitions: list[Transition] = []
         self.surveys: dict[Hashable, Any] = {}  # answers about all the nodes, until one of them changes
-        self.explanations: dict[Hashable, Explanation] = {}  # until anything changes
+        self.explanations: dict[Hashable, Any] = {}  # answers about where a pod fits, until anything changes
         self.layout = Layout(self.nodes, self.objects["Pod"], self.objects["Namespace"])
         self._names: dict[tuple[Kind, str], set[str]] = {}  # by namespace, for the kinds that `every` gives
         self._budgets: dict[str, BySelector[PodDisruptionBudget]] = {}  # by namespace, until one there changes

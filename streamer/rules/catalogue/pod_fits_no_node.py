@@ -97,7 +97,7 @@ def _deadlock(cluster: Cluster, pod: Pod) -> str:
         for each in cluster.pods_of(workload)
         if each.node and each.owner != pod.owner and each.created <= pod.created
     ]
-    if not old or not cluster.why(pod, without=old).fits:
+    if not old or not cluster.fits_without(pod, old):
         return ""
     return f" {deadlock(workload)}"
 

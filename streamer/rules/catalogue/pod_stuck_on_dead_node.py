@@ -45,17 +45,15 @@ class Stuck(Check[Pod]):
         return not node.node.ready and bool(_dead_taints(node) or node.node.unready_since)
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
-        node = cluster.node_of(pod)
         if pod.terminating_since:
             return _never_ends(cluster, pod)
-        if (
-            not pod.owner
-            or not _dead_taints(node)
-            or pod.owner.kind != "ReplicaSet"
-            or eviction_delay(pod.placement, _dead_taints(node)) is not None
-        ):
+        if pod.owner is None or pod.owner.kind != "ReplicaSet":
             return False
-        stamp = node.node.unready_since or node.node.tainted_since.get(_dead_taints(node)[0].aspect, 0)
+        node = cluster.node_of(pod)
+        dead = _dead_taints(node)
+        if not dead or eviction_delay(pod.placement, dead) is not None:
+            return False
+        stamp = node.node.unready_since or node.node.tainted_since.get(dead[0].aspect, 0)
         workload = cluster.workload_of(pod)
         return (
             cluster.passed(cluster.since(node.node, "ready", stamp) + STUCK)

@@ -26,7 +26,7 @@ from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress
 from tests import builders as b
 from tests.histories import POLICY, random_timeline, settings_for
-from tests.timeline import START, trimmed
+from tests.timeline import START, Timeline, trimmed
 
 
 def fresh_judgement(engine, rules):
@@ -133,6 +133,7 @@ QUESTIONS = {
     "allowances": lambda cluster: cluster.allowances(replace(P0, labels=W.labels)),
     "node_sets": lambda cluster: cluster.node_sets().hosts,
     "why": lambda cluster: cluster.why(HUNGRY).conclusion,
+    "fits_without": lambda cluster: cluster.fits_without(replace(HUNGRY, demands=None), list(cluster.pods_on("n1"))),
     "former_node": lambda cluster: cluster.former_node(Placement((("disk", "ssd"),))),
     "stamped": lambda cluster: cluster.stamped(START),
     "namespace": lambda cluster: cluster.namespace("shop"),
@@ -171,6 +172,37 @@ def test_whatever_a_future_rule_reads_it_is_asked_again_when_that_changes():
     for seed, scope in enumerate(Scope):
         rules = {name: rule(name, question, scope) for name, question in QUESTIONS.items()}
         assert assert_incremental_equals_fresh(rules, [2 * seed + 1], 80)
+
+
+def test_a_verdict_on_a_pod_follows_its_daemonset_although_that_read_is_not_noted():
+    class Orphan(Check):
+        scope, needs = Scope.BOUND_POD, ("Node", "Pod")
+
+        def holds(self, cluster, pod):
+            return cluster.workload_of(pod) is None
+
+        def describe(self, cluster, pod):
+            return Finding("info", "", "", "")
+
+    agent = b.daemonset("agent")
+    timeline = Timeline(b.worker("n1"), agent, b.pod("agent-1", "n1", owner=agent))
+    timeline.wait(10).delete(agent).wait(10).put(agent).wait(10)
+    engine = Engine("test", {"orphan": Rule("orphan", "", (Orphan("orphan"),))}, Settings())
+    assert [record.state for event in timeline.events for record in engine.feed(event)] == ["open", "resolved"]
+    assert not engine.state.reads.by_target
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_count_of_ready_pods_keeps_up_with_the_pods(seed):
+    engine, counts = Engine("test", {}, Settings()), set()
+    for event in random_timeline(seed, 150, upsets=False).events:
+        engine.feed(event)
+        index = engine.state.pods
+        for key in {pod.workload_key for pod in engine.state.objects["Pod"].values()}:
+            pods = index.of_workload(key)
+            assert index.ready(key) == sum(pod.live and not pod.unready for pod in pods)
+            counts.add((index.ready(key) > 0, index.ready(key) < len(pods)))
+    assert any(ready for ready, _ in counts) and any(lacking for _, lacking in counts)
 
 
 @pytest.mark.parametrize("seed", range(12))
