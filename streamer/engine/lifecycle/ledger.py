@@ -74,6 +74,9 @@ class Ledger:
         # Violations that opened under other rules, other settings or with more kinds read. If one of them stops holding
         # at its next review, nobody has mended it, so it resolves as `reconfigured`.
         self._opened_otherwise: set[str] = set()
+        # Violations that no longer hold, and stay open only until their kinds can be watched again. Whatever is
+        # reconfigured meanwhile, it was not that which ended them.
+        self._seem_mended: set[str] = set()
         self._first_look = False  # the next review is the first since a kind was listed
         self._notices: dict[str, Violation] = {}  # by the rule that each says is set aside
         self._on_probation: dict[str, int] = {}  # rules that are being tried again, and until when
@@ -165,7 +168,8 @@ class Ledger:
         return records + dropped_protection_notices(self._cluster, self._state, before, records, now)
 
     def _doubt_what_is_open(self) -> None:
-        self._opened_otherwise.update(violation.id for violation in self.open() if violation.rule != SET_ASIDE)
+        ids = {violation.id for violation in self.open() if violation.rule != SET_ASIDE}
+        self._opened_otherwise |= ids - self._seem_mended
         self._state.reads.stale.update(self._findings)
 
     # What the engine tells it
@@ -289,12 +293,18 @@ class Ledger:
         self, check: Check[Any] | None, target: Target, violation: Violation, answer: _Answer | None
     ) -> Reason | None:
         """Returns why an open violation ends now, or None if it stays open."""
-        if check and (self._blind(check, target) or self._subjects.undecided(target)):
+        if check and self._subjects.undecided(target):
+            return None
+        self._seem_mended.discard(violation.id)
+        if check and answer and self._stays_open(check, violation, answer):
+            self._opened_otherwise.discard(violation.id)
             return None
         reconfigured = check is None or violation.id in self._opened_otherwise
-        self._opened_otherwise.discard(violation.id)
-        if check and answer and self._stays_open(check, violation, answer):
+        if check and self._blind(check, target):
+            if not reconfigured:
+                self._seem_mended.add(violation.id)
             return None
+        self._opened_otherwise.discard(violation.id)
         if self._subjects.gone(violation.subject, target):
             return "deleted"
         return "reconfigured" if reconfigured else "fixed"

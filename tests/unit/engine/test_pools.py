@@ -5,8 +5,10 @@ import asyncio
 import msgspec
 import pytest
 
+from streamer.engine.core import Engine
 from streamer.log import open_log, stored
 from streamer.log.settings import LogSettings
+from streamer.model.checkpoint import PolicyChange
 from streamer.model.settings import Settings
 from streamer.model.times import iso
 from streamer.rules import all_rules
@@ -106,6 +108,28 @@ async def test_a_change_of_policy_resolves_what_no_longer_holds_and_repeats_noth
         "kept"
     ]
     assert INTRUDER in streamer("explain", log, "Pod/shop/kept").stdout
+
+
+@pytest.mark.parametrize(
+    ("mended", "later", "reason"),
+    [
+        ("before", {"pools": [PCI], "guard_keys": ["other"]}, "fixed"),
+        ("after", {"pools": [PCI], "guard_keys": ["other"]}, "fixed"),
+        ("never", {"pools": [PCI], "exceptions": [{"name": "stray", "reason": "r"}]}, "reconfigured"),
+    ],
+)
+def test_a_change_of_policy_while_blind_takes_the_credit_only_for_what_it_ended(mended, later, reason):
+    stray = pod("stray", "pci-0")
+    timeline = Timeline(pci(), W, stray).wait(5).wait(1, blind=["Node"])
+    finished = stray | {"status": {"phase": "Succeeded"}}
+    timeline.put(*[finished] * (mended == "before")).wait(1, blind=["Node"])
+    change = PolicyChange(time=timeline.now + 1, settings=msgspec.convert(later, Settings))
+    timeline.wait(1, blind=["Node"]).put(*[finished] * (mended == "after")).wait(5)
+    engine = Engine("test", all_rules(), msgspec.convert({"pools": [PCI]}, Settings))
+    engine.policies.append(change)
+    records = [record for event in timeline.events for record in engine.feed(event)]
+    assert [(record.state, record.reason) for record in records] == [("open", None), ("resolved", reason)]
+    assert records[1].time == iso(timeline.now)
 
 
 @pytest.mark.parametrize("seed", range(3))
