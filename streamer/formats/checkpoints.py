@@ -229,7 +229,9 @@ encode = _FORMAT.encode
 
 
 def decode(data: bytes) -> working.Checkpoint:
-    return convert(_FORMAT.decode(data), working.Checkpoint)
+    stored = _FORMAT.decode(data)
+    del data  # it can be megabytes, and a second copy of everything is about to be made
+    return convert(stored, working.Checkpoint)
 
 
 # The stored and the working form of some members of each section.

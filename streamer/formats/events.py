@@ -1,8 +1,10 @@
 """The records of the events log. `time` is the watcher's clock in epoch milliseconds, and never goes back."""
 
+from sys import intern
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import UNSET, Meta, UnsetType, field
+from msgspec.structs import replace
 
 from streamer.formats.codec import Format, Stored, convert, to_json
 from streamer.formats.objects import Kind, Object, ObjectAsRead, to_stored, to_working
@@ -174,6 +176,7 @@ class _ListedAsRead(Listed, frozen=True, kw_only=True, tag="listed"):
 
 _AsRead = Started | _ChangeAsRead | KeyframeStart | _ListedAsRead | KeyframeEnd | Tick | Gap | Write | RefusedWrite
 _FORMAT: Format[_AsRead] = Format(_AsRead, "a record of the events log")  # type: ignore[arg-type]
+_OF_THE_CLIENT = ("user", "source_ip", "user_agent", "manager", "namespace")
 _STORED: dict[str, Any] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _WORKING: dict[Any, Any] = {_STORED[kind.type]: kind for kind in get_args(working.Event)}
 
@@ -207,5 +210,8 @@ def decode(data: bytes) -> working.Event:
         )
     if type(event) is _ListedAsRead:
         return working.Listed(time=event.time, objects=list(map(to_working, event.objects)))
+    if type(event) is Write:  # half an hour of these is held, and they come from a handful of clients
+        shared = {name: intern(text) for name in _OF_THE_CLIENT if (text := getattr(event, name))}
+        event = replace(event, **shared)
     found: working.Event = convert(event, _WORKING[type(event)])
     return found

@@ -47,10 +47,10 @@ class Saved(NamedTuple):
             yield from checkpoints.unpack(section, text) if section == "open" else ()
 
 
-def _sliced(data: bytes, sections: list[tuple[Section, str]], key: str, kind: str, blank: Part) -> Iterator[Outgoing]:
-    text = data.decode()
-    slices = [(None, text[start : start + PART_LENGTH]) for start in range(0, len(text), PART_LENGTH)]
-    blank = replace(blank, schema=2 if sections else 1, parts=len(slices) + len(sections))
+def _sliced(text: str, sections: list[tuple[Section, str]], key: str, kind: str, blank: Part) -> Iterator[Outgoing]:
+    starts = range(0, len(text), PART_LENGTH)
+    slices = ((None, text[start : start + PART_LENGTH]) for start in starts)
+    blank = replace(blank, schema=2 if sections else 1, parts=len(starts) + len(sections))
     for number, (section, piece) in enumerate(chain(slices, _drained(sections))):
         value = to_json(replace(blank, part=number, section=section, text=piece))
         yield Outgoing("checkpoints", key, value, kind, f"{kind}-{blank.time}-{number}", iso(blank.time))
@@ -60,12 +60,13 @@ def outgoing_checkpoint(
     taken: Checkpoint, keyframe: int, violations: int, topics: dict[str, str]
 ) -> Iterator[Outgoing]:
     blank = Part(time=taken.time, keyframe=keyframe, violations=violations, part=0, parts=0, text="", identities=topics)
-    return _sliced(*checkpoints.split(taken), str(keyframe), "checkpoint", blank)
+    head, sections = checkpoints.split(taken)
+    return _sliced(head.decode(), sections, str(keyframe), "checkpoint", blank)
 
 
 def outgoing_policy(change: PolicyChange) -> Iterator[Outgoing]:
     blank = Part(time=change.time, keyframe=-1, violations=0, part=0, parts=0, text="")
-    return _sliced(POLICY.encode(change), [], _POLICY_KEY.decode(), "policy", blank)
+    return _sliced(POLICY.encode(change).decode(), [], _POLICY_KEY.decode(), "policy", blank)
 
 
 async def read_policies(cluster: ClusterLog, after: Checkpoint | None) -> list[PolicyChange]:
@@ -80,36 +81,51 @@ async def read_policies(cluster: ClusterLog, after: Checkpoint | None) -> list[P
     return found
 
 
-async def find_checkpoint(cluster: ClusterLog, *, by: int | None = None, oldest_keyframe: int = -1) -> Saved | None:
-    """The last one taken `by` that time. If events have been lost and none is that old, the first one still of use."""
+def _deleted(part: Part, topic: Topic, now: dict[str, str]) -> bool:
+    return replaced(part.identities.get(topic, ""), now[topic])
+
+
+async def _find_parts(
+    cluster: ClusterLog, now: dict[str, str], by: int | None, oldest_keyframe: int
+) -> tuple[list[Part], bool]:
+    """Returns the parts of the checkpoint that `find_checkpoint` wants, and whether any events have been lost."""
     chosen: list[Part] = []
     parts: list[Part] = []
-    now, lost = await identities(cluster, "events", "violations"), oldest_keyframe > 0
-
-    def deleted(part: Part, topic: Topic) -> bool:
-        return replaced(part.identities.get(topic, ""), now[topic])
-
+    lost = oldest_keyframe > 0
     async for entries in scan(cluster, "checkpoints"):
         for entry in entries:
             part = None if entry.key == _POLICY_KEY else decoded(checkpoints.PART.decode, entry, cluster.name)
             if part is None:
                 continue
-            if deleted(part, "events"):
+            if _deleted(part, "events", now):
                 part, lost = replace(part, keyframe=-1), True
             parts = parts if part.part else []
             parts.append(part)
             whole = len(parts) == part.parts and part.keyframe >= oldest_keyframe
             if whole and (by is None or part.time < by or (lost and oldest_keyframe >= 0 and not chosen)):
                 chosen = parts.copy()
-    if not chosen:
+    return chosen, lost
+
+
+async def find_checkpoint(cluster: ClusterLog, *, by: int | None = None, oldest_keyframe: int = -1) -> Saved | None:
+    """The last one taken `by` that time. If events have been lost and none is that old, the first one still of use."""
+    now = await identities(cluster, "events", "violations")
+    parts, lost = await _find_parts(cluster, now, by, oldest_keyframe)
+    if not parts:
         return None
-    first = chosen[0]
+    first = parts[0]
+    sections = [(part.section, part.text) for part in parts if part.section]
     try:
-        checkpoint = checkpoints.decode("".join(part.text for part in chosen if not part.section).encode())
-        sections = [(part.section, part.text) for part in chosen if part.section]
+        checkpoint = checkpoints.decode(b"".join(part.text.encode() for part in _drained(parts) if not part.section))
         checkpoints.verify(sections)
     except Undecodable as error:
         log.warning("skipped a damaged checkpoint", cluster=cluster.name, reason=str(error)[:200])
         return None if lost else await find_checkpoint(cluster, by=first.time, oldest_keyframe=oldest_keyframe)
-    gone = deleted(first, "violations")
+    gone = _deleted(first, "violations", now)
     return Saved(checkpoint, first.keyframe, 0 if gone else first.violations, gone, sections)
+
+
+async def find_keyframe(cluster: ClusterLog, *, by: int | None = None) -> int:
+    """Returns where the keyframe of the last checkpoint `by` that time begins, or 0 if there is none."""
+    parts, _ = await _find_parts(cluster, await identities(cluster, "events"), by, -1)
+    return parts[0].keyframe if parts else 0

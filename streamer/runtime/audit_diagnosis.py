@@ -6,7 +6,7 @@ from statistics import median_low
 
 from streamer.clock import wall_clock
 from streamer.log import stored
-from streamer.log.checkpoints import find_checkpoint
+from streamer.log.checkpoints import find_keyframe
 from streamer.log.protocol import ClusterLog, LogUnavailable
 from streamer.log.sieve import Sieve
 from streamer.model.errors import StreamerError
@@ -86,10 +86,10 @@ def _why_none_fits(edits: list[Edit], writes: list[Write], skew: int) -> str:
 
 async def examine_matches(cluster: ClusterLog) -> list[Diagnosis]:
     """Says whether the changes since the last keyframe got authors. It is silent if no audit event has come."""
-    saved, sieve, tracker = await find_checkpoint(cluster), Sieve(), Tracker(AUDITED_KINDS)
+    sieve, tracker = Sieve(), Tracker(AUDITED_KINDS)
     sieve.narrow(AUDITED_KINDS)
     edits, writes, tick = list[Edit](), list[Write](), Tick(time=0)
-    async for batch in stored.events(cluster, saved.keyframe if saved else 0, sieve=sieve):
+    async for batch in stored.events(cluster, await find_keyframe(cluster), sieve=sieve):
         for event in batch:
             edits += tracker.feed(event)
             if type(event) is Write:

@@ -38,6 +38,14 @@ from streamer.tasks import waiting
 log = structlog.get_logger()
 
 
+def _up_to_a_checkpoint(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """Splits a batch after its first keyframe, so that a backlog never has several checkpoints in memory at once."""
+    for index, entry in enumerate(entries):
+        if entry.key == KeyframeEnd.type.encode():
+            return entries[: index + 1], entries[index + 1 :]
+    return entries, []
+
+
 class DetectJob:
     topics: tuple[Topic, ...] = ("events", *WRITES["detect"])
 
@@ -75,8 +83,10 @@ class Detector:
                     entries = await reader.read(1)
                 except Overrun as overrun:
                     raise LogUnavailable(str(overrun)) from None
-                if entries:
-                    await self._commit(self._judge(entries), reader.positions["events"])
+                while entries:
+                    part, entries = _up_to_a_checkpoint(entries)
+                    position = entries[0].offset if entries else reader.positions["events"]
+                    await self._commit(self._judge(part), position)
 
     async def _commit(self, records: list[Violation | Outgoing], position: int) -> None:
         """The records, and the position of the events that led to them, are stored together or not at all.

@@ -143,9 +143,7 @@ class Supervisor(Generic[J]):
         backoff, mine = Backoff(0.5, 4, random.random), None
         while True:
             async with self._changing_jobs:
-                for assignment in self.assignments.values():
-                    if assignment.task.done():
-                        raise (not assignment.task.cancelled() and assignment.task.exception()) or TaskLost(self._role)
+                self._raise_if_a_task_has_ended()
             try:
                 before, mine = mine, set(await self._member.clusters())
             except LogUnavailable as error:
@@ -162,11 +160,18 @@ class Supervisor(Generic[J]):
                 await self._release(self.assignments.keys() - mine)
                 self._assign(mine - self.assignments.keys())
 
+    def _raise_if_a_task_has_ended(self) -> None:
+        for assignment in self.assignments.values():
+            if assignment.task.done():
+                raise (not assignment.task.cancelled() and assignment.task.exception()) or TaskLost(self._role)
+
     async def _release(self, names: set[str]) -> None:
         await stop([self.assignments[name].task for name in names])
         for name in names:
             self.assignments.pop(name, None)
             metrics.forget(self._role, name)
+        if names:
+            gc.collect()  # or, after a reload, the old copy of each cluster would stay beside the new one
 
     async def _keep(self, name: str, job: Job, progress: Progress) -> None:
         if isinstance(job, OutageAware):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from streamer.clock import wall_clock
 from streamer.formats.changes import ChangeRecord
 from streamer.log import stored
-from streamer.log.checkpoints import find_checkpoint
+from streamer.log.checkpoints import find_keyframe
 from streamer.log.protocol import ClusterLog, Entry, scan
 from streamer.log.sieve import Sieve
 from streamer.model.differences import title
@@ -96,8 +96,7 @@ class Trail:
         async with aclosing(scan(cluster, "events", offset)) as batches:
             if entries := await anext(batches, None):
                 time = stored.event_of(entries[0], cluster.name, 0).time
-        saved = await find_checkpoint(cluster, by=time)
-        async for batch in stored.events(cluster, saved.keyframe if saved else 0, offset, self._sieve):
+        async for batch in stored.events(cluster, await find_keyframe(cluster, by=time), offset, self._sieve):
             for event in batch:
                 self._feed(event)
                 if isinstance(event, RefusedWrite):

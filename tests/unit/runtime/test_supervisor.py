@@ -1,6 +1,8 @@
 """However a task ends, the supervisor hears of it, says so, and starts it again."""
 
 import asyncio
+import gc
+import weakref
 
 import pytest
 from prometheus_client import REGISTRY
@@ -148,3 +150,27 @@ async def test_a_long_wait_says_what_it_is_for(monkeypatch):
     with capture_logs() as lines, tasks.waiting("the broker"):
         await until(lambda: lines)
     assert lines[0]["what"] == "the broker"
+
+
+async def test_a_job_that_is_renewed_leaves_nothing_of_its_cluster_in_memory(tmp_path):
+    class Tangled(Scripted):
+        async def run(self, cluster, progress):
+            state = Member()
+            state.itself = state  # as an engine's parts refer to each other
+            held.append(weakref.ref(state))
+            await super().run(cluster, progress)
+
+    held = []
+    log = await open_log(str(tmp_path / "log.db"), LogSettings(), create=True)
+    supervisor = Supervisor("detect", log, Member(), lambda _: Tangled(), alone=False)
+    running = asyncio.create_task(supervisor.run())
+    gc.disable()
+    try:
+        await until(lambda: held)
+        await supervisor.renew(lambda *_: True)
+        await until(lambda: len(held) == 2)
+        assert [ref() is None for ref in held] == [True, False]
+    finally:
+        gc.enable()
+        await tasks.stop([running])
+        await log.aclose()
