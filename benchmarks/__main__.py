@@ -6,6 +6,7 @@ Each group's figures go into docs/performance.md as soon as it has ended.
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 from benchmarks import (
@@ -39,11 +40,18 @@ ALL = {
 
 if unknown := set(sys.argv[1:]) - ALL.keys():
     sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from: {' '.join(ALL)}")
+broken = []
 for name in sys.argv[1:] or ALL:
     began = time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
-        ALL[name](Path(folder))
-    print(f"{name} took {time.monotonic() - began:.0f} s", flush=True)
-    publish(name, measure.rows, list(ALL))
     measure.rows.clear()
-sys.exit(bool(measure.misses))
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            ALL[name](Path(folder))
+    except Exception:  # the other groups take too long to be lost with it
+        traceback.print_exc()
+        broken.append(name)
+        continue
+    took = time.monotonic() - began
+    print(f"{name} took {took:.0f} s", flush=True)
+    publish(name, took, measure.rows, list(ALL))
+sys.exit(f"These did not finish: {' '.join(broken)}" if broken else bool(measure.misses))

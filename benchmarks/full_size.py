@@ -59,7 +59,7 @@ def _latency(plane, cluster, hook, name):
     }
     report(f"{name}: load reached", rates[0], "/s", at_least=RATE - 50)
     for (leg, delays), target in zip(legs.items(), (3, None, None), strict=True):
-        detail = f"{len(delays)} faults, median {statistics.median(delays):.2f} s"
+        detail = f"{len(delays)} faults, median {statistics.median(delays):.2f} s" if target else ""
         report(f"{name}: {leg}, p99", sorted(delays)[len(delays) * 99 // 100], "s", detail, at_most=target)
 
 
@@ -89,8 +89,9 @@ def _full_size(folder, plane, cluster, name, log):
         began, before = time.monotonic(), {who: cpu(process.child.pid) for who, process in sharers.items()}
         _latency(plane, cluster, hook, name)
         took = time.monotonic() - began
-        for who, process in sharers.items():
-            report(f"{name}: CPU of {who} meanwhile", (cpu(process.child.pid) - before[who]) / took, "cores")
+        cores = {who: (cpu(process.child.pid) - before[who]) / took for who, process in sharers.items()}
+        shares = ", ".join(f"{who} {share:.2f}" for who, share in cores.items())
+        report(f"{name}: CPU meanwhile", sum(cores.values()), "cores", shares)
 
         missed = list(cluster.churn(600))  # encoding needs the server
         watch.signal(signal.SIGSTOP)
@@ -106,7 +107,7 @@ def _full_size(folder, plane, cluster, name, log):
             report(f"{name}: peak memory of {role}", memory(process.child.pid), "MiB", at_most=most)
         for role, process, event in (("watch", watch, "watching"), ("detect", detect, "detecting")):
             process.kill()
-            detail, most = f"the first list took {listing:.0f} s", 10 if role == "detect" else None
+            detail, most = ("", 10) if role == "detect" else (f"the first list took {listing:.0f} s", None)
             report(f"{name}: recovery of {role}", timed(process, event), "s", detail, at_most=most)
 
 

@@ -63,7 +63,7 @@ def orjson_lines(path):
 
 def report(what, value, unit, detail="", at_most=None, at_least=None):
     missed = (at_most is not None and value > at_most) or (at_least is not None and value < at_least)
-    target = f"at most {at_most}" if at_most is not None else f"at least {at_least}" if at_least is not None else ""
+    target = f"≤{at_most}" if at_most is not None else f"≥{at_least}" if at_least is not None else ""
     misses.extend([what] * missed)
     figure = (
         f"{value:,.2f}x"

@@ -18,6 +18,7 @@ from tests.lab.processes import wait_for
 from tests.timeline import trimmed
 
 _NEVER = ("--fail-on", "never")
+_UNBOUND = "/api/v1/pods?fieldSelector=spec.nodeName%3D"
 
 
 def planning(folder):
@@ -122,10 +123,11 @@ def placing(folder):
         # Only the time until its last binding counts, so that a pod which it keeps retrying does not flatter us.
         while fewest and time.monotonic() - last_progress < 20:
             time.sleep(3)
-            if (left := len(plane.items("/api/v1/pods?resourceVersion=0&fieldSelector=spec.nodeName%3D"))) < fewest:
+            if (left := len(plane.items(_UNBOUND))) < fewest:
                 fewest, last_progress = left, time.monotonic()
                 bound, spent = len(waiting) - left, cpu(scheduler.child.pid) - before
         scheduler.kill()
-    assert placed == len(waiting) and bound >= 0.9 * placed, (placed, bound)
-    report("pods that kube-scheduler bound", bound, "", f"of {placed:,}")
+        unbound = [pod["status"].get("conditions") for pod in plane.items(_UNBOUND)]
+    # Rates are comparable only for the same work. If the scheduler left some, this shows what it said of them.
+    assert placed == bound == len(waiting), (placed, bound, unbound[:3], scheduler.logged()[-2000:])
     ratio("pods placed per CPU second, against kube-scheduler", ours, bound / spent, "pods", at_least=10)

@@ -10,7 +10,8 @@ from tests.lab.tools import ROOT
 
 _PAGE = ROOT / "docs/performance.md"
 _TABLE = re.compile(r"(?<=<!-- figures -->\n).*?(?=<!-- end -->)", re.DOTALL)
-_HEAD = "| Group | Measure | Measured | Target | Commit |\n|---|---|---|---|---|\n"
+_GROUP = re.compile(r"^(\| \*\*`(\w+)`.*\n(?:\| (?!\*\*`).*\n)*)", re.MULTILINE)
+_HEAD = "| Measure | Measured | Target |\n|---|---|---|\n"
 
 
 def _machine():
@@ -19,12 +20,13 @@ def _machine():
     return f"The machine had {os.cpu_count()} cores ({name}), and Python {platform.python_version()}."
 
 
-def publish(group, rows, order):
+def publish(group, seconds, rows, order):
     """`order` lists every group."""
     commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, text=True).strip()
     page = _PAGE.read_text()
-    kept = [line for line in _TABLE.search(page)[0].splitlines(True) if line.startswith("| `")]
-    lines = [line for line in kept if line.split("`")[1] != group]
-    lines += [f"| `{group}` | {' | '.join(row)} | {commit} |\n" for row in rows]
-    lines.sort(key=lambda line: order.index(line.split("`")[1]))
-    _PAGE.write_text(_TABLE.sub(lambda _: f"{_machine()}\n\n{_HEAD}{''.join(lines)}", page))
+    groups = {name: lines for lines, name in _GROUP.findall(_TABLE.search(page)[0])}
+    groups[group] = f"| **`{group}`**, {commit}, {seconds:.0f} s |\n" + "".join(
+        f"| {' | '.join(row)} |\n" for row in rows
+    )
+    table = "".join(groups[name] for name in order if name in groups)
+    _PAGE.write_text(_TABLE.sub(lambda _: f"{_machine()}\n\n{_HEAD}{table}", page))

@@ -19,12 +19,14 @@ from streamer.rules import registry
 from tests.unit.rules import test_rules
 
 ROOT = Path(__file__).resolve().parent.parent
+_REMEDY = "\n\nRemedy:"
 _RULES_PAGE = """# Rules
 
 <!-- Generated from the docstrings in streamer/rules/catalogue by `make generate`. -->
 
 A violation is one rule, one subject and one node. [How rules are judged](judging.md) defines the words used here, and
-says how long a fault must last before it is reported. `streamer rules RULE` prints the same text.
+says how long a fault must last before it is reported. Each violation carries its own fix, and `streamer rules RULE`
+adds the usual one to this text.
 """
 
 
@@ -168,8 +170,7 @@ def _known_words():
 
 def generated():
     rules = registry().values()
-    index = "".join(f"| [`{rule.name}`](#{rule.name}) | {rule.summary} |\n" for rule in rules)
-    pages = "".join(f"\n## {rule.name}\n\n{rule.manual}\n" for rule in rules)
+    pages = "".join(f"\n## {rule.name}\n\n{rule.manual.partition(_REMEDY)[0]}\n" for rule in rules)
     return {
         "schemas/event.v1.json": _schema(msgspec.json.schema(Event)),
         "schemas/violation.v1.json": _schema(msgspec.json.schema(Violation)),
@@ -185,7 +186,7 @@ def generated():
             if rule.checks
         },
         **_lists_of_kinds(),
-        "docs/rules.md": f"{_RULES_PAGE}\n| Rule | Reports that |\n|---|---|\n{index}{pages}",
+        "docs/rules.md": _RULES_PAGE + pages,
     }
 
 

@@ -119,7 +119,11 @@ class Cluster(Surroundings, Protocol):
         """A verdict that reads these is asked again whenever any node changes: in `holds`, prefer `any_node`."""
 
     def any_node(self, test: Callable[[Q, NodeFacts], bool], about: Q) -> bool:
-        """`test` must depend on its arguments alone. The answer is shared, and kept up to date as nodes change."""
+        """Whether `test(about, node)` is true of some node. `test` must depend on its arguments alone.
+
+        Each distinct question costs one scan, and is then kept up to date, so let subjects share it, as in
+        `any_node(cordoned_in, zone)`.
+        """
 
     def survey(self, look: Callable[["Cluster", Q], A], about: Q) -> A:
         """`look` may read nodes and their history, and nothing else. Its answer is shared until a node changes."""
@@ -180,7 +184,10 @@ class Cluster(Surroundings, Protocol):
     # What the log has shown. In a snapshot it has shown nothing.
 
     def change(self, obj: Object | None, *aspects: str) -> Cause | None:
-        """The latest change to any of these aspects of the object (see `model/differences.py`), or its creation."""
+        """The latest change to any of these aspects of the object, or its creation. For a node, pass `facts.node`.
+
+        Aspects are such as `label zone`, `taint gpu:NoSchedule` and `cordon`; `model/differences.py` has all.
+        """
 
     def former_node(self, wish: Needs | Placement) -> FormerNode | None:
         """The last node that accepted it and has been relabelled or deleted since, as that node was before."""
@@ -278,7 +285,7 @@ class Check(ABC, Generic[S]):
     def describe(self, cluster: Cluster, subject: S, /) -> Finding: ...
 
     def cause(self, cluster: Cluster, subject: S, /) -> Cause | None:
-        """Asked at the moment when `holds` turns true."""
+        """Returns the change to blame, at the moment when `holds` turns true. `latest` chooses among several."""
         return None
 
     def wait(self, cluster: Cluster, subject: S, /) -> int:

@@ -18,9 +18,9 @@ from tests.timeline import CAPTURE
 SINK = "sinks: [{name: s, type: splunk, url: 'https://splunk.example.test', token: t%s}]"
 
 
-@pytest.mark.parametrize("name", generated())
-def test_generated_files_are_current(name):
-    assert (ROOT / name).read_text() == generated()[name], "run `make generate`"
+def test_generated_files_are_current():
+    stale = [name for name, text in generated().items() if (ROOT / name).read_text() != text]
+    assert stale == [], "run `make generate`"
 
 
 USES = ("log", "watching", "sending")
