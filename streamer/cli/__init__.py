@@ -30,11 +30,13 @@ from streamer.cli import (
     whatif,
     why,
 )
+from streamer.cli.groups import ByJob
 from streamer.model.errors import StreamerError
 from streamer.model.text import clean_lines, no_workflow_command
 
 _NO_MEMORY = "Out of memory. Raise the limit of this process, or give it less to read, such as one namespace."
 app = typer.Typer(
+    cls=ByJob,
     help="Audits where pods may run in Kubernetes and OpenShift: what is wrong, which change caused it, who made it, "
     "and the fix. Start with `streamer demo`, then `streamer check`.",
     no_args_is_help=True,

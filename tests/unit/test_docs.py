@@ -4,12 +4,14 @@ import re
 from typing import get_args
 
 import pytest
+import typer
 import yaml
 from prometheus_client import Counter, Gauge
 
 from streamer import config
 from streamer.cli import app
 from streamer.runtime import metrics
+from tests.lab.processes import streamer
 from tests.lab.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,3 +56,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
+
+
+def test_help_lists_every_command_once_and_cuts_no_summary_short():
+    text = streamer("--help").stdout
+    listed = re.findall(r"^  ([a-z]+) {2,}[A-Z]", text, re.MULTILINE)
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+    assert "...\n" not in text.partition("\n")[2]
