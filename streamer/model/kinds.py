@@ -1,6 +1,8 @@
 """The one table of the kinds that Streamer reads. The watcher, dumps, audit events and the chart all follow it."""
 
+import unicodedata
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 Kind = Literal[
@@ -102,6 +104,21 @@ def kind_of(kind: str, api_version: str) -> Kind | None:
         ):
             return ours
     return None
+
+
+def _letters(kind: str) -> str:
+    return "".join(filter(str.isalpha, unicodedata.normalize("NFKC", kind))).lower()
+
+
+@lru_cache(maxsize=256)
+def refuse_misspelling(kind: str, known: tuple[str, ...] = KINDS) -> None:
+    """Raises ValueError for a kind that is a known one but for its case or punctuation.
+
+    To pass over such an object, as over one of a foreign kind, could give an all-clear that is not true.
+    """
+    for meant in known:
+        if kind != meant and _letters(kind) == meant.lower():
+            raise ValueError(f"its kind is {kind[:50]!r}, and must be spelled {meant}")
 
 
 def kind_named(word: str) -> Kind | None:

@@ -11,7 +11,7 @@ import msgspec
 from streamer.model.differences import differences_between
 from streamer.model.errors import StreamerError
 from streamer.model.events import Change, Event, Gap, KeyframeEnd, KeyframeStart, Listed, Part, Sighting, Tick, Verb
-from streamer.model.kinds import KINDS, RESOURCES, Kind, kind_of
+from streamer.model.kinds import KINDS, RESOURCES, Kind, kind_of, refuse_misspelling
 from streamer.model.objects import Object, Pod, is_kept
 from streamer.model.times import SETTLE, millis
 from streamer.sources import files
@@ -58,6 +58,8 @@ def _decode(text: bytes) -> tuple[datetime | None, str, Object | None, str]:
         kind = kind_of(other.object.kind, other.object.api_version)
         if not other.object.kind or (kind and not RESOURCES[kind].best_effort):
             raise
+        if "." not in other.object.api_version:
+            refuse_misspelling(other.object.kind)
         return other.time, other.type, None, ""
     obj, version = event.object.trim(), event.object.api_version
     if event.type not in VERBS and event.type != "BOOKMARK":

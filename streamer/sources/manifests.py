@@ -1,7 +1,6 @@
 """What a pull request holds: files, folders, or the output of `helm template` or `kustomize build`."""
 
 import io
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -9,7 +8,7 @@ from typing import IO, Any
 import msgspec
 
 from streamer.model.errors import StreamerError
-from streamer.model.kinds import KINDS
+from streamer.model.kinds import KINDS, refuse_misspelling
 from streamer.model.objects import Deployment
 from streamer.model.snapshot import Key, Manifests, Origin
 from streamer.sources import files
@@ -24,13 +23,6 @@ from streamer.sources.trim.workloads import RawDeployment
 _MAKE_PODS = ("Job", "ReplicaSet", "ReplicationController", "DeploymentConfig", "Rollout")
 _PLACEMENT_KEYS = ("tolerations", "nodeSelector", "affinity", "topologySpreadConstraints")
 _STRATEGIES = {"Rolling": "RollingUpdate", "RollingUpdate": "RollingUpdate", "Recreate": "Recreate"}
-
-
-def _letters(kind: str) -> str:
-    return "".join(filter(str.isalpha, unicodedata.normalize("NFKC", kind))).lower()
-
-
-_BY_LETTERS = {_letters(kind): kind for kind in (*KINDS, *_MAKE_PODS)}
 
 
 def _files(path: str) -> Iterator[tuple[str, IO[bytes]]]:
@@ -123,6 +115,7 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
             stem = str(metadata.get("generateName") or "").rstrip("-")
             taken = (kind, str(metadata["namespace"] or "default"), stem) in manifests.origins
             metadata["name"] = f"{stem}-{len(manifests.origins)}" if stem and taken else stem
+    refuse_misspelling(kind, (*KINDS, *_MAKE_PODS))
     if entry := entry_of(Item(msgspec.json.encode(raw), origin.line)):
         key: Key = (entry.object.kind, entry.object.namespace, entry.object.name)
         manifests.objects[key], manifests.origins[key] = entry.object, origin
@@ -130,8 +123,6 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
             manifests.whole_templates[key] = entry.template
         elif kind == "Pod":
             manifests.whole_templates[key] = msgspec.json.encode({"metadata": metadata, "spec": spec})
-    elif kind not in _BY_LETTERS.values() and (meant := _BY_LETTERS.get(_letters(kind))):
-        raise ValueError(f"its kind is {kind[:50]!r}, and must be spelled {meant}")  # skipping it would pass the gate
     elif kind in KINDS and "." not in str(raw.get("apiVersion")):  # with a dot, it is somebody else's kind
         raise ValueError(f"a {kind} cannot have the apiVersion {str(raw.get('apiVersion'))[:50]!r}")
     elif isinstance(spec, dict) and _has_pod_template(kind, spec):

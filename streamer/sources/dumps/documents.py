@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from streamer.model.kinds import RESOURCES, Kind, kind_of
+from streamer.model.kinds import RESOURCES, Kind, kind_of, refuse_misspelling
 from streamer.model.objects import Node, Object
 from streamer.sources.dumps.splitting import End, Header, Item, Unusable, split
 from streamer.sources.trim import DECODERS, RawObject
@@ -52,6 +52,8 @@ def entry_of(item: Item, presumed: Kind | None = None) -> Entry | None:
         if not isinstance(header, Header):
             return None
         kind = kind_of(header.kind, header.api_version or "") if header.kind else presumed
+        if header.kind and header.metadata and "." not in (header.api_version or ""):
+            refuse_misspelling(header.kind)
         if not kind or RESOURCES[kind].best_effort:
             return None
         raw = DECODERS[kind].decode(item.data)

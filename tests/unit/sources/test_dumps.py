@@ -163,6 +163,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
         (JSON[:-20], "truncated"),
         (YAML + YAML, "is repeated"),
         (json.dumps(b.as_list([b.node("n") | {"spec": {"taints": "x"}}])), "taints"),
+        (json.dumps(b.as_list([b.worker(), b.master(taints=[]) | {"kind": "node"}])), "spelled Node"),
         ("a: " + "[" * 100_000, "nest"),
         ('{"items": [' + "[" * 100_000, "nested too deeply"),
         (BOMB, "aliases"),

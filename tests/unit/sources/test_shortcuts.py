@@ -8,6 +8,7 @@ import pytest
 
 from streamer.formats import events
 from streamer.formats.codec import Undecodable
+from streamer.model.errors import StreamerError
 from streamer.model.events import Change
 from streamer.model.times import iso
 from streamer.sources.capture import Capture
@@ -92,6 +93,13 @@ def test_a_pod_that_has_gone_or_that_a_list_lacked_is_news_when_it_is_seen_again
     assert changes_in(gone) == [(10, "delete", "p"), (20, "update", "p")]
     lacked = records_of((0, "ADDED", pod), (0, "ADDED", other), (10, "ADDED", other), (20, "MODIFIED", pod))
     assert changes_in(lacked)[-1] == (20, "update", "p")
+
+
+def test_a_foreign_kind_in_a_capture_is_passed_over_and_a_misspelt_one_is_not():
+    first, node = (0, "ADDED", b.worker()), b.master(taints=[])
+    assert changes_in(records_of(first, (10, "ADDED", node | {"kind": "node", "apiVersion": "a.test/v1"}))) == []
+    with pytest.raises(StreamerError, match=r"line 2.*spelled Node"):
+        records_of(first, (10, "ADDED", node | {"kind": "node"}), first)
 
 
 @pytest.mark.parametrize("part", ["placement", "owner", "pod_labels", "demands"])
