@@ -3,6 +3,7 @@
 Nothing here imports the product, but for `sabotage.py`, which is the product broken on purpose.
 """
 
+import math
 import pickle
 import random
 import time
@@ -44,7 +45,7 @@ def _settled_evidence(rig, cluster, upsets):
         time.sleep(1)
 
 
-def run(folder, back_end, count, seed, sabotage=None, only=(), light=False):
+def run(folder, back_end, count, seed, sabotage=None, only=(), light=False, minutes=math.inf):
     """Returns each cluster's evidence, and the breaches. The seed fixes the choices, but not how they race.
 
     `light` is for a machine that runs other tests meanwhile: two clusters on Kafka, and fewer changes.
@@ -52,7 +53,7 @@ def run(folder, back_end, count, seed, sabotage=None, only=(), light=False):
     with Rig(folder, back_end, masters=3 * count + 12, clusters=2 if light else 3, sabotage=sabotage) as rig:
         driver = rig.driver = Driver(rig, random.Random(f"driver {seed}"))
         with driver.working(every=1.2 if light else 0.4):
-            made = upsets.play(rig, random.Random(f"upsets {seed}"), count, only)
+            made = upsets.play(rig, random.Random(f"upsets {seed}"), count, only, minutes)
         driver.finish()
         found = [_settled_evidence(rig, cluster, made) for cluster in rig.clusters]
         rig.retire(RETIRED_RULE)

@@ -1,6 +1,7 @@
 """`make faults`. Exits 1 if a guarantee was breached, and then keeps the logs."""
 
 import argparse
+import math
 import shutil
 import sys
 import tempfile
@@ -12,16 +13,23 @@ from tests import campaign
 parser = argparse.ArgumentParser(prog="make faults ARGS=", description=campaign.__doc__)
 parser.add_argument("--log", choices=["sqlite", "kafka"], help="default: one after the other")
 parser.add_argument("--upsets", type=int, default=120, help="for each log")
-parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--minutes", type=float, default=math.inf, help="begin no upset after this long")
+parser.add_argument("--seed", type=int, default=1, help="fixes the driver's choices, but not the races of processes")
 parser.add_argument("--only", nargs="+", default=(), metavar="UPSET", help="as named in upsets.py")
-parser.add_argument("--sabotage", choices=["records-first", "position-first"], help="break the commit order")
+parser.add_argument(
+    "--sabotage",
+    choices=["records-first", "position-first"],
+    help="split the detector's commit, so that the verifier must fail",
+)
 options = parser.parse_args()
 
 failed = False
 for back_end in [options.log] if options.log else ["sqlite", "kafka"]:
     folder = Path(tempfile.mkdtemp(prefix=f"faults-{back_end}-"))
     print(f"{back_end}, seed {options.seed}, in {folder}", flush=True)
-    found, breaches = campaign.run(folder, back_end, options.upsets, options.seed, options.sabotage, options.only)
+    found, breaches = campaign.run(
+        folder, back_end, options.upsets, options.seed, options.sabotage, options.only, minutes=options.minutes
+    )
     first = found[0]
     kinds, delays = Counter(upset.name for upset in first.upsets), [upset.alerted_after or 0 for upset in first.upsets]
     print(f"  {kinds.total()} upsets: {', '.join(f'{count} {name}' for name, count in kinds.most_common())}")

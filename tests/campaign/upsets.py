@@ -1,5 +1,6 @@
 """What goes wrong around Streamer. An upset is a generator that yields the seconds to wait between its steps."""
 
+import math
 import resource
 import signal
 import time
@@ -243,13 +244,14 @@ def _alerted_after(rig):
     return None
 
 
-def play(rig, random, count, only=()):
+def play(rig, random, count, only=(), minutes=math.inf):
     """Deals from a shuffled deck, so that every kind comes up, up to three at once. Then every cluster must alert."""
     deck, waiting, made = [card for card in _deck(rig) if not only or card[0].func.__name__ in only], [], []
     while len(waiting) < count:
         waiting += random.sample(deck, len(deck))
     del waiting[count:]
-    while waiting:
+    deadline = time.monotonic() + minutes * 60
+    while waiting and time.monotonic() < deadline:
         together = [waiting.pop(0)]
         for _ in range(random.choice([0, 1, 2, 2])):
             if waiting and not any(waiting[0][1] & targets for _, targets in together):
