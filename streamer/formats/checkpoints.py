@@ -4,7 +4,7 @@ import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import field
@@ -17,6 +17,7 @@ from streamer.formats.objects import Kind, Node, Placement, Taint
 from streamer.formats.policies import Settings
 from streamer.formats.violations import Cause, Severity, Subject, Violation
 from streamer.model import checkpoint as working
+from streamer.model import events as working_events
 from streamer.model import violations as working_violations
 
 
@@ -202,7 +203,8 @@ class Checkpoint(Stored, frozen=True, kw_only=True):
     incidents: dict[str, RecentIncident] = {}
 
 
-Section = Literal["open", "holds", "changes", "creations", "bindings", "exposures", "waiting"]
+_OfVersion3 = Literal["writes", "named", "versions"]
+Section = Literal["open", "holds", "changes", "creations", "bindings", "exposures", "waiting", _OfVersion3]
 
 
 class Part(Stored, frozen=True, kw_only=True):
@@ -210,9 +212,10 @@ class Part(Stored, frozen=True, kw_only=True):
 
     The texts of the parts with no `section` add up to its JSON. In version 2, which is for large checkpoints, the
     long collections are left empty there, and each other part holds some members of one, as base64 of zlib of JSON.
+    Version 3 treats the evidence about authors in the same way.
     """
 
-    schema: Literal[1, 2] = 1
+    schema: Literal[1, 2, 3] = 1
     time: int
     keyframe: int  # the offset in the events at which its keyframe starts
     violations: int  # an offset in the violations, at or before the first record that it does not reflect
@@ -223,7 +226,7 @@ class Part(Stored, frozen=True, kw_only=True):
     section: Section | None = None
 
 
-PART = Format(Part, "a checkpoint", version=2)
+PART = Format(Part, "a checkpoint", version=3)
 _FORMAT = Format(Checkpoint, "a checkpoint")
 encode = _FORMAT.encode
 
@@ -243,6 +246,9 @@ _SECTIONS: dict[Section, tuple[Any, Any]] = {
     "bindings": (list[tuple[str, Binding]], list[tuple[str, working.Binding]]),
     "exposures": (list[tuple[str, list[Exposure]]], list[tuple[str, list[working.Exposure]]]),
     "waiting": (list[tuple[str, Violation]], list[tuple[str, working_violations.Violation]]),
+    "writes": (list[Write], list[working_events.Write]),
+    "named": (list[tuple[str, Authors]], list[tuple[str, working.Authors]]),
+    "versions": (list[tuple[str, Version]], list[tuple[str, working.Version]]),
 }
 _LARGE = 5000  # members, in all
 _MEMBERS = 500  # in a part, unless they would make it longer than this many characters:
@@ -260,7 +266,7 @@ def _packed(section: Section, members: list[Any]) -> Iterator[tuple[Section, str
 
 def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, str]]]:
     """Returns a checkpoint's JSON and, if it is large, the compressed sections that are left out of that."""
-    history, waiting = checkpoint.history, checkpoint.audit.waiting
+    history, audit = checkpoint.history, checkpoint.audit
     sections: dict[Section, Collection[Any]] = {
         "open": checkpoint.open,
         "holds": checkpoint.holds,
@@ -268,7 +274,10 @@ def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, st
         "creations": history.creations.items(),
         "bindings": history.bindings.items(),
         "exposures": history.exposures.items(),
-        "waiting": [(obj, violation) for obj, violations in waiting.items() for violation in violations],
+        "waiting": [(obj, violation) for obj, violations in audit.waiting.items() for violation in violations],
+        "writes": audit.writes,
+        "named": audit.named.items(),
+        "versions": [(obj, version) for obj, versions in audit.versions.items() for version in versions],
     }
     if sum(map(len, sections.values())) < _LARGE:
         return encode(checkpoint), []
@@ -278,8 +287,15 @@ def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, st
         while some := list(islice(members, _MEMBERS)):
             parts += _packed(section, some)
     history = replace(history, changes={}, creations={}, bindings={}, exposures={})
-    rest = replace(checkpoint, open=[], holds=[], history=history, audit=replace(checkpoint.audit, waiting={}))
+    rest = replace(checkpoint, open=[], holds=[], history=history, audit=working.AuditMemory())
     return encode(rest), parts
+
+
+def version_with(parts: list[tuple[Section, str]]) -> Literal[1, 2, 3]:
+    """Returns the oldest version that can hold these sections."""
+    if any(section in get_args(_OfVersion3) for section, _ in parts):
+        return 3
+    return 2 if parts else 1
 
 
 def verify(parts: Iterable[tuple[Section, str]]) -> None:
@@ -317,6 +333,13 @@ def join(checkpoint: working.Checkpoint, parts: Iterable[tuple[Section, str]]) -
             for key, binding in members:
                 binding.node, binding.lacked = shared.one(binding.node), shared.one(binding.lacked)
                 checkpoint.history.bindings[key] = binding
+        elif section == "writes":
+            checkpoint.audit.writes += members
+        elif section == "named":
+            checkpoint.audit.named.update((cause, shared.one(authors)) for cause, authors in members)
+        elif section == "versions":
+            for obj, version in members:
+                checkpoint.audit.versions.setdefault(obj, []).append(version)
         else:
             getattr(checkpoint.history, section).update(members)
     checkpoint.open += known.values()

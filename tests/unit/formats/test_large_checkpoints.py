@@ -1,12 +1,16 @@
-"""Version 2 of the checkpoint, which only a storm needs."""
+"""Versions 2 and 3 of the checkpoint, which only a storm or a busy audit log needs."""
 
 import gzip
 import json
+from contextlib import aclosing
 
 import pytest
 
 from streamer.engine.core import Engine
 from streamer.formats import checkpoints
+from streamer.log import open_log
+from streamer.log.checkpoints import find_checkpoint
+from streamer.log.settings import LogSettings
 from streamer.model.events import KeyframeEnd
 from streamer.rules import all_rules
 from tests.histories import random_timeline, settings_for
@@ -38,7 +42,7 @@ def test_its_sections_join_into_what_was_split(seed, monkeypatch):
             checkpoints.join(joined := checkpoints.decode(text), parts)
             assert in_order(joined) == in_order(taken)
             sections |= {section for section, _ in parts}
-    assert {"open", "changes", "bindings"} <= sections
+    assert {"open", "changes", "bindings", "writes", "named", "versions"} <= sections
 
 
 def test_a_stored_one_opens_whole(write, start):
@@ -46,3 +50,16 @@ def test_a_stored_one_opens_whole(write, start):
     log = write("log.db", gzip.decompress((ROOT / "tests/released/v2/log.db.gz").read_bytes()))
     assert len(jsonl("status", "--log", log)[0]["open"]) == 2000
     assert '"open": 2000' in start("detect", "--log", log).ready().logged()
+
+
+async def test_a_stored_one_of_version_3_still_names_the_author_of_a_change_before_it(write):
+    """A node's label was changed 2,600 times. Then a master lost its guard, and the checkpoint came during the hold."""
+    log = write("log.db", gzip.decompress((ROOT / "tests/released/v4/log.db.gz").read_bytes()))
+    async with aclosing(await open_log(str(log), LogSettings(), create=False)) as opened:
+        audit = (await find_checkpoint(opened.cluster("test"))).whole().audit
+    assert (len(audit.writes), len(audit.named), len(audit.versions["Node/worker-0"])) == (2601, 2600, 2600)
+    records = jsonl("replay", log)
+    assert [(each["state"], each["cause"]["actor"]) for each in records] == [
+        ("open", None),
+        ("attributed", "node-tuner"),
+    ]

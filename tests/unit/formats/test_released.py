@@ -57,7 +57,7 @@ def test_the_roles_go_on_from_its_checkpoint_and_cursors(log, written, write, st
     assert (first["id"], first["reason"]) == (before["open"][0]["id"], "reconfigured")
 
 
-@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v4"])
 def test_every_command_answers(version, write, tmp_path):
     log = write("log.db", gzip.decompress((Path(__file__).parents[2] / f"released/{version}/log.db.gz").read_bytes()))
     assert jsonl("evidence", log, "--pool", "masters", exits=(1,))[0]["verdict"] == "breached"
