@@ -70,10 +70,11 @@ def _root(
 
 
 def _return_large_blocks() -> None:
-    """Left to itself, glibc keeps every table that the pod dictionary has outgrown."""
+    """Left to itself, glibc keeps every table that the pod dictionary has outgrown, and a heap for each thread."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(-3, 4_000_000)  # M_MMAP_THRESHOLD
         mallopt(-1, 8_000_000)  # M_TRIM_THRESHOLD
+        mallopt(-8, 1)  # M_ARENA_MAX
 
 
 def _run() -> None:
