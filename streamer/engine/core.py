@@ -151,6 +151,14 @@ class Engine:
                 after = min(self._made_after(sighting.kind), sighting.time - LONGEST_LAG)
                 self.authors.add_sighting(sighting, max(after, self.history.memory.began), self.now)
 
+    def forget_pod(self, pod: Pod) -> None:
+        """Drops a pod as if it had never been seen, for a reader that has no use for it. That is no deletion."""
+        name = (pod.namespace, pod.name)
+        self.state.put("Pod", name, None)
+        self.history.forget_pod(pod)
+        if "Pod" in self._unseen:
+            self._unseen["Pod"].discard(name)
+
     def advance(self, time: int) -> list[Violation]:
         """Lets time pass with no record. Returns the violation records that this leads to."""
         out = self._out = []

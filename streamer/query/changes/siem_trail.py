@@ -54,8 +54,7 @@ class _LeanTracker(Tracker):
             return super().feed(event)
         name, known = (pod.namespace, pod.name), state.get("Pod", pod.namespace, pod.name)
         if event.verb != "delete" and _simply_runs(pod):
-            state.put("Pod", name, None)
-            self.engine.history.forget_pod(pod)
+            self.engine.forget_pod(pod)
             state.changed.pods.clear()
             return []
         if (known is None or not known.node) and event.verb != "create" and pod.node:

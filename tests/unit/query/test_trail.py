@@ -2,14 +2,19 @@
 
 import asyncio
 import gzip
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from streamer.clock import wall_clock
 from streamer.log import open_log
+from streamer.log.protocol import Entry
+from streamer.log.records import outgoing_event
 from streamer.log.settings import LogSettings
-from streamer.model.events import Gap
+from streamer.model.events import Change, Gap, KeyframeEnd, KeyframeStart, Listed
+from streamer.model.kinds import KINDS
+from streamer.model.objects import FIELDS
 from streamer.model.settings import Settings
 from streamer.model.times import iso
 from streamer.query.changes.siem_trail import Trail
@@ -17,6 +22,7 @@ from streamer.rules import all_rules
 from streamer.runtime.detect import DetectJob
 from streamer.runtime.supervisor import Progress
 from tests import builders as b
+from tests.histories import random_timeline
 from tests.lab.envelopes import event, lines
 from tests.lab.processes import jsonl, refusal, streamer
 from tests.lab.tools import ROOT
@@ -104,6 +110,32 @@ async def test_a_siem_gets_the_difference_wherever_its_cursor_stands(tmp_path):
         (f"taint {b.GUARD}",),
         "on-call",
     )
+
+
+async def test_a_siem_goes_on_when_a_waiting_pod_is_bound_in_the_middle_of_a_keyframe(tmp_path):
+    timeline = Timeline(b.master(), b.worker(), b.pod("late")).wait(5)
+    timeline.add(KeyframeStart, kinds=KINDS, full=True, fields=FIELDS).put(b.pod("late", "worker-0"))
+    timeline.add(Listed, objects=list(timeline.objects.values())).add(KeyframeEnd, kinds=KINDS, full=True)
+    cluster = await judged(timeline.wait(5).put(BARE).wait(5), tmp_path / "log.db")
+    async with cluster.reader({"events": 0}) as reader:
+        entries = await reader.read(0)
+    told = [record.summary for _, _, record in Trail(cluster).ripe(entries) if record]
+    assert told == ["Pod shop/late updated on worker-0", f"taint {b.GUARD} removed from master-0"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_siem_gets_every_change_of_a_node_whatever_happens_during_a_keyframe(seed):
+    events = random_timeline(seed, 150, upsets=True).events
+    for index in reversed(range(1, len(events) - 30)):
+        if type(events[index]) is KeyframeEnd:
+            late = events.pop(index)
+            events.insert(index + 20, replace(late, time=events[index + 19].time))
+    stored = (record for each in events for record in outgoing_event(each))
+    entries = [Entry("events", offset, each.key.encode(), each.value) for offset, each in enumerate(stored)]
+    trail = Trail(SimpleNamespace(name="test"))
+    told = [sent for _, sent, _ in trail.ripe(entries) + trail.ripe([])]
+    of_nodes = [each for each in events if type(each) is Change and each.object.kind == "Node"]
+    assert of_nodes and [each for each in of_nodes if each not in told] == []
 
 
 def test_an_author_is_a_candidate_until_the_wait_is_over(write):
