@@ -132,7 +132,8 @@ def test_the_audit_webhook_takes_snappy_outlives_bad_gzip_and_a_standby_sends_ca
 
 def test_a_time_without_the_right_to_read_an_optional_kind_is_a_gap(plane, start, tmp_path):
     def allow(*groups):
-        rules = [{"apiGroups": ["", "apps", *groups], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
+        required = ["", "apps", "config.openshift.io"]  # another test may have left the Scheduler kind installed
+        rules = [{"apiGroups": [*required, *groups], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
         role = {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": "budgets"}, "rules": rules}
         plane.call("PUT", f"/apis/{RBAC}/v1/clusterroles/budgets", role)
 
