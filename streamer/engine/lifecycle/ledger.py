@@ -301,7 +301,8 @@ class Ledger:
             return None
         reconfigured = check is None or violation.id in self._opened_otherwise
         if check and self._blind(check, target):
-            if not reconfigured:
+            # A rule whose kinds are not listed yet was not asked, so its silence shows nothing.
+            if not reconfigured and self._listed.issuperset((*check.needs, target.kind)):
                 self._seem_mended.add(violation.id)
             return None
         self._opened_otherwise.discard(violation.id)

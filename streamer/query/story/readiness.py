@@ -56,8 +56,8 @@ class Readiness:
 
     def _wanted(self, state: ClusterState) -> int:
         """A workload that states no number, as a DaemonSet, is taken to want the most that it has had."""
-        kind, namespace, name = self.workload
-        workload: Workload | None = state.get(WORKLOAD_KINDS[kind], namespace, name) if kind in WORKLOAD_KINDS else None
+        kind, _, _ = self.workload
+        workload = state.workload(self.workload)
         if workload and workload.replicas is not None:
             return workload.replicas
         if workload is None and kind in WORKLOAD_KINDS:

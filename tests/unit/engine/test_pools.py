@@ -9,6 +9,8 @@ from streamer.engine.core import Engine
 from streamer.log import open_log, stored
 from streamer.log.settings import LogSettings
 from streamer.model.checkpoint import PolicyChange
+from streamer.model.events import NOT_LISTED, KeyframeEnd, KeyframeStart, Listed, Tick
+from streamer.model.kinds import KINDS
 from streamer.model.settings import Settings
 from streamer.model.times import iso
 from streamer.rules import all_rules
@@ -18,7 +20,7 @@ from tests import builders as b
 from tests.builders import PCI, gpu, pci, pod
 from tests.histories import POLICY, random_timeline
 from tests.lab.processes import jsonl, streamer
-from tests.timeline import START, Timeline
+from tests.timeline import START, Timeline, trimmed
 from tests.unit.delivery.test_chat import channel
 
 W, TRAINER = b.worker(), b.workload("Deployment", "trainer", tolerations=[b.tolerate("gpu")])
@@ -130,6 +132,32 @@ def test_a_change_of_policy_while_blind_takes_the_credit_only_for_what_it_ended(
     records = [record for event in timeline.events for record in engine.feed(event)]
     assert [(record.state, record.reason) for record in records] == [("open", None), ("resolved", reason)]
     assert records[1].time == iso(timeline.now)
+
+
+def test_a_violation_that_is_excepted_before_its_kind_is_listed_again_is_not_called_fixed():
+    stray = pod("stray", "pci-0")
+    before = Timeline(pci(), W, stray).wait(5)
+    settings = msgspec.convert({"pools": [PCI]}, Settings)
+    (opened,) = before.records(pools=[PCI])
+    engine = Engine("test", all_rules(), settings)
+    engine.adopt({opened.id: opened})
+    now = before.now + 60_000
+    excepting = {"pools": [PCI], "exceptions": [{"name": "stray", "reason": "r"}]}
+    engine.policies.append(PolicyChange(time=now + 2000, settings=msgspec.convert(excepting, Settings)))
+
+    def listed(time, kinds, *objects):
+        part = Listed(time=time, objects=[trimmed(each) for each in objects])
+        return [KeyframeStart(time=time, kinds=kinds), part, KeyframeEnd(time=time, kinds=kinds)]
+
+    events = [
+        Tick(time=now, blind=dict.fromkeys(KINDS, NOT_LISTED)),
+        *listed(now, tuple(kind for kind in KINDS if kind != "Pod"), pci(), W),
+        Tick(time=now + 1000, blind={"Pod": NOT_LISTED}),
+        *listed(now + 3000, ("Pod",), stray),
+        Tick(time=now + 4000),
+    ]
+    records = [record for event in events for record in engine.feed(event)]
+    assert [(record.id, record.reason) for record in records] == [(opened.id, "reconfigured")]
 
 
 @pytest.mark.parametrize("seed", range(3))
