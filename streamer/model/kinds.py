@@ -111,11 +111,15 @@ def _letters(kind: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def refuse_misspelling(kind: str, known: tuple[str, ...] = KINDS) -> None:
+def refuse_misspelling(kind: str, api_version: str, known: tuple[str, ...] = KINDS) -> None:
     """Raises ValueError for a kind that is a known one but for its case or punctuation.
 
-    To pass over such an object, as over one of a foreign kind, could give an all-clear that is not true.
+    To pass over such an object, as over one of a foreign kind, could give an all-clear that is not true. Another
+    project's API group may spell its own kinds as it likes.
     """
+    group = api_version.rpartition("/")[0]
+    if "." in group and all(group != resource.group for resource in RESOURCES.values()):
+        return
     for meant in known:
         if kind != meant and _letters(kind) == meant.lower():
             raise ValueError(f"its kind is {kind[:50]!r}, and must be spelled {meant}")

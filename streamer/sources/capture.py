@@ -58,8 +58,7 @@ def _decode(text: bytes) -> tuple[datetime | None, str, Object | None, str]:
         kind = kind_of(other.object.kind, other.object.api_version)
         if not other.object.kind or (kind and not RESOURCES[kind].best_effort):
             raise
-        if "." not in other.object.api_version:
-            refuse_misspelling(other.object.kind)
+        refuse_misspelling(other.object.kind, other.object.api_version)
         return other.time, other.type, None, ""
     obj, version = event.object.trim(), event.object.api_version
     if event.type not in VERBS and event.type != "BOOKMARK":

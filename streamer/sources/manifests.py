@@ -115,7 +115,7 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
             stem = str(metadata.get("generateName") or "").rstrip("-")
             taken = (kind, str(metadata["namespace"] or "default"), stem) in manifests.origins
             metadata["name"] = f"{stem}-{len(manifests.origins)}" if stem and taken else stem
-    refuse_misspelling(kind, (*KINDS, *_MAKE_PODS))
+    refuse_misspelling(kind, str(raw.get("apiVersion") or ""), (*KINDS, *_MAKE_PODS))
     if entry := entry_of(Item(msgspec.json.encode(raw), origin.line)):
         key: Key = (entry.object.kind, entry.object.namespace, entry.object.name)
         manifests.objects[key], manifests.origins[key] = entry.object, origin

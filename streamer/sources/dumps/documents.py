@@ -52,8 +52,8 @@ def entry_of(item: Item, presumed: Kind | None = None) -> Entry | None:
         if not isinstance(header, Header):
             return None
         kind = kind_of(header.kind, header.api_version or "") if header.kind else presumed
-        if header.kind and header.metadata and "." not in (header.api_version or ""):
-            refuse_misspelling(header.kind)
+        if header.kind and header.metadata:
+            refuse_misspelling(header.kind, header.api_version or "")
         if not kind or RESOURCES[kind].best_effort:
             return None
         raw = DECODERS[kind].decode(item.data)

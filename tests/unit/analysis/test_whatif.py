@@ -198,3 +198,12 @@ def test_a_daemonsets_pod_that_is_evicted_late_is_made_again(write):
     dump = write("dump.json", b.as_list([b.namespace(), b.worker(), agent, b.daemon_pod(agent, "worker-0")]))
     told = streamer("whatif", dump, "--node", "worker-0", "--taint", "m:NoExecute").stdout
     assert "after 600 s, and is made again there" in told
+
+
+def test_another_projects_kind_may_be_spelled_like_one_of_ours(write):
+    dump = write("dump.json", b.as_list([b.worker(), b.namespace()]))
+    pool = {"kind": "Nodepool", "metadata": {"name": "batch"}}
+    streamer("whatif", dump, "-f", write("theirs.yaml", pool | {"apiVersion": "cloud.example.test/v1"}))
+    assert "spelled NodePool" in refusal(
+        "whatif", dump, "-f", write("ours.yaml", pool | {"apiVersion": "karpenter.sh/v1"})
+    )
