@@ -88,6 +88,11 @@ def changes(
             raise StreamerError(f"Nothing in the source, {span}, is {target}.")
         for recording in recordings:
             inputs.warn_of_limits(recording, len(clusters) > 1)
+        if unknown := sum(reader.without_author for reader in readers):
+            hint = "" if audit_log else " Only the API audit log can tell: add --audit-log PATH."
+            terminal.warn(
+                f"This leaves out {count(unknown, 'change')} whose author is unknown, and may be {actor}.{hint}"
+            )
         if output is Output.text:
             say(f"{count(shown, 'change')} {span}.")
 

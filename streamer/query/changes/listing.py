@@ -126,6 +126,17 @@ def record_of(cluster: str, what: Happening, correction: bool = False) -> Change
     )
 
 
+def _authors(what: Edit | RefusedWrite) -> list[str]:
+    """Returns each user who made the change, or may have."""
+    if isinstance(what, RefusedWrite):
+        names = [what.user, what.impersonated]
+    elif departure := what.departure:
+        names = [departure.actor, *departure.candidates]
+    else:
+        names = [what.cause.actor, what.cause.impersonated, *what.cause.candidates]
+    return [name for name in names if name]
+
+
 @dataclass(frozen=True)
 class Question:
     target: Key | None = None
@@ -161,13 +172,7 @@ class Question:
     def is_by_actor(self, what: Happening) -> bool:
         if self.actor is None or isinstance(what, Gap):
             return True
-        if isinstance(what, RefusedWrite):
-            names = [what.user, what.impersonated]
-        elif departure := what.departure:
-            names = [departure.actor, *departure.candidates]
-        else:
-            names = [what.cause.actor, what.cause.impersonated, *what.cause.candidates]
-        return any(name == self.actor or fnmatchcase(name, self.actor) for name in names if name)
+        return any(name == self.actor or fnmatchcase(name, self.actor) for name in _authors(what))
 
 
 def _time(what: Happening) -> int:
@@ -185,6 +190,7 @@ class Changes:
         self._tracker.engine.authors.keeps_everything = audit_logs is not None
         self._waiting: deque[Happening] = deque()
         self.target_seen = question.target is None
+        self.without_author = 0  # the changes that a question about one user had to leave out
 
     async def batches(self) -> AsyncIterator[list[Happening]]:
         recording, target = self._recording, self._question.target
@@ -218,8 +224,11 @@ class Changes:
 
     def _ripe(self, before: int) -> Iterator[Happening]:
         while self._waiting and _time(self._waiting[0]) < before:
-            if self._question.is_by_actor(what := self._waiting.popleft()):
+            what = self._waiting.popleft()
+            if self._question.is_by_actor(what):
                 yield what
+            elif isinstance(what, Edit) and not _authors(what):
+                self.without_author += 1
 
     def _name_actors(self, logs: AuditLogs) -> None:
         edits, tracker = [what for what in self._waiting if isinstance(what, Edit)], self._tracker

@@ -73,6 +73,12 @@ def test_changes(log, write):
     assert "is Node/nope" in refusal("changes", log, "Node/nope")
 
 
+def test_a_question_about_one_user_says_how_many_changes_have_no_known_author(log):
+    assert "unknown" not in streamer("changes", log, "--actor", "tuner").stderr
+    asked = streamer("changes", log, "Pod/shop/p", "--actor", "tuner")
+    assert "0 changes" in asked.stdout and "leaves out 2 changes whose author is unknown" in asked.stderr
+
+
 def test_the_cluster_as_it_was(log):
     def at(seconds):
         return {v["rule"] for v in jsonl("check", log, "--at", iso(START + seconds * 1000), exits=(0, 1))}
