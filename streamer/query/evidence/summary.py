@@ -117,4 +117,6 @@ class Summary:
 
 def share_seen(verdict: Verdict) -> str:
     """Gives the share that was seen as a percentage. It rounds down, so that 100% means all of the period."""
+    if 0 < verdict.seen < 0.001:
+        return "under 0.1%"
     return f"{round(verdict.seen * 10**6) // 1000 / 10:g}%"

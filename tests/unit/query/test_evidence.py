@@ -51,6 +51,13 @@ def test_a_quiet_pool_held_and_everything_in_it_is_listed(ask, write):
     assert spans(found["node"]) == spans(found["policy"]) == [(at(0), at(100))]
 
 
+def test_a_short_sight_of_a_long_period_is_not_called_no_sight(write):
+    source, config = write("log.jsonl", quiet().wait(30).export()), write("policy.yaml", {"pools": [b.PCI]})
+    period = ("--since", at(-7 * 86400), "--until", at(30))
+    said = streamer("evidence", source, "--pool", "pci", "--config", config, *period, exits=(1,)).stdout
+    assert "under 0.1% of that was seen" in " ".join(said.split())
+
+
 def test_a_pod_of_a_tenth_of_a_second_is_a_breach_of_its_own_period_only(ask):
     timeline = quiet().wait(10).put(MINER).wait(0.1).delete(MINER).wait(90)
     found = ask(timeline)
