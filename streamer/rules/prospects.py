@@ -1,7 +1,7 @@
 """What `whatif` has found that a change would do, as facts. A rule's `forecast` turns them into its findings."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from streamer.model.objects import Pod, Selector, Workload
 from streamer.model.snapshot import Key
@@ -35,6 +35,15 @@ class DaemonChange(NamedTuple):
     was_eligible: bool  # for some node
 
 
+class ControlPlaneLoss(NamedTuple):
+    """The lost nodes leave no API server, or no majority of etcd."""
+
+    part: Literal["API server", "etcd"]
+    members: list[str]  # the nodes that run it
+    left: list[str]  # those of them that would be up
+    certain: bool  # False for a lone master, and where etcd may run on other machines
+
+
 @dataclass
 class Prospect:
     stuck: list[StuckPods] = field(default_factory=list)
@@ -48,6 +57,7 @@ class Prospect:
     refused_meanwhile: dict[Key, str] = field(default_factory=dict)  # the same, until its old pods have gone
     budgets: list[Allowance] = field(default_factory=list)  # those that the manifests bring, once all has settled
     pools_without_allowance: dict[str, list[str]] = field(default_factory=dict)  # each with the nodes that use it up
+    control_plane: ControlPlaneLoss | None = None
     doubts: list[str] = field(default_factory=list)  # what the change depends on that is not known
 
 

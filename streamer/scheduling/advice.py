@@ -2,7 +2,8 @@
 
 Each refusal costs its `effort`, and the node whose refusals cost the least is the nearest. In order, that prefers:
 mending a node that is meant for the pod; correcting a near miss; giving the pod what its pool needs; adding room; and
-only then loosening what the pod asks for. A node from which the policy bars the pod comes last.
+only then loosening what the pod asks for. A node from which the policy bars the pod comes last. Of nodes that cost the
+same, a master or a guarded one is chosen only if there is no other.
 """
 
 from collections.abc import Callable, Iterator
@@ -78,7 +79,8 @@ class Advisor:
                     if part:
                         split[total] = split.get(total, 0) | part
             by_cost = split
-        return self.fix_on(self._roomiest(by_cost[min(by_cost)]))
+        cheapest = by_cost[min(by_cost)]
+        return self.fix_on(self._roomiest(cheapest & ~self._limits.reserved or cheapest))
 
     def _costs(self) -> Iterator[tuple[NodeSet, int]]:
         yield union(self._limits.barred.values()), Effort.AGAINST_THE_POLICY

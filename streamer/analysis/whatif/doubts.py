@@ -2,10 +2,20 @@
 
 from collections import Counter
 
+from streamer.analysis.whatif.control_plane import control_plane_loss
 from streamer.analysis.whatif.play import Disruption, Outcome
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.snapshot import Manifests, Snapshot
 from streamer.model.text import count, some
+
+
+def _about_the_control_plane(state: ClusterState, disruption: Disruption) -> list[str]:
+    loss = control_plane_loss(state, disruption)
+    if loss is None or loss.certain:
+        return []
+    if len(loss.members) == 1:
+        return [f"the return of {loss.members[0]}, which runs the only {loss.part}, since no pod is made until then"]
+    return [f"etcd keeping a majority with {len(loss.left)} of the {len(loss.members)} masters"]
 
 
 def doubts_of(
@@ -13,7 +23,8 @@ def doubts_of(
 ) -> list[str]:
     """Each finishes the sentence "It depends on …"."""
     conditions = Counter(doubt for move in outcome.moves for doubt in move.place.doubts)
-    found = [f"{count(pods, 'pod')} that would fit only {doubt}" for doubt, pods in sorted(conditions.items())]
+    found = _about_the_control_plane(state, disruption)
+    found += [f"{count(pods, 'pod')} that would fit only {doubt}" for doubt, pods in sorted(conditions.items())]
     found += sorted(outcome.doubts | {edit.doubt for edit in disruption.edits if edit.doubt})
     evicted_from = {move.workload[1] for move in outcome.moves if move.reason == "drained"}
     if unread := {name for name in evicted_from if not state.knows("PodDisruptionBudget", name)}:

@@ -95,6 +95,10 @@ def edits(before: ClusterState, after: ClusterState, manifests: Manifests, runni
                 f"{path(*key)} asks for {workload.replicas:,} replicas, and the limit is {MOST_PODS:,}, the most pods "
                 "that a cluster can hold."
             )
+        if (workload.replicas or 0) < 0:
+            raise StreamerError(
+                f"{path(*key)} asks for {workload.replicas} replicas, which the API server would refuse."
+            )
         same = same_template(running.get(key), manifests.whole_templates.get(key))
         replaces = known is None or _template(known) != _template(workload) or not same
         if known and not replaces and known.replicas == workload.replicas:

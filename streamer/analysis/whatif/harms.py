@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from streamer.analysis.whatif.control_plane import control_plane_loss
 from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.play import Disruption, Move, Outcome
 from streamer.engine.history.causes import History
@@ -28,6 +29,7 @@ def prospect_of(outcome: Outcome, state: ClusterState, disruption: Disruption) -
     prospect = Prospect(
         held=outcome.held, never_evicted=outcome.never_evicted, refused_meanwhile=outcome.refused_meanwhile
     )
+    prospect.control_plane = control_plane_loss(state, disruption)
     if disruption.upgrade:
         prospect.pools_without_allowance = disruption.upgrade.without_allowance
     stuck: dict[Key, list[Move]] = {}

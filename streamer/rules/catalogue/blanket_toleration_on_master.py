@@ -16,7 +16,7 @@ from streamer.policy.verdicts import Breach, on_master
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.questions import group_of
-from streamer.rules.wording import dedication, pod_family, pod_title
+from streamer.rules.wording import dedication, pod_family, pod_title, runs_on
 
 
 class Blanket(OnMasters, Check[Pod]):
@@ -40,8 +40,8 @@ class Blanket(OnMasters, Check[Pod]):
         return Finding(
             "info" if debug else "warning",
             f"{pod_family(pod)} reach dedicated masters by tolerating every taint",
-            f"{pod_title(pod)} is on master {master.name} only because it has a toleration without a key; its selector "
-            f"and affinity would accept other nodes.{dedication(master)}",
+            f"{pod_title(pod)} {runs_on(pod)} master {master.name} only because it has a toleration without a key; its "
+            f"selector and affinity would accept other nodes.{dedication(master)}",
             remedies.steps("" if debug else remedies.note(advice), moving.place_again(cluster, pod)),
             group=group_of(pod),
         )

@@ -12,6 +12,9 @@ class OtherNode(Refusal, frozen=True):
     def __str__(self) -> str:
         return f"its template has nodeName {self.wanted}"
 
+    def mend(self, host: Host) -> str:
+        return "take nodeName out of its template"
+
 
 def prepare(placement: Placement) -> Judge | None:
     if not placement.node_name:

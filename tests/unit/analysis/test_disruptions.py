@@ -2,6 +2,7 @@
 
 import pytest
 
+from streamer.model.errors import StreamerError
 from tests import builders as b
 from tests.dumps import Dump, rules_of, running
 
@@ -27,6 +28,50 @@ def test_a_loss_heeds_no_budget_and_strands_a_pod_that_tolerates_a_dead_node():
     assert rules_of(lost.opened) == [] and [each.workload for each in lost.outages] == ["Deployment/shop/web"]
     clinging = Dump(*zoned("a", "b"), *running(web(1, tolerations=b.EVERYTHING), "a0"))
     assert rules_of(clinging.whatif(nodes=["a0"], lose=True).opened) == ["pod-stuck-on-dead-node"]
+
+
+def masters(*zones, **more):
+    return [b.master(f"m{number}", labels={b.ZONE: zone}, **more) for number, zone in enumerate(zones)]
+
+
+ETCD_POD = b.pod("etcd-m0", "m0", "kube-system", annotations={"kubernetes.io/config.mirror": "1"})
+ETCD_NODES = [b.node(f"e{n}", {"node-role.kubernetes.io/etcd": "true", b.ZONE: zone}) for n, zone in enumerate("aab")]
+ARBITER = b.node("arbiter", {"node-role.kubernetes.io/arbiter": "", b.ZONE: "b"})
+
+
+@pytest.mark.parametrize(
+    ("objects", "verdict"),
+    [
+        ([*masters("a", "b", "c"), ETCD_POD], "safe"),
+        ([*masters("a", "a", "b"), ETCD_POD], "unsafe"),
+        ([*masters("a", "b"), ETCD_POD], "unsafe"),
+        ([*masters("a", "b"), b.master("down", ready=False), ETCD_POD], "unsafe"),
+        ([*masters("a", "a", "b"), b.scheduler()], "unsafe"),
+        ([*masters("a", "b"), ARBITER, b.scheduler()], "safe"),
+        ([*masters("a", "b"), b.scheduler()], "not-proved"),
+        (masters("a", "a", "b"), "not-proved"),
+        (masters("a", "a", "a"), "unsafe"),
+        (masters("a"), "not-proved"),
+        (masters("b"), "safe"),
+        ([*masters("b", "c"), *ETCD_NODES], "unsafe"),
+    ],
+)
+def test_a_zone_that_takes_the_control_plane_with_it_is_never_safe_to_lose(objects, verdict):
+    dump = Dump(*zoned("a", "b"), *objects)
+    lost = dump.whatif(selector=f"{b.ZONE}=a", lose=True)
+    assert lost.verdict == dump.each(b.ZONE, lose=True)["a"] == verdict
+    assert rules_of(lost.opened) == ["control-plane-lost"] * (verdict == "unsafe")
+    assert dump.whatif(selector=f"{b.ZONE}=a", drain=True).verdict == "safe"
+
+
+def test_a_template_for_a_node_that_does_not_exist_is_not_pointed_at_a_master():
+    (stuck,) = Dump(b.master(), b.worker()).whatif(web(nodeName="gone")).opened
+    assert "Nearest: worker-0. Take nodeName out" in stuck.remedy
+
+
+def test_a_negative_number_of_replicas_is_refused():
+    with pytest.raises(StreamerError, match="-1 replicas"):
+        Dump(b.worker()).whatif(web(-1))
 
 
 def test_an_autoscaled_group_gives_a_new_node_but_none_in_a_lost_zone():
