@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from streamer.formats.changes import How
 from streamer.formats.codec import Format, Stored, Undecodable, convert, to_json
-from streamer.formats.events import FIRST_FIELDS, Gap, Verb, Write
+from streamer.formats.events import FIRST_FIELDS, Gap, Verb, Write, with_shared_client
 from streamer.formats.objects import Kind, Node, Placement, Taint
 from streamer.formats.policies import Settings
 from streamer.formats.violations import Cause, Severity, Subject, Violation
@@ -328,17 +328,19 @@ def join(checkpoint: working.Checkpoint, parts: Iterable[tuple[Section, str]]) -
         elif section == "waiting":
             for obj, violation in members:
                 same = known.get(violation.id)
-                checkpoint.audit.waiting.setdefault(obj, []).append(same if same and same == violation else violation)
+                kept = same if same and same == violation else shared.violation(violation)
+                checkpoint.audit.waiting.setdefault(obj, []).append(kept)
         elif section == "bindings":
             for key, binding in members:
                 binding.node, binding.lacked = shared.one(binding.node), shared.one(binding.lacked)
                 checkpoint.history.bindings[key] = binding
         elif section == "writes":
-            checkpoint.audit.writes += members
+            checkpoint.audit.writes += map(with_shared_client, members)
         elif section == "named":
-            checkpoint.audit.named.update((cause, shared.one(authors)) for cause, authors in members)
+            checkpoint.audit.named.update((shared.one(cause), shared.one(authors)) for cause, authors in members)
         elif section == "versions":
             for obj, version in members:
+                version.cause, version.manager = shared.one(version.cause), shared.one(version.manager)
                 checkpoint.audit.versions.setdefault(obj, []).append(version)
         else:
             getattr(checkpoint.history, section).update(members)

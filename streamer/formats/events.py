@@ -197,6 +197,12 @@ def encode(event: working.Event) -> bytes:
     return to_json(convert(event, _STORED[event.type]))
 
 
+def with_shared_client(write: working.Write) -> working.Write:
+    """Keeps one copy of who wrote. Half an hour of writes is held, and they come from a handful of clients."""
+    shared: dict[str, Any] = {name: intern(text) for name in _OF_THE_CLIENT if (text := getattr(write, name))}
+    return replace(write, **shared)
+
+
 def decode(data: bytes) -> working.Event:
     event = _FORMAT.decode(data)
     if type(event) is _ChangeAsRead:
@@ -210,8 +216,5 @@ def decode(data: bytes) -> working.Event:
         )
     if type(event) is _ListedAsRead:
         return working.Listed(time=event.time, objects=list(map(to_working, event.objects)))
-    if type(event) is Write:  # half an hour of these is held, and they come from a handful of clients
-        shared = {name: intern(text) for name in _OF_THE_CLIENT if (text := getattr(event, name))}
-        event = replace(event, **shared)
     found: working.Event = convert(event, _WORKING[type(event)])
-    return found
+    return with_shared_client(found) if type(found) is working.Write else found

@@ -58,6 +58,7 @@ async def test_a_stored_one_of_version_3_still_names_the_author_of_a_change_befo
     async with aclosing(await open_log(str(log), LogSettings(), create=False)) as opened:
         audit = (await find_checkpoint(opened.cluster("test"))).whole().audit
     assert (len(audit.writes), len(audit.named), len(audit.versions["Node/worker-0"])) == (2601, 2600, 2600)
+    assert len({id(each.user) for each in audit.writes}) == len({each.user for each in audit.writes}) < 10
     records = jsonl("replay", log)
     assert [(each["state"], each["cause"]["actor"]) for each in records] == [
         ("open", None),
