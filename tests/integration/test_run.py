@@ -9,6 +9,7 @@ import time
 from contextlib import closing
 
 from streamer.model.times import millis
+from streamer.sources.kube.server import ApiServer
 from tests import builders as b
 from tests.lab.processes import jsonl, refusal, streamer, wait_for
 from tests.lab.proxy import Proxy
@@ -121,6 +122,13 @@ def test_a_blip_right_after_an_api_server_restart_is_not_lost(plane, start, tmp_
     assert opened["node"] == "master-1"
 
 
+async def test_the_version_that_one_namespace_gives_is_that_of_the_whole_kind(plane):
+    """An older one would pass for a restore of etcd."""
+    made = plane.create(b.pod("elsewhere"))["metadata"]["resourceVersion"]
+    async with ApiServer(plane.kubeconfig()).connect() as connection:
+        assert int(await connection.current_version("Pod")) >= int(made)
+
+
 def test_an_outage_is_waited_out_and_recorded(plane, start, tmp_path, cleanup):
     proxy = Proxy(plane.port)
     cleanup.callback(proxy.close)
@@ -148,7 +156,7 @@ def test_a_changed_configuration_keeps_ids_and_resolves_what_no_longer_holds(pla
     assert len(run.records()) == 6 and len(run.records(rule="protection-dropped")) == 2
 
 
-def test_bad_input_gets_one_message(plane, start, tmp_path, write):
+def test_bad_input_gets_one_message(plane, start, tmp_path, write, cleanup):
     log = ["--log", tmp_path / "log.db"]
     assert "Cannot reach the API server" in refusal("run", "--kubeconfig", plane.kubeconfig(port=1), *log)
     assert "no kubeconfig at" in refusal("run", "--kubeconfig", tmp_path / "absent", *log)
@@ -161,6 +169,7 @@ def test_bad_input_gets_one_message(plane, start, tmp_path, write):
         rbac | {"kind": "ClusterRole", "rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]},
         rbac | {"kind": "ClusterRoleBinding", "roleRef": role, "subjects": [{"kind": "User", "name": "reader"}]},
     )
+    cleanup.callback(plane.shell, f"kubectl delete clusterrole,clusterrolebinding {role['name']}")
     assert "forbids this account to watch" in refusal("run", "--kubeconfig", plane.kubeconfig("reader"), *log)
     assert not (tmp_path / "log.db").exists()
 

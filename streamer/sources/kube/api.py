@@ -150,8 +150,16 @@ class Connection:
         """A cluster has no identity of its own, but kube-system lives as long as it does."""
         return (await self._read("/api/v1/namespaces/kube-system", {})).metadata.uid
 
-    async def current_version(self, kind: Kind) -> str:
-        return (await self._read(RESOURCES[kind].path, {"limit": 1})).metadata.resource_version
+    async def current_version(self, kind: Kind, *, everywhere: bool = False) -> str:
+        """Returns the server's version of a kind, which a list of any one namespace gives too.
+
+        To list even one pod of all namespaces, etcd counts every pod, and the next watch waits for that.
+        """
+        resource = RESOURCES[kind]
+        path = resource.path
+        if resource.namespaced and not everywhere:
+            path = f"{resource.root}/namespaces/kube-system/{resource.plural}"
+        return (await self._read(path, {"limit": 1})).metadata.resource_version
 
     async def served(self, kind: Kind) -> bool:
         """Asks discovery, because without the RBAC rule a kind that is not served answers 403 too."""

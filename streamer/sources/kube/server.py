@@ -91,7 +91,7 @@ class ApiServer:
                     verb, resource = "list", str(RESOURCES[kind])
                     try:
                         if await connection.served(kind):
-                            version = await connection.current_version(kind)
+                            version = await connection.current_version(kind, everywhere=True)
                             verb = "watch"
                             async with connection.watch(kind, version, 1):
                                 pass
