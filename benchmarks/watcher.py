@@ -32,6 +32,30 @@ def _watching(folder, plane, program=STREAMER):
     return watch, log
 
 
+def _informing(folder, plane, program):
+    informer = Process([program, plane.kubeconfig()], folder / "go").start()
+    wait_for(lambda: "synced" in informer.out.read_text(), informer.logged, 300)
+    return informer
+
+
+def _first_lists(folder, plane, program):
+    """Returns the server's CPU for our first list, and for the informer's.
+
+    One list can cost the server three times as much as the next, when its heap has to grow or be collected.
+    """
+    ours, theirs = [], []
+    for number in range(3):
+        (scratch := folder / f"list-{number}").mkdir()
+        before = cpu(plane.apiserver.child.pid)
+        _informing(scratch, plane, program).kill()
+        between = cpu(plane.apiserver.child.pid)
+        watch, _ = _watching(scratch, plane)
+        watch.kill()
+        theirs.append(between - before)
+        ours.append(cpu(plane.apiserver.child.pid) - between)
+    return statistics.median(ours), statistics.median(theirs)
+
+
 def _beside_an_informer(folder, name, size, cached, load, events, pods):
     """Both read the same stream at once, so that a slow spell of the machine hits them alike."""
     program = _informer()
@@ -53,16 +77,11 @@ def _beside_an_informer(folder, name, size, cached, load, events, pods):
         return [(cpu(each.child.pid) - was) / events * 1e6 for each, was in zip(processes, before, strict=True)]
 
     with serving(*size, cached=cached, pods=pods) as (plane, cluster):
-        watch, informer, listing = None, Process([program, plane.kubeconfig()], folder / "go"), []
         plane.call("GET", "/api/v1/pods?limit=1", timeout=120)  # it waits for the cache to be filled
-        before = cpu(plane.apiserver.child.pid)
-        informer.start()
-        wait_for(lambda: "synced" in informer.out.read_text(), informer.logged, 300)
-        listing.append(cpu(plane.apiserver.child.pid) - before)
+        listing = _first_lists(folder, plane, program)
+        watch, informer = None, _informing(folder, plane, program)
         serving_the_informer = one_round("informer-alone", informer)[-1]
-        before = cpu(plane.apiserver.child.pid)
         watch, log = _watching(folder, plane)
-        listing.insert(0, cpu(plane.apiserver.child.pid) - before)
         size = ask(log, _SIZE), ask(log, "SELECT count(*) FROM events")
         (last_release := folder / "last-release").mkdir()
         released, _ = _watching(last_release, plane, released_streamer(folder))
