@@ -27,6 +27,17 @@ def _catch_up(plane, hook, name):
         wait_for(lambda pod=pod: any(r["subject"]["name"] == pod for r in hook.accepted), f"the alert for {pod}", 300)
 
 
+def _warm_up(plane, cluster):
+    """Runs the load until the API server's heap has stopped growing.
+
+    Until then, its page faults take the core that is left, and it sends its events seconds late.
+    """
+    before = 0
+    while memory(plane.apiserver.child.pid) > before * 1.005:
+        before = memory(plane.apiserver.child.pid)
+        paced(plane, cluster.churn(RATE * 5))
+
+
 def _latency(plane, cluster, hook, name):
     """Pods are put on a master, and with every twentieth a master's guard blips. Each is timed to the webhook."""
     made, rates = {}, []
@@ -84,6 +95,7 @@ def _full_size(folder, plane, cluster, name, log):
         listing = timed(watch, "watching")
         timed(detect, "detecting")
         timed(deliver, "delivering")
+        _warm_up(plane, cluster)
         _catch_up(plane, hook, name)
         sharers = {"watch": watch, "detect": detect, "deliver": deliver, "server": plane.apiserver, "etcd": plane.etcd}
         began, before = time.monotonic(), {who: cpu(process.child.pid) for who, process in sharers.items()}

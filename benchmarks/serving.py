@@ -36,7 +36,7 @@ def paced(plane, events, rate=RATE, burst=50):
 
 @contextmanager
 def serving(*size, cached=False, pods=objects.pod):
-    """Unless `cached` is set, pods have no watch cache, so that the server holds 150,000 of them in little memory.
+    """Unless `cached` is set, pods have no watch cache, which would be the server's second copy of them all.
 
     The other kinds keep theirs, as in any real cluster. Without one, a quiet kind gets no bookmarks, and each renewal
     of its watch makes etcd read through every change to a pod since the first list.
@@ -44,7 +44,7 @@ def serving(*size, cached=False, pods=objects.pod):
     with ExitStack() as stack:
         in_memory = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))  # the disk is left to the log
         plane = ControlPlane(in_memory, controllers=False, flags=[] if cached else ["--watch-cache-sizes=pods#0"])
-        # With so small a heap, Go would collect all the time, and the server could not keep up with the load.
+        # By default Go would collect so often that the server could not keep up with the load.
         plane.apiserver.env = os.environ | {"GOGC": "400"}
         plane.etcd.command[0] = str(tools.current_etcd())
         stack.enter_context(plane)
