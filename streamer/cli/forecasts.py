@@ -23,6 +23,8 @@ def _provisos(result: "Forecast") -> list[str]:
         found.append(f"{some(result.stranded, 3)} would wait until the node is deleted or marked out-of-service")
     if pods := sum(each.pods for each in result.new_nodes):
         found.append(f"{count(pods, 'pod')} would need a new node")
+    if result.placeholders:
+        found.append(f"{count(result.placeholders, 'pod')} of negative priority would have nowhere to go")
     if result.upgrade:
         found += result.upgrade.left_out
         if down := result.upgrade.down_meanwhile:

@@ -250,10 +250,12 @@ class StatefulSet(_Workload, frozen=True, kw_only=True):
     claim_classes: tuple[str | None, ...] = ()
     first_ordinal: int = 0
     revision: str = ""
+    in_order: bool = False
 
 
 class CronJob(_Workload, frozen=True, kw_only=True):
     kind = "CronJob"
+    parallelism: int = 1
 
 
 class PersistentVolume(_Object, frozen=True, kw_only=True):
@@ -301,6 +303,7 @@ class ResourceQuota(_Object, frozen=True, kw_only=True):
     hard: Amounts = ""
     used: Amounts = ""
     scoped: bool = False
+    limits_claims: bool = False
 
 
 class LimitRange(_Object, frozen=True, kw_only=True):
@@ -310,6 +313,7 @@ class LimitRange(_Object, frozen=True, kw_only=True):
     least: Amounts = ""
     most: Amounts = ""
     says_more: bool = False
+    limits_claims: bool = False
 
 
 class PriorityClass(_Object, frozen=True, kw_only=True):

@@ -28,7 +28,7 @@ _FEATURES = "the features that a node declares"
 CLASSES = {
     "core.v1.PodSpec": Classes(
         "affinity containers hostNetwork initContainers nodeName nodeSelector overhead preemptionPolicy priority "
-        "priorityClassName resources runtimeClassName schedulingGates tolerations topologySpreadConstraints volumes",
+        "priorityClassName resources runtimeClassName tolerations topologySpreadConstraints volumes",
         "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers "
         "hostAliases hostIPC hostPID hostname hostnameOverride imagePullSecrets os readinessGates restartPolicy "
         "securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain "
@@ -36,6 +36,7 @@ CLASSES = {
         {
             "resourceClaims": "device claims",
             "schedulerName": "other schedulers",
+            "schedulingGates": "scheduling gates",
             "hostUsers": _FEATURES,
             "workloadRef": _GANGS,
             "schedulingGroup": _GANGS,
@@ -76,7 +77,8 @@ CLASSES = {
     "policy.v1.PodDisruptionBudgetSpec": Classes("maxUnavailable minAvailable selector unhealthyPodEvictionPolicy", ""),
     "core.v1.PersistentVolumeClaimSpec": Classes(
         "accessModes storageClassName volumeName",
-        "dataSource dataSourceRef resources selector volumeAttributesClassName volumeMode",
+        "dataSource dataSourceRef selector volumeAttributesClassName volumeMode",
+        {"resources": "limits on storage"},
     ),
     "core.v1.PersistentVolumeSpec": Classes(
         "nodeAffinity",

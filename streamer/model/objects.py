@@ -344,6 +344,11 @@ class Workload(_Object, frozen=True, kw_only=True):
     def traits(self) -> Traits:
         return self.labels, self.demands
 
+    @property
+    def pods_at_once(self) -> int | None:
+        """How many pods it runs side by side, or None if it states no number."""
+        return self.replicas
+
 
 class DaemonSet(Workload, frozen=True, kw_only=True):
     kind = "DaemonSet"
@@ -359,6 +364,7 @@ class StatefulSet(Workload, frozen=True, kw_only=True):
     claim_classes: tuple[str | None, ...] = ()  # the StorageClass of each; None for the default one
     first_ordinal: int = 0
     revision: str = ""  # the controller-revision-hash of a pod that is made from its template
+    in_order: bool = False  # OrderedReady: it makes a pod only while those before it are Ready
 
     def claims_of(self, pod_name: str) -> tuple[str, ...]:
         return (*self.claims, *(f"{template}-{pod_name}" for template in self.claim_templates))
@@ -366,6 +372,11 @@ class StatefulSet(Workload, frozen=True, kw_only=True):
 
 class CronJob(Workload, frozen=True, kw_only=True):
     kind = "CronJob"
+    parallelism: int = 1  # of each of its Jobs
+
+    @property
+    def pods_at_once(self) -> int:
+        return self.parallelism
 
 
 class PersistentVolume(_Object, frozen=True, kw_only=True):
@@ -417,6 +428,7 @@ class ResourceQuota(_Object, frozen=True, kw_only=True):
     hard: Amounts = ()
     used: Amounts = ()
     scoped: bool = False  # it counts only some pods
+    limits_claims: bool = False  # it also limits storage, or the number of claims
 
 
 class LimitRange(_Object, frozen=True, kw_only=True):
@@ -428,6 +440,7 @@ class LimitRange(_Object, frozen=True, kw_only=True):
     least: Amounts = ()
     most: Amounts = ()
     says_more: bool = False  # it also limits whole pods, or ratios
+    limits_claims: bool = False  # it also limits the size of a claim
 
 
 class PriorityClass(_Object, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from streamer.model.objects import Pod, Selector, Workload
 from streamer.model.snapshot import Key
 from streamer.model.violations import Finding, Subject
-from streamer.scheduling.budgets import Allowance, Refusing
+from streamer.scheduling.budgets import Refusing
 from streamer.scheduling.daemonsets import Daemon
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.judge import Host
@@ -55,7 +55,7 @@ class Prospect:
     new_default_selector: Selector = ()
     not_admitted: dict[Key, str] = field(default_factory=dict)  # why the API server would refuse each one's new pods
     refused_meanwhile: dict[Key, str] = field(default_factory=dict)  # the same, until its old pods have gone
-    budgets: list[Allowance] = field(default_factory=list)  # those that the manifests bring, once all has settled
+    budgets: list[Refusing] = field(default_factory=list)  # those that would never again let a pod go
     pools_without_allowance: dict[str, list[str]] = field(default_factory=dict)  # each with the nodes that use it up
     control_plane: ControlPlaneLoss | None = None
     doubts: list[str] = field(default_factory=list)  # what the change depends on that is not known

@@ -86,7 +86,7 @@ def _rollout_strategy(kind: str, given: Any) -> dict[str, Any]:
 def _as_deployment(kind: str, metadata: Any, spec: dict[str, Any]) -> Deployment:
     own = {
         "template": spec["template"],
-        "replicas": spec.get("replicas"),
+        "replicas": spec.get("parallelism" if kind == "Job" else "replicas"),
         "strategy": _rollout_strategy(kind, spec.get("strategy")),
     }
     alike = msgspec.json.encode({"kind": "Deployment", "metadata": metadata, "spec": own})

@@ -14,6 +14,7 @@ from dataclasses import replace as copy_with
 from msgspec.structs import replace
 
 from streamer.analysis.whatif import harms, proposals
+from streamer.analysis.whatif.budgets import shut_budgets
 from streamer.analysis.whatif.controllers import daemonset_controllers, evicted_by_taints
 from streamer.analysis.whatif.doubts import doubts_of
 from streamer.analysis.whatif.edits import Edit, edits
@@ -21,21 +22,20 @@ from streamer.analysis.whatif.findings import Findings
 from streamer.analysis.whatif.forecasts import Forecast, OneOfEach, forecast_of
 from streamer.analysis.whatif.plan import Plan, plan
 from streamer.analysis.whatif.play import Disruption, Move
+from streamer.analysis.whatif.restarts import bystanders
 from streamer.analysis.whatif.trials import Landings, Trial
 from streamer.analysis.whatif.upgrades import Upgrade, upgrade_of
 from streamer.engine.scan import scan, state_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.errors import StreamerError
 from streamer.model.labels import parse_pairs, parse_selector
-from streamer.model.objects import ZONE, PodDisruptionBudget
+from streamer.model.objects import ZONE
 from streamer.model.settings import Settings
 from streamer.model.snapshot import Key, Snapshot
 from streamer.model.times import HOUR
 from streamer.model.violations import SET_ASIDE, Violation
 from streamer.rules.api import Rules
 from streamer.rules.prospects import Prospect
-from streamer.scheduling.budgets import Allowance, allowance_of
-from streamer.scheduling.layout import Layout
 from streamer.scheduling.next_pod import successor
 from streamer.scheduling.node_sets import each_position
 
@@ -116,19 +116,6 @@ def _counts(violation: Violation, state: ClusterState, time: int) -> bool:
     return state.settings.enabled(violation.rule) and exception is None
 
 
-def _budgets_brought(proposal: proposals.Proposal, state: ClusterState, edited: list[Edit]) -> list[Allowance]:
-    """Works out each budget of the manifests, as it will stand once their workloads have all their pods."""
-    budgets = [obj for obj in proposal.manifests.objects.values() if isinstance(obj, PodDisruptionBudget)]
-    if not budgets:
-        return []
-    remade = {edit.key for edit in edited}
-    pods = [pod for pod in state.objects["Pod"].values() if pod.workload_key not in remade]
-    for edit in edited:
-        pods += (replace(edit.new, name=f"{edit.key[2]}-{number}") for number in range(edit.workload.replicas or 1))
-    layout = Layout({}, {(pod.namespace, pod.name): pod for pod in pods}, {})
-    return [allowance_of(budget, layout, state) for budget in budgets]
-
-
 def _upgrade(snapshot: Snapshot, state: ClusterState, proposal: proposals.Proposal) -> Upgrade | None:
     if not proposal.upgrade:
         return None
@@ -186,6 +173,7 @@ class WhatIf:
             tainted=tuple(evicted_by_taints(before, after)),
             edits=tuple(edited),
             agents=tuple((pod, nodes) for pod, nodes in arrivals if pod.workload_key not in rolled_out),
+            bystanders=tuple(bystanders(before, after, proposal.manifests, edited)),
             earlier=before,
             upgrade=_upgrade(changed, after, proposal),
         )
@@ -195,7 +183,7 @@ class WhatIf:
         self._progress("asking the rules")
         prospect = Prospect(daemons=[change for each in controllers if (change := each.change())])
         prospect.doubts = doubts_of(found.outcome, disruption, after, snapshot, proposal.manifests)
-        prospect.budgets = _budgets_brought(proposal, after, edited)
+        prospect.budgets = shut_budgets(before, after, proposal.manifests, edited)
         if after.scheduler and (
             not before.scheduler or before.scheduler.default_selector != after.scheduler.default_selector
         ):

@@ -1,11 +1,14 @@
 """What a change depends on that was not read or is not modelled. Any of it keeps the change from being called safe."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from streamer.analysis.whatif.control_plane import control_plane_loss
-from streamer.analysis.whatif.play import Disruption, Outcome
+from streamer.analysis.whatif.edits import Edit
+from streamer.analysis.whatif.play import Disruption, Move, Outcome
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.snapshot import Manifests, Snapshot
+from streamer.model.objects import Pod, StatefulSet, path
+from streamer.model.snapshot import Key, Manifests, Snapshot
 from streamer.model.text import count, some
 
 
@@ -18,6 +21,46 @@ def _about_the_control_plane(state: ClusterState, disruption: Disruption) -> lis
     return [f"etcd keeping a majority with {len(loss.left)} of the {len(loss.members)} masters"]
 
 
+def _about_the_edit(edit: Edit) -> Iterator[str]:
+    workload = edit.workload
+    if edit.doubt:
+        yield edit.doubt
+    if workload.demands and workload.demands.gates:
+        yield f"the lifting of the scheduling gate {workload.demands.gates[0]} of {path(*edit.key)}"
+    if workload.paused and edit.replaces and edit.pods:
+        yield f"{path(*edit.key)} being resumed, since it makes pods of its old template while it is paused"
+
+
+def _ordinal(pod: Pod) -> int:
+    number = pod.name.rpartition("-")[2]
+    return int(number) if number.isdecimal() else 0
+
+
+def _about_the_order_of_pods(moves: list[Move], state: ClusterState) -> Iterator[str]:
+    """A StatefulSet makes no pod while an earlier one is not Ready, and rolls nothing out while any is not."""
+    first_unready: dict[Key, Pod | None] = {}
+    for move in moves:
+        workload = state.workload(move.workload)
+        if not (move.made and isinstance(workload, StatefulSet) and workload.in_order):
+            continue
+        if move.workload not in first_unready:
+            unready = (pod for pod in state.pods.of_workload(move.workload) if pod.unready)
+            first_unready[move.workload] = min(unready, key=_ordinal, default=None)
+        pod = first_unready[move.workload]
+        if pod and (move.reason == "rolled out" or _ordinal(pod) < _ordinal(move.made)):
+            yield f"{pod.namespace}/{pod.name} becoming Ready, which its StatefulSet waits for"
+
+
+def _about_new_claims(moves: list[Move], state: ClusterState, snapshot: Snapshot) -> Iterator[str]:
+    """The size of a claim is not read, so a quota or a LimitRange may refuse one that is yet to be made."""
+    claims = {(move.made.namespace, claim) for move in moves if move.made for claim in move.made.claims}
+    namespaces = {claim[0] for claim in claims if ("PersistentVolumeClaim", *claim) not in snapshot.objects}
+    for namespace in namespaces:
+        for limit in [*state.every("ResourceQuota", namespace), *state.every("LimitRange", namespace)]:
+            if limit.limits_claims:
+                yield f"what {limit.kind} {namespace}/{limit.name} allows of new claims"
+
+
 def doubts_of(
     outcome: Outcome, disruption: Disruption, state: ClusterState, snapshot: Snapshot, manifests: Manifests
 ) -> list[str]:
@@ -25,7 +68,14 @@ def doubts_of(
     conditions = Counter(doubt for move in outcome.moves for doubt in move.place.doubts)
     found = _about_the_control_plane(state, disruption)
     found += [f"{count(pods, 'pod')} that would fit only {doubt}" for doubt, pods in sorted(conditions.items())]
-    found += sorted(outcome.doubts | {edit.doubt for edit in disruption.edits if edit.doubt})
+    found += sorted(
+        {
+            *outcome.doubts,
+            *(doubt for edit in disruption.edits for doubt in _about_the_edit(edit)),
+            *_about_the_order_of_pods(outcome.moves, state),
+            *_about_new_claims(outcome.moves, state, snapshot),
+        }
+    )
     evicted_from = {move.workload[1] for move in outcome.moves if move.reason == "drained"}
     if unread := {name for name in evicted_from if not state.knows("PodDisruptionBudget", name)}:
         found.append(f"the disruption budgets of {some(unread, 3)}, which were not read")

@@ -29,7 +29,8 @@ class Edit(NamedTuple):
     @property
     def moves_pods(self) -> bool:
         """Whether its new pods would ask anything else of a node than the old ones."""
-        return self.old is None or (self.old.placement, self.old.demands) != (self.new.placement, self.new.demands)
+        old, new = self.old, self.new
+        return old is None or (old.placement, old.demands, old.claims) != (new.placement, new.demands, new.claims)
 
 
 def _as_workload(pod: Pod) -> Workload:
@@ -49,7 +50,7 @@ def _template(workload: Workload) -> object:
 
 
 def _as_scheduled(pod: Pod, priorities: Mapping[str, int]) -> Pod:
-    """Gives a pod the priority of its class. Whatever set a gate is taken to lift it."""
+    """Gives a pod the priority of its class. Its gates are taken as lifted, which `doubts.py` says."""
     if pod.demands is None:
         return pod
     priority = priorities.get(pod.placement.priority_class, pod.priority)
@@ -65,6 +66,9 @@ def _after_admission(edit: Edit, state: ClusterState, tried: Tried | None) -> Ed
         return edit._replace(new=_as_scheduled(replace(edit.new, placement=placement, demands=tried.pod.demands), {}))
     if tried and tried.refusal:
         return edit._replace(refusal=tried.refusal)
+    namespace = state.namespace(edit.workload.namespace)
+    if namespace and namespace.terminating:
+        return edit._replace(refusal=f"the namespace {namespace.name} is being terminated")
     doubt = admission.doubt(edit.workload, state)
     if tried and "exceeded quota" not in tried.inconclusive:
         doubt = f'the dry run, which said "{tried.inconclusive}"'
@@ -90,18 +94,17 @@ def edits(before: ClusterState, after: ClusterState, manifests: Manifests, runni
     for key, workload in wanted.items():
         kind, pods = kind_of(key[0], ""), owned[key]
         known: Workload | None = before.get(kind, *key[1:]) if kind and kind != "Pod" else None
-        if (workload.replicas or 0) > MOST_PODS:
+        replicas = workload.pods_at_once or 0
+        if replicas > MOST_PODS:
             raise StreamerError(
-                f"{path(*key)} asks for {workload.replicas:,} replicas, and the limit is {MOST_PODS:,}, the most pods "
+                f"{path(*key)} asks for {replicas:,} replicas, and the limit is {MOST_PODS:,}, the most pods "
                 "that a cluster can hold."
             )
-        if (workload.replicas or 0) < 0:
-            raise StreamerError(
-                f"{path(*key)} asks for {workload.replicas} replicas, which the API server would refuse."
-            )
+        if replicas < 0:
+            raise StreamerError(f"{path(*key)} asks for {replicas} replicas, which the API server would refuse.")
         same = same_template(running.get(key), manifests.whole_templates.get(key))
         replaces = known is None or _template(known) != _template(workload) or not same
-        if known and not replaces and known.replicas == workload.replicas:
+        if known and not replaces and known.pods_at_once == workload.pods_at_once:
             continue
         old = None
         if known:

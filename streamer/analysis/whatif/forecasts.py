@@ -65,6 +65,7 @@ class Forecast(Struct, kw_only=True):
     upgrade: UpgradeRun | None = None
     doubts: list[str] = []  # what it depends on that is not known
     stranded: list[str] = []  # the StatefulSets' pods on lost nodes, which wait for a person
+    placeholders: int = 0  # the pods of negative priority that would find no place, which fails nothing
     flags: list[str] = []  # that `kubectl drain` would need
     placement_only: bool = False  # a template is new or has changed, and the API server was not asked about it
     resolved: list[Violation] = []
@@ -154,6 +155,7 @@ def forecast_of(
         upgrade=_run_of(found.outcome, disruption.upgrade) if disruption.upgrade else None,
         flags=[flag for flag, is_needed in needed.items() if is_needed and not disruption.upgrade],
         stranded=sorted(f"{pod.namespace}/{pod.name}" for pod in lost if pod.workload_key[0] == "StatefulSet"),
+        placeholders=sum(1 for move in moves if move.place.why and move.made and move.made.priority < 0),
         evictions=[_eviction(move, pod, delays.get((pod.namespace, pod.name), 0), state) for move, pod in leaving],
         new_nodes=[NewNode(path(*key), pods, node) for (key, node), pods in sorted(new_nodes.items())],
         outages=list(_outages(found.outcome, before, disruption.nodes)),

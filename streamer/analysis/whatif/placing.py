@@ -1,23 +1,21 @@
 """Finds one pod a place, as the scheduler would: on a node that fits, by preemption, or else on a new node."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from streamer.analysis.whatif.karpenter import Karpenter
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import parse_selector
 from streamer.model.objects import HOSTNAME, Pod, Requirement
-from streamer.scheduling.applicant import Applicant, Doubt
+from streamer.scheduling.applicant import Applicant, Doubt, applicant_for
 from streamer.scheduling.budgets import eviction_refused
 from streamer.scheduling.explanation import Explanation
-from streamer.scheduling.filters.pod_affinity import NoCompanion, Shuns
-from streamer.scheduling.filters.topology_spread import Skewed
 from streamer.scheduling.fit import accepts, refused_now
 from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import sizes
-from streamer.scheduling.node_pools import may_make_node
 from streamer.scheduling.node_sets import NodeSet, each_position, positions, union
 
 _SCORED = 24  # of more nodes than this, only a few are compared, as the scheduler does in a large cluster
@@ -63,6 +61,7 @@ class Placer:
         self._lost, self._pick = lost, pick
         self.closed: NodeSet = 0  # these nodes take no pods
         self._cursor = 0
+        self._karpenter = Karpenter(state, lost or ())
 
     def _refused(self, applicant: Applicant) -> Refused:
         refused = refused_now(applicant, self._layout)
@@ -73,13 +72,16 @@ class Placer:
     def _fits(self, refused: Refused) -> NodeSet:
         return self._nodes.all & ~union(refused.values())
 
+    def has_node_for(self, pod: Pod) -> bool:
+        return bool(self._fits(self._refused(applicant_for(pod, self._state))))
+
     def place(self, pod: Pod, applicant: Applicant) -> Place:
         refused = self._refused(applicant)
         if fits := self._fits(refused):
             host = self._nodes.hosts[self._choose(pod, fits)]
             doubts = applicant.doubts if host.node.allocatable else (*applicant.doubts, Doubt.ROOM)
             return Place(host.name, choices=fits.bit_count(), doubts=tuple(dict.fromkeys(doubts)))
-        found = self._by_preemption(applicant, refused) or self._on_new_node(applicant, refused)
+        found = self._by_preemption(applicant, refused) or self._on_new_node(pod, applicant, refused)
         return found or Place(why=self._state.explain(pod, applicant, refused))
 
     def _some_of(self, nodes: NodeSet) -> Iterable[int]:
@@ -150,29 +152,10 @@ class Placer:
         copy = replace(host, name="new-node", node=replace(host.node, name="new-node", labels=labels))
         return host if accepts(applicant.needs, copy) else None
 
-    def _on_new_node(self, applicant: Applicant, refused: Refused) -> Place | None:
+    def _on_new_node(self, pod: Pod, applicant: Applicant, refused: Refused) -> Place | None:
         selectors = (parse_selector(text) or () for text in self._state.settings.autoscaled)
         if host := self.worth_copying(applicant, refused, union(map(self._nodes.selected, selectors))):
             return Place(new_node=f"like {host.name}", like=host.name, doubts=applicant.doubts)
-        pools = sorted(self._state.objects["NodePool"].items())
-        wishes = list(self._open_domains(refused)) if pools else []
-        for (_, name), pool in pools:
-            if may_make_node(pool, applicant.needs, wishes, self._lost or ()):
-                return Place(new_node=f"of NodePool {name}", doubts=applicant.doubts)
+        if found := self._karpenter.node_for(pod, applicant, refused):
+            return Place(new_node=f"of NodePool {found.pool}", like=found.like, doubts=applicant.doubts + found.doubts)
         return None
-
-    def _open_domains(self, refused: Refused) -> Iterator[Requirement]:
-        """Yields, for each spread or affinity over more than a node, the known domains that it leaves open."""
-        for refusal, nodes in refused.items():
-            key = (
-                refusal.term.key
-                if isinstance(refusal, NoCompanion)
-                else refusal.key
-                if isinstance(refusal, Skewed | Shuns)
-                else ""
-            )
-            if key and refusal.follows_to_new_node():
-                domains = self._nodes.domains(key).items()
-                yield Requirement(
-                    key, "In", tuple(value for value, members in domains if value and not members & nodes)
-                )

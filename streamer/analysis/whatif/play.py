@@ -8,13 +8,15 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from streamer.analysis.whatif.assumptions import Assumptions
 from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.placing import Pick, Place, Placer
 from streamer.analysis.whatif.quotas import Quotas
+from streamer.analysis.whatif.restarts import next_pod_without_companion
 from streamer.analysis.whatif.stirs import Stirs
 from streamer.analysis.whatif.upgrades import Upgrade
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import Name, Pod, Requirement, StatefulSet, Taint
+from streamer.model.objects import Name, Pod, Requirement, StatefulSet, Taint, Workload
 from streamer.model.snapshot import Key
 from streamer.scheduling import admission
 from streamer.scheduling.applicant import Applicant, applicant_for
@@ -27,6 +29,7 @@ from streamer.scheduling.taints import CORDON, eviction_delay
 
 Reason = Literal["drained", "lost", "tainted", "preempted", "rolled out"]
 _FEW_CHOICES = 20
+_ELIGIBILITY = ("node-name", "selector", "affinity", "taint", "node-state")  # a DaemonSet's controller has judged these
 _DEAD = Taint("node.kubernetes.io/unreachable", "NoExecute")
 
 
@@ -38,6 +41,7 @@ class Disruption(NamedTuple):
     tainted: tuple[tuple[Pod, int], ...] = ()  # the pods that a new taint evicts, each with the seconds it has left
     edits: tuple[Edit, ...] = ()
     agents: tuple[tuple[Pod, list[str]], ...] = ()  # the next pod of each DaemonSet that gains nodes, with those nodes
+    bystanders: tuple[Workload, ...] = ()  # their pods stay, but the change may keep the next one from starting
     earlier: ClusterState | None = None  # the cluster before the change, if any object differs
     upgrade: Upgrade | None = None  # its nodes are drained in turn, and come back
 
@@ -94,6 +98,7 @@ class Play:
         self._on_new_nodes: set[Name] = set()  # they stand on the node that theirs would resemble, and stay
         self._refused: dict[Applicant, Place] = {}  # until a pod comes to a node, or leaves one
         self._stirs = Stirs()  # since the last retry began
+        self._assumptions = Assumptions(state, self._placer)
 
     def run(self, roll_out: Callable[["Play", Edit], None]) -> Outcome:
         state, disruption = self.state, self._disruption
@@ -111,8 +116,10 @@ class Play:
             elif disruption.lost is None:
                 self._drain()
             self.retry()
+            for workload in disruption.bystanders:
+                self._try_restart(workload)
             self._find_mends()
-            self.outcome.doubts |= self._quotas.doubts
+            self.outcome.doubts |= self._quotas.doubts | self._assumptions.doubts
         finally:
             state.layout.closed = {}
             for name, pod in self._originals.items():
@@ -153,17 +160,28 @@ class Play:
         return move
 
     def start_agents(self, pod: Pod, nodes: list[str]) -> None:
-        """Starts a DaemonSet's pod on each of these nodes. Only room and ports can still be in its way there."""
+        """Starts a DaemonSet's pod on each of these nodes. One that is sure of its place needs no move."""
         state = self.state
-        refused = refused_now(applicant_for(pod, state), state.layout)
-        full = union(members for why, members in refused.items() if why.by_pods or why.by == "size")
-        crowded = set(state.layout.nodes.names(full))
+        applicant = applicant_for(pod, state)
+        refused = refused_now(applicant, state.layout)
+        hindered = union(members for why, members in refused.items() if why.by not in _ELIGIBILITY)
+        unsure = set(nodes if applicant.doubts else state.layout.nodes.names(hindered))
         for node in nodes:
             made = replace(pod, name=f"{pod.workload_key[2]}-(new on {node})", pinned=node)
-            if node in crowded or self._admission_refuses(made):
+            if node in unsure or self._admission_refuses(made):
                 self.start(Move(pod.workload_key, "rolled out", None, made))
             else:
                 self.put((made.namespace, made.name), replace(made, node=node))
+
+    def _try_restart(self, workload: Workload) -> None:
+        """Adds a move for the workload's next pod, if admission would refuse it or its affinity would find nobody."""
+        key = (workload.kind, workload.namespace, workload.name)
+        if refusal := self._quotas.refusal_of_next(workload):
+            self.outcome.moves.append(Move(key, "rolled out", None, refusal=refusal))
+            return
+        pod = next_pod_without_companion(workload, self.state)
+        if pod and not self._on_new_nodes:  # its companion may be on one of those
+            self.start(Move(key, "rolled out", None, pod))
 
     def retry(self, only_if_stirred: bool = False) -> bool:
         """Offers each waiting pod to the nodes again. Returns whether any found a place."""
@@ -210,6 +228,7 @@ class Play:
         self.outcome.contested |= place.choices < _FEW_CHOICES and not place.new_node
         for victim in place.victims:
             self.remove(victim)
+        self._assumptions.note_place(pod, place, is_successor=move.left is not None)
         # On a new node it takes nobody's room, but it counts in the zone of the node that the new one resembles.
         demands = replace(pod.demands, requests=(), ports=()) if place.new_node and pod.demands else pod.demands
         self.put(name, replace(pod, node=place.node or place.like, demands=demands))
@@ -267,11 +286,16 @@ class Play:
                 self.put((pod.namespace, pod.name), replace(pod, unready=True))
             else:
                 leaving.append((pod, "lost"))
-                if pod.demands and pod.demands.apart and pod.workload_key[0] != "StatefulSet":
-                    # No kubelet confirms its end, so it stays, and its anti-affinity with it.
+                if pod.workload_key[0] != "StatefulSet" and self._keeps_others_away(pod):
+                    # No kubelet confirms its end, so it stays.
                     left = replace(pod, name=f"{pod.name} (lost)", terminating_since=1)
                     self.put((left.namespace, left.name), left)
         self._replace(leaving)
+
+    def _keeps_others_away(self, pod: Pod) -> bool:
+        if pod.demands and pod.demands.apart:
+            return True
+        return bool(pod.claims and applicant_for(pod, self.state).sole_claims)
 
     def _refusing(self, pod: Pod) -> Refusing | None:
         return eviction_refused(pod, self.state.allowances(pod))
@@ -294,6 +318,7 @@ class Play:
         while queues:
             moves = []
             for queue in queues:
+                self._assumptions.note_eviction(queue[0])
                 while queue and not self._refusing(queue[0]):
                     pod = queue.popleft()
                     moves.append(move := self._move_of(pod, "drained"))
@@ -301,6 +326,8 @@ class Play:
                     self.put((pod.namespace, pod.name), replace(move.made, unready=True) if move.made else None)
             for move in sorted(moves, key=lambda move: rank[id(move.left)]):
                 self.start(move)
+                if move.left and move.made:
+                    self._assumptions.note_successor(move.left)
             queues = [queue for queue in queues if queue]
             if not (self.retry(only_if_stirred=True) or moves):
                 break

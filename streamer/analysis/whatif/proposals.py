@@ -156,6 +156,8 @@ def _apply_manifest(snapshot: Snapshot, obj: Object) -> None:
         obj = replace(obj, replicas=existing.replicas)  # an autoscaler sets them
     if isinstance(obj, PersistentVolumeClaim) and isinstance(existing, PersistentVolumeClaim):
         obj = replace(obj, volume=existing.volume or obj.volume)
+    if isinstance(obj, Namespace) and isinstance(existing, Namespace):
+        obj = replace(obj, terminating=existing.terminating)
     if isinstance(obj, ResourceQuota):
         obj = replace(obj, used=_used(snapshot, obj.namespace))
     snapshot.add(_as_created(obj) if isinstance(obj, Namespace) else obj)

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import Pod, ResourceQuota
+from streamer.model.objects import Pod, ResourceQuota, Workload
+from streamer.scheduling import admission
 from streamer.scheduling.admission import charge_of, exceeded
 
 
@@ -19,6 +20,12 @@ class Quotas:
             more = self._more.setdefault(pod.namespace, Counter())
             for name, amount in charge_of(pod).items():
                 more[name] += amount * step
+
+    def refusal_of_next(self, workload: Workload) -> str:
+        """Says why admission would refuse the pod that takes the place of one of this workload's."""
+        pods = self._state.pods.of_workload((workload.kind, workload.namespace, workload.name))
+        pod = next(iter(pods), None)
+        return admission.refusal(workload, self._state) or (self.refusal(pod, pod) if pod else "")
 
     def refusal(self, pod: Pod, in_place_of: Pod | None) -> str:
         """Says which quota a new pod would exceed. It is empty if there is none."""

@@ -96,7 +96,7 @@ def roll_out(play: Play, edit: Edit) -> None:
     elif isinstance(workload, StatefulSet):
         _stateful_set(play, edit, workload)
     else:
-        replicas = workload.replicas
+        replicas = workload.pods_at_once
         if replicas is None:
             replicas = (
                 len(edit.pods) if edit.key[0] in ("Deployment", "Rollout", "DeploymentConfig") and edit.pods else 1

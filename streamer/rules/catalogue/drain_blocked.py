@@ -29,6 +29,7 @@ from streamer.rules.wording import budget_names, what_budgets_hold
 from streamer.scheduling.budgets import Refusing, eviction_refused
 
 _BUDGETS_TOLD = 5
+_ONE_BUDGET_EACH = "Narrow the selectors, so that each pod has one budget."
 
 
 class _Remaining(NamedTuple):
@@ -67,7 +68,7 @@ def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> str:
     budget = allowance.budget
     look = remedies.kubectl("-n", budget.namespace, "describe", "poddisruptionbudget", budget.name)
     if len(refusing.allowances) > 1:
-        return remedies.steps(look, remedies.note("Narrow the selectors, so that each pod has one budget."))
+        return remedies.steps(look, remedies.note(_ONE_BUDGET_EACH))
     if refusing.operator:
         advice = (
             f"{refusing.operator} owns it, and should move {pod.name} itself, as by a switchover. See why it has not."
@@ -90,6 +91,10 @@ def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> str:
     return remedies.steps(
         look, remedies.note(f"Ask its owner to move {pod.name}, or to let the budget allow one pod to go.")
     )
+
+
+def _ways_out(cluster: Cluster, held: dict[Refusing, list[Pod]]) -> list[str]:
+    return [_way_out(cluster, refusing, pods[0]) for refusing, pods in islice(held.items(), _BUDGETS_TOLD)]
 
 
 class DrainBlocked(Check[NodeFacts]):
@@ -119,7 +124,7 @@ class DrainBlocked(Check[NodeFacts]):
     def describe(self, cluster: Cluster, node: NodeFacts) -> Finding:
         held, protected, terminating, free = _remaining(cluster, node)
         reasons = [what_budgets_hold(held)] if held else []
-        steps = [_way_out(cluster, refusing, pods[0]) for refusing, pods in islice(held.items(), _BUDGETS_TOLD)]
+        steps = _ways_out(cluster, held)
         for pods, reason, advice in (
             (protected, "karpenter.sh/do-not-disrupt protects", "Once its work is done, take that annotation off."),
             (terminating, "a finalizer or the kubelet has not ended", "See its finalizers and its kubelet."),
@@ -141,27 +146,23 @@ class DrainBlocked(Check[NodeFacts]):
 
 
 def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
-    for allowance in prospect.budgets:
-        if allowance.is_hopeless and allowance.healthy:
-            remedy = remedies.note("Let it allow one pod to go, or add a replica.")
-            message = f"The {allowance}. The next drain of one of its pods' nodes would wait for good."
-            yield Harm(
-                Subject.of(allowance.budget), "", Finding("info", "A budget would allow nothing", message, remedy)
-            )
+    for refusing in prospect.budgets:
+        advice = _ONE_BUDGET_EACH if len(refusing.budgets) > 1 else "Let it allow one pod to go, or add a replica."
+        message = f"The next drain of a node with one of its pods would wait for good: {refusing}."
+        finding = Finding("info", "A budget would allow nothing", message, remedies.note(advice))
+        yield Harm(Subject.of(refusing.budgets[0]), "", finding)
     stuck = {each.workload for each in prospect.stuck} | prospect.not_admitted.keys()
     for name, held in sorted(prospect.held.items()):
         node = cluster.node(name)
         assert node
-        advice = "Add a replica first, or change the budget."
+        remedy = remedies.steps(*_ways_out(cluster, held))
         if any(pod.workload_key in stuck for pods in held.values() for pod in pods):
-            advice = "Give the pods that would be stuck a place first."
-        elif any(budget.uncountable for refusing in held for budget in refusing.budgets):
-            advice = "Narrow the budget's selector to the pods of one scalable workload."
+            remedy = remedies.note("Give the pods that would be stuck a place first.")
         finding = Finding(
             "warning",
             f"A drain would wait for the budget {some(budget_names(held), 3)}",
             f"The drain of {name} would never end: {what_budgets_hold(held)}.",
-            remedies.note(advice),
+            remedy,
             budget_names(held),
         )
         yield Harm(Subject.of(node.node), name, finding)

@@ -43,6 +43,9 @@ class RawQuota(RawResource, frozen=True, tag="ResourceQuota"):
             hard=_about_pods(spec.hard),
             used=_about_pods(self.status.used) if self.status else (),
             scoped=bool(spec.scopes) or spec.scope_selector is not None,
+            limits_claims=any(
+                name.endswith(("requests.storage", "persistentvolumeclaims")) for name in spec.hard or ()
+            ),
         )
 
 
@@ -76,6 +79,7 @@ class RawLimitRange(RawResource, frozen=True, tag="LimitRange"):
             least=amounts_of(own.min),
             most=amounts_of(own.max),
             says_more=any(each.type == "Pod" or each.max_limit_request_ratio for each in limits),
+            limits_claims=any(each.type == "PersistentVolumeClaim" for each in limits),
         )
 
 

@@ -65,13 +65,14 @@ class _Fields(Part, frozen=True):
 
 
 def _unmodelled(template: Raw) -> tuple[str, ...]:
-    """Lists a template's fields that are a reason for doubt. Two of them have a doubt of their own."""
+    """Lists a template's fields that are a reason for doubt. Three of them have a doubt of their own."""
     spec = (decode(template, _Fields | None, "template") or _Fields()).spec or {}
     found = doubtful("core.v1.PodSpec", (name for name, value in spec.items() if bytes(value) not in _UNSET))
     for key, type_ in (("containers", "Container"), ("initContainers", "Container"), ("volumes", "Volume")):
         for each in decode(spec.get(key, NULL), list[dict[str, Raw]] | None, key) or ():
             found |= doubtful(f"core.v1.{type_}", each)
-    return tuple(sorted(name[:64] for name in found - {"schedulerName", "resourceClaims"}))[:20]
+    found -= {"schedulerName", "resourceClaims", "schedulingGates"}
+    return tuple(sorted(name[:64] for name in found))[:20]
 
 
 class _ClaimTemplate(Part, frozen=True):
@@ -88,6 +89,7 @@ class _WorkloadSpec(Part, frozen=True):
     paused: bool | None = None
     pod_management_policy: str | None = None
     replicas: int | None = None
+    parallelism: int | None = None
     strategy: _Strategy | None = None
     update_strategy: _Strategy | None = None
     volume_claim_templates: list[_ClaimTemplate] | None = None
@@ -203,9 +205,11 @@ class RawDeployment(RawWorkload, frozen=True, tag="Deployment"):
 class RawStatefulSet(RawWorkload, frozen=True, tag="StatefulSet"):
     def trim(self) -> model.StatefulSet:
         spec = self.spec
+        in_order = spec.pod_management_policy != "Parallel"
         return model.StatefulSet(
             **_fields(self.metadata, spec),
-            progress=self._progress(in_order=spec.pod_management_policy != "Parallel"),
+            progress=self._progress(in_order),
+            in_order=in_order,
             replicas=spec.replicas,
             strategy=_strategy(spec.update_strategy, _ONE_AT_A_TIME),
             claim_templates=tuple(each.metadata.name for each in spec.volume_claim_templates or ()),
@@ -228,7 +232,8 @@ class RawCronJob(RawResource, frozen=True, tag="CronJob"):
     spec: _CronJobSpec = _CronJobSpec()
 
     def trim(self) -> model.CronJob:
-        return model.CronJob(**_fields(self.metadata, self.spec.job_template.spec))
+        job = self.spec.job_template.spec
+        return model.CronJob(**_fields(self.metadata, job), parallelism=job.parallelism or 1)
 
     def template(self) -> bytes:
         return bytes(self.spec.job_template.spec.template)
