@@ -20,7 +20,7 @@ from streamer.scheduling.node_sets import NodeSet, each_position, union
 _UNCOUNTED = "if its other pods on new nodes leave it a place"
 
 
-class NewNode(NamedTuple):
+class PoolNode(NamedTuple):
     pool: str
     like: str = ""  # a node in the same zone, for which the pod then counts
     doubts: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class Karpenter:
         self._lost = lost
         self._uncounted: set[Key] = set()
 
-    def node_for(self, pod: Pod, applicant: Applicant, refused: Refused) -> NewNode | None:
+    def node_for(self, pod: Pod, applicant: Applicant, refused: Refused) -> PoolNode | None:
         pools = [pool for _, pool in sorted(self._state.objects["NodePool"].items())]
         if not pools or any(isinstance(each, ClaimInUse | NoSuchClaim) for each in refused):
             return None
@@ -63,10 +63,10 @@ class Karpenter:
         for host, domain in self._one_in_each_domain(applicant, keys, self._nodes.all & ~closed) if keys else ():
             for pool in pools:
                 if self._may_make(pool, applicant, domain):
-                    return NewNode(pool.name, host.name)
+                    return PoolNode(pool.name, host.name)
         for pool in pools:
             if self._may_make(pool, applicant, [self._open_values(key, pool, refused) for key in keys]):
-                return NewNode(pool.name, doubts=self._count_nowhere(pod) if keys else ())
+                return PoolNode(pool.name, doubts=self._count_nowhere(pod) if keys else ())
         return None
 
     def _may_make(self, pool: NodePool, applicant: Applicant, labels: list[Requirement]) -> bool:
