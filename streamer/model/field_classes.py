@@ -70,9 +70,8 @@ CLASSES = {
     ),
     "apps.v1.DaemonSetSpec": Classes("template updateStrategy", "minReadySeconds revisionHistoryLimit selector"),
     "batch.v1.CronJobSpec": Classes(
-        "jobTemplate",
-        "concurrencyPolicy failedJobsHistoryLimit schedule startingDeadlineSeconds successfulJobsHistoryLimit suspend "
-        "timeZone",
+        "jobTemplate suspend",
+        "concurrencyPolicy failedJobsHistoryLimit schedule startingDeadlineSeconds successfulJobsHistoryLimit timeZone",
     ),
     "policy.v1.PodDisruptionBudgetSpec": Classes("maxUnavailable minAvailable selector unhealthyPodEvictionPolicy", ""),
     "core.v1.PersistentVolumeClaimSpec": Classes(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from streamer.model.errors import StreamerError
 from streamer.model.kinds import KINDS, refuse_misspelling
@@ -86,11 +87,14 @@ def _rollout_strategy(kind: str, given: Any) -> dict[str, Any]:
 def _as_deployment(kind: str, metadata: Any, spec: dict[str, Any]) -> Deployment:
     own = {
         "template": spec["template"],
-        "replicas": spec.get("parallelism" if kind == "Job" else "replicas"),
+        "replicas": spec.get("replicas"),
         "strategy": _rollout_strategy(kind, spec.get("strategy")),
     }
+    if kind == "Job":
+        own |= {"parallelism": spec.get("parallelism"), "completions": spec.get("completions")}
     alike = msgspec.json.encode({"kind": "Deployment", "metadata": metadata, "spec": own})
-    return msgspec.json.decode(alike, type=RawDeployment, strict=False).trim()
+    raw = msgspec.json.decode(alike, type=RawDeployment, strict=False)
+    return replace(raw.trim(), replicas=raw.spec.pods_of_a_job()) if kind == "Job" else raw.trim()
 
 
 def _placement_keys(value: Any) -> Iterator[str]:

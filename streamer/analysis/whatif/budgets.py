@@ -23,12 +23,13 @@ def _once_rolled_out(state: ClusterState, edited: Sequence[Edit]) -> Layout:
 
 def _for_good(budget: PodDisruptionBudget, layout: Layout, state: ClusterState) -> Refusing | None:
     """Says why no pod of a budget could ever be evicted: it allows nothing, or another covers the same pod."""
-    for pod in layout.labelled.matching(budget.namespace, budget.selector):
+    drained = [pod for pod in layout.labelled.matching(budget.namespace, budget.selector) if pod.ordinary]
+    for pod in drained:
         covering = state.budgets_over(pod)
         if len(covering) > 1:
             return Refusing(tuple(allowance_of(each, layout, state) for each in covering))
     allowance = allowance_of(budget, layout, state)
-    return Refusing((allowance,)) if allowance.is_hopeless and allowance.healthy else None
+    return Refusing((allowance,)) if drained and allowance.is_hopeless and allowance.healthy else None
 
 
 def shut_budgets(

@@ -10,6 +10,7 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Pod, StatefulSet, path
 from streamer.model.snapshot import Key, Manifests, Snapshot
 from streamer.model.text import count, some
+from streamer.scheduling.next_pod import pod_names
 
 
 def _about_the_control_plane(state: ClusterState, disruption: Disruption) -> list[str]:
@@ -27,7 +28,7 @@ def _about_the_edit(edit: Edit) -> Iterator[str]:
         yield edit.doubt
     if workload.demands and workload.demands.gates:
         yield f"the lifting of the scheduling gate {workload.demands.gates[0]} of {path(*edit.key)}"
-    if workload.paused and edit.replaces and edit.pods:
+    if workload.paused and edit.replaces and edit.pods and not edit.runs_to_its_end:
         yield f"{path(*edit.key)} being resumed, since it makes pods of its old template while it is paused"
 
 
@@ -44,7 +45,8 @@ def _about_the_order_of_pods(moves: list[Move], state: ClusterState) -> Iterator
         if not (move.made and isinstance(workload, StatefulSet) and workload.in_order):
             continue
         if move.workload not in first_unready:
-            unready = (pod for pod in state.pods.of_workload(move.workload) if pod.unready)
+            wanted = set(pod_names(workload))
+            unready = (pod for pod in state.pods.of_workload(move.workload) if pod.unready and pod.name in wanted)
             first_unready[move.workload] = min(unready, key=_ordinal, default=None)
         pod = first_unready[move.workload]
         if pod and (move.reason == "rolled out" or _ordinal(pod) < _ordinal(move.made)):

@@ -27,6 +27,10 @@ class Edit(NamedTuple):
     doubt: str = ""  # what is not known about that
 
     @property
+    def runs_to_its_end(self) -> bool:
+        return self.key[0] in ("Job", "CronJob")
+
+    @property
     def moves_pods(self) -> bool:
         """Whether its new pods would ask anything else of a node than the old ones."""
         old, new = self.old, self.new

@@ -33,10 +33,7 @@ def prospect_of(outcome: Outcome, state: ClusterState, disruption: Disruption) -
     if disruption.upgrade:
         prospect.pools_without_allowance = disruption.upgrade.without_allowance
     stuck: dict[Key, list[Move]] = {}
-    started = {move.workload for move in outcome.moves if move.reason == "rolled out" and not move.stuck}
     for move in outcome.moves:
-        if move.reason == "rolled out" and move.workload[0] in ("Job", "CronJob") and move.workload in started:
-            continue  # once one of its pods runs, the others only wait for their turn
         of_the_platform = disruption.upgrade and state.scheduler and move.workload[1].startswith("openshift-")
         if move.left and move.left.owner and move.left.owner.loose and move.left.live and not of_the_platform:
             prospect.lost.append(move.left)

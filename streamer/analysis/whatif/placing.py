@@ -17,6 +17,7 @@ from streamer.scheduling.fit import accepts, refused_now
 from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import sizes
 from streamer.scheduling.node_sets import NodeSet, each_position, positions, union
+from streamer.scheduling.pods_by_labels import matches
 
 _SCORED = 24  # of more nodes than this, only a few are compared, as the scheduler does in a large cluster
 _SAMPLED = 3
@@ -73,7 +74,10 @@ class Placer:
         return self._nodes.all & ~union(refused.values())
 
     def has_node_for(self, pod: Pod) -> bool:
-        return bool(self._fits(self._refused(applicant_for(pod, self._state))))
+        """Whether some node would take the pod, be it a new one."""
+        applicant = applicant_for(pod, self._state)
+        refused = self._refused(applicant)
+        return bool(self._fits(refused) or self._on_new_node(pod, applicant, refused))
 
     def place(self, pod: Pod, applicant: Applicant) -> Place:
         refused = self._refused(applicant)
@@ -150,7 +154,14 @@ class Placer:
         own_names = (host.name, host.node.labels.get(HOSTNAME))
         labels = {key: "new-node" if value in own_names else value for key, value in host.node.labels.items()}
         copy = replace(host, name="new-node", node=replace(host.node, name="new-node", labels=labels))
-        return host if accepts(applicant.needs, copy) else None
+        return host if accepts(applicant.needs, copy) and self._has_companions_from_the_start(applicant, host) else None
+
+    def _has_companions_from_the_start(self, applicant: Applicant, host: Host) -> bool:
+        """A new node has only its DaemonSets' pods, so any other pod that is wanted on the same node is missing."""
+        terms = [term for term in applicant.demands.near if term.key == HOSTNAME]
+        agents = (pod.labels for pod in self._state.pods.on(host.name) if pod.of_daemonset)
+        there = [applicant.labels, *agents] if terms else []
+        return all(any(matches(term.selector, labels) for labels in there) for term in terms)
 
     def _on_new_node(self, pod: Pod, applicant: Applicant, refused: Refused) -> Place | None:
         selectors = (parse_selector(text) or () for text in self._state.settings.autoscaled)

@@ -25,6 +25,7 @@ from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.fit import refused_now
 from streamer.scheduling.next_pod import next_pod, successor
 from streamer.scheduling.node_sets import union
+from streamer.scheduling.pods_by_labels import matches
 from streamer.scheduling.taints import CORDON, eviction_delay
 
 Reason = Literal["drained", "lost", "tainted", "preempted", "rolled out"]
@@ -108,7 +109,8 @@ class Play:
                 self._lose()
             self._replace([(pod, "tainted") for pod, _ in disruption.tainted if self._is_there(pod)])
             for edit in disruption.edits:
-                roll_out(self, edit)
+                if not edit.runs_to_its_end:
+                    roll_out(self, edit)
             for agent, nodes in disruption.agents:
                 self.start_agents(agent, nodes)
             if disruption.upgrade:
@@ -118,6 +120,10 @@ class Play:
             self.retry()
             for workload in disruption.bystanders:
                 self._try_restart(workload)
+            for edit in disruption.edits:
+                if edit.runs_to_its_end:
+                    roll_out(self, edit)
+                    self._finish_job(edit.key)
             self._find_mends()
             self.outcome.doubts |= self._quotas.doubts | self._assumptions.doubts
         finally:
@@ -165,13 +171,25 @@ class Play:
         applicant = applicant_for(pod, state)
         refused = refused_now(applicant, state.layout)
         hindered = union(members for why, members in refused.items() if why.by not in _ELIGIBILITY)
-        unsure = set(nodes if applicant.doubts else state.layout.nodes.names(hindered))
+        unsure = set(nodes if applicant.doubts or pod.claims else state.layout.nodes.names(hindered))
         for node in nodes:
             made = replace(pod, name=f"{pod.workload_key[2]}-(new on {node})", pinned=node)
             if node in unsure or self._admission_refuses(made):
                 self.start(Move(pod.workload_key, "rolled out", None, made))
             else:
                 self.put((made.namespace, made.name), replace(made, node=node))
+
+    def _finish_job(self, key: Key) -> None:
+        """Takes a job's pods away again. If any has run, those that were stuck had only to wait for their turn."""
+        own = [move for move in self.outcome.moves if move.workload == key and move.reason == "rolled out"]
+        if all(move.stuck for move in own):
+            return
+        for move in own:
+            assert move.made
+            self.remove(move.made)
+        queued = {id(move) for move in own if move.stuck}
+        self._waiting = [move for move in self._waiting if id(move) not in queued]
+        self.outcome.moves = [move for move in self.outcome.moves if id(move) not in queued]
 
     def _try_restart(self, workload: Workload) -> None:
         """Adds a move for the workload's next pod, if admission would refuse it or its affinity would find nobody."""
@@ -180,8 +198,13 @@ class Play:
             self.outcome.moves.append(Move(key, "rolled out", None, refusal=refusal))
             return
         pod = next_pod_without_companion(workload, self.state)
-        if pod and not self._on_new_nodes:  # its companion may be on one of those
+        if pod and not self._has_companion_on_new_node(pod):
             self.start(Move(key, "rolled out", None, pod))
+
+    def _has_companion_on_new_node(self, pod: Pod) -> bool:
+        others = filter(None, (self.state.objects["Pod"].get(name) for name in self._on_new_nodes))
+        terms = pod.demands.near if pod.demands else ()
+        return any(matches(term.selector, other.labels) for other in others for term in terms)
 
     def retry(self, only_if_stirred: bool = False) -> bool:
         """Offers each waiting pod to the nodes again. Returns whether any found a place."""

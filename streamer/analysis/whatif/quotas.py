@@ -3,9 +3,10 @@
 from collections import Counter
 
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import Pod, ResourceQuota, Workload
+from streamer.model.objects import DaemonSet, Pod, ResourceQuota, Workload
 from streamer.scheduling import admission
 from streamer.scheduling.admission import charge_of, exceeded
+from streamer.scheduling.next_pod import next_pod
 
 
 class Quotas:
@@ -23,9 +24,12 @@ class Quotas:
 
     def refusal_of_next(self, workload: Workload) -> str:
         """Says why admission would refuse the pod that takes the place of one of this workload's."""
-        pods = self._state.pods.of_workload((workload.kind, workload.namespace, workload.name))
-        pod = next(iter(pods), None)
-        return admission.refusal(workload, self._state) or (self.refusal(pod, pod) if pod else "")
+        state = self._state
+        made = next_pod(workload, state)
+        pods = state.pods.of_workload((workload.kind, workload.namespace, workload.name))
+        old = made if isinstance(workload, DaemonSet) else next(iter(pods), None)
+        # The new pod has today's defaults, and the old one has what webhooks add.
+        return admission.refusal(workload, state) or self.refusal(made, old) or self.refusal(old or made, old)
 
     def refusal(self, pod: Pod, in_place_of: Pod | None) -> str:
         """Says which quota a new pod would exceed. It is empty if there is none."""

@@ -6,8 +6,9 @@ from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.quotas import Quotas
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.kinds import Kind
-from streamer.model.objects import LimitRange, Namespace, Pod, ResourceQuota, Workload
+from streamer.model.objects import CronJob, DaemonSet, LimitRange, Namespace, Pod, ResourceQuota, Workload
 from streamer.model.snapshot import Manifests
+from streamer.rules.daemons import eligible
 from streamer.scheduling.applicant import applicant_for
 from streamer.scheduling.filters import pod_affinity
 from streamer.scheduling.next_pod import next_pod
@@ -26,6 +27,13 @@ def next_pod_without_companion(workload: Workload, state: ClusterState) -> Pod |
     return pod if lonely == state.layout.nodes.all else None
 
 
+def _makes_pods(workload: Workload, state: ClusterState) -> bool:
+    if isinstance(workload, DaemonSet):
+        daemon = state.daemons.get((workload.namespace, workload.name))
+        return daemon is not None and state.search.ask((eligible, daemon))
+    return workload.replicas != 0 and not (isinstance(workload, CronJob) and workload.paused)
+
+
 def bystanders(
     before: ClusterState, after: ClusterState, manifests: Manifests, edited: Sequence[Edit]
 ) -> Iterator[Workload]:
@@ -41,9 +49,9 @@ def bystanders(
         for name, today in sorted(before.objects[kind].items()):
             workload = after.objects[kind][name]
             may_lose_companion = edited and workload.demands and workload.demands.near
-            if workload.replicas == 0 or (kind, *name) in replaced:
-                continue
             if workload.namespace not in namespaces and not may_lose_companion:
+                continue
+            if (kind, *name) in replaced or not _makes_pods(workload, after):
                 continue
             if not quotas.refusal_of_next(today) and not next_pod_without_companion(today, before):
                 yield workload

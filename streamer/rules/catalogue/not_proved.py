@@ -4,7 +4,7 @@ Only `whatif` reports this. It found nothing wrong there, and cannot say that no
 
 Severity: info.
 
-Remedy: add what was not read to the dump or the account, or try the change on a test cluster.
+Remedy: make sure of it yourself, or on a test cluster. If it was not read, add it to the dump or the account.
 """
 
 from collections.abc import Iterator
@@ -14,9 +14,11 @@ from streamer.rules import remedies
 from streamer.rules.api import Cluster
 from streamer.rules.prospects import Harm, Prospect
 
+_ADVICE = "Make sure of that yourself, or on a test cluster. If it was not read, add it to the dump or the account."
+
 
 def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
     for doubt in prospect.doubts:
-        advice = remedies.note("Add what was not read to the dump or the account, or try the change on a test cluster.")
+        advice = remedies.note(_ADVICE)
         finding = Finding("info", "The change is not proved", f"It depends on {doubt}.", advice)
         yield Harm(Subject("Doubt", None, doubt[:250]), "", finding)

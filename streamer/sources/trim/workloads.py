@@ -90,6 +90,7 @@ class _WorkloadSpec(Part, frozen=True):
     pod_management_policy: str | None = None
     replicas: int | None = None
     parallelism: int | None = None
+    completions: int | None = None
     strategy: _Strategy | None = None
     update_strategy: _Strategy | None = None
     volume_claim_templates: list[_ClaimTemplate] | None = None
@@ -97,6 +98,11 @@ class _WorkloadSpec(Part, frozen=True):
 
     def pod_template(self) -> _Template:
         return decode(self.template, _Template | None, "template") or _Template()
+
+    def pods_of_a_job(self) -> int:
+        """How many pods a Job with this spec runs side by side."""
+        parallelism = self.parallelism or 1
+        return min(parallelism, self.completions or parallelism)
 
 
 class _WorkloadStatus(Part, frozen=True):
@@ -225,6 +231,7 @@ class _JobTemplate(Part, frozen=True):
 
 class _CronJobSpec(Part, frozen=True):
     job_template: _JobTemplate = _JobTemplate()
+    suspend: bool | None = None
 
 
 class RawCronJob(RawResource, frozen=True, tag="CronJob"):
@@ -233,7 +240,9 @@ class RawCronJob(RawResource, frozen=True, tag="CronJob"):
 
     def trim(self) -> model.CronJob:
         job = self.spec.job_template.spec
-        return model.CronJob(**_fields(self.metadata, job), parallelism=job.parallelism or 1)
+        return model.CronJob(
+            **_fields(self.metadata, job), parallelism=job.pods_of_a_job(), paused=self.spec.suspend or False
+        )
 
     def template(self) -> bytes:
         return bytes(self.spec.job_template.spec.template)

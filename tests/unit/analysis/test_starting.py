@@ -245,3 +245,53 @@ def test_the_first_line_counts_the_placeholders_that_would_wait(write):
     change = write("web.json", web(2, cpu="1", priorityClassName="low"))
     first_line = streamer("whatif", write("dump.json", b.as_list(objects)), "-f", change).stdout.splitlines()[0]
     assert first_line.startswith("Safe") and "2 pods of negative priority would have nowhere to go" in first_line
+
+
+def parallel(name, pods, completions=None, **spec):
+    made = b.cron_job(name, **spec)
+    made["spec"]["jobTemplate"]["spec"] |= {"parallelism": pods, "completions": completions}
+    return made
+
+
+def test_a_job_gives_its_room_back():
+    dump = Dump(*NODES, b.priority_class("high", 1000), *running(web(2, cpu="3"), "a", "b"))
+    night, noon = parallel("night", 20, cpu="1"), parallel("noon", 1, cpu="1")
+    assert dump.whatif(night, noon, released(web(2, cpu="3"))).verdict == "safe"
+    assert dump.whatif(parallel("once", 8, 1, cpu="3", priorityClassName="high")).verdict == "safe"
+
+
+def test_new_limits_count_the_defaults_and_the_workloads_that_have_no_pod_just_now():
+    defaults, small = b.limit_range(defaultRequest={"cpu": "500m"}), b.quota({"cpu": "400m"})
+    assert "exceeded quota" in said(Dump(*NODES, *running(web(), "a")).whatif(defaults, small))
+    nightly = b.cron_job("nightly", cpu="2")
+    assert "exceeded quota" in said(Dump(*NODES, nightly).whatif(small))
+    nightly["spec"]["suspend"] = True
+    assert Dump(*NODES, nightly, b.daemonset(selector={b.OS: "windows"})).whatif(small).verdict == "safe"
+
+
+def test_a_new_node_brings_no_companion():
+    cache = running(b.workload("Deployment", "cache", replicas=1, cpu="4"), "a")
+    forecast = Dump(*NODES, *cache, autoscaled=[f"{b.ZONE}=a"]).whatif(web(cpu="1", near="cache"))
+    assert forecast.verdict == "unsafe" and "like a" not in said(forecast)
+
+
+def test_only_the_companions_own_new_node_excuses_its_absence():
+    def cache(replicas=1, **more):
+        return b.workload("Deployment", "cache", replicas=replicas, **more)
+
+    dump = Dump(*NODES, *running(cache(), "a"), *running(web(near="cache"), "a"), pool(*"abc"))
+    assert dump.whatif(cache(cpu="16")).verdict == "safe"
+    assert dump.whatif(cache(0), b.workload("Deployment", "large", replicas=1, cpu="16")).verdict == "unsafe"
+
+
+def test_a_daemonset_cannot_count_on_one_disk_for_every_node():
+    assert "serving two nodes" in said(Dump(*ONE_ZONE, *disk("ReadWriteOnce")).whatif(b.daemonset(claims=["data"])))
+
+
+def test_no_doubt_comes_of_what_the_change_itself_settles():
+    database = b.workload("StatefulSet", "db", replicas=3)
+    smaller = released(b.workload("StatefulSet", "db", replicas=2))
+    assert Dump(*NODES, *with_one_unready(running(database, *"abc"), 2)).whatif(smaller).verdict == "safe"
+    shrunk = running(web(cpu="3"), "a", cpu="100m")
+    assert Dump(*NODES, *shrunk, *FULL, pool(*"abc")).whatif(nodes=["a"], drain=True).doubts == []
+    assert Dump(*NODES).whatif(b.daemonset(), b.budget("agent", minAvailable=5)).opened == []
