@@ -14,14 +14,14 @@ from streamer.model.errors import StreamerError
 from streamer.model.kinds import kind_named
 from streamer.model.objects import DaemonSet, Object, Pod, StatefulSet, Workload, path
 from streamer.model.snapshot import Key
-from streamer.model.stages import Stage, not_created
+from streamer.model.stages import Stage
 from streamer.model.text import count, some
-from streamer.rules.stalls import stall_of
+from streamer.rules.stalls import pods_not_made, stall_of
 from streamer.scheduling import admission
 from streamer.scheduling.advice import Advisor
 from streamer.scheduling.applicant import Doubt, applicant_for
 from streamer.scheduling.explanation import Explanation, where
-from streamer.scheduling.next_pod import next_pod, pod_names
+from streamer.scheduling.next_pod import next_pod
 from streamer.scheduling.node_sets import NodeSet
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
@@ -164,7 +164,7 @@ def waiting_pods(state: ClusterState, namespace: str | None = None) -> Iterator[
     """Explains every workload whose pods are not being made, and every pod that has no node yet."""
     for kind in ("Deployment", "StatefulSet"):
         for (own, name), workload in sorted(state.objects[kind].items()):
-            if namespace in (None, own) and not_created(workload, state.pods.of_workload((kind, own, name))):
+            if namespace in (None, own) and pods_not_made(state, workload, state.pods.of_workload((kind, own, name))):
                 yield from why(state, (kind, own, name))[:1]
     pods = (pod for pod in state.objects["Pod"].values() if not pod.node and pod.live)
     for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
@@ -212,7 +212,7 @@ def why(state: ClusterState, target: Key) -> list[Why]:
         if pod.namespace == target[1] and pod.workload_key == (kind, *target[1:])
     ]
     if isinstance(subject, StatefulSet) and subject.claim_templates:
-        names = pod_names(subject) or [f"{subject.name}-{subject.first_ordinal}"]
+        names = subject.pod_names() or [f"{subject.name}-{subject.first_ordinal}"]
         by_name = {pod.name: [pod] for pod in pods}
         return [
             _explain(state, subject, next_pod(subject, state, pods, name=name), by_name.get(name, ())) for name in names

@@ -141,6 +141,7 @@ class Progress(_Value, frozen=True):
     unseen: bool = False
     refusal: str = ""
     refused_since: int = 0
+    written: int = 0
 
 
 class Owner(_Value, frozen=True):
@@ -200,7 +201,7 @@ class Pod(_Object, frozen=True, kw_only=True):
     refused_since: int = 0
     terminating_since: int = 0
     unstarted_since: int = 0
-    initializing: bool = False
+    starting: bool = False
     failure: str = ""
     failure_says: str = ""
     disruption: str = ""

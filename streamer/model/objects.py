@@ -13,6 +13,7 @@ from streamer.model.quantities import Amounts, share_of
 Name = tuple[str, str]  # namespace ("" outside any), name
 OS, ARCH, ZONE = "kubernetes.io/os", "kubernetes.io/arch", "topology.kubernetes.io/zone"
 HOSTNAME, NODE_POOL = "kubernetes.io/hostname", "karpenter.sh/nodepool"
+MOST_PODS = 150_000  # the most pods that a cluster can hold
 EVICTIONS = ("ScaleDown", "Evicted", "EvictedByVPA", "Descheduled")  # the reasons of the Events that evictors write
 _STOPPED_WHILE_RUNNING = (
     "Evicted",
@@ -207,6 +208,7 @@ class Progress(Value, frozen=True):
     unseen: bool = False  # its controller has not seen its latest generation
     refusal: str = ""  # the message of its ReplicaFailure condition
     refused_since: int = 0
+    written: int = 0  # the last sign that anybody wrote to it, kept only while it lacks pods or is unseen
 
 
 class Owner(Value, frozen=True, gc=True, weakref=True, dict=True):
@@ -272,8 +274,8 @@ class Pod(_Object, frozen=True, kw_only=True):
     unready_since: int = 0  # kept only for a DaemonSet's pod
     refused_since: int = 0  # when the scheduler first called it Unschedulable
     terminating_since: int = 0
-    unstarted_since: int = 0  # when it was bound, for as long as it has no sandbox
-    initializing: bool = False  # it has its sandbox, and its phase is still Pending
+    unstarted_since: int = 0  # when it was bound or lost its sandbox, for as long as it has none
+    starting: bool = False  # it has a node, and its phase is still Pending
     failure: str = ""  # the kubelet's reason for failing it, such as Evicted or OutOfcpu
     failure_says: str = ""
     disruption: str = ""  # the reason of its DisruptionTarget condition
@@ -365,6 +367,10 @@ class StatefulSet(Workload, frozen=True, kw_only=True):
     first_ordinal: int = 0
     revision: str = ""  # the controller-revision-hash of a pod that is made from its template
     in_order: bool = False  # OrderedReady: it makes a pod only while those before it are Ready
+
+    def pod_names(self) -> list[str]:
+        replicas = min(1 if self.replicas is None else self.replicas, MOST_PODS)
+        return [f"{self.name}-{self.first_ordinal + number}" for number in range(replicas)]
 
     def claims_of(self, pod_name: str) -> tuple[str, ...]:
         return (*self.claims, *(f"{template}-{pod_name}" for template in self.claim_templates))

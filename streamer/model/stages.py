@@ -10,8 +10,8 @@ from collections.abc import Collection
 from enum import StrEnum
 from typing import NamedTuple
 
-from streamer.model.objects import Pod, Workload
-from streamer.model.times import MINUTE, STUCK
+from streamer.model.objects import Pod, StatefulSet, Workload
+from streamer.model.times import HOUR, MINUTE, STUCK
 
 
 class Stage(StrEnum):
@@ -31,6 +31,7 @@ PATIENCE = {
     Stage.NOT_SCHEDULED: 2 * MINUTE,
     Stage.REFUSED: STUCK,
     Stage.NOT_STARTED: STUCK,
+    Stage.GONE: HOUR,  # a grace period can be long
 }
 
 
@@ -61,15 +62,40 @@ def lacks_pods(workload: Workload) -> bool:
     return progress.unseen or progress.missing > 0 or (progress.outdated and bool(progress.refusal))
 
 
+def _recreates(workload: Workload) -> bool:
+    return workload.strategy is not None and workload.strategy.type == "Recreate"
+
+
+def may_wait_for_old_pods(workload: Workload) -> bool:
+    """Whether a workload is short of ready pods, and is of a sort that makes a new one only once the old has gone."""
+    if workload.progress is None or not workload.progress.short or workload.paused or workload.terminating:
+        return False
+    return isinstance(workload, StatefulSet) or (_recreates(workload) and workload.progress.missing > 0)
+
+
+def old_pod_in_the_way(workload: Workload, pods: Collection[Pod]) -> Pod | None:
+    """Returns the terminating pod that the workload has waited for longest. A StatefulSet needs even its name back."""
+    if not may_wait_for_old_pods(workload):
+        return None
+    old = [pod for pod in pods if pod.terminating_since]
+    if old and isinstance(workload, StatefulSet):
+        wanted = set(workload.pod_names())
+        old = [pod for pod in old if pod.name in wanted]
+    else:
+        old = [pod for pod in old if not pod.finished]
+    return min(old, key=lambda pod: (pod.terminating_since, pod.name), default=None)
+
+
 def not_created(workload: Workload, pods: Collection[Pod]) -> At | None:
     """Says since when, at the earliest, a workload has been waiting for a pod to be made. `pods` are those it has."""
     if workload.progress is None or not lacks_pods(workload):
         return None
-    recreates = workload.strategy is not None and workload.strategy.type == "Recreate"
-    if recreates and not workload.progress.unseen and any(pod.terminating_since for pod in pods):
+    if _recreates(workload) and not workload.progress.unseen and any(pod.terminating_since for pod in pods):
         return None  # it waits for its old pods, as it was told to
     newest = max((pod.created for pod in pods), default=0)
-    return At(Stage.NOT_CREATED, workload.progress.refused_since or max(workload.created, newest))
+    return At(
+        Stage.NOT_CREATED, workload.progress.refused_since or max(workload.created, newest, workload.progress.written)
+    )
 
 
 def has_moved_on(old: Workload, new: Workload) -> bool:

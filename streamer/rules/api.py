@@ -146,6 +146,9 @@ class Cluster(Surroundings, Protocol):
     def pods_of(self, workload: Workload) -> Collection[Pod]:
         """The pods of a Deployment or a StatefulSet that have not finished, in no order."""
 
+    def terminating_pods_of(self, workload: Workload) -> Collection[Pod]:
+        """Those of its pods that have been told to go and are still there, finished or not."""
+
     def spread_over(self, workload: Workload, label: str) -> bool:
         """Whether two of its live pods are on nodes that differ in that label or, given none, on different nodes."""
 

@@ -5,7 +5,7 @@ from streamer.rules import remedies
 from streamer.rules.api import Cluster, Pair
 from streamer.rules.questions import group_of
 from streamer.rules.refusals import refuser_of
-from streamer.rules.stalls import no_reason, refusal_of
+from streamer.rules.stalls import no_reason, refusal_of, why_it_waits
 from streamer.scheduling.taints import HARD, untolerated
 
 
@@ -31,6 +31,9 @@ def missing_pod(cluster: Cluster, pair: Pair, severity: Severity, problem: str, 
     elif pod.finished:
         said = f' The kubelet says {pod.failure}: "{pod.failure_says}"' if pod.failure else ""
         why = f"Its pod {pod.name} has ended and was not replaced.{said}"
+    elif pod.terminating_since:
+        message = f"{opening} It {why_it_waits(pod)}"
+        return Finding(severity, problem, message, remedies.see_what_keeps(pod), group_of(daemonset))
     elif pod.unschedulable:
         why = f'Its pod {pod.name} is Pending. The scheduler says: "{pod.unschedulable}"'
         advice += " Free it on the node, or ask for less."

@@ -262,3 +262,9 @@ def guards_to_restore(cluster: Cluster, node: NodeFacts) -> list[Taint]:
             theirs = (taint for peer in peers for taint in peer.node.taints if taint.aspect == guard.aspect)
             found.append(lost[0] if lost else next(theirs, guard))
     return list(dict.fromkeys(found))
+
+
+def see_what_keeps(pod: Pod) -> str:
+    """For a pod that stays although it was told to go. Forcing it could leave two that write to one volume."""
+    look = kubectl("-n", pod.namespace, "get", f"pod/{pod.name}", "-o", "yaml")
+    return steps(look, note("See its finalizers and its grace period, and then the log of the kubelet there."))

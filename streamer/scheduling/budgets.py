@@ -108,7 +108,7 @@ def allowance_of(budget: PodDisruptionBudget, layout: Layout, objects: Objects) 
 
 def eviction_refused(pod: Pod, allowances: Sequence[Allowance]) -> Refusing | None:
     """Answers as the eviction API does, given the budgets that cover the pod."""
-    pending = not pod.node or pod.unstarted_since or pod.initializing or pod.pull_fails
+    pending = not pod.node or pod.starting or pod.pull_fails
     if not allowances or pending or not pod.live:
         return None
     if len(allowances) == 1:

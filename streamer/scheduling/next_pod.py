@@ -30,7 +30,6 @@ REVISION, TEMPLATE_HASH, POD_NAME = (
     "pod-template-hash",
     "statefulset.kubernetes.io/pod-name",
 )
-MOST_PODS = 150_000  # the most pods that a cluster can hold
 _MAKES = {
     "Deployment": "ReplicaSet",
     "Rollout": "ReplicaSet",
@@ -130,11 +129,6 @@ def _with_gains_of(example: Pod, was: Pod, new: Pod, selector: Selector) -> Pod:
     if new.placement.priority_class == was.placement.priority_class:
         demands = replace(demands, priority=example.priority, never_preempts=example.demands.never_preempts)
     return replace(new, placement=placement, demands=demands)
-
-
-def pod_names(workload: StatefulSet) -> list[str]:
-    replicas = min(1 if workload.replicas is None else workload.replicas, MOST_PODS)
-    return [f"{workload.name}-{workload.first_ordinal + number}" for number in range(replicas)]
 
 
 def is_current(pod: Pod, workload: Workload) -> bool:

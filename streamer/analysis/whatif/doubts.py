@@ -10,7 +10,6 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Pod, StatefulSet, path
 from streamer.model.snapshot import Key, Manifests, Snapshot
 from streamer.model.text import count, some
-from streamer.scheduling.next_pod import pod_names
 
 
 def _about_the_control_plane(state: ClusterState, disruption: Disruption) -> list[str]:
@@ -45,7 +44,7 @@ def _about_the_order_of_pods(moves: list[Move], state: ClusterState) -> Iterator
         if not (move.made and isinstance(workload, StatefulSet) and workload.in_order):
             continue
         if move.workload not in first_unready:
-            wanted = set(pod_names(workload))
+            wanted = set(workload.pod_names())
             unready = (pod for pod in state.pods.of_workload(move.workload) if pod.unready and pod.name in wanted)
             first_unready[move.workload] = min(unready, key=_ordinal, default=None)
         pod = first_unready[move.workload]

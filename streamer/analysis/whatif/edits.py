@@ -9,11 +9,11 @@ from streamer.analysis.whatif.templates import same_template
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.errors import StreamerError
 from streamer.model.kinds import kind_of
-from streamer.model.objects import DaemonSet, Pod, Workload, path
+from streamer.model.objects import MOST_PODS, DaemonSet, Pod, Workload, path
 from streamer.model.snapshot import Key, Manifests, Templates, Tried
 from streamer.scheduling import admission
 from streamer.scheduling.daemonsets import as_daemon
-from streamer.scheduling.next_pod import MOST_PODS, makers_of, next_pod, successor
+from streamer.scheduling.next_pod import makers_of, next_pod, successor
 
 
 class Edit(NamedTuple):

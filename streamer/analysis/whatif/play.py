@@ -329,7 +329,7 @@ class Play:
         for pod in self._pods_on_closed_nodes():
             if pod.ordinary:
                 covering = tuple(each.name for each in self.state.budgets_over(pod))
-                health = pod.unready, pod.live, bool(pod.unstarted_since), pod.initializing, pod.pull_fails
+                health = pod.unready, pod.live, pod.starting, pod.pull_fails
                 queues.setdefault((pod.namespace, covering, health), deque()).append(pod)
         return list(queues.values())
 

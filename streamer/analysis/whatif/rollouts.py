@@ -8,7 +8,7 @@ from streamer.model.objects import DaemonSet, Pod, StatefulSet, Strategy
 from streamer.scheduling.applicant import applicant_for
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import clashes
-from streamer.scheduling.next_pod import pod_names, replica_named
+from streamer.scheduling.next_pod import replica_named
 
 
 def _start(play: Play, edit: Edit, pod: Pod) -> Move:
@@ -51,7 +51,7 @@ def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
 
 def _stateful_set(play: Play, edit: Edit, workload: StatefulSet) -> None:
     """It adds the missing pods in order, and then replaces the others from the last. One that is stuck stops it."""
-    old, names = {pod.name: pod for pod in _pods_left(play, edit)}, pod_names(workload)
+    old, names = {pod.name: pod for pod in _pods_left(play, edit)}, workload.pod_names()
     for name in old.keys() - set(names):
         play.remove(old[name])
     partition = workload.strategy.partition if workload.strategy else 0

@@ -191,6 +191,10 @@ class View:
         self._read("Pod", Fact.PODS_OF, key := _workload_key(workload))
         return self._state.pods.of_workload(key)
 
+    def terminating_pods_of(self, workload: Workload) -> Collection[Pod]:
+        self._read("Pod", Fact.PODS_OF, key := _workload_key(workload))
+        return self._state.pods.terminating.get(key, ())
+
     def spread_over(self, workload: Workload, label: str) -> bool:
         nodes, first = self._state.nodes, None
         for pod in reversed(self._state.pods.of_workload(_workload_key(workload))):  # the newest stay longest

@@ -130,6 +130,9 @@ class ClusterState:
         kind = WORKLOAD_KINDS.get(key[0])
         return self.objects[kind].get(key[1:]) if kind else None
 
+    def node(self, name: str) -> NodeFacts | None:
+        return self.nodes.get(name)
+
     def workload_of(self, pod: Pod) -> Workload | None:
         return self.workload(pod.workload_key)
 

@@ -23,6 +23,7 @@ class PodIndex:
         self._pending: dict[str, set[str]] = {}  # by namespace
         self._of_workload: dict[Key, dict[str, Pod]] = {}  # those of Deployments and StatefulSets
         self._not_serving: dict[Key, int] = {}  # how many of those are not ready, or have been told to go
+        self.terminating: dict[Key, list[Pod]] = {}  # by Deployment or StatefulSet, finished ones too
         self._counts: dict[str, int] = {}  # by namespace
         self.apiservers: dict[str, int] = {}  # by node
         self.rejected: dict[str, list[Pod]] = {}  # by node
@@ -119,6 +120,11 @@ class PodIndex:
                 self._not_serving[key] = self._not_serving.get(key, 0) + (1 if add else -1)
                 if not self._not_serving[key]:
                     del self._not_serving[key]
+        if pod.terminating_since and owner is not None and owner.kind in ("ReplicaSet", "StatefulSet"):
+            if add:
+                self.terminating.setdefault(pod.workload_key, []).append(pod)
+            else:
+                discard(self.terminating, pod.workload_key, pod)
         if owner is not None and owner.kind == "DaemonSet":
             where = node or pod.pinned
             by_owner = self._of_daemons.setdefault(where, {})

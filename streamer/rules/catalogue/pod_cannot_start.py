@@ -2,7 +2,8 @@
 
 Either it has had no sandbox for 15 minutes on a Ready node, as when the node has no addresses left or a volume will not
 mount; or the kubelet has rejected three pods of one workload within an hour, and has started none since. The pods of
-one node are one incident. A crash, a failing probe and a wrong image name are the application's own, and open nothing.
+one node are one incident. A crash, a failing probe, a wrong image name and a container that cannot be created open
+nothing.
 
 Severity: warning.
 

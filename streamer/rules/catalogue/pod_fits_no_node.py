@@ -82,6 +82,8 @@ def _mended_template(cluster: Cluster, pod: Pod, why: Explanation) -> str:
     workload = cluster.workload_of(pod)
     if not isinstance(workload, StatefulSet) or (is_current(pod, workload) and not fits_nowhere(cluster, pod)):
         return ""
+    if workload.strategy and pod.name in workload.pod_names()[: workload.strategy.partition]:
+        return ""  # below the partition, it would be made from the old template again
     made = next_pod(workload, cluster, name=pod.name)
     if applicant_for(made, cluster).doubts != why.doubts or not cluster.why(made).fits:
         return ""
@@ -153,6 +155,8 @@ class FitsNoNode(Check[Pod]):
             remedy = stranded.way_out(cluster, pod, found)
         elif stuck := _deadlock(cluster, pod):
             advice = "Add a node for the new pod or, if the service can spare one replica, set maxUnavailable to 1."
+            if any(refusal.by == "claim-in-use" for refusal in why.refused):
+                advice = "No new node would help. If the service can be down for a moment, use the strategy Recreate."
             message, remedy = message + stuck, remedies.steps(look, remedies.note(advice))
         if event := cluster.last_event(pod, "NotTriggerScaleUp"):
             message += f' The autoscaler says: "{event.message}"'

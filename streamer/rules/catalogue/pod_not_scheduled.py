@@ -3,8 +3,8 @@
 Some node could take the pod, so the scheduler is down, has fallen behind, or does not exist. All the pods that wait for
 one scheduler are one incident. A gated pod is meant to wait.
 
-Severity: critical for the default scheduler; warning for a name that has bound no pod; info for another scheduler that
-has, since it may keep a queue.
+Severity: critical for the default scheduler; warning for one that reports an error, and for a name that has bound no
+pod; info for another scheduler that has, since it may keep a queue.
 
 Remedy: see whether the scheduler runs, or correct `schedulerName`.
 """
@@ -44,6 +44,12 @@ class NotScheduled(Check[Pod]):
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
         name, newest = scheduler_of(pod), cluster.newest_bound_by(_own_scheduler(pod))
         acted = f"The newest pod that it has bound was created at {iso(newest)}." if newest else "It has bound no pod."
+        if pod.unschedulable:
+            look = remedies.kubectl("-n", pod.namespace, "describe", f"pod/{pod.name}")
+            remedy = remedies.steps(look, remedies.note("Mend what the error names, such as a volume or a webhook."))
+            message = f"{pod_title(pod)} {why_not_scheduled(pod)}"
+            problem = f"The scheduler {name} fails to bind pods"
+            return Finding("warning", problem, message, remedy, ("binding", name), SHARED_FAULT)
         look = remedies.kubectl("get", "leases", "--all-namespaces")
         severity: Severity = "critical"
         advice = "Check that kube-scheduler runs, and renews its lease."

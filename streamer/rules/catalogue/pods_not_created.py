@@ -4,6 +4,7 @@ For two minutes, the status of a Deployment or a StatefulSet has shown that it l
 rollout is refused, or that its controller has not seen its latest change. The cause does not matter: it may be a quota,
 a webhook, Pod Security, a class that does not exist, or a controller manager that is down. All the workloads that one
 thing refuses are one incident. A paused workload, and a StatefulSet that waits for a pod to become Ready, are quiet.
+One that waits for an old pod to end is given an hour.
 
 Severity: warning.
 
@@ -12,8 +13,8 @@ Remedy: the message quotes the API server, and the fix goes by who refused.
 
 from collections.abc import Iterator
 
-from streamer.model.objects import Deployment, StatefulSet
-from streamer.model.stages import PATIENCE, Stage, lacks_pods, not_created
+from streamer.model.objects import Deployment, Pod, StatefulSet
+from streamer.model.stages import PATIENCE, Stage, lacks_pods, may_wait_for_old_pods, old_pod_in_the_way
 from streamer.model.times import GRACE, MINUTE, SETTLE, millis
 from streamer.model.violations import SHARED_FAULT, Cause, Finding, Subject, Violation
 from streamer.rules import remedies
@@ -21,7 +22,7 @@ from streamer.rules.api import Check, Cluster, Scope
 from streamer.rules.prospects import TIGHT, Harm, Prospect
 from streamer.rules.questions import group_of
 from streamer.rules.refusals import refuser_of
-from streamer.rules.stalls import refusal_of, why_not_created
+from streamer.rules.stalls import pods_not_made, refusal_of, why_it_waits, why_not_created
 from streamer.rules.wording import workload_title
 from streamer.scheduling.imposed import clashes
 
@@ -30,7 +31,9 @@ _NO_CONTROLLER = "Check that kube-controller-manager runs, and renews this lease
 
 
 def _stalled_since(cluster: Cluster, workload: Deployment | StatefulSet) -> int | None:
-    found = not_created(workload, cluster.pods_of(workload)) if lacks_pods(workload) else None
+    if not (lacks_pods(workload) or may_wait_for_old_pods(workload)):
+        return None
+    found = pods_not_made(cluster, workload, cluster.pods_of(workload))
     if found is None:
         return None
     imposed = cluster.imposed(workload.namespace)
@@ -39,13 +42,26 @@ def _stalled_since(cluster: Cluster, workload: Deployment | StatefulSet) -> int 
     return cluster.short_since(workload) or cluster.stamped(found.since)
 
 
+def _never_ending(cluster: Cluster, workload: Deployment | StatefulSet) -> Pod | None:
+    """Returns the old pod that has held its successor up for too long. On a dead node, another rule tells of it."""
+    if not may_wait_for_old_pods(workload):
+        return None
+    old = old_pod_in_the_way(workload, cluster.terminating_pods_of(workload))
+    if old is None or not cluster.passed(cluster.stamped(old.terminating_since) + PATIENCE[Stage.GONE]):
+        return None
+    node = cluster.node(old.node)
+    return old if old.finished or node is None or node.node.ready else None
+
+
 class NotCreated(Check[Deployment | StatefulSet]):
     scope = Scope.WORKLOAD
     needs = ("Node",)
 
     def holds(self, cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
         since = _stalled_since(cluster, workload)
-        return since is not None and cluster.passed(since + PATIENCE[Stage.NOT_CREATED])
+        if since is not None and cluster.passed(since + PATIENCE[Stage.NOT_CREATED]):
+            return True
+        return _never_ending(cluster, workload) is not None
 
     def wait(self, cluster: Cluster, workload: Deployment | StatefulSet) -> int:
         """A first list can catch a controller in the middle of its work."""
@@ -61,6 +77,10 @@ class NotCreated(Check[Deployment | StatefulSet]):
 
     def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
         title = workload_title(workload)
+        if old := _never_ending(cluster, workload):
+            problem = f"An old pod of {title} does not end"
+            message = f"{title} {why_it_waits(old)}"
+            return Finding("warning", problem, message, remedies.see_what_keeps(old), group_of(workload))
         message = f"{title} {why_not_created(cluster, workload)}"
         if workload.progress and workload.progress.unseen:
             lease = remedies.kubectl("-n", "kube-system", "get", "lease", "kube-controller-manager", "-o", "yaml")

@@ -25,7 +25,7 @@ from streamer.rules.wording import workload_title
 from streamer.scheduling.applicant import Needs, needs_of
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import clashes
-from streamer.scheduling.next_pod import next_pod, pod_names, successor
+from streamer.scheduling.next_pod import next_pod, successor
 
 
 def _selector_to_blame(cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
@@ -46,7 +46,7 @@ def _from_the_template(cluster: Cluster, workload: Workload) -> Iterator[tuple[s
     """Yields its next pod. A StatefulSet with volumes gives one for each replica, with that replica's name."""
     made = next_pod(workload, cluster)
     if isinstance(workload, StatefulSet) and workload.claim_templates and cluster.knows("PersistentVolume", ""):
-        for name in pod_names(workload):
+        for name in workload.pod_names():
             yield name, replace(made, name=name, claims=workload.claims_of(name))
     else:
         yield "", made

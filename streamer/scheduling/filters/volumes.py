@@ -45,7 +45,7 @@ class NoSuchClaim(Refusal, frozen=True):
         return f"its PersistentVolumeClaim {self.claim} does not exist, or is being deleted"
 
     def mend(self, host: Host) -> str:
-        return f"create the claim {self.claim}"
+        return f"create the claim {self.claim}, once any old one has gone"
 
 
 class ClaimInUse(Refusal, frozen=True):

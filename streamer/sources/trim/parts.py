@@ -115,6 +115,7 @@ class Condition(Part, frozen=True):
     message: str | None = None
     last_transition_time: datetime | None = None
     last_heartbeat_time: datetime | None = None
+    last_update_time: datetime | None = None
 
 
 def condition_of(conditions: list[Condition] | None, type_: str) -> Condition:

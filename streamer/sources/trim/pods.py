@@ -34,6 +34,7 @@ _NO_SUCH_PLATFORM = re.compile(
     r"no match for platform|no image found in (?:manifest list|image index) for architecture|no matching manifest for"
     r"|image operating system \S+ cannot be used on this platform"
 )
+_BEFORE_THE_SANDBOX = ("ContainerCreating", "PodInitializing")
 _DEBUG_LABEL = b'"debug.openshift.io/managed-by"'
 # Letters of "False", "Unknown", "PodResizePending" and "PodResizeInProgress" that the usual conditions do not have.
 _F, _U, _G = b"FUg"
@@ -46,6 +47,7 @@ class _Waiting(Part, frozen=True):
 
 class _ContainerState(Part, frozen=True):
     waiting: _Waiting | None = None
+    running: Part | None = None
 
 
 class _ContainerStatus(Part, frozen=True):
@@ -102,6 +104,17 @@ class _PodStatus(Part, frozen=True):
             return 0
         return time_of(condition_of(conditions, "PodScheduled").last_transition_time) or created
 
+    def sandbox_lost(self) -> int:
+        """Returns when a pod that had begun lost its sandbox, as in a reboot, or 0 if any container shows one."""
+        condition = self.condition("PodReadyToStartContainers")
+        if condition.status != "False":
+            return 0
+        for container in self.containers():
+            state = container.state or _ContainerState()
+            if state.running is not None or (state.waiting and state.waiting.reason not in _BEFORE_THE_SANDBOX):
+                return 0
+        return time_of(condition.last_transition_time)
+
     def is_plain(self) -> bool:
         """Whether the pod is sure to be just running, as most are. A search for single bytes tells that soonest."""
         if self.phase != "Running" or self.extended_resource_claim_status:
@@ -113,7 +126,7 @@ class _PodStatus(Part, frozen=True):
         """Whether the kubelet has got further with some container than to wait for the sandbox."""
         for container in self.containers():
             waiting = container.state.waiting if container.state else None
-            if waiting is None or waiting.reason not in ("ContainerCreating", "PodInitializing"):
+            if waiting is None or waiting.reason not in _BEFORE_THE_SANDBOX:
                 return True
         return False
 
@@ -228,6 +241,8 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
             pod = replace(pod, unschedulable=said, refused_since=refused_since)
         if status.phase == "Pending":
             pod = _while_pending(pod, status)
+        elif status.phase == "Running" and unready and not terminating and (lost := status.sandbox_lost()):
+            pod = replace(pod, unstarted_since=lost)
         if status.phase == "Failed" and status.reason:
             pod = replace(pod, failure=intern(status.reason[:128]), failure_says=shorten(status.message or "", 300))
         if status.phase == "Failed" or terminating:
@@ -252,20 +267,20 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
 
 def _while_pending(pod: model.Pod, status: _PodStatus) -> model.Pod:
     pull_errors = status.pull_errors()
-    unstarted_since = status.unstarted_since(pod.created) if pod.node else 0
+    unstarted_since = (status.unstarted_since(pod.created) or status.sandbox_lost()) if pod.node else 0
     return replace(
         pod,
         pull_fails=bool(pull_errors),
         no_such_platform=any(map(_NO_SUCH_PLATFORM.search, pull_errors)),
         unstarted_since=unstarted_since,
-        initializing=not unstarted_since and status.has_begun(),
+        starting=bool(unstarted_since) or status.has_begun(),
     )
 
 
 def _scheduler_says(status: _PodStatus, created: int) -> tuple[str, int]:
     """Returns why the pod is not scheduled and, if that is for want of a node, since when."""
     condition = status.condition("PodScheduled")
-    if condition.status != "False":
+    if condition.status != "False" or condition.reason == "SchedulingGated":  # the API server writes that one
         return "", 0
     since = time_of(condition.last_transition_time) or created
     return shorten(condition.message or "", 1000), since if condition.reason == "Unschedulable" else 0

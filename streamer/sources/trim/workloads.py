@@ -1,5 +1,6 @@
 """The kinds that hold a pod template, and the budgets that guard their pods."""
 
+from datetime import datetime
 from sys import intern
 from typing import Any
 from zlib import crc32
@@ -161,13 +162,26 @@ def _fields(metadata: Metadata, workload: _WorkloadSpec) -> dict[str, Any]:
     }
 
 
+class _Write(Part, frozen=True):
+    time: datetime | None = None
+
+
+class _WorkloadMetadata(Metadata, frozen=True):
+    managed_fields: Raw = NULL
+
+
 class RawWorkload(RawResource, frozen=True):
-    metadata: Metadata = Metadata()
+    metadata: _WorkloadMetadata = _WorkloadMetadata()
     spec: _WorkloadSpec = _WorkloadSpec()
     status: _WorkloadStatus | None = None
 
     def template(self) -> bytes:
         return bytes(self.spec.template)
+
+    def _written(self, status: _WorkloadStatus) -> int:
+        writes = decode(self.metadata.managed_fields, list[_Write] | None, "managedFields") or ()
+        times = [each.time for each in writes] + [each.last_update_time for each in status.conditions or ()]
+        return max(map(time_of, times), default=0)
 
     def _progress(self, in_order: bool) -> model.Progress | None:
         """`in_order` says that the controller makes the next pod only once all the others are available."""
@@ -178,13 +192,16 @@ class RawWorkload(RawResource, frozen=True):
         available = status.ready_replicas if status.available_replicas is None else status.available_replicas
         waits = in_order and available < status.replicas
         refusal = status.refusal()
+        missing = 0 if waits else max(wanted - status.replicas, 0)
+        unseen = status.observed_generation < generation
         return model.Progress(
-            missing=0 if waits else max(wanted - status.replicas, 0),
+            missing=missing,
             outdated=status.updated_replicas < wanted,
             short=status.ready_replicas < wanted,
-            unseen=status.observed_generation < generation,
+            unseen=unseen,
             refusal=refusal_text(refusal.message or ""),
             refused_since=time_of(refusal.last_transition_time),
+            written=self._written(status) if missing or unseen else 0,
         )
 
 

@@ -168,3 +168,24 @@ def test_the_commands_agree_on_random_clusters(seeds, write):
             assert (rows[0]["verdict"] == "breached") == intrudes, seed
         seen |= {("doomed", doomed), ("intrudes", intrudes)}
     assert len(seen) == 4
+
+
+def test_why_tells_of_the_replica_that_is_stalled_before_it_says_where_a_new_one_fits():
+    database = b.with_status(b.workload("StatefulSet", "db", replicas=1), replicas=1)
+    nodes = [b.worker("up"), b.worker("down", ready=False)]
+    for pod, said in (
+        (b.replica(database, "db-0", "up", deleted=b.OLD), "makes no new pod until db-0 has gone"),
+        (b.replica(database, "db-0", None, why="has unbound claims"), "has unbound claims"),
+        (b.unready(b.replica(database, "db-0", "down")), "is on down, which is not Ready"),
+    ):
+        assert said in Dump(*nodes, database, pod).why("StatefulSet", "db").stalled
+
+
+def test_a_pod_that_has_lost_its_sandbox_still_counts_for_its_budget():
+    workload, first, second = running(b.workload("Deployment", "web", replicas=2), "a", "b")
+    lost = b.unready(first)
+    lost["status"]["conditions"].append({"type": "PodReadyToStartContainers", "status": "False"})
+    lost["status"]["conditions"][-1]["lastTransitionTime"] = b.OLD
+    dump = Dump(b.worker("a"), b.worker("b"), workload, lost, second, b.budget("web", minAvailable=2))
+    assert dump.why("Pod", "web-0").stage == "not started"
+    assert dump.whatif(nodes=["a"], drain=True).verdict == "unsafe"
