@@ -104,8 +104,7 @@ class Stuck(Check[Pod]):
         else:
             message = (
                 f"{pod_title(pod)} is on {pod.node}, which has not been Ready for more than 15 minutes. It tolerates "
-                f"{(_dead_taints(node) or _EITHER)[0]} without limit, so it is never moved, though another node would "
-                "take it."
+                f"{(_dead_taints(node) or _EITHER)[0]} without limit, so it is never moved."
             )
             afterwards = remedies.note(
                 "Then narrow the toleration in its manifest, or its successor may land there again."
