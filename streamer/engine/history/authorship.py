@@ -63,6 +63,14 @@ def _ripe_at(request: Request) -> int:
     return max(rivals_are_in, write.time + 1)
 
 
+def _matched_at(request: Request) -> int:
+    """Late writes come by the thousand, as after a watcher's restart. Those of one second are matched together."""
+    ripe = _ripe_at(request)
+    if request.write.time - request.completed > MINUTE:
+        return ripe + -ripe % SECOND
+    return ripe
+
+
 class Authorship:
     """Holds the last half hour of each object's versions and of the audit events about it, and the authors found so
     far.
@@ -136,7 +144,7 @@ class Authorship:
         if request.key in requests:  # a watcher that restarts reads the end of an audit file again
             return
         requests[request.key] = request
-        heapq.heappush(self.schedule, (_ripe_at(request), obj, request.received - CLOCKS_DIFFER))
+        heapq.heappush(self.schedule, (_matched_at(request), obj, request.received - CLOCKS_DIFFER))
 
     # Answers
 
@@ -151,6 +159,8 @@ class Authorship:
         Evidence that would still be waiting for its rivals at `unripe_after` gives only a candidate.
         """
         now, obj, since = heapq.heappop(self.schedule)
+        while self.schedule and self.schedule[0][:2] == (now, obj):  # the first reaches furthest back
+            heapq.heappop(self.schedule)
         requests, news = self._requests.get(obj), dict[str, Authors]()
         if not requests:
             return obj, news

@@ -3,6 +3,7 @@
 import json
 import random
 
+from streamer.engine.history import authorship
 from streamer.model.events import Change, Sighting, Started, Tick, Write
 from streamer.model.times import millis
 from streamer.sources.versions import Versions
@@ -111,3 +112,17 @@ def test_one_client_at_the_status_and_at_the_node_itself_is_told_apart(write):
     timeline.add(Change, verb="update", object=trimmed(changed), manager=made.manager)
     (change,) = jsonl("changes", write("log", timeline.wait(60).export()))
     assert change["actor"] == "author"
+
+
+def test_a_flood_of_late_writes_is_matched_together(monkeypatch):
+    """Each match reads all the writes to the object, so one for each write would stall the process."""
+    matches = []
+    match = authorship.match
+    monkeypatch.setattr(authorship, "match", lambda *given: matches.append(1) or match(*given))
+    timeline = cluster()
+    made = timeline.now
+    written(timeline.put(OPEN).wait(600), "a", made - 10)
+    for number in range(500):
+        written(timeline.wait(0.001), "b", made + 5000 + 1000 * number)
+    assert names(timeline)[-1] == ("a", ())
+    assert len(matches) <= 3
