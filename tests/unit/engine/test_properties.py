@@ -126,6 +126,7 @@ QUESTIONS = {
     "since": lambda cluster: cluster.since(trimmed(b.node("n1")), "cordon", 0),
     "passed": lambda cluster: [cluster.passed(START + seconds * 1000) for seconds in (5, 100, 1000, 2000)],
     "pods_of": lambda cluster: sorted(map(repr, cluster.pods_of(W))),
+    "terminating_pods_of": lambda cluster: sorted(map(repr, cluster.terminating_pods_of(W))),
     "spread_over": lambda cluster: [cluster.spread_over(W, label) for label in ("", "zone")],
     "get": lambda cluster: cluster.get("PersistentVolumeClaim", "shop", "data"),
     "knows": lambda cluster: cluster.knows("NodePool", ""),
