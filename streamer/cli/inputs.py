@@ -119,6 +119,7 @@ class Source:
         until: str | None,
         *uses: "Use",
     ) -> None:
+        gc.set_threshold(100_000)  # a replay makes next to no cycles, and each collection walks what it has built up
         from streamer.config import load_config
         from streamer.log import is_kafka
         from streamer.query.recording.watched_periods import Period
@@ -138,7 +139,6 @@ class Source:
         if is_log(self.location):  # reading a file logs nothing, and the logger is slow to import
             terminal.start_logging(as_json=False)
         gc.freeze()
-        gc.set_threshold(100_000)  # a replay makes next to no cycles, and each collection walks what it has built up
         return open_source(self.location, self._clusters, self.config.log, terminal.warn)
 
     def only(self, clusters: list["Recorded"], why: str = "") -> "Recorded":

@@ -66,6 +66,16 @@ class Going(Struct, frozen=True, gc=False, kw_only=True):
     mended: bool = False  # its workload has been whole since
 
     @property
+    def was_pushed_out(self) -> bool:
+        """Whether it was evicted or preempted from a node that stays in service."""
+        return self.in_service and self.how in ("evicted", "preempted")
+
+    @property
+    def still_matters(self) -> bool:
+        """Whether a rule may yet speak of it: its workload has not recovered, or it may be one turn of a loop."""
+        return not self.mended or self.was_pushed_out
+
+    @property
     def request(self) -> Cause:
         """The same change as `told`, without its words."""
         earliest = None if self.earliest is None else iso(self.earliest)

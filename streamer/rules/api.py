@@ -202,7 +202,7 @@ class Cluster(Surroundings, Protocol):
         """When it came to lack pods, or its controller last got anywhere with them."""
 
     def departures(self, workload: Deployment | StatefulSet) -> Sequence[Going]:
-        """The latest few of its pods that went although it wanted them, oldest first."""
+        """The latest few of its pods that went although it wanted them and that still matter, oldest first."""
 
     def stamped(self, stamp: int) -> int:
         """Turns one of an object's own timestamps into the log's time."""

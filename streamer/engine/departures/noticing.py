@@ -43,7 +43,7 @@ class Departures:
         self.listener: Callable[[Going], None] | None = None  # hears of each departure when it has settled
 
     def note(self, old: Pod, last: Pod, when: When, after: int, skew: int) -> None:
-        """`last` is the version that shows the pod going."""
+        """Notes that a pod has left, and explains it for the first time. `last` is the version that shows it going."""
         node = self._state.nodes.get(old.node)
         draining = node is None or node.node.cordoned or any(taint.key in REMOVAL for taint in node.node.taints)
         binding = self._history.memory.bindings.get(path("Pod", old.namespace, old.name))
@@ -91,17 +91,26 @@ class Departures:
         if going.behind and going.behind.object.kind == "Pod":
             self._authors.follow(going.behind, now)
         if going.how not in OWN and going.workload[0] in WORKLOAD_KINDS:
-            workload = self._state.workload(going.workload)
-            kept = self._history.memory.departures.setdefault(path(*going.workload), [])
-            kept.append(replace(going, mended=True) if workload and self._is_whole(going, workload) else going)
-            del kept[:-_KEPT]
-            self._state.reads.changed(Fact.DEPARTURES, going.workload)
+            self._keep(going)
         if self.listener:
             self.listener(going)
 
+    def _keep(self, going: Going) -> None:
+        """Adds a departure to the latest few of its workload."""
+        workload = self._state.workload(going.workload)
+        if workload and self._is_whole(going, workload):
+            going = replace(going, mended=True)
+        kept = self._history.memory.departures.setdefault(path(*going.workload), [])
+        kept.append(going)
+        dropped = kept.pop(0) if len(kept) > _KEPT else None
+        if going.still_matters or (dropped and dropped.still_matters):
+            self._state.reads.changed(Fact.DEPARTURES, going.workload)
+
     def _is_whole(self, going: Going, workload: Workload) -> bool:
         """Whether the workload has all its pods ready. A status can lag, so the pods themselves must agree."""
-        if workload.progress.short if workload.progress else workload.replicas is None:
+        if workload.progress is None and workload.replicas is None:
+            return False
+        if workload.progress and workload.progress.short:
             return False
         return self._state.pods.ready(going.workload) >= (workload.replicas or 0)
 

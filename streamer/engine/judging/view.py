@@ -246,7 +246,7 @@ class View:
 
     def departures(self, workload: Deployment | StatefulSet) -> Sequence[Going]:
         self._read("Pod", Fact.DEPARTURES, key := _workload_key(workload))
-        return self._history.memory.departures.get(path(*key), ())
+        return [going for going in self._history.memory.departures.get(path(*key), ()) if going.still_matters]
 
     def short_since(self, workload: Deployment | StatefulSet) -> int | None:
         self._read_object(workload)

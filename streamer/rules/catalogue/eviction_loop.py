@@ -63,7 +63,7 @@ def _turns(cluster: Cluster, workload: Deployment | StatefulSet) -> list[Going]:
     """Returns the last hour's evictions and preemptions, if they are enough to make a loop."""
     turns: list[Going] = []
     for going in cluster.departures(workload):
-        if going.how in ("evicted", "preempted") and going.in_service and not cluster.passed(going.time + HOUR):
+        if going.was_pushed_out and not cluster.passed(going.time + HOUR):
             same_sweep = turns and going.created < turns[-1].time - SECOND and going.time - turns[-1].time < MINUTE
             if not same_sweep:
                 turns.append(going)

@@ -120,10 +120,10 @@ class PodSpec(Part, frozen=True):
     workload_ref: Part | None = None
     scheduling_group: Part | None = None
 
-    def placement(self, node_affinity: bytes, node_name: str) -> model.Placement:
+    def placement(self, node_name: str) -> model.Placement:
         return placement_of(
             bytes(self.node_selector),
-            node_affinity,
+            self.node_affinity(),
             bytes(self.tolerations),
             self.host_network or False,
             self.priority_class_name or "",

@@ -15,6 +15,7 @@ from streamer.model.quantities import Amounts, parse_amount
 from streamer.model.times import millis
 
 NULL = Raw(b"null")
+_MOMENT = datetime | None
 _Name = Annotated[str, Meta(max_length=253)]
 
 
@@ -35,9 +36,13 @@ def decode(data: bytes | Raw, shape: Any, where: str) -> Any:
         raise msgspec.ValidationError(f"in {where}: {error}") from None
 
 
-@lru_cache(maxsize=256)  # siblings are made within seconds, and then share one number
 def time_of(moment: datetime | None) -> int:
-    return time if moment and (time := millis(moment)) > 0 else 0
+    return max(millis(moment), 0) if moment else 0
+
+
+@lru_cache(maxsize=256)  # siblings are made within seconds, and then share one number
+def created_at(timestamp: bytes) -> int:
+    return time_of(decode(timestamp, _MOMENT, "creationTimestamp"))
 
 
 class Annotations(Part, frozen=True):
@@ -57,7 +62,7 @@ class Identity(Part, frozen=True):
     namespace: _Name | None = None
     uid: _Name | None = None
     resource_version: str | None = None
-    creation_timestamp: datetime | None = None
+    creation_timestamp: Raw = NULL
 
 
 class Metadata(Identity, frozen=True):
@@ -145,7 +150,8 @@ class RawTaint(Part, frozen=True):
 
 
 def identity_of(metadata: Identity) -> dict[str, Any]:
-    return {"name": intern(metadata.name), "uid": metadata.uid or "", "created": time_of(metadata.creation_timestamp)}
+    created = created_at(bytes(metadata.creation_timestamp))
+    return {"name": intern(metadata.name), "uid": metadata.uid or "", "created": created}
 
 
 def requirements_of(raw: list[RawRequirement] | None) -> tuple[Requirement, ...]:

@@ -22,6 +22,7 @@ from streamer.sources.trim.parts import (
     RawResource,
     amounts_of,
     condition_of,
+    created_at,
     labels_of,
     owner_of,
     time_of,
@@ -175,44 +176,50 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
     def trim(self) -> model.Pod:
         metadata = self.metadata
         node = self.spec.node_name
+        pinned = self._pinned() if self.spec.affinity else ""
         pod = replace(
-            self._like_its_siblings(),
+            self._like_its_siblings(bool(pinned)),
             name=metadata.name,
             uid=metadata.uid or "",
-            created=time_of(metadata.creation_timestamp),
+            created=created_at(bytes(metadata.creation_timestamp)),
             node=intern(node or ""),
+            pinned=pinned,
         )
         if self.status is not None and node and not metadata.deletion_timestamp and self.status.is_plain():
             return pod
         return self._with_status(pod, self.status or _NO_STATUS)
 
-    def _like_its_siblings(self) -> model.Pod:
+    def _pinned(self) -> str:
+        """Returns the node that a DaemonSet's controller made the pod for."""
+        owner = owner_of(bytes(self.metadata.owner_references))
+        if owner is None or owner.kind != "DaemonSet":
+            return ""
+        return pinned_to(self.spec.node_affinity())
+
+    def _like_its_siblings(self, is_pinned: bool) -> model.Pod:
         """Returns the pod without its name, node and status. That is worked out once for the pods that agree in it."""
         metadata = self.metadata
         spec = replace(self.spec, node_name=None)
+        if is_pinned and spec.affinity:
+            spec = replace(spec, affinity=replace(spec.affinity, node_affinity=NULL))  # it only names the node
         key = _encode((metadata.namespace, metadata.labels, metadata.owner_references, metadata.annotations, spec))
         found = _shapes.get(key)
         if found is None:
             if len(_shapes) >= _SHAPES_KEPT:
                 _shapes.clear()
-            found = _shapes[key] = self._shape()
+            found = _shapes[key] = self._shape(spec)
         return found
 
-    def _shape(self) -> model.Pod:
+    def _shape(self, spec: PodSpec) -> model.Pod:
         metadata = self.metadata
-        spec = self.spec
         labels = bytes(metadata.labels)
         annotations = metadata.annotations or _NO_ANNOTATIONS
-        owner = owner_of(bytes(metadata.owner_references))
-        affinity = spec.node_affinity()
-        pinned = pinned_to(affinity) if owner is not None and owner.kind == "DaemonSet" else ""
         mirror = annotations.mirror is not None
         return model.Pod(
             name="",
             namespace=intern(metadata.namespace or "default"),
-            placement=spec.placement(b"null" if pinned else affinity, ""),  # all of a DaemonSet's pods share one
-            owner=owner,
-            pinned=pinned,
+            placement=spec.placement(""),
+            owner=owner_of(bytes(metadata.owner_references)),
             mirror=mirror,
             apiserver=mirror and any(bytes(each.name) == b'"kube-apiserver"' for each in spec.containers or ()),
             debug=bool(annotations.debug) or _DEBUG_LABEL in labels,
@@ -239,7 +246,7 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
         if not pod.node:
             said, refused_since = _scheduler_says(status, pod.created)
             pod = replace(pod, unschedulable=said, refused_since=refused_since)
-        if status.phase == "Pending":
+        elif status.phase == "Pending":
             pod = _while_pending(pod, status)
         elif status.phase == "Running" and unready and not terminating and (lost := status.sandbox_lost()):
             pod = replace(pod, unstarted_since=lost)
@@ -267,7 +274,7 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
 
 def _while_pending(pod: model.Pod, status: _PodStatus) -> model.Pod:
     pull_errors = status.pull_errors()
-    unstarted_since = (status.unstarted_since(pod.created) or status.sandbox_lost()) if pod.node else 0
+    unstarted_since = status.unstarted_since(pod.created) or status.sandbox_lost()
     return replace(
         pod,
         pull_fails=bool(pull_errors),

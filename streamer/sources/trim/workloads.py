@@ -149,7 +149,7 @@ def _fields(metadata: Metadata, workload: _WorkloadSpec) -> dict[str, Any]:
     manager = dict(labels_of(bytes(metadata.labels))).get("app.kubernetes.io/managed-by", "")
     return identity_of(metadata) | {
         "namespace": metadata.namespace or "default",
-        "placement": spec.placement(spec.node_affinity(), spec.node_name or ""),
+        "placement": spec.placement(spec.node_name or ""),
         "terminating": metadata.deletion_timestamp is not None,
         "managed_by": f"{owner.kind} {owner.name}" if owner else manager,
         "gitops": metadata.gitops(),
