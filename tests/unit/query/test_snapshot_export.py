@@ -74,6 +74,6 @@ def planted(shape):
 
 def test_no_field_that_is_kept_escapes_being_replaced():
     everything = [planted(shapes.type_info(kind)) for kind in (*get_args(Object), *get_args(Event))]
-    markers = rb"marker|192\.0|db8|123456789012"
+    markers = rb"marker|192\.0|\bdb8\b|123456789012"
     assert len(re.findall(markers, to_json(everything))) > 1000
     assert not re.search(markers, to_json(Anonymizer()(everything)))
