@@ -7,7 +7,8 @@ import orjson
 from benchmarks.cluster import REPLICAS, Cluster
 from benchmarks.inputs import dump
 from benchmarks.measure import cost, cpu, ratio, report, side_by_side, streamer
-from streamer.analysis.whatif.play import Disruption, Move, Order, Play
+from streamer.analysis.whatif.disruption import Disruption, Move
+from streamer.analysis.whatif.play import Order, Play
 from streamer.engine.scan import state_of
 from streamer.model.settings import Settings
 from streamer.sources.dumps import read_dumps

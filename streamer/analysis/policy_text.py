@@ -11,7 +11,8 @@ from msgspec.structs import asdict, astuple, fields
 
 from streamer.engine.judging.subjects import target_of
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import workload_name
+from streamer.model.objects import Pod
+from streamer.model.owners import lasting_workload, workload_name
 from streamer.model.settings import Settings
 from streamer.model.violations import Violation
 
@@ -47,13 +48,12 @@ def whole_policy(settings: Settings) -> str:
 def exception_for(violation: Violation, state: ClusterState, reason: str = "say why") -> str:
     """Writes the narrowest exception for a violation that will still match after its pod is made again."""
     kind, namespace, name, node = astuple(target_of(violation))
-    workload = workload_name(state.objects[kind].get((namespace, name)))
-    # A CronJob names each of its Jobs after the minute.
-    pattern = re.sub(r"^(Job/.*-)[0-9]{8}$", r"\1*", glob.escape(workload))
+    obj = state.objects[kind].get((namespace, name))
+    workload = "/".join(lasting_workload(obj)) if isinstance(obj, Pod) and obj.owner else workload_name(obj)
     return entry(
         rule=violation.rule,
         namespace=glob.escape(namespace),
-        workload=pattern,
+        workload=glob.escape(workload),
         name="" if workload or kind == "Node" else glob.escape(name),
         node=glob.escape(node) if kind == "Node" else "",
         reason=reason,

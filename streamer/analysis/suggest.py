@@ -11,7 +11,8 @@ from streamer.analysis.policy_text import entry, exception_for, scalar
 from streamer.analysis.pools import daemonsets_in
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import parse_selector, selects
-from streamer.model.objects import OS, Placement, Taint, lasting_workload, workload_name
+from streamer.model.objects import OS, Placement, Taint
+from streamer.model.owners import lasting_workload, workload_name
 from streamer.model.text import clean, count, name_from, some
 from streamer.model.violations import Violation
 from streamer.policy.inferred import FARGATE, selects_pool, short_name

@@ -57,7 +57,7 @@ def _fate(eviction: "Eviction") -> str:
     elif eviction.new_node:
         fate = f"needs a new node {eviction.new_node}"
     else:
-        fate = f"fits on {eviction.to}" if eviction.to else "is made again there"
+        fate = f"fits on {eviction.to}" if eviction.to else "is made again"
     return ", ".join(
         [f"{eviction.namespace}/{eviction.name} {verb} {eviction.node}{delay}, and {fate}", *eviction.conditions]
     )

@@ -1,6 +1,5 @@
 """`whatif`: what a change would break or mend."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -86,6 +85,8 @@ def whatif(
         raise StreamerError("--upgrade takes --max-unavailable, and no --each.")
     if each and not (taint or label or drain or lose):
         raise StreamerError("--each needs a change to nodes: --drain, --lose, --taint or --label.")
+    if (node or selector) and not (taint or label or drain or lose or upgrade):
+        raise StreamerError("--node and --selector need --drain, --lose, --upgrade, --taint or --label.")
     if masters_schedulable not in (None, "true", "false"):
         raise StreamerError("--masters-schedulable takes true or false.")
     if "-" in (manifest or ()) and "-" in (paths or ()):
@@ -100,9 +101,18 @@ def whatif(
         manifests.tried = terminal.run(try_pods(ApiServer(kubeconfig, context), manifests))
     schedulable = None if masters_schedulable is None else masters_schedulable == "true"
     proposal = Proposal(
-        node or (), selector, taint or (), label or (), schedulable, default_node_selector, manifests, drain, lose
+        nodes=node or (),
+        selector=selector,
+        taints=taint or (),
+        labels=label or (),
+        masters_schedulable=schedulable,
+        default_selector=default_node_selector,
+        manifests=manifests,
+        drain=drain,
+        lose=lose,
+        upgrade=upgrade,
+        max_unavailable=max_unavailable,
     )
-    proposal = replace(proposal, upgrade=upgrade, max_unavailable=max_unavailable)
     needed = ["Pod"] if drain or lose or upgrade else []
     name, snapshot, settings, now, _ = inputs.present(paths, at, config, kubeconfig, context, cluster, *needed)
     with terminal.progress("") as progress:

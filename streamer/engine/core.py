@@ -168,7 +168,7 @@ class Engine:
 
     def conclude(self, now: int) -> None:
         """At the end of a reading, settles each departure and decides each author with the evidence that there is."""
-        self.departures.settle(self.now + SETTLE)
+        self.departures.settle(self.now + SETTLE, self.visibility.skew)
         self.authors.conclude(now)
 
     def memory(self) -> Memory:
@@ -221,12 +221,15 @@ class Engine:
         self.state.transitions.clear()
 
     def _advance(self, time: int) -> None:
-        """Ends every hold, and looks for every author, that is due by then. Each happens at its own moment."""
+        """Settles every departure, ends every hold and looks for every author that is due by then.
+
+        Each happens at its own moment. Within one millisecond they go in that order, since each feeds the next.
+        """
         matchings = self.authors.schedule
         while True:
             due, settles = self._ledger.next_due(), self.departures.next_due()
             if settles is not None and settles <= min(time, due or time, matchings[0][0] if matchings else time):
-                self.departures.settle(settles)
+                self.departures.settle(settles, self.visibility.skew)
                 self._out += self._ledger.review(settles)
             elif matchings and matchings[0][0] <= time and (due is None or matchings[0][0] < due):
                 self._name_authors(matchings[0][0])
@@ -313,7 +316,10 @@ class Engine:
         version: Change | None,
         last: Object | None = None,
     ) -> None:
-        """`last` is the version that came with a deletion."""
+        """Tells each part of the engine of one object's change: the state, departures, history, authors and pools.
+
+        `version` is the record that brought the change, unless a list did. `last` is the object as its deletion had it.
+        """
         state = self.state
         state.put(kind, name, new)
         if kind not in self.visibility.listed:  # the first list shows how things are, and is no change
@@ -324,8 +330,9 @@ class Engine:
             # These differ only because the watcher has begun to keep them.
             old = replace(old, **{field: getattr(new, field) for field in added})
         when = sight.when_made(self.visibility, kind, self.now, from_list)
-        if type(old) is Pod and type(last := new or last or old) is Pod and has_left(old, last, new is None):
-            self.departures.note(old, last, when, self._made_after(kind), self.visibility.skew)
+        latest = new or last or old
+        if type(old) is Pod and type(latest) is Pod and has_left(old, latest, new is None):
+            self.departures.note(old, latest, when, self._made_after(kind), self.visibility.skew)
         elif isinstance(old, Workload):
             self.departures.workload_changed(old, new if isinstance(new, Workload) else None)
         causes = self.history.record(old, new, when, state.nodes.get(new.node) if type(new) is Pod else None)

@@ -86,10 +86,11 @@ def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, ti
                 if (target, check.rule) in judged:
                     continue
                 judged.add((target, check.rule))
-                accepting = [each for each, end in subjects.exceptions(check.rule, target) if end is None or time < end]
+                accepting = [each for each, _ in state.exceptions(time, check.rule, target)]
                 began = _began(state, target, check.wait(view, subject), subject)
                 if accepting:  # the finding is counted once, but none of these exceptions is idle
-                    excepted.update(dict.fromkeys(accepting, 0) | {accepting[0]: 1})
+                    excepted.update(dict.fromkeys(accepting, 0))
+                    excepted[accepting[0]] += 1
                 elif snapshot.taken and snapshot.taken < began + GRACE and not check.witnessed(view, subject):
                     too_young += 1
                 elif named := subjects.identity(target):

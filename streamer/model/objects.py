@@ -531,36 +531,6 @@ def is_kept(obj: Object) -> bool:
     return type(obj) is not ClusterEvent or bool(obj.reason)
 
 
-def workload_name(obj: Object | None) -> str:
-    """`Kind/name` of a workload, or of a pod's; empty for anything else."""
-    if isinstance(obj, Pod):
-        return "/".join(obj.owner.workload) if obj.owner else ""
-    return f"{obj.kind}/{obj.name}" if isinstance(obj, Workload) else ""
-
-
-def cron_job_of(job: str) -> str:
-    """The name of the CronJob that made a Job, or empty. A CronJob names each of its Jobs after the minute."""
-    name, _, minute = job.rpartition("-")
-    return name if len(minute) == 8 and minute.isdecimal() else ""
-
-
-def lasting_workload(pod: Pod) -> tuple[str, str]:
-    """The kind and name of what a pod belongs to, with the CronJob in place of one of its runs."""
-    kind, name = pod.owner.workload if pod.owner else ("Pod", "")
-    if kind == "Job" and (cron_job := cron_job_of(name)):
-        return "CronJob", cron_job
-    return kind, name
-
-
-def workload_names(kind: str, name: str) -> tuple[str, ...]:
-    """Lists each `Kind/name` by which a policy may name a workload. A CronJob's run goes by both of its names."""
-    if kind == "Job" and (cron_job := cron_job_of(name)):
-        return f"Job/{name}", f"CronJob/{cron_job}"
-    if kind in ("Pod", "Node", "NodePool"):
-        return ("",)
-    return (f"{kind}/{name}",)
-
-
 def path(kind: str, namespace: str | None, name: str) -> str:
     return f"{kind}/{namespace}/{name}" if namespace else f"{kind}/{name}"
 

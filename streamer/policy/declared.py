@@ -172,9 +172,9 @@ class Policy:
         return [e for e in self._exceptions if fnmatchcase(rule, e[0].rule) and fnmatchcase(namespace, e[0].namespace)]
 
     def exceptions(
-        self, rule: str, workload: Key, name: str, node: str, traits: Traits
+        self, time: int, rule: str, workload: Key, name: str, node: str, traits: Traits
     ) -> list[tuple[Accepted, int | None]]:
-        """Returns the exceptions that match a finding, each with its end, whether or not that has passed.
+        """Returns the exceptions that cover a finding at that time, each with its end.
 
         `name` is that of the finding's subject. A subject that belongs to no workload stands as its own `workload`.
         """
@@ -182,20 +182,12 @@ class Policy:
         return [
             (each, end)
             for each, end in self._exceptions_in(rule, namespace)
-            if fnmatchcase(name, each.name)
+            if (end is None or time < end)
+            and fnmatchcase(name, each.name)
             and fnmatchcase(node, each.node)
             and is_named(kind, workload_name, each.workload)
             and has_traits(each, traits)
         ]
-
-    def exception_at(
-        self, time: int, rule: str, workload: Key, name: str, node: str, traits: Traits
-    ) -> Accepted | None:
-        """Returns an exception that covers the finding at that time."""
-        for exception, end in self.exceptions(rule, workload, name, node, traits):
-            if end is None or time < end:
-                return exception
-        return None
 
 
 def protections(settings: Settings) -> list[str]:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from streamer.model.labels import parse_selector, selects
-from streamer.model.objects import Namespace, Pod, Traits, workload_names
+from streamer.model.objects import Namespace, Pod, Traits
+from streamer.model.owners import workload_names
 from streamer.model.settings import Accepted, PodMatch
 
 Namespaces = Callable[[str], Namespace | None]  # looks one up by its name

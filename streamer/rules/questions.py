@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from streamer.model.checkpoint import MASTERS, Exposure
-from streamer.model.objects import Object, Placement, Pod, lasting_workload
+from streamer.model.objects import Object, Placement, Pod
+from streamer.model.owners import lasting_workload
 from streamer.model.times import GRACE, SETTLE
 from streamer.model.violations import RANK, Severity
 from streamer.policy import roles

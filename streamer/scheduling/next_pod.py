@@ -4,14 +4,13 @@ A template does not show its pods whole, since admission adds to them. What a na
 out afresh, as it is today. Whatever else an old pod has gained, as from a webhook, the next one is taken to gain too.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from streamer.model.objects import (
     NO_DEMANDS,
     DaemonSet,
-    Owner,
     Placement,
     Pod,
     RuntimeClass,
@@ -19,24 +18,15 @@ from streamer.model.objects import (
     StatefulSet,
     Workload,
 )
+from streamer.model.owners import next_owner
 from streamer.model.quantities import added
-from streamer.model.snapshot import Key
 from streamer.scheduling.admission import Admission, demands_of
 from streamer.scheduling.daemonsets import as_daemon
 from streamer.scheduling.taints import tolerated_keys
 
-REVISION, TEMPLATE_HASH, POD_NAME = (
-    "controller-revision-hash",
-    "pod-template-hash",
-    "statefulset.kubernetes.io/pod-name",
-)
-_MAKES = {
-    "Deployment": "ReplicaSet",
-    "Rollout": "ReplicaSet",
-    "CronJob": "Job",
-    "DeploymentConfig": "ReplicationController",
-}
-_SERIAL = 29000000  # stands for a ReplicaSet's hash, and for the minute after which a CronJob names its Job
+REVISION = "controller-revision-hash"
+TEMPLATE_HASH = "pod-template-hash"
+POD_NAME = "statefulset.kubernetes.io/pod-name"
 
 
 def _runtime_class_of(pod: Pod, cluster: Admission) -> RuntimeClass | None:
@@ -86,14 +76,11 @@ def _from_template(workload: Workload, kind: str, cluster: Admission, name: str)
     labels = workload.labels
     if kind == "Deployment":
         labels = tuple(sorted((*labels, (TEMPLATE_HASH, "new"))))
-    owner = None if kind == "Pod" else Owner(kind, workload.name, workload.uid)
-    if kind in _MAKES:
-        owner = Owner(_MAKES[kind], f"{workload.name}-{_SERIAL}")
     pod = Pod(
         name=name,
         namespace=workload.namespace,
         placement=as_daemon(workload.placement) if isinstance(workload, DaemonSet) else workload.placement,
-        owner=owner,
+        owner=None if kind == "Pod" else next_owner(kind, workload.name, workload.uid),
         labels=labels,
         demands=demands_of(workload, cluster),
         claims=workload.claims,
@@ -218,12 +205,3 @@ def next_pod(
         made = _with_gains_of(example, _from_template(replacing, kind, earlier or cluster, name), made, kept)
     made = _admitted(made, cluster)
     return replica_named(made, workload, name) if isinstance(workload, StatefulSet) else made
-
-
-def makers_of(pod: Pod) -> Iterator[Key]:
-    """Yields each workload that may have made the pod's owner, going by that owner's name."""
-    for maker, made in _MAKES.items():
-        if pod.owner and pod.owner.kind == made:
-            name, _, suffix = pod.owner.name.rpartition("-")
-            if suffix.isdigit() or made == "ReplicaSet":
-                yield maker, pod.namespace, name

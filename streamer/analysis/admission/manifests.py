@@ -66,7 +66,10 @@ _OF_POD = {
     "workloads": (
         'variables.kind == "" ? [""] : variables.kind == "ReplicaSet" ? ["Deployment/" + variables.stem] : '
         'variables.kind == "Job" && variables.name.matches(".-[0-9]{8}$") ? '
-        '["Job/" + variables.name, "CronJob/" + variables.stem] : [variables.kind + "/" + variables.name]'
+        '["Job/" + variables.name, "CronJob/" + variables.stem] : '
+        'variables.kind == "ReplicationController" && variables.name.matches(".-[0-9]+$") ? '
+        '["ReplicationController/" + variables.name, "DeploymentConfig/" + variables.stem] : '
+        '[variables.kind + "/" + variables.name]'
     ),
 }
 

@@ -13,15 +13,14 @@ from streamer.scheduling.layout import Layout
 
 
 def _once_rolled_out(state: ClusterState, edited: Sequence[Edit]) -> Layout:
-    remade = {edit.key for edit in edited}
-    pods = [pod for pod in state.objects["Pod"].values() if pod.workload_key not in remade]
+    remade = {(pod.namespace, pod.name) for edit in edited for pod in edit.pods}
+    pods = [pod for name, pod in state.objects["Pod"].items() if name not in remade]
     for edit in edited:
-        replicas = 1 if edit.workload.replicas is None else edit.workload.replicas
-        pods += (replace(edit.new, name=f"{edit.key[2]}-{number}") for number in range(replicas))
+        pods += (replace(edit.new, name=f"{edit.key[2]}-{number}") for number in range(edit.replicas))
     return Layout({}, {(pod.namespace, pod.name): pod for pod in pods}, {})
 
 
-def _for_good(budget: PodDisruptionBudget, layout: Layout, state: ClusterState) -> Refusing | None:
+def _always_refusing(budget: PodDisruptionBudget, layout: Layout, state: ClusterState) -> Refusing | None:
     """Says why no pod of a budget could ever be evicted: it allows nothing, or another covers the same pod."""
     drained = [pod for pod in layout.labelled.matching(budget.namespace, budget.selector) if pod.ordinary]
     for pod in drained:
@@ -38,11 +37,12 @@ def shut_budgets(
     """Looks at the budgets of the manifests, and at those over the edited workloads that are not shut already."""
     budgets = {obj for obj in manifests.objects.values() if isinstance(obj, PodDisruptionBudget)}
     others = {budget for edit in edited for budget in after.budgets_over(edit.new)} - budgets
-    budgets |= {budget for budget in others if not _for_good(budget, before.layout, before)}
+    budgets |= {budget for budget in others if not _always_refusing(budget, before.layout, before)}
     if not budgets:
         return []
     layout = _once_rolled_out(after, edited)
     found = (
-        _for_good(budget, layout, after) for budget in sorted(budgets, key=lambda each: (each.namespace, each.name))
+        _always_refusing(budget, layout, after)
+        for budget in sorted(budgets, key=lambda each: (each.namespace, each.name))
     )
     return list(dict.fromkeys(filter(None, found)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from streamer.analysis.whatif.play import Disruption
+from streamer.analysis.whatif.disruption import Disruption
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.checkpoint import MASTERS
 from streamer.policy.roles import ETCD
@@ -23,7 +23,7 @@ def _etcd_runs_on(state: ClusterState, masters: Collection[str]) -> bool:
 
 def control_plane_loss(state: ClusterState, disruption: Disruption) -> ControlPlaneLoss | None:
     """Returns what the lost nodes would do to the API servers or to etcd's majority, or None if both outlive them."""
-    if disruption.lost is None:
+    if not disruption.lost:
         return None  # a drain leaves static pods running
     lost = disruption.nodes
     masters = set(state.pools.get(MASTERS, ()))

@@ -34,7 +34,7 @@ def evicted_by_taints(before: ClusterState, after: ClusterState) -> Iterator[tup
 
 
 def still_wanted(state: ClusterState, pod: Pod) -> bool:
-    """A DaemonSet's controller pays no heed to tolerationSeconds, so it makes an evicted pod again."""
+    """Whether a DaemonSet makes an evicted pod again. Its controller pays no heed to tolerationSeconds."""
     daemon = state.daemons.get((pod.namespace, pod.owner.name)) if pod.owner and pod.of_daemonset else None
     return daemon is not None and daemon.refusal(state.nodes[pod.node]) is None
 
@@ -65,8 +65,9 @@ class DaemonSetController:
         only = edited if self._old == daemonset else None
         was = _refusals(before, daemonset, only)
         self._now = _refusals(after, daemonset, only)
-        gained = [node for node, why in self._now.items() if why is None and was.get(node, True)]
-        lost = {node: str(why) for node, why in self._now.items() if why and was.get(node, True) is None}
+        was_eligible = {node for node, why in was.items() if why is None}
+        gained = [node for node, why in self._now.items() if why is None and node not in was_eligible]
+        lost = {node: str(why) for node, why in self._now.items() if why and node in was_eligible}
         self.coverage = CoverageChange(*self._name, gained, lost)
 
     def arrivals(self) -> tuple[Pod, list[str]]:

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from streamer.analysis.whatif.control_plane import control_plane_loss
+from streamer.analysis.whatif.disruption import Disruption, Move, Outcome
 from streamer.analysis.whatif.edits import Edit
-from streamer.analysis.whatif.play import Disruption, Move, Outcome
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Pod, StatefulSet, path
+from streamer.model.owners import ordinal_of
 from streamer.model.snapshot import Key, Manifests, Snapshot
 from streamer.model.text import count, some
 
@@ -31,13 +32,8 @@ def _about_the_edit(edit: Edit) -> Iterator[str]:
         yield f"{path(*edit.key)} being resumed, since it makes pods of its old template while it is paused"
 
 
-def _ordinal(pod: Pod) -> int:
-    number = pod.name.rpartition("-")[2]
-    return int(number) if number.isdecimal() else 0
-
-
 def _about_the_order_of_pods(moves: list[Move], state: ClusterState) -> Iterator[str]:
-    """A StatefulSet makes no pod while an earlier one is not Ready, and rolls nothing out while any is not."""
+    """Names the unready pods that a StatefulSet waits for: an earlier one, or any one during a rollout."""
     first_unready: dict[Key, Pod | None] = {}
     for move in moves:
         workload = state.workload(move.workload)
@@ -46,14 +42,14 @@ def _about_the_order_of_pods(moves: list[Move], state: ClusterState) -> Iterator
         if move.workload not in first_unready:
             wanted = set(workload.pod_names())
             unready = (pod for pod in state.pods.of_workload(move.workload) if pod.unready and pod.name in wanted)
-            first_unready[move.workload] = min(unready, key=_ordinal, default=None)
+            first_unready[move.workload] = min(unready, key=lambda pod: ordinal_of(pod.name), default=None)
         pod = first_unready[move.workload]
-        if pod and (move.reason == "rolled out" or _ordinal(pod) < _ordinal(move.made)):
+        if pod and (move.reason == "rolled out" or ordinal_of(pod.name) < ordinal_of(move.made.name)):
             yield f"{pod.namespace}/{pod.name} becoming Ready, which its StatefulSet waits for"
 
 
 def _about_new_claims(moves: list[Move], state: ClusterState, snapshot: Snapshot) -> Iterator[str]:
-    """The size of a claim is not read, so a quota or a LimitRange may refuse one that is yet to be made."""
+    """Names the quotas and LimitRanges that may refuse a claim that is yet to be made, since its size is not read."""
     claims = {(move.made.namespace, claim) for move in moves if move.made for claim in move.made.claims}
     namespaces = {claim[0] for claim in claims if ("PersistentVolumeClaim", *claim) not in snapshot.objects}
     for namespace in namespaces:
@@ -62,10 +58,14 @@ def _about_new_claims(moves: list[Move], state: ClusterState, snapshot: Snapshot
                 yield f"what {limit.kind} {namespace}/{limit.name} allows of new claims"
 
 
+def _alters_a_node(state: ClusterState, snapshot: Snapshot) -> bool:
+    return any(snapshot.objects.get(("Node", "", name), each.node) != each.node for name, each in state.nodes.items())
+
+
 def doubts_of(
     outcome: Outcome, disruption: Disruption, state: ClusterState, snapshot: Snapshot, manifests: Manifests
 ) -> list[str]:
-    """Each finishes the sentence "It depends on …"."""
+    """Lists what the outcome rests on that is not known. Each entry finishes the sentence "It depends on …"."""
     conditions = Counter(doubt for move in outcome.moves for doubt in move.place.doubts)
     found = _about_the_control_plane(state, disruption)
     found += [f"{count(pods, 'pod')} that would fit only {doubt}" for doubt, pods in sorted(conditions.items())]
@@ -80,7 +80,8 @@ def doubts_of(
     evicted_from = {move.workload[1] for move in outcome.moves if move.reason == "drained"}
     if unread := {name for name in evicted_from if not state.knows("PodDisruptionBudget", name)}:
         found.append(f"the disruption budgets of {some(unread, 3)}, which were not read")
-    if (outcome.moves or disruption.nodes) and not state.knows("Pod", ""):
+    bears_on_pods = outcome.moves or disruption.nodes or disruption.upgrade or _alters_a_node(state, snapshot)
+    if bears_on_pods and not state.knows("Pod", ""):
         found.append("the pods of the namespaces that were not read")
     if disruption.upgrade and state.scheduler and not state.knows("MachineConfigPool", ""):
         found.append("the MachineConfigPools, which were not read")

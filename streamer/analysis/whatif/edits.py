@@ -10,13 +10,16 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.errors import StreamerError
 from streamer.model.kinds import kind_of
 from streamer.model.objects import MOST_PODS, DaemonSet, Pod, Workload, path
+from streamer.model.owners import makers_of
 from streamer.model.snapshot import Key, Manifests, Templates, Tried
 from streamer.scheduling import admission
 from streamer.scheduling.daemonsets import as_daemon
-from streamer.scheduling.next_pod import makers_of, next_pod, successor
+from streamer.scheduling.next_pod import next_pod, successor
 
 
 class Edit(NamedTuple):
+    """One workload that the manifests add, scale, or give another template."""
+
     key: Key
     workload: Workload  # as it would be
     pods: list[Pod]  # those that it has today
@@ -29,6 +32,25 @@ class Edit(NamedTuple):
     @property
     def runs_to_its_end(self) -> bool:
         return self.key[0] in ("Job", "CronJob")
+
+    @property
+    def replicas(self) -> int:
+        """How many pods it would run at once. A manifest that does not say leaves that to an autoscaler."""
+        if self.workload.pods_at_once is not None:
+            return self.workload.pods_at_once
+        if self.key[0] in ("Deployment", "Rollout", "DeploymentConfig") and self.pods:
+            return len(self.pods)
+        return 1
+
+    @property
+    def surges(self) -> bool:
+        strategy = self.workload.strategy
+        return strategy is not None and strategy.type == "RollingUpdate" and strategy.max_surge not in ("0", "0%")
+
+    @property
+    def restarts_daemon_pods(self) -> bool:
+        """Whether a DaemonSet's rollout is worth playing. If not, each new pod just takes the room of an old one."""
+        return self.moves_pods or self.surges or bool(self.refusal)
 
     @property
     def moves_pods(self) -> bool:
@@ -85,15 +107,18 @@ def edits(before: ClusterState, after: ClusterState, manifests: Manifests, runni
     for key, obj in manifests.objects.items():
         if isinstance(obj, Pod | Workload):
             wanted[key] = _as_workload(obj) if isinstance(obj, Pod) else after.get(obj.kind, *key[1:])
+    if not wanted:
+        return []
     owned: dict[Key, list[Pod]] = {key: [] for key in wanted}
     namespaces = {namespace for _, namespace, _ in wanted}
     priorities = {}  # where PriorityClasses were not read, any pod of one shows its value
-    for pod in before.objects["Pod"].values() if wanted else ():
+    for pod in before.objects["Pod"].values():
         if pod.placement.priority_class and not after.knows("PriorityClass", ""):
             priorities[pod.placement.priority_class] = pod.priority
         if pod.namespace in namespaces and not pod.finished:
-            for each in {pod.workload_key, *makers_of(pod), ("Pod", pod.namespace, pod.name)} & owned.keys():
-                owned[each].append(pod)
+            for maker, name in makers_of(pod):
+                if (maker, pod.namespace, name) in owned:
+                    owned[maker, pod.namespace, name].append(pod)
     found = []
     for key, workload in wanted.items():
         kind, pods = kind_of(key[0], ""), owned[key]

@@ -10,13 +10,23 @@ from streamer.model.objects import Name
 from streamer.model.snapshot import Key
 from streamer.model.violations import Violation
 
-_DEAD_NODE = "pod-stuck-on-dead-node"  # a new pod would wait for such a node to come back
-_WILL_NOT_RETURN = "workload-fits-no-node"  # it holds only while pods still run
-_NO_PLACE = "pod-fits-no-node"  # of a new pod, the plan knows better than a trial does
+# A trial pod stands even on a node that is down, where a real one would wait. It is not stuck there.
+_DEAD_NODE = "pod-stuck-on-dead-node"
+# This rule holds only while pods still run, so it falls silent when they go, though nothing is mended.
+_WILL_NOT_RETURN = "workload-fits-no-node"
+# Whether a new pod finds a place is the plan's to say, since a trial pod takes no room.
+_NO_PLACE = "pod-fits-no-node"
 _Possibility = tuple[str, Key, tuple[str, ...] | None]  # a rule, a workload, and the pools of a node if there is one
 
 
 class Findings:
+    """What the rules say of the cluster before the change, or after it.
+
+    A *real* violation is about an object that exists. A *foreseen* one is about a trial pod, and is told of its
+    workload. A *possibility* is a rule that a workload can break in some sort of node, which either of those shows. A
+    foreseen violation is new only if that was no possibility before: a restart today would not have opened it.
+    """
+
     def __init__(self, violations: list[Violation], state: ClusterState, trial_pods: Mapping[Name, Key]) -> None:
         self.violations = violations
         self._real: dict[tuple[str, str], tuple[Violation, Key]] = {}

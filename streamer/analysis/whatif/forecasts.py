@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from streamer.analysis.whatif.controllers import CoverageChange, still_wanted
+from streamer.analysis.whatif.disruption import Disruption, Move, Outcome
 from streamer.analysis.whatif.plan import Plan
-from streamer.analysis.whatif.play import Disruption, Move, Outcome
 from streamer.analysis.whatif.upgrades import Upgrade
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import Pod, path, workload_name
+from streamer.model.objects import Pod, path
+from streamer.model.owners import workload_name
 from streamer.model.violations import Violation
 from streamer.rules.prospects import TIGHT
 
@@ -57,6 +58,8 @@ class UpgradeRun(Struct, tag_field="type", tag="upgrade"):
 
 
 class Forecast(Struct, kw_only=True):
+    """The whole answer about one change. The violations and the doubts give the verdict, and the rest is detail."""
+
     opened: list[Violation]
     evictions: list[Eviction]
     new_nodes: list[NewNode]
@@ -138,7 +141,7 @@ def _run_of(outcome: Outcome, upgrade: Upgrade) -> UpgradeRun:
 def forecast_of(
     found: Plan, state: ClusterState, disruption: Disruption, opened: list[Violation], before: ClusterState
 ) -> Forecast:
-    """`state` has the change's nodes and workloads, and `before` has today's pods."""
+    """Sums a plan up for the user. `state` has the change's nodes and workloads, and `before` has today's pods."""
     moves, delays = found.outcome.moves, {(pod.namespace, pod.name): delay for pod, delay in disruption.tainted}
     leaving = [(move, move.left) for move in moves if move.left]
     new_nodes = Counter((move.workload, move.place.new_node) for move in moves if move.place.new_node)

@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from streamer.analysis.whatif.control_plane import control_plane_loss
+from streamer.analysis.whatif.disruption import Disruption, Move, Outcome
 from streamer.analysis.whatif.edits import Edit
-from streamer.analysis.whatif.play import Disruption, Move, Outcome
 from streamer.engine.history.causes import History
 from streamer.engine.judging.view import View
 from streamer.engine.lifecycle.records import make_violation
@@ -26,6 +26,7 @@ def _was_stuck_already(edit: Edit, state: ClusterState) -> bool:
 
 
 def prospect_of(outcome: Outcome, state: ClusterState, disruption: Disruption) -> Prospect:
+    """Sorts what a play found into the facts that the rules' forecasts ask for."""
     prospect = Prospect(
         held=outcome.held, never_evicted=outcome.never_evicted, refused_meanwhile=outcome.refused_meanwhile
     )

@@ -21,6 +21,7 @@ from streamer.scheduling.pods_by_labels import matches
 
 _SCORED = 24  # of more nodes than this, only a few are compared, as the scheduler does in a large cluster
 _SAMPLED = 3
+_STRIDE = 97  # a prime, so that the samples go round the whole cluster and not round one zone
 _PREEMPTION_TRIES = 20
 
 
@@ -56,18 +57,25 @@ Pick = Callable[[dict[int, float]], int]
 
 
 class Placer:
-    def __init__(self, state: ClusterState, lost: tuple[Requirement, ...] | None, pick: Pick) -> None:
-        """`lost` is None for a drain, or else the selector that no new node may match."""
+    """Says where one pod would go as the cluster is now. It places nothing: `Play` puts the pod there.
+
+    It tries the nodes that fit, then preemption, then a copy of an autoscaled node, and then Karpenter.
+    """
+
+    def __init__(self, state: ClusterState, pick: Pick, lost: bool, lost_selector: tuple[Requirement, ...]) -> None:
+        """`lost` says that the closed nodes have died. No new node may match `lost_selector`."""
         self._state, self._layout, self._nodes = state, state.layout, state.layout.nodes
-        self._lost, self._pick = lost, pick
+        self._pick = pick
+        self._lost = lost
+        self._lost_selector = lost_selector
         self.closed: NodeSet = 0  # these nodes take no pods
         self._cursor = 0
-        self._karpenter = Karpenter(state, lost or ())
+        self._karpenter = Karpenter(state, lost_selector)
 
     def _refused(self, applicant: Applicant) -> Refused:
         refused = refused_now(applicant, self._layout)
         if self.closed:
-            refused[Leaving(self._lost is not None)] = self.closed
+            refused[Leaving(self._lost)] = self.closed
         return refused
 
     def _fits(self, refused: Refused) -> NodeSet:
@@ -96,18 +104,18 @@ class Placer:
             later = nodes >> self._cursor
             start, rest = (self._cursor, later) if later else (0, nodes)
             found.append(start + (rest & -rest).bit_length() - 1)
-            self._cursor = (found[-1] + 97) % len(self._nodes.hosts)
+            self._cursor = (found[-1] + _STRIDE) % len(self._nodes.hosts)
         return found
 
     def _choose(self, pod: Pod, fits: NodeSet) -> int:
         """The scheduler prefers the emptier node, and more so one that has no other pod of the workload."""
         siblings = {other.node for other in self._state.pods.of_workload(pod.workload_key)}
         rooms = [(self._layout.room(each).free, sizes(self._nodes, each).free) for each in ("cpu", "memory")]
-        scores = {
-            position: sum(free[position] / (size[position] or 1) for free, size in rooms)
-            - (self._nodes.hosts[position].name in siblings)
-            for position in self._some_of(fits)
-        }
+        scores = {}
+        for position in self._some_of(fits):
+            scores[position] = sum(free[position] / (size[position] or 1) for free, size in rooms)
+            if self._nodes.hosts[position].name in siblings:
+                scores[position] -= 1
         return self._pick(scores)
 
     def _by_preemption(self, applicant: Applicant, refused: Refused) -> Place | None:
@@ -146,11 +154,13 @@ class Placer:
     def worth_copying(self, applicant: Applicant, refused: Refused, among: NodeSet) -> Host | None:
         """Returns one of these nodes such that an empty copy of it, under another name, would take the pod."""
         among &= ~union(nodes for refusal, nodes in refused.items() if refusal.follows_to_new_node())
-        if self._lost and not any(each.key == HOSTNAME for each in self._lost):
-            among &= ~self._nodes.selected(self._lost)
+        if self._lost_selector and not any(each.key == HOSTNAME for each in self._lost_selector):
+            among &= ~self._nodes.selected(self._lost_selector)
         if not among:
             return None
-        host = self._nodes.first(among & self.closed or among)
+        if among & self.closed:  # a replacement for a node that leaves is the likeliest to be made
+            among &= self.closed
+        host = self._nodes.first(among)
         own_names = (host.name, host.node.labels.get(HOSTNAME))
         labels = {key: "new-node" if value in own_names else value for key, value in host.node.labels.items()}
         copy = replace(host, name="new-node", node=replace(host.node, name="new-node", labels=labels))

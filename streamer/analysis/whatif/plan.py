@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from streamer.analysis.whatif.disruption import Disruption, Outcome
 from streamer.analysis.whatif.harms import as_risk, prospect_of
-from streamer.analysis.whatif.play import Disruption, Order, Outcome, Play
+from streamer.analysis.whatif.play import Order, Play
 from streamer.analysis.whatif.rollouts import roll_out
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import NO_DEMANDS, Pod
-from streamer.model.violations import Violation
+from streamer.model.violations import Subject, Violation
 from streamer.rules.prospects import Prospect
 
 _ORDERS = 12
@@ -36,9 +37,10 @@ def _emptiest(scores: dict[int, float]) -> int:
 def _by_chance(seed: int) -> Order:
     """The pods come in any order. The scheduler's scores are not modelled, so any node near the best may win."""
     chance = random.Random(seed)
+    noise = 2 * seed / _ORDERS  # an empty node scores 2, so the later orders choose almost blindly
 
     def pick(scores: dict[int, float]) -> int:
-        return max(scores, key=lambda position: scores[position] + chance.random() * seed / _ORDERS * 2)
+        return max(scores, key=lambda position: scores[position] + chance.random() * noise)
 
     return Order(lambda pods: chance.sample(sorted(pods, key=_size), len(pods)), pick)
 
@@ -49,11 +51,19 @@ def _orders() -> Iterator[Order]:
     yield from map(_by_chance, range(2, _ORDERS))
 
 
+def _failing(harms: list[Violation]) -> list[Violation]:
+    return [harm for harm in harms if harm.severity != "info"]
+
+
+def _about(harm: Violation) -> tuple[str, Subject]:
+    return harm.rule, harm.subject
+
+
 def plan(state: ClusterState, disruption: Disruption, foresee: Callable[[Prospect], list[Violation]]) -> Plan:
     """Plays the change in one order and, if the pods had few places to choose from, in several more.
 
-    The best order gives the harms, because only what even that order cannot avoid is certain. Whatever another order
-    makes worse is a risk, however many of the orders do so: how likely each one is, is not known.
+    The best order gives the harms. If it has any, no order that was tried gets through, though another may hit other
+    pods. Whatever only another order breaks is a risk, however many of them do so: how likely each is, is not known.
     """
     tried: list[tuple[Outcome, list[Violation]]] = []
     for order in _orders():
@@ -62,11 +72,10 @@ def plan(state: ClusterState, disruption: Disruption, foresee: Callable[[Prospec
         enough = len(tried) > 1 and len(tried) * len(outcome.moves) > _MOVES_IN_ALL
         if enough or not (tried[0][0].contested and len(outcome.moves) > 1):
             break
-    outcome, harms = min(tried, key=lambda each: (sum(harm.severity != "info" for harm in each[1]), len(each[1])))
-    mildest_first = sorted((harm for _, others in tried for harm in others), key=lambda harm: harm.severity != "info")
-    risks = {(harm.rule, harm.subject): harm for harm in mildest_first}
-    for harm in harms:
-        if harm.severity != "info" or risks[harm.rule, harm.subject].severity == "info":
-            del risks[harm.rule, harm.subject]
-    certain = [harm for harm in harms if (harm.rule, harm.subject) not in risks]
-    return Plan(outcome, certain, [as_risk(harm) for harm in risks.values() if harm.severity != "info"])
+    outcome, harms = min(tried, key=lambda each: (len(_failing(each[1])), len(each[1])))
+    risks = {_about(harm): harm for _, others in tried for harm in _failing(others)}
+    for harm in _failing(harms):
+        risks.pop(_about(harm), None)
+    # What is only an info in the best order, and fails in another, is told once, as the risk.
+    certain = [harm for harm in harms if _about(harm) not in risks]
+    return Plan(outcome, certain, [as_risk(harm) for harm in risks.values()])

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from streamer.analysis.whatif.assumptions import Assumptions
+from streamer.analysis.whatif.disruption import Disruption, Move, Outcome, Reason
 from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.placing import Pick, Place, Placer
 from streamer.analysis.whatif.quotas import Quotas
@@ -16,7 +16,7 @@ from streamer.analysis.whatif.restarts import next_pod_without_companion
 from streamer.analysis.whatif.stirs import Stirs
 from streamer.analysis.whatif.upgrades import Upgrade
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import Name, Pod, Requirement, StatefulSet, Taint, Workload
+from streamer.model.objects import Name, Pod, StatefulSet, Taint, Workload
 from streamer.model.snapshot import Key
 from streamer.scheduling import admission
 from streamer.scheduling.applicant import Applicant, applicant_for
@@ -28,53 +28,9 @@ from streamer.scheduling.node_sets import union
 from streamer.scheduling.pods_by_labels import matches
 from streamer.scheduling.taints import CORDON, eviction_delay
 
-Reason = Literal["drained", "lost", "tainted", "preempted", "rolled out"]
 _FEW_CHOICES = 20
 _ELIGIBILITY = ("node-name", "selector", "affinity", "taint", "node-state")  # a DaemonSet's controller has judged these
 _DEAD = Taint("node.kubernetes.io/unreachable", "NoExecute")
-
-
-class Disruption(NamedTuple):
-    """What a change does to pods."""
-
-    nodes: frozenset[str] = frozenset()  # those that are drained or lost
-    lost: tuple[Requirement, ...] | None = None  # None for a drain; or else the selector of the lost nodes, if any
-    tainted: tuple[tuple[Pod, int], ...] = ()  # the pods that a new taint evicts, each with the seconds it has left
-    edits: tuple[Edit, ...] = ()
-    agents: tuple[tuple[Pod, list[str]], ...] = ()  # the next pod of each DaemonSet that gains nodes, with those nodes
-    bystanders: tuple[Workload, ...] = ()  # their pods stay, but the change may keep the next one from starting
-    earlier: ClusterState | None = None  # the cluster before the change, if any object differs
-    upgrade: Upgrade | None = None  # its nodes are drained in turn, and come back
-
-
-@dataclass
-class Move:
-    """A pod that leaves, or one that a rollout makes, and what becomes of it."""
-
-    workload: Key
-    reason: Reason
-    left: Pod | None
-    made: Pod | None = None  # None if nothing makes it again
-    place: Place = field(default_factory=Place)
-    node_to_copy: str = ""  # for one that is stuck: a new node like this one would take it
-    refusal: str = ""  # why admission would not let the new pod be made
-
-    @property
-    def stuck(self) -> bool:
-        return self.place.why is not None or bool(self.refusal)
-
-
-@dataclass
-class Outcome:
-    moves: list[Move] = field(default_factory=list)
-    held: dict[str, dict[Refusing, list[Pod]]] = field(default_factory=dict)  # by node: what a budget never lets go
-    never_evicted: list[Pod] = field(default_factory=list)  # they tolerate a dead node for ever
-    doubts: set[str] = field(default_factory=set)  # what it rests on that is not known, beside those of each place
-    refused_meanwhile: dict[Key, str] = field(default_factory=dict)  # by a quota that had room again later
-    steps: int = 0  # of an upgrade, as far as it got
-    down_meanwhile: dict[Key, str] = field(default_factory=dict)  # each with the node that it waited for
-    deadlocked: set[Key] = field(default_factory=set)
-    contested: bool = False  # some pod had few places to choose from, so another order may end otherwise
 
 
 class Order(NamedTuple):
@@ -85,15 +41,20 @@ class Order(NamedTuple):
 
 
 class Play:
-    """Changes the state's pods while it runs, and leaves them as it found them."""
+    """Acts as the controllers and the scheduler would, for one disruption in one order.
+
+    It puts each pod that it places into the state, so that later pods find less room. A pod that finds no place waits,
+    and is offered again whenever others have moved. `run` leaves the state's pods as it found them.
+    """
 
     def __init__(self, state: ClusterState, disruption: Disruption, order: Order) -> None:
         self.state, self.outcome = state, Outcome()
         self._disruption, self._order = disruption, order
         self._closed: Collection[str] = ()
-        self._placer = Placer(state, disruption.lost, order.pick)
+        self._placer = Placer(state, order.pick, disruption.lost, disruption.lost_selector)
         self._originals: dict[Name, Pod | None] = {}
         self._waiting: list[Move] = []
+        self._moves_by_pod: dict[Name, Move] = {}  # those that have had to wait
         self._quotas = Quotas(state)
         self._refused_by_admission = {edit.key: edit.refusal for edit in disruption.edits if edit.refusal}
         self._on_new_nodes: set[Name] = set()  # they stand on the node that theirs would resemble, and stay
@@ -102,20 +63,26 @@ class Play:
         self._assumptions = Assumptions(state, self._placer)
 
     def run(self, roll_out: Callable[["Play", Edit], None]) -> Outcome:
+        """Plays the disruption. `roll_out` is `rollouts.roll_out`, which drives this play for one edited workload.
+
+        What nothing can hold up comes first: lost nodes, and evictions by taints. Rollouts come before drains, because
+        a budget must be judged with the new pods. Jobs come last and are taken away again, since they hold their room
+        only for a while and must not keep a lasting pod out.
+        """
         state, disruption = self.state, self._disruption
         self._close(disruption.nodes)
         try:
-            if disruption.lost is not None:
+            if disruption.lost:
                 self._lose()
             self._replace([(pod, "tainted") for pod, _ in disruption.tainted if self._is_there(pod)])
             for edit in disruption.edits:
                 if not edit.runs_to_its_end:
                     roll_out(self, edit)
-            for agent, nodes in disruption.agents:
-                self.start_agents(agent, nodes)
+            for made, nodes in disruption.daemon_pods:
+                self.start_daemon_pods(made, nodes)
             if disruption.upgrade:
                 self._upgrade(disruption.upgrade)
-            elif disruption.lost is None:
+            elif not disruption.lost:
                 self._drain()
             self.retry()
             for workload in disruption.bystanders:
@@ -124,7 +91,7 @@ class Play:
                 if edit.runs_to_its_end:
                     roll_out(self, edit)
                     self._finish_job(edit.key)
-            self._find_mends()
+            self._find_nodes_to_copy()
             self.outcome.doubts |= self._quotas.doubts | self._assumptions.doubts
         finally:
             state.layout.closed = {}
@@ -138,7 +105,7 @@ class Play:
         self._stirs.nodes.update(self._closed, nodes)
         self._closed = nodes
         self._placer.closed = self.state.layout.nodes.named(nodes)
-        self.state.layout.closed = {CORDON if self._disruption.lost is None else _DEAD: self._placer.closed}
+        self.state.layout.closed = {_DEAD if self._disruption.lost else CORDON: self._placer.closed}
         self._refused.clear()
 
     def put(self, name: Name, pod: Pod | None) -> None:
@@ -155,6 +122,13 @@ class Play:
     def remove(self, pod: Pod) -> None:
         self.put((pod.namespace, pod.name), None)
 
+    def retire(self, pod: Pod) -> None:
+        """Removes a pod that a rollout replaces. If it was waiting for a place, it needs none any longer."""
+        self.remove(pod)
+        move = self._moves_by_pod.get((pod.namespace, pod.name))
+        if move and move.place.why:
+            move.place = Place()
+
     def _is_there(self, pod: Pod) -> bool:
         return self.state.get("Pod", pod.namespace, pod.name) is pod
 
@@ -163,9 +137,10 @@ class Play:
         self.outcome.moves.append(move)
         if move.made and not self._place(move):
             self._waiting.append(move)
+            self._moves_by_pod[move.made.namespace, move.made.name] = move
         return move
 
-    def start_agents(self, pod: Pod, nodes: list[str]) -> None:
+    def start_daemon_pods(self, pod: Pod, nodes: list[str]) -> None:
         """Starts a DaemonSet's pod on each of these nodes. One that is sure of its place needs no move."""
         state = self.state
         applicant = applicant_for(pod, state)
@@ -174,7 +149,7 @@ class Play:
         unsure = set(nodes if applicant.doubts or pod.claims else state.layout.nodes.names(hindered))
         for node in nodes:
             made = replace(pod, name=f"{pod.workload_key[2]}-(new on {node})", pinned=node)
-            if node in unsure or self._admission_refuses(made):
+            if node in unsure or self._admission_refuses(pod.workload_key, made):
                 self.start(Move(pod.workload_key, "rolled out", None, made))
             else:
                 self.put((made.namespace, made.name), replace(made, node=node))
@@ -207,21 +182,30 @@ class Play:
         return any(matches(term.selector, other.labels) for other in others for term in terms)
 
     def retry(self, only_if_stirred: bool = False) -> bool:
-        """Offers each waiting pod to the nodes again. Returns whether any found a place."""
-        waiting, self._waiting, placed = self._waiting, [], False
+        """Offers each waiting pod to the nodes again. Returns whether any found a place.
+
+        With `only_if_stirred`, a pod is passed over unless something that refused it has changed since its last try.
+        """
+        waiting = [move for move in self._waiting if move.stuck]
+        self._waiting = []
+        placed = False
         earlier, self._stirs = self._stirs, Stirs()
         for move in waiting:
-            why = move.place.why if only_if_stirred and not move.refusal else None
-            unstirred = why and move.made and not any(each.bear_on(move.made, why) for each in (earlier, self._stirs))
-            if not unstirred and self._place(move):
+            worth_trying = True
+            if only_if_stirred and move.made and move.place.why and not move.refusal:
+                worth_trying = any(each.bear_on(move.made, move.place.why) for each in (earlier, self._stirs))
+            if worth_trying and self._place(move):
                 placed = True
             else:
                 self._waiting.append(move)
         return placed
 
-    def _admission_refuses(self, pod: Pod) -> str:
-        """A workload that the change leaves alone can be refused too, by what has come since its pods were made."""
-        key, known = pod.workload_key, self._refused_by_admission
+    def _admission_refuses(self, key: Key, pod: Pod) -> str:
+        """Says why admission would refuse a new pod of that workload, if it would.
+
+        A workload that the change leaves alone can be refused too, by what has come since its pods were made.
+        """
+        known = self._refused_by_admission
         if key not in known:
             edited = any(edit.key == key for edit in self._disruption.edits)
             workload = None if edited else self.state.workload_of(pod)
@@ -231,7 +215,7 @@ class Play:
     def _place(self, move: Move) -> bool:
         assert move.made
         pod, name = move.made, (move.made.namespace, move.made.name)
-        if refusal := self._admission_refuses(pod):
+        if refusal := self._admission_refuses(move.workload, pod):
             move.refusal = refusal
             self.put(name, None)
             return False
@@ -270,7 +254,7 @@ class Play:
         return Move(pod.workload_key, reason, pod, made)
 
     def _comes_back_by_itself(self, pod: Pod) -> bool:
-        """OpenShift's operators make their guards again, on the same node, though no controller owns them."""
+        """Whether it is a guard pod of OpenShift. No controller owns it, but an operator makes it again on its node."""
         return (
             pod.owner is None
             and pod.live
@@ -310,7 +294,7 @@ class Play:
             else:
                 leaving.append((pod, "lost"))
                 if pod.workload_key[0] != "StatefulSet" and self._keeps_others_away(pod):
-                    # No kubelet confirms its end, so it stays.
+                    # No kubelet confirms its end, so it stays. Any time marks it as terminating.
                     left = replace(pod, name=f"{pod.name} (lost)", terminating_since=1)
                     self.put((left.namespace, left.name), left)
         self._replace(leaving)
@@ -386,12 +370,13 @@ class Play:
 
     def _note_what_is_down(self) -> None:
         for move in self._waiting:
-            if move.left and not move.left.unready and move.left.priority >= 0:
+            if move.stuck and move.left and not move.left.unready and move.left.priority >= 0:
                 pods = self.state.pods.of_workload(move.workload)
                 if pods and all(pod.unready for pod in pods):
                     self.outcome.down_meanwhile.setdefault(move.workload, move.left.node)
 
-    def _find_mends(self) -> None:
+    def _find_nodes_to_copy(self) -> None:
+        """Notes for each stuck pod a node such that one more like it would take the pod."""
         mends: dict[Explanation, str] = {}
         for move in self._waiting:
             if move.refusal:

@@ -35,6 +35,8 @@ _LABEL = re.compile(r"(?P<key>[^=]+)(?:=(?P<value>.*)|-)")
 
 @dataclass(frozen=True)
 class Proposal:
+    """What the command line asks to try: a change to the chosen nodes, to OpenShift's Scheduler, or manifests."""
+
     nodes: Sequence[str] = ()
     selector: str | None = None
     taints: Sequence[str] = ()
@@ -48,6 +50,10 @@ class Proposal:
     max_unavailable: int | None = None
 
     @property
+    def chooses_nodes(self) -> bool:
+        return bool(self.nodes) or self.selector is not None
+
+    @property
     def edits_objects(self) -> bool:
         """Whether it does more than take nodes out of service."""
         settings = self.masters_schedulable is not None or self.default_selector is not None
@@ -56,7 +62,7 @@ class Proposal:
 
 def chosen_nodes(snapshot: Snapshot, proposal: Proposal) -> list[Node]:
     nodes = {obj.name: obj for obj in snapshot.objects.values() if isinstance(obj, Node)}
-    if not proposal.nodes and proposal.selector is None:
+    if not proposal.chooses_nodes:
         raise StreamerError("Say which nodes to change, with --node NAME or --selector LABELS.")
     for name in proposal.nodes:
         if name not in nodes:
@@ -161,20 +167,19 @@ def _apply_manifest(snapshot: Snapshot, obj: Object) -> None:
     if isinstance(obj, ResourceQuota):
         obj = replace(obj, used=_used(snapshot, obj.namespace))
     snapshot.add(_as_created(obj) if isinstance(obj, Namespace) else obj)
-    if obj.kind in REQUIRED_KINDS or obj.kind in (
-        "NodePool",
-        "MachineSet",
-    ):  # one object does not make the others of its kind known
+    # For any other kind, one object does not make the rest known.
+    if obj.kind in (*REQUIRED_KINDS, "NodePool", "MachineSet"):
         snapshot.kinds.add(obj.kind)
 
 
 def apply(snapshot: Snapshot, proposal: Proposal) -> None:
+    """Edits the snapshot's objects: by the manifests, then the Scheduler's settings, then the taints and labels."""
     before = _scheduler(snapshot)
     for obj in proposal.manifests.objects.values():
         if not isinstance(obj, Pod):  # those are yet to be placed
             _apply_manifest(snapshot, obj)
-    for _, namespace, _ in proposal.manifests.origins if "Namespace" in snapshot.kinds else ():
-        if namespace:
+    for _, namespace, _ in proposal.manifests.origins:
+        if namespace and "Namespace" in snapshot.kinds:
             snapshot.objects.setdefault(("Namespace", "", namespace), _as_created(Namespace(name=namespace)))
     if proposal.masters_schedulable is not None or proposal.default_selector is not None:
         scheduler = _scheduler(snapshot)

@@ -10,6 +10,8 @@ from streamer.scheduling.next_pod import next_pod
 
 
 class Quotas:
+    """Adds what a play's pods use to each quota's status, and says which quota a further pod would exceed."""
+
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._more: dict[str, Counter[str]] = {}  # by namespace: what the play has used beyond each quota's status
@@ -28,7 +30,7 @@ class Quotas:
         made = next_pod(workload, state)
         pods = state.pods.of_workload((workload.kind, workload.namespace, workload.name))
         old = made if isinstance(workload, DaemonSet) else next(iter(pods), None)
-        # The new pod has today's defaults, and the old one has what webhooks add.
+        # Both are tried as the newcomer: the template's pod has today's defaults, and the old one has its sidecars.
         return admission.refusal(workload, state) or self.refusal(made, old) or self.refusal(old or made, old)
 
     def refusal(self, pod: Pod, in_place_of: Pod | None) -> str:

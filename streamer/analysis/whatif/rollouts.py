@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from streamer.analysis.whatif.disruption import Move
 from streamer.analysis.whatif.edits import Edit
-from streamer.analysis.whatif.play import Move, Play
+from streamer.analysis.whatif.play import Play
 from streamer.model.objects import DaemonSet, Pod, StatefulSet, Strategy
 from streamer.scheduling.applicant import applicant_for
 from streamer.scheduling.fit import accepts
@@ -22,10 +23,11 @@ def _pods_left(play: Play, edit: Edit) -> list[Pod]:
 
 
 def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
+    """Takes old pods away as far as maxUnavailable allows, and adds new ones within maxSurge, until nothing moves."""
     old, new = _pods_left(play, edit), list[Move]()
     if not edit.replaces:
         for pod in old[replicas:]:
-            play.remove(pod)
+            play.retire(pod)
         old, replicas = [], replicas - len(old)
     surge, unavailable = (edit.workload.strategy or Strategy("Recreate")).limits(replicas)
     ready = sum(not pod.unready for pod in old)
@@ -33,8 +35,9 @@ def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
     while True:
         before = len(old), len(new), len(waiting)
         while old and (old[-1].unready or ready + len(new) - len(waiting) > replicas - unavailable):
-            ready -= not old[-1].unready
-            play.remove(old.pop())
+            if not old[-1].unready:
+                ready -= 1
+            play.retire(old.pop())
         if waiting and play.retry():
             waiting = [move for move in waiting if move.stuck]
         while len(new) < replicas and len(new) + len(old) < replicas + surge:
@@ -53,12 +56,12 @@ def _stateful_set(play: Play, edit: Edit, workload: StatefulSet) -> None:
     """It adds the missing pods in order, and then replaces the others from the last. One that is stuck stops it."""
     old, names = {pod.name: pod for pod in _pods_left(play, edit)}, workload.pod_names()
     for name in old.keys() - set(names):
-        play.remove(old[name])
+        play.retire(old[name])
     partition = workload.strategy.partition if workload.strategy else 0
     replaced = [name for name in reversed(names[partition:]) if name in old] if edit.replaces else []
     for name in [*(name for name in names if name not in old), *replaced]:
         if name in old:
-            play.remove(old[name])
+            play.retire(old[name])
         if _start(play, edit, replica_named(edit.new, workload, name)).stuck:
             return
 
@@ -67,25 +70,24 @@ def _daemon_set(play: Play, edit: Edit) -> None:
     """Replaces each pod on its own node. Where the old one had found no room, nothing is lost."""
     state = play.state
     daemon = state.daemons.get(edit.key[1:])
-    strategy = edit.workload.strategy or Strategy("OnDelete")
-    surges = strategy.type == "RollingUpdate" and strategy.max_surge not in ("0", "0%")
-    if daemon is None or not (edit.moves_pods or surges or edit.refusal):
+    if daemon is None or not edit.restarts_daemon_pods:
         return
     old = _pods_left(play, edit)
     for pod in old:
-        if not surges or pod.unready:  # with maxSurge, a ready pod goes only once the new one is beside it
-            play.remove(pod)
+        if not edit.surges or pod.unready:  # with maxSurge, a ready pod goes only once the new one is beside it
+            play.retire(pod)
     hopeless = {pod.pinned for pod in old if not pod.node}
     nodes = sorted(state.nodes.items())
     eligible = [name for name, node in nodes if node.steady and name not in hopeless and daemon.refusal(node) is None]
-    play.start_agents(edit.new, eligible)
+    play.start_daemon_pods(edit.new, eligible)
     stuck = {move.made.pinned for move in play.outcome.moves if move.workload == edit.key and move.stuck and move.made}
     for pod in _pods_left(play, edit):
         if pod.node not in stuck:
-            play.remove(pod)
+            play.retire(pod)
 
 
 def roll_out(play: Play, edit: Edit) -> None:
+    """Replaces a workload's pods. With `OnDelete` that takes a person, but the new pods must fit all the same."""
     workload, imposed = edit.workload, play.state.imposed(edit.key[1])
     if imposed and clashes(edit.new.placement, imposed.selector):
         return  # admission refuses its pods, which `default-selector-conflict` reports
@@ -96,9 +98,4 @@ def roll_out(play: Play, edit: Edit) -> None:
     elif isinstance(workload, StatefulSet):
         _stateful_set(play, edit, workload)
     else:
-        replicas = workload.pods_at_once
-        if replicas is None:
-            replicas = (
-                len(edit.pods) if edit.key[0] in ("Deployment", "Rollout", "DeploymentConfig") and edit.pods else 1
-            )
-        _replica_set(play, edit, replicas)
+        _replica_set(play, edit, edit.replicas)

@@ -7,6 +7,7 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import selects
 from streamer.model.objects import ZONE, MachineConfigPool
 from streamer.model.quantities import share_of
+from streamer.model.text import some
 from streamer.policy.nodes import NodeFacts
 
 _UNAVAILABLE = ("node.kubernetes.io/disk-pressure", "node.kubernetes.io/network-unavailable")
@@ -42,7 +43,7 @@ def _is_unavailable(facts: NodeFacts) -> bool:
 
 
 def upgrade_of(state: ClusterState, chosen: Collection[str], max_unavailable: int | None) -> Upgrade:
-    """`max_unavailable` takes the place of each MachineConfigPool's own."""
+    """Lines the chosen nodes up, with one lane for each MachineConfigPool. `max_unavailable` overrides a pool's own."""
     pools: list[MachineConfigPool] = state.every("MachineConfigPool", "")
     if state.scheduler and len(state.nodes) == 1:
         return Upgrade((), {}, ["OpenShift does not drain a cluster of one node"])
@@ -57,11 +58,18 @@ def upgrade_of(state: ClusterState, chosen: Collection[str], max_unavailable: in
         nodes = members.get(pool.name, [])
         down = [node.name for node in nodes if _is_unavailable(node)]
         own = share_of(pool.max_unavailable or "1", len(nodes), round_up=False) or 1
-        wanted = tuple(node.name for node in nodes if node.name in chosen and node.name not in down)
-        if wanted and pool.paused:
+        allowance = (max_unavailable or own) - len(down)
+        wanted = [node.name for node in nodes if node.name in chosen]
+        if not wanted:
+            continue
+        if pool.paused:
             left_out.append(f"the paused pool {pool.name} is left out")
-        elif wanted and (allowance := (max_unavailable or own) - len(down)) > 0:
-            lanes.append(Lane(wanted, allowance))
-        elif wanted:
+        elif allowance <= 0:
             blocked[pool.name] = down
+        else:
+            lanes.append(Lane(tuple(name for name in wanted if name not in down), allowance))
+            if skipped := set(wanted).intersection(down):
+                left_out.append(f"what is cordoned or down already ({some(skipped, 3)}) is left out")
+    if in_no_pool := [node.name for node in members.get(None, ()) if node.name in chosen]:
+        left_out.append(f"what is in no MachineConfigPool ({some(in_no_pool, 3)}) is left out")
     return Upgrade(tuple(lanes), blocked, left_out)

@@ -71,19 +71,19 @@ class Departures:
         unsettled = self._history.memory.unsettled
         return unsettled[0].time + SETTLE if unsettled else None
 
-    def settle(self, now: int) -> None:
+    def settle(self, now: int, skew: int) -> None:
         """Settles every departure that is due by now."""
         unsettled, settled = self._history.memory.unsettled, 0
         while settled < len(unsettled) and unsettled[settled].time + SETTLE <= now:
-            self._settle(unsettled[settled], now)
+            self._settle(unsettled[settled], now, skew)
             settled += 1
         del unsettled[:settled]
 
-    def _settle(self, first: Going, now: int) -> None:
+    def _settle(self, first: Going, now: int, skew: int) -> None:
         going = self._reasons.explained(replace(first, how="unknown", behind=None, certain=False))
         if first.behind and (going.behind is None or millis(going.behind.time) > going.time + _OVERTAKEN_BY):
             going = first
-        if going.how == "unknown" and self._reasons.is_outdated(going):
+        if going.how == "unknown" and self._reasons.is_outdated(going, skew):
             going = replace(going, how="rollout")
         # The detector needs the sender of a request only where that is who is to blame.
         if going.how != "kubelet" and (self.listener or going.how in ("evicted", "unknown")):

@@ -6,6 +6,7 @@ from streamer.engine.history.causes import History
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.departures import Going, How
 from streamer.model.objects import EVICTIONS, DaemonSet, Pod, StatefulSet, Workload, path
+from streamer.model.owners import ordinal_of
 from streamer.model.times import HOUR, MINUTE, SECOND, millis
 from streamer.model.violations import Cause, latest
 from streamer.scheduling.filters.node_affinity import label_keys
@@ -129,15 +130,12 @@ class Reasons:
         if scaling is None or workload.replicas is None:
             return None
         if isinstance(workload, StatefulSet):
-            ordinal = going.pod.name.rpartition("-")[2]
-            return (
-                scaling if ordinal.isdecimal() and int(ordinal) >= workload.first_ordinal + workload.replicas else None
-            )
+            return scaling if ordinal_of(going.pod.name) >= workload.first_ordinal + workload.replicas else None
         fewer = any(int(each.old or 0) > int(each.new or 0) for each in scaling.differences)
         lately = going.time - millis(scaling.time) < _SCALES_WITHIN
         return scaling if fewer and lately and (release is None or release.order <= scaling.order) else None
 
-    def is_outdated(self, going: Going) -> bool:
+    def is_outdated(self, going: Going, skew: int) -> bool:
         """Whether the pod is of an earlier template, for a rollout that began before the log did."""
         workload = self._state.workload(going.workload)
         if workload is None or not _rolls_out(workload):
@@ -146,6 +144,6 @@ class Reasons:
             return bool(going.revision and workload.revision) and going.revision != workload.revision
         # The newest come first, so a rollout of any size is found at once.
         for pod in reversed(self._state.pods.of_workload(going.workload)):
-            if pod.created > going.created and pod.owner and pod.owner.name != going.revision:
+            if pod.created - skew > going.created and pod.owner and pod.owner.name != going.revision:
                 return True
         return False

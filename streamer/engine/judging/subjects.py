@@ -9,7 +9,7 @@ from streamer.engine.state.cluster import Changed, ClusterState
 from streamer.model.checkpoint import Target
 from streamer.model.kinds import Kind
 from streamer.model.objects import Name, Pod, Workload
-from streamer.model.settings import Accepted, Settings
+from streamer.model.settings import Settings
 from streamer.model.violations import Subject, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Check, Pair, Rules, Scope
@@ -167,15 +167,6 @@ class Subjects:
             return False
         obj = self._state.objects[target.kind].get((target.namespace, target.name))
         return subject != self.identity(target) or (isinstance(obj, Workload) and obj.terminating)
-
-    def exceptions(self, rule: str, target: Target) -> list[tuple[Accepted, int | None]]:
-        """The policy's exceptions that match the finding, each with the time at which it ends."""
-        state = self._state
-        if not state.settings.exceptions:
-            return []
-        workload = state.workload_key(target.kind, target.namespace, target.name)
-        traits = state.traits(target.kind, target.namespace, target.name)
-        return state.policy.exceptions(rule, workload, target.name, target.node, traits)
 
     def undecided(self, target: Target) -> bool:
         """On OpenShift, a DaemonSet cannot be judged without its namespace."""

@@ -82,7 +82,8 @@ class View:
 
     def _read_object(self, obj: Object) -> None:
         if self.reader is None:
-            return self.kinds.add(obj.kind)
+            self.kinds.add(obj.kind)
+            return
         name = (obj.namespace, obj.name)
         own = (self.reader.kind, self.reader.namespace, self.reader.name) == (obj.kind, *name)
         if obj.kind == "Node":

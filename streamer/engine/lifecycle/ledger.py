@@ -62,7 +62,7 @@ class Ledger:
     """
 
     def __init__(self, cluster: str, rules: Rules, state: ClusterState, history: History) -> None:
-        self._cluster, self._rules, self._state, self._history = cluster, rules, state, history
+        self._cluster, self._state, self._history = cluster, state, history
         self._alarms, self._incidents = Alarms(), IncidentTracker()
         self.view = View(state, history, self._alarms.set)
         self._subjects = Subjects(state, rules, self._fail)
@@ -72,11 +72,12 @@ class Ledger:
         self._findings: dict[Target, tuple[Hold | Violation, ...]] = {}
         self._hold_ends: list[tuple[int, Target, str]] = []  # a heap, in which dropped holds wait to be skipped
         # Violations that opened under other rules, other settings or with more kinds read. If one of them stops holding
-        # at its next review, nobody has mended it, so it resolves as `reconfigured`.
+        # at its next review, nobody has mended it, so it resolves as `reconfigured`, its name in checkpoints.
         self._opened_otherwise: set[str] = set()
-        # Violations that no longer hold, and stay open only until their kinds can be watched again. Whatever is
-        # reconfigured meanwhile, it was not that which ended them.
+        # Violations that no longer hold, and stay open only until their kinds can be watched again. No later change of
+        # settings ended them, so they never join `_opened_otherwise`. The first review after a restart finds them anew.
         self._seem_mended: set[str] = set()
+        self._ended: list[tuple[Violation, Reason]] = []  # during a review: the violations that no longer hold
         self._first_look = False  # the next review is the first since a kind was listed
         self._notices: dict[str, Violation] = {}  # by the rule that each says is set aside
         self._on_probation: dict[str, int] = {}  # rules that are being tried again, and until when
@@ -211,24 +212,33 @@ class Ledger:
 
     def review(self, now: int) -> list[Violation]:
         """Asks the rules about whatever has changed. Returns what that resolves, and any notice of a failed rule."""
-        records: list[Violation] = []
         if not self._listed:
-            return records
+            return []
         self.view.now = now
         for target in self._subjects.take_stale():
-            self._ask(target, "", records)
+            self._ask(target, "")
         in_doubt = self._state.reads.in_doubt
         while in_doubt:
-            self._ask(*in_doubt.pop(), records)
+            self._ask(*in_doubt.pop())
         self.view.reader = None
         self._first_look = False
-        if len(records) > 1:
-            records.sort(key=lambda violation: (target_of(violation), violation.rule))
+        records = self._resolve_what_has_ended(now) if self._ended else []
         if self._failed or self._on_probation:
             records += self._update_notices(now)
         return records
 
-    def _ask(self, target: Target, only: str, resolved: list[Violation]) -> None:
+    def _resolve_what_has_ended(self, now: int) -> list[Violation]:
+        """Makes the records in a fixed order. The targets are asked in any, so a rule that raised resolves nothing."""
+        records = []
+        for violation, reason in sorted(self._ended, key=lambda each: (target_of(each[0]), each[0].rule)):
+            if violation.rule in self._failed:
+                self._put(target_of(violation), violation)
+            else:
+                records.append(self._resolve(violation, reason, now))
+        self._ended.clear()
+        return records
+
+    def _ask(self, target: Target, only: str) -> None:
         """Asks every rule about a target or, if `only` names one, that rule."""
         view = self.view
         # The verdict notes afresh what it reads, and when it must be asked again.
@@ -254,13 +264,11 @@ class Ledger:
             view.reader = target
             view.rule = rule
             try:
-                self._step(target, rule, checks, subject, rule in holding, resolved)
+                self._step(target, rule, checks, subject, rule in holding)
             except Exception as error:
                 self._fail(rule, error)
 
-    def _step(
-        self, target: Target, rule: str, asked: Checks, subject: Any, holding: bool, resolved: list[Violation]
-    ) -> None:
+    def _step(self, target: Target, rule: str, asked: Checks, subject: Any, holding: bool) -> None:
         """Moves one rule's finding about one target on. `asked` are the checks that apply to the target now."""
         if rule in self._subjects.aside:
             return
@@ -274,7 +282,7 @@ class Ledger:
                 if check and self._hold_goes_on(check, entry, answer):
                     return
             elif reason := self._reason_to_resolve(check, target, entry, answer):
-                resolved.append(self._resolve(entry, reason, now))
+                self._ended.append((entry, reason))
             else:
                 return
             self._drop(target, rule)
@@ -312,6 +320,7 @@ class Ledger:
 
     def _stays_open(self, check: Check[Any], violation: Violation, answer: _Answer) -> bool:
         if answer.holding:
+            # One whose words are outdated ends as `fixed`, and a new violation is held in its place.
             return not check.outdated(self.view, answer.subject, violation)
         lingers = check in answer.asked and check.lingers(self.view, answer.subject, violation)
         return lingers and not self._excepted(check.rule, target_of(violation), self.view.now)
@@ -332,7 +341,7 @@ class Ledger:
 
     def _excepted(self, rule: str, target: Target, now: int) -> bool:
         """Whether an exception of the policy covers the finding. If each that does will end, an alarm is set."""
-        ends = [end for _, end in self._subjects.exceptions(rule, target) if end is None or now < end]
+        ends = [end for _, end in self._state.exceptions(now, rule, target)]
         if ends and None not in ends:
             self._alarms.set(max(filter(None, ends)), target, rule)
         return bool(ends)
@@ -421,7 +430,7 @@ class Ledger:
             finding = check.describe(self.view, subject)
             if check.cause_may_follow:
                 cause = check.cause(self.view, subject)
-        assert finding
+        assert finding  # a review drops any hold whose subject has gone, unless it was witnessed
         if replaced := self._replaced_by(cause):
             # Its controller only made the pod because the last one went, so whoever did that is where it began.
             told = f"It replaces {replaced.pod.name}, which {replaced.words} at {iso(replaced.time)}."

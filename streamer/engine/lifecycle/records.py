@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from streamer.engine.lifecycle.incidents import action_of
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import NAMESPACE_NAME
-from streamer.model.objects import workload_name
+from streamer.model.owners import workload_name
 from streamer.model.settings import RuleSettings, Settings
 from streamer.model.text import count, shorten, some
 from streamer.model.times import iso

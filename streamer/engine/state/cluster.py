@@ -12,7 +12,7 @@ from streamer.engine.state.pods import PodIndex, discard
 from streamer.engine.state.reads import Fact, Reads
 from streamer.engine.state.replicas import Replicas
 from streamer.engine.state.unlabelled import UnlabelledNodes
-from streamer.model.checkpoint import MASTERS, Memory
+from streamer.model.checkpoint import MASTERS, Memory, Target
 from streamer.model.kinds import KINDS, WORKLOAD_KINDS, Kind
 from streamer.model.labels import selects
 from streamer.model.objects import (
@@ -30,7 +30,7 @@ from streamer.model.objects import (
     Traits,
     Workload,
 )
-from streamer.model.settings import Settings
+from streamer.model.settings import Accepted, Settings
 from streamer.model.snapshot import Key
 from streamer.policy import nodes as node_rules
 from streamer.policy.declared import Policy
@@ -124,6 +124,14 @@ class ClusterState:
         """The labels and demands of a pod, or of a workload's pods. Any other object has none."""
         obj = self.objects[kind].get((namespace, name)) if kind in self.objects else None
         return obj.traits if isinstance(obj, Pod | Workload) else ((), None)
+
+    def exceptions(self, time: int, rule: str, target: Target) -> list[tuple[Accepted, int | None]]:
+        """Returns the policy's exceptions that cover a finding at that time, each with its end."""
+        if not self.settings.exceptions:
+            return []
+        workload = self.workload_key(target.kind, target.namespace, target.name)
+        traits = self.traits(target.kind, target.namespace, target.name)
+        return self.policy.exceptions(time, rule, workload, target.name, target.node, traits)
 
     def workload(self, key: Key) -> Workload | None:
         """Returns a DaemonSet, Deployment or StatefulSet, if that was read."""
@@ -232,7 +240,8 @@ class ClusterState:
         if new is not None:
             store[name] = new
         if kind == "Event":
-            return self._event_changed(old, cast("ClusterEvent | None", new))
+            self._event_changed(old, cast("ClusterEvent | None", new))
+            return
         if self.explanations:
             self.explanations.clear()
         self.reads.changed(Fact.ANYTHING)

@@ -17,6 +17,11 @@ def _is_pod_of(daemonset: DaemonSet, pod: Pod) -> bool:
 
 
 class PodIndex:
+    """Answers questions about groups of pods without a walk over all of them.
+
+    `ClusterState` calls `update` for each version of a pod: with `add` for the new one, and without for the old.
+    """
+
     def __init__(self) -> None:
         self._on_node: dict[str, list[Pod]] = {}  # lists: under churn, 5,000 dictionaries double in size
         self._of_daemons: dict[str, dict[str, tuple[Pod, ...]]] = {}  # by node, then by the owner's name
@@ -74,9 +79,9 @@ class PodIndex:
                     return True
         return False
 
-    def pending(self, namespace: str | None = None) -> Iterator[tuple[str, str]]:
-        for each in self._pending if namespace is None else [namespace]:
-            yield from ((each, name) for name in self._pending.get(each, ()))
+    def pending(self) -> Iterator[tuple[str, str]]:
+        for namespace, names in self._pending.items():
+            yield from ((namespace, name) for name in names)
 
     def any_in(self, namespace: str) -> bool:
         return namespace in self._counts

@@ -129,8 +129,9 @@ class Trail:
         now = self._now
         if not entries and self._held:  # a dead watcher's last changes go out all the same
             now = max(now, wall_clock() - MINUTE)
-            self._tracker.engine.departures.settle(now)
-            self._tracker.engine.authors.decide_until(now)
+            engine = self._tracker.engine
+            engine.departures.settle(now, engine.visibility.skew)
+            engine.authors.decide_until(now)
         found = []
         while self._held:
             entry, event, what, correction = self._held[0]

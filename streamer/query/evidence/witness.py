@@ -11,17 +11,8 @@ from streamer.engine.history.causes import When
 from streamer.engine.judging.view import View
 from streamer.formats.evidence import NodeInPool, PodStay, Row, Unguarded
 from streamer.model.checkpoint import ANY_GUARD, MASTERS, MASTERS_BY_NAME, Authors
-from streamer.model.objects import (
-    DaemonSet,
-    Name,
-    Namespace,
-    Node,
-    Object,
-    Pod,
-    Scheduler,
-    Taint,
-    lasting_workload,
-)
+from streamer.model.objects import DaemonSet, Name, Namespace, Node, Object, Pod, Scheduler, Taint
+from streamer.model.owners import lasting_workload
 from streamer.model.settings import Settings
 from streamer.model.times import MINUTE, SETTLE, iso
 from streamer.model.violations import Cause
@@ -310,9 +301,8 @@ class Witness:
             return _Judgement(verdict.in_pool, None, _LABELS_UNKNOWN)
         if verdict.breach is None:
             return _Judgement(True, True, "it is a static pod of the node" if pod.mirror else "")
-        exception = self._state.policy.exception_at(
-            now, verdict.breach, pod.workload_key, pod.name, pod.node, pod.traits
-        )
-        if exception:
+        excepted = self._state.policy.exceptions(now, verdict.breach, pod.workload_key, pod.name, pod.node, pod.traits)
+        if excepted:
+            exception, _ = excepted[0]
             return _Judgement(verdict.in_pool, True, f"by exception: {exception.reason}")
         return _Judgement(verdict.in_pool, False, _BREACHES[verdict.breach])

@@ -15,7 +15,8 @@ of its workload or an eviction.
 """
 
 from streamer.model.labels import parse_selector
-from streamer.model.objects import Pod, Taint, lasting_workload
+from streamer.model.objects import Pod, Taint
+from streamer.model.owners import lasting_workload
 from streamer.model.settings import PodMatch
 from streamer.model.violations import Cause, latest
 from streamer.policy.nodes import NodeFacts, Standing

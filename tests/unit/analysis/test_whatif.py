@@ -197,7 +197,7 @@ def test_a_daemonsets_pod_that_is_evicted_late_is_made_again(write):
     agent = b.daemonset(tolerations=[b.tolerate("m", "NoExecute", 600)])
     dump = write("dump.json", b.as_list([b.namespace(), b.worker(), agent, b.daemon_pod(agent, "worker-0")]))
     told = streamer("whatif", dump, "--node", "worker-0", "--taint", "m:NoExecute").stdout
-    assert "after 600 s, and is made again there" in told
+    assert "after 600 s, and is made again" in told
 
 
 def test_another_projects_kind_may_be_spelled_like_one_of_ours(write):

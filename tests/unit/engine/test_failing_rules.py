@@ -104,3 +104,14 @@ def test_two_checks_that_could_report_the_same_violation_are_refused():
         register([Rule("r", "", (OnAnyPod(""), OnPodWithoutImage("")))])
     with pytest.raises(Collision, match="named r"):
         register([Rule("r", ""), Rule("r", "")])
+
+
+def test_a_rule_resolves_nothing_in_the_review_in_which_it_raises():
+    """The targets of one review are asked in any order, so nothing may depend on which came before the failure."""
+    names = [f"worker-{number}" for number in range(20)]
+    timeline = Timeline(*(b.worker(name, labels={"odd": ""}) for name in names), b.worker("last")).wait(5)
+    engine = engine_with("holds")
+    assert len([record for event in timeline.events for record in engine.feed(event)]) == len(names)
+    for raw in (*map(b.worker, names), b.worker("last", labels={"boom": ""})):
+        engine.state.put("Node", ("", raw["metadata"]["name"]), trimmed(raw))
+    assert told(engine.feed(timeline.wait(1).events[-1])) == [("open", "rule-set-aside", "fragile")]

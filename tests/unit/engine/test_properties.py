@@ -49,8 +49,7 @@ def fresh_judgement(engine, rules):
         for target in subjects.take_stale()
         for checks, subject in [subjects.find(target)]
         for check in checks
-        if check.holds(view, subject)
-        and all(end and end <= engine.now for _, end in subjects.exceptions(check.rule, target))
+        if check.holds(view, subject) and not engine.state.exceptions(engine.now, check.rule, target)
     }
     lingering = {
         (target_of(violation), violation.rule)
