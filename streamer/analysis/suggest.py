@@ -51,7 +51,7 @@ def _all_pods_read(state: ClusterState) -> bool:
 
 
 def _label_for(taint: Taint, carriers: list[NodeFacts], sizes: Counter[str], users: Iterable[Placement]) -> str | None:
-    """One that only the carriers have or, failing that, few others, if the pods that tolerate the taint select it."""
+    """Picks the label that best identifies the tainted nodes. If other nodes have it too, its pods must select it."""
     ranked = []
     for key, value in set.intersection(*(set(node.node.labels.items()) for node in carriers)):
         label, generic = f"{key}={value}", key.startswith(_GENERIC)

@@ -1,5 +1,7 @@
 """An incident as one channel has heard of it. Counts and a few samples, so its size does not follow the incident's."""
 
+from collections.abc import Collection
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -25,6 +27,11 @@ class Headline(Struct):
 
 
 class Announcement(Struct):
+    """One incident in one channel: its counts, a few open violations as samples, and the news that is still to go out.
+
+    A message takes its words and its fix from the samples, so it never tells of what has been mended.
+    """
+
     lead: Violation
     cause: Cause | None
     opened: int = 0
@@ -33,7 +40,6 @@ class Announcement(Struct):
     victims: list[str] = field(default_factory=list)
     fixes: dict[str, str] = field(default_factory=dict)  # of a few that are still open, by id
     headlines: dict[str, Headline] = field(default_factory=dict)  # of the same
-    done: list[str] = field(default_factory=list)  # the steps of the latest node repairs that have been made
     # What the channel has not heard yet.
     announced: bool = False
     new_victims: list[str] = field(default_factory=list)
@@ -90,14 +96,16 @@ class Announcement(Struct):
         for samples in (self.victims, self.new_victims):
             if len(samples) < _SAMPLES and (victim := shorten(record.victim, 150)) not in samples:
                 samples.append(victim)
-        self._keep_sample(record)
+        self.keep_sample(record)
         return True
 
     def _is_of_node(self, id_: str) -> bool:
         return id_ in self.headlines and self.headlines[id_].of_node
 
-    def _keep_sample(self, record: Violation) -> None:
+    def keep_sample(self, record: Violation, repairs_made: Collection[str] = ()) -> None:
         """Keeps the words and the fix of a few open violations. A node's take the place of a pod's."""
+        if record.id in self.fixes:
+            return
         of_node = record.subject.kind == "Node"
 
         def has_room() -> bool:
@@ -108,20 +116,29 @@ class Announcement(Struct):
             if not has_room():
                 self.forget(id_)
         if has_room():
-            self.fixes[record.id] = record.remedy
+            self.fixes[record.id] = record.remedy if of_node else _without(record.remedy, repairs_made)
             problem, message = shorten(record.problem, 150), shorten(record.message, 300)
             self.headlines[record.id] = Headline(record.rule, record.severity, problem, message, of_node)
-        if of_node:
-            self.done = [line for line in self.done if line not in record.remedy.splitlines()]
+
+    def lacks_samples_after(self, resolved: Violation) -> bool:
+        """Whether some violation is open that has no sample, and may be the one that the next message must tell of."""
+        if self.still_open <= len(self.fixes):
+            return False
+        if resolved.subject.kind == "Node":
+            return not any(map(self._is_of_node, self.fixes))
+        return not self.fixes
 
     def forget(self, id_: str) -> None:
         self.fixes.pop(id_, None)
         self.headlines.pop(id_, None)
 
     def _mended(self, record: Violation) -> None:
-        if record.subject.kind == "Node":
-            self.done = [*self.done, *(line for line in record.remedy.splitlines() if len(line) < 200)][-_SAMPLES:]
+        """Forgets a violation. The repair of a node is taken out of the pods' fixes too, which repeat it."""
         self.forget(record.id)
+        if record.subject.kind == "Node":
+            for id_, remedy in self.fixes.items():
+                if not self._is_of_node(id_):
+                    self.fixes[id_] = _without(remedy, record.remedy.splitlines())
 
     @property
     def headline(self) -> Headline:
@@ -133,8 +150,9 @@ class Announcement(Struct):
         return max(self.headlines.values(), key=lambda each: (RANK[each.severity], each.of_node))
 
     def _note_author(self, cause: Cause, shown: Cause, revised: bool) -> None:
-        """`shown` is the change that the first message tells of. `revised` says that this may replace an earlier
-        name.
+        """Notes the author of one of the incident's changes, and whether the channel must hear of that.
+
+        `shown` is the change that the first message tells of. `revised` says that this may replace an earlier name.
         """
         is_shown = cause.key == shown.key
         before = shown.author if is_shown else self.named.get(cause.key, "")
@@ -167,7 +185,7 @@ class Announcement(Struct):
     def fix(self, links: Links) -> str:
         of_nodes = [remedy for id_, remedy in self.fixes.items() if self._is_of_node(id_)]
         others = [remedy for id_, remedy in self.fixes.items() if not self._is_of_node(id_)]
-        lines = safe_order(of_nodes, others, self.done)
+        lines = safe_order(of_nodes, others, ())
         more = self.still_open - len(self.fixes)
         return "\n".join(
             [*lines, *([f"# For the other {more:,}, see: {links.status(self.lead.cluster)}"] if more > 0 else [])]
@@ -203,6 +221,10 @@ class Announcement(Struct):
         if self.new_resolved and self.still_open:
             items.append(f"{self.new_resolved:,} resolved.")
         return " ".join([*items, self.status()])
+
+
+def _without(remedy: str, done: Collection[str]) -> str:
+    return "\n".join(safe_order((), [remedy], done))
 
 
 def _correction(cause: Cause, before: str) -> str:

@@ -10,7 +10,8 @@ from streamer.clock import wall_clock
 from streamer.delivery import retry
 from streamer.delivery.cursors import Cursor, rejection
 from streamer.delivery.notices import outage_incident, records_lost
-from streamer.delivery.outlets import outlet_for
+from streamer.delivery.outlets import Chat, Firing, Outlet
+from streamer.delivery.paging import Paging
 from streamer.formats import events
 from streamer.formats.changes import ChangeRecord
 from streamer.log import stored
@@ -43,7 +44,24 @@ def in_force(silences: Sequence[Silence], now: int) -> list[Silence]:
     return [silence for silence in silences if silence.in_force(now)]
 
 
+def outlet_for(sink: Sink[Any], cursor: Cursor) -> Outlet:
+    match sink.audience:
+        case "pager":
+            return Firing(round(sink.resend_seconds * 1000))
+        case "chat":
+            return Chat(cursor.digest, sink.links)
+        case "incident pager":
+            return Paging(cursor.paged)
+    return Outlet()
+
+
 class Follower:
+    """Reads one cluster's log for one sink, hands the records to that sink's outlet, and sends what the outlet gives.
+
+    The stored cursor never passes a record that is neither accepted, rejected, nor kept in the cursor itself. So a
+    crash may repeat a few records, and loses none.
+    """
+
     def __init__(
         self,
         cluster: ClusterLog,
@@ -65,7 +83,6 @@ class Follower:
         self._overran = False
         self._taken: dict[Topic, int] = {}  # how far the outlet has taken records; the cursor follows once it may
         self._notices: list[Outgoing] = []  # to be stored with the cursor
-        self._must_recount = self._outlet.needs_recall_at_start
         self._refused_at = 0
         self._sending = False  # a page that has left the outlet's queue may still be refused
 
@@ -232,7 +249,9 @@ class Follower:
     async def _tell_what_was_hidden(self, positions: dict[Topic, int]) -> None:
         """What a silence or an overrun kept from the sink, and is still open afterwards, is told then."""
         ended = [silence for silence in self._cursor.silences if silence not in self._outlet.silences]
-        if not (ended or self._overran or self._must_recount) or not await self._at_the_end(positions):
+        if not (ended or self._overran or self._outlet.needs_recall(wall_clock())) or not await self._at_the_end(
+            positions
+        ):
             return
         still_open = await self._still_open()
         # A record that is counted here and read afterwards would be counted twice, and never get its all-clear.
@@ -240,7 +259,8 @@ class Follower:
             newest_first = map(still_open.__getitem__, reversed(list(still_open)))
             untold = (each for each in newest_first if self._overran or any(one.covers(each) for one in ended))
             self._outlet.recall(still_open, untold, wall_clock())
-            self._cursor.silences, self._overran, self._must_recount = list(self._outlet.silences), False, False
+            self._cursor.silences = list(self._outlet.silences)
+            self._overran = False
             await self._save()
 
     async def _at_the_end(self, positions: dict[Topic, int]) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from streamer.model.steps import Step, script
 from streamer.model.times import iso
 from streamer.model.violations import RECORDS_LOST, Finding, Subject, Violation, stable_id
 from streamer.sinks.api import Sink
@@ -25,7 +26,7 @@ def notice(cluster: str, rule: str, finding: Finding, since: int, now: int) -> V
         node=None,
         problem=finding.problem,
         message=finding.message,
-        remedy=finding.remedy,
+        remedy=script(finding.remedy),
         cause=None,
         group=finding.group,
         case=finding.case,
@@ -49,7 +50,10 @@ def records_lost(cluster: str, sink: Sink[Any], what: str, now: int) -> list[Vio
         "critical" if for_people else "warning",
         f"Sink {name} has missed records for good",
         f"Sink {name} will never get some records of {cluster}: {what}. {effect if for_people else ''}".rstrip(),
-        f"streamer replay --cluster {cluster}\n# That shows what happened, as far as the log still has the events.",
+        (
+            Step(commands=(f"streamer replay --cluster {cluster}",)),
+            Step(note="# That shows what happened, as far as the log still has the events."),
+        ),
         group=(name, what),
     )
     opened = notice(cluster, RECORDS_LOST, finding, now, now)

@@ -10,8 +10,7 @@ import structlog
 from streamer.clock import wall_clock
 from streamer.delivery import retry
 from streamer.delivery.cursors import Cursor
-from streamer.delivery.follower import in_force
-from streamer.delivery.outlets import outlet_for
+from streamer.delivery.follower import in_force, outlet_for
 from streamer.model.errors import StreamerError
 from streamer.model.silences import Silence
 from streamer.model.violations import Violation
@@ -35,11 +34,9 @@ async def deliver_once(
     failures: list[str] = []
 
     async def to(sink: Sink[Any]) -> None:
-        name, outlet, failing_since = (
-            sink.settings.name,
-            outlet_for(sink, Cursor(sink=sink.settings.name)),
-            time.monotonic(),
-        )
+        name = sink.settings.name
+        outlet = outlet_for(sink, Cursor(sink=name))
+        failing_since = time.monotonic()
 
         async def report(outcome: Outcome, rejected: Sequence[Any]) -> None:
             failures.extend(f"sink {name} rejected {what.id}: {outcome.reason}" for what in rejected)

@@ -4,11 +4,11 @@ import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import msgspec
 from msgspec import field
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from streamer.formats.changes import How
 from streamer.formats.codec import Format, Stored, Undecodable, convert, to_json
@@ -124,14 +124,23 @@ class Memory(Stored, frozen=True):
     departures: dict[str, list[Going]] = {}
 
 
+class Step(Stored, frozen=True):
+    commands: tuple[str, ...] = ()
+    note: str = ""
+
+
 class Finding(Stored, frozen=True):
     severity: Severity
     problem: str
     message: str
-    remedy: str
+    remedy: tuple[Step, ...] | str
     group: tuple[str, ...] = ()
     case: str = ""
     pools: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.remedy, str):  # before version 3
+            force_setattr(self, "remedy", (Step(note=self.remedy),))
 
 
 class Target(Stored, frozen=True, array_like=True):
@@ -203,8 +212,9 @@ class Checkpoint(Stored, frozen=True, kw_only=True):
     incidents: dict[str, RecentIncident] = {}
 
 
-_OfVersion3 = Literal["writes", "named", "versions"]
-Section = Literal["open", "holds", "changes", "creations", "bindings", "exposures", "waiting", _OfVersion3]
+Section = Literal[
+    "open", "holds", "changes", "creations", "bindings", "exposures", "waiting", "writes", "named", "versions"
+]
 
 
 class Part(Stored, frozen=True, kw_only=True):
@@ -212,10 +222,10 @@ class Part(Stored, frozen=True, kw_only=True):
 
     The texts of the parts with no `section` add up to its JSON. In version 2, which is for large checkpoints, the
     long collections are left empty there, and each other part holds some members of one, as base64 of zlib of JSON.
-    Version 3 treats the evidence about authors in the same way.
+    Version 3 treats the evidence about authors in the same way, and has a held finding's remedy as steps.
     """
 
-    schema: Literal[1, 2, 3] = 1
+    schema: Literal[1, 2, 3] = 3
     time: int
     keyframe: int  # the offset in the events at which its keyframe starts
     violations: int  # an offset in the violations, at or before the first record that it does not reflect
@@ -289,13 +299,6 @@ def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, st
     history = replace(history, changes={}, creations={}, bindings={}, exposures={})
     rest = replace(checkpoint, open=[], holds=[], history=history, audit=working.AuditMemory())
     return encode(rest), parts
-
-
-def version_with(parts: list[tuple[Section, str]]) -> Literal[1, 2, 3]:
-    """Returns the oldest version that can hold these sections."""
-    if any(section in get_args(_OfVersion3) for section, _ in parts):
-        return 3
-    return 2 if parts else 1
 
 
 def verify(parts: Iterable[tuple[Section, str]]) -> None:

@@ -28,7 +28,6 @@ class Announcement(Stored, frozen=True):
     victims: list[str] = []
     fixes: dict[str, str] = {}
     headlines: dict[str, Headline] = {}
-    done: list[str] = []
     announced: bool = False
     new_victims: list[str] = []
     new_opened: int = 0

@@ -50,7 +50,7 @@ class Saved(NamedTuple):
 def _sliced(text: str, sections: list[tuple[Section, str]], key: str, kind: str, blank: Part) -> Iterator[Outgoing]:
     starts = range(0, len(text), PART_LENGTH)
     slices = ((None, text[start : start + PART_LENGTH]) for start in starts)
-    blank = replace(blank, schema=checkpoints.version_with(sections), parts=len(starts) + len(sections))
+    blank = replace(blank, parts=len(starts) + len(sections))
     for number, (section, piece) in enumerate(chain(slices, _drained(sections))):
         value = to_json(replace(blank, part=number, section=section, text=piece))
         yield Outgoing("checkpoints", key, value, kind, f"{kind}-{blank.time}-{number}", iso(blank.time))

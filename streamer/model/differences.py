@@ -68,9 +68,14 @@ class Difference(Struct, frozen=True, gc=False, omit_defaults=True):
     new: str | None = None
 
     @property
+    def is_one_of_many(self) -> bool:
+        """Whether it is about a taint or a label, of which an object can have any number."""
+        return self.what in ("taint", "label")
+
+    @property
     def aspect(self) -> str:
         """The name under which the history keeps the latest such change, such as `cordon` or `label zone`."""
-        if self.what in ("taint", "label"):
+        if self.is_one_of_many:
             return f"{self.what} {self.key}"
         return _ASPECT_OF.get(self.what, self.what)
 
@@ -87,8 +92,12 @@ class Setting(NamedTuple):
     text: str
 
 
+def label_aspects(keys: Iterable[str]) -> list[str]:
+    return [Difference("label", key).aspect for key in sorted(keys)]
+
+
 def pool_aspect(aspect: str, pool: str) -> str:
-    """The history also notes when a node joined a pool (`role`), and when it became `dedicated` or `schedulable`."""
+    """Names the aspect of a node that says when it joined a pool (`role`), or became `dedicated` or `schedulable`."""
     return f"{aspect}:{pool}" if pool else aspect
 
 

@@ -13,6 +13,7 @@ Verb = Literal["create", "update", "delete"]
 # Which write can have made a version: one to the object itself, one to a node's status, or either of those.
 Part = Literal["object", "status", "either"]
 ADMISSION_PREFIX = "streamer-placement-"  # of the names of the policies that `policy export` prints
+# Logs store these two reasons as codes, which are only shown as they are. Their spelling is part of the format.
 NOT_INSTALLED = "the cluster does not have it"  # a reason why an optional kind is not read
 NOT_LISTED = "the watcher is starting"  # a reason for blindness; nothing opens while a first list is awaited
 

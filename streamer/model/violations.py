@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from streamer.model.differences import Difference, summarize
 from streamer.model.events import Verb
 from streamer.model.objects import Object, path
+from streamer.model.steps import Remedy
 
 Severity = Literal["info", "warning", "critical"]
 RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
@@ -99,7 +100,7 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
     node: str | None
     problem: str  # what is wrong, without naming the victim: alike violations share it
     message: str
-    remedy: str
+    remedy: str  # one step on each line
     cause: Cause | None
     reason: Reason | None = None
     runbook_url: str | None = None
@@ -132,12 +133,12 @@ class Violation(Struct, frozen=True, gc=False, kw_only=True):
 
 
 class Finding(Struct, frozen=True):
-    """What a rule says of a violation. The three texts are for people alone: no code reads them."""
+    """What a rule says of a violation. The two texts are for people alone: no code reads them."""
 
     severity: Severity
     problem: str  # shared by alike findings, so it does not name the victim
     message: str
-    remedy: str
+    remedy: Remedy
     # What alike findings share, such as their workload. Where no change is to blame, those of one rule and one group
     # are one incident.
     group: tuple[str, ...] = ()

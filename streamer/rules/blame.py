@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from streamer.model.differences import label_aspects
 from streamer.model.objects import Object, Pod, Taint
 from streamer.model.violations import Cause, latest
 from streamer.rules.api import Cluster, Pair
@@ -11,10 +12,6 @@ from streamer.scheduling.filters.taint_toleration import Untolerated
 
 def taint_aspects(taints: Iterable[Taint]) -> list[str]:
     return [taint.aspect for taint in taints]
-
-
-def label_aspects(keys: Iterable[str]) -> list[str]:
-    return [f"label {key}" for key in sorted(keys)]
 
 
 def imposed_change(cluster: Cluster, namespace: str) -> Cause | None:

@@ -2,16 +2,18 @@
 
 from msgspec.structs import replace
 
+from streamer.model.differences import label_aspects
 from streamer.model.labels import parse_selector, selects
 from streamer.model.objects import Placement, Pod, Requirement, Term
 from streamer.model.settings import HouseRule, PodMatch, Settings
+from streamer.model.steps import Remedy
 from streamer.model.text import some
 from streamer.model.violations import Cause, latest
 from streamer.policy.house import is_about_node, is_among
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Rule, Rules, Scope, TrialPod
-from streamer.rules.blame import label_aspects, template_or_creation
+from streamer.rules.blame import template_or_creation
 from streamer.rules.questions import group_of
 from streamer.rules.wording import pod_family, pod_title, runs_on
 from streamer.scheduling.fit import accepts, labels_match
@@ -64,7 +66,7 @@ class HouseCheck(Check[Pod]):
     def applies_to(self, node: NodeFacts) -> bool:
         return is_about_node(self.declared, node.node)
 
-    def _finding(self, pod: Pod, where: str, detail: str, remedy: str) -> Finding:
+    def _finding(self, pod: Pod, where: str, detail: str, remedy: Remedy) -> Finding:
         rule = self.declared
         message = f"{pod_title(pod)} {runs_on(pod)} {pod.node}, {detail}. The house rule {rule.name} forbids that."
         problem = f"{pod_family(pod)} run {where}"
@@ -90,7 +92,7 @@ class OnWrongNode(HouseCheck):
         narrowed = (replace(term, expressions=term.expressions + way) for term in terms for way in ways)
         return replace(placement, affinity=tuple(narrowed))
 
-    def _remedy(self, cluster: Cluster, pod: Pod) -> str:
+    def _remedy(self, cluster: Cluster, pod: Pod) -> Remedy:
         workload = cluster.workload_of(pod)
         wanted = self._obeying(workload.placement if workload else pod.placement)
         if not cluster.any_node(accepts, wanted):

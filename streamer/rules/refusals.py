@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from streamer.model.steps import Remedy
 from streamer.rules import remedies
 
 
@@ -89,7 +90,7 @@ _KNOWN = (
 
 class Refuser(NamedTuple):
     who: str  # empty if the words are of no known kind
-    remedy: str
+    remedy: Remedy
 
 
 def refuser_of(namespace: str, said: str) -> Refuser:

@@ -20,6 +20,7 @@ from streamer.model.objects import (
     Toleration,
     Workload,
 )
+from streamer.model.steps import Remedy, Step
 from streamer.model.text import clean
 from streamer.policy.inferred import FARGATE, short_name
 from streamer.policy.nodes import NodeFacts
@@ -31,37 +32,43 @@ from streamer.scheduling.fit import labels_match
 from streamer.scheduling.judge import Host
 from streamer.scheduling.taints import eviction_delay
 
-OR_ELSE = " 2>/dev/null || "
 _NOT_PLAIN = re.compile(r"[^\w .,:/=+@-]")
 
 
-def kubectl(*words: str) -> str:
-    return shlex.join(["kubectl", *map(clean, words)])
+def kubectl(*words: str, stdin: str = "") -> Remedy:
+    command = shlex.join(["kubectl", *map(clean, words)])
+    if stdin:
+        command += f" <<<{shlex.quote(stdin)}"
+    return (Step(commands=(command,)),)
 
 
-def note(text: str) -> str:
+def note(text: str) -> Remedy:
+    """Makes a step that only gives advice. An empty text makes none."""
     # Interactive zsh does not take `#` as a comment, so nothing that a shell acts on may follow it.
-    return "# " + _NOT_PLAIN.sub(" ", text)
+    return (Step(note="# " + _NOT_PLAIN.sub(" ", text)),) if text else ()
 
 
-def steps(*lines: str) -> str:
-    return "\n".join(dict.fromkeys(line for step in lines for line in step.split("\n") if line))
+def steps(*parts: Remedy) -> Remedy:
+    """Joins remedies, with each step once."""
+    return tuple(dict.fromkeys(step for part in parts for step in part))
 
 
-def taint(node: NodeFacts, taints: Iterable[Taint]) -> str:
+def taint(node: NodeFacts, taints: Iterable[Taint]) -> Remedy:
     return kubectl("taint", "node", node.name, *map(str, taints), "--overwrite")
 
 
-def untaint(node: NodeFacts, taints: Iterable[Taint]) -> str:
+def untaint(node: NodeFacts, taints: Iterable[Taint]) -> Remedy:
     return kubectl("taint", "node", node.name, *(f"{taint.key}:{taint.effect}-" for taint in taints))
 
 
-def label(node: Host, labels: dict[str, str]) -> str:
-    return kubectl("label", "node", node.name, *(f"{key}={value}" for key, value in labels.items()), "--overwrite")
+def label(node: Host, labels: Mapping[str, str | None]) -> Remedy:
+    """Sets labels, and removes those that map to None."""
+    edits = (f"{key}-" if value is None else f"{key}={value}" for key, value in labels.items())
+    return kubectl("label", "node", node.name, *edits, "--overwrite")
 
 
-def delete(pod: Pod) -> str:
-    return kubectl("-n", pod.namespace, "delete", "pod", pod.name)
+def delete(pod: Pod, *flags: str) -> Remedy:
+    return kubectl("-n", pod.namespace, "delete", "pod", pod.name, *flags)
 
 
 def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
@@ -84,7 +91,7 @@ def _takes_ordinary_pods(exclusive: frozenset[str], node: NodeFacts) -> bool:
     return not closed and not any(standing.missing or standing.pool in exclusive for standing in node.pools)
 
 
-def if_there_is_another_node(cluster: Cluster, command: str) -> str:
+def if_there_is_another_node(cluster: Cluster, command: Remedy) -> Remedy:
     """Returns a command that closes a node or empties it, or a warning if no other node takes ordinary pods."""
     exclusive = frozenset(pool.name for pool in cluster.settings.pools if pool.allow is not None)
     if not cluster.all_nodes_known or cluster.any_node(_takes_ordinary_pods, exclusive):
@@ -93,7 +100,7 @@ def if_there_is_another_node(cluster: Cluster, command: str) -> str:
     return steps(kubectl("get", "nodes"), note(warning))
 
 
-def guard(cluster: Cluster, node: NodeFacts, guards: Iterable[Taint]) -> str:
+def guard(cluster: Cluster, node: NodeFacts, guards: Iterable[Taint]) -> Remedy:
     """Puts guards back. A NoExecute one would evict the pods that got in all at once, so it is left for last."""
     guards = tuple(guards)
     evicting = tuple(each for each in guards if each.effect == "NoExecute")
@@ -107,7 +114,7 @@ def guard(cluster: Cluster, node: NodeFacts, guards: Iterable[Taint]) -> str:
     return if_there_is_another_node(cluster, steps(closing, note(advice)))
 
 
-def restore_guard(cluster: Cluster, master: NodeFacts) -> str:
+def restore_guard(cluster: Cluster, master: NodeFacts) -> Remedy:
     if cluster.scheduler and cluster.scheduler.masters_schedulable and not master.arbiter:
         patch = '{"spec":{"mastersSchedulable":false}}'
         return steps(
@@ -119,9 +126,14 @@ def restore_guard(cluster: Cluster, master: NodeFacts) -> str:
     return guard(cluster, master, guards_for(cluster, master))
 
 
-def guard_first(cluster: Cluster, master: NodeFacts) -> str:
+def guard_first(cluster: Cluster, master: NodeFacts) -> Remedy:
     """The step to put ahead of one that would let pods onto an unguarded master."""
-    return restore_guard(cluster, master) if master.dedicated and not master.guards else ""
+    return restore_guard(cluster, master) if master.dedicated and not master.guards else ()
+
+
+def guard_every_master(cluster: Cluster, first: NodeFacts) -> Remedy:
+    """The steps to put ahead of moving a pod off a master, or it could land on the next one that has no guard."""
+    return steps(*(guard_first(cluster, master) for master in (first, *cluster.masters())))
 
 
 def tolerating(placement: Placement, taints: Iterable[Taint]) -> Placement:
@@ -149,21 +161,22 @@ def _toleration(t: Toleration) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value not in ("", None)}
 
 
-def _patch(workload: Workload, style: str, body: object) -> str:
+def _patch(workload: Workload, style: str, body: object) -> Remedy:
     target = (workload.kind.lower(), workload.name, f"--type={style}")
     return kubectl("-n", workload.namespace, "patch", *target, "-p", json.dumps(body, separators=(",", ":")))
 
 
-def _add_tolerations(workload: Workload, tolerations: Sequence[Toleration]) -> str:
+def _add_tolerations(workload: Workload, tolerations: Sequence[Toleration]) -> Remedy:
     """Appends tolerations. A merge patch would replace the list, and undo a fix that was pasted before."""
     path, values = "/spec/template/spec/tolerations", list(map(_toleration, tolerations))
     append = _patch(workload, "json", [{"op": "add", "path": f"{path}/-", "value": value} for value in values])
     if workload.placement.tolerations:
         return append
-    return f"{append}{OR_ELSE}{_patch(workload, 'json', [{'op': 'add', 'path': path, 'value': values}])}"
+    begin_the_list = _patch(workload, "json", [{"op": "add", "path": path, "value": values}])
+    return (Step(commands=append[0].commands + begin_the_list[0].commands),)
 
 
-def patch(workload: Workload, wanted: Placement) -> str:
+def patch(workload: Workload, wanted: Placement) -> Remedy:
     """The commands that turn the template's placement into `wanted`. Tolerations can only be added."""
     have = workload.placement
     spec: dict[str, object] = {}
@@ -175,29 +188,27 @@ def patch(workload: Workload, wanted: Placement) -> str:
     added = wanted.tolerations[len(have.tolerations) :]
     return steps(
         in_git_first(workload),
-        _add_tolerations(workload, added) if added else "",
-        _patch(workload, "merge", {"spec": {"template": {"spec": spec}}}) if spec else "",
+        _add_tolerations(workload, added) if added else (),
+        _patch(workload, "merge", {"spec": {"template": {"spec": spec}}}) if spec else (),
         _managed(workload),
     )
 
 
-def in_git_first(obj: Workload | NodePool | MachineSet | Machine) -> str:
+def in_git_first(obj: Workload | NodePool | MachineSet | Machine) -> Remedy:
     """The note to put ahead of an edit, if a GitOps tool would undo that."""
-    return obj.gitops and note(
-        f"{obj.gitops} manages {obj.kind} {obj.name}, so this change belongs in Git. A manual edit is undone."
-    )
+    if not obj.gitops:
+        return ()
+    return note(f"{obj.gitops} manages {obj.kind} {obj.name}, so this change belongs in Git. A manual edit is undone.")
 
 
-def _managed(workload: Workload) -> str:
-    if workload.gitops:
-        return ""
+def _managed(workload: Workload) -> Remedy:
     manager = workload.managed_by or ("An OpenShift operator" if workload.namespace.startswith("openshift-") else "")
-    return manager and note(
-        f"{manager} manages this {workload.kind} and will undo a manual edit: make the change there."
-    )
+    if workload.gitops or not manager:
+        return ()
+    return note(f"{manager} manages this {workload.kind} and will undo a manual edit: make the change there.")
 
 
-def edit_tolerations(workload: Workload, edits: Mapping[Toleration, Toleration | None]) -> str:
+def edit_tolerations(workload: Workload, edits: Mapping[Toleration, Toleration | None]) -> Remedy:
     """Replaces tolerations, or takes out those that map to None. The patch fails if the list has changed since."""
     operations: list[dict[str, object]] = []
     for index, toleration in reversed(list(enumerate(workload.placement.tolerations))):
@@ -211,7 +222,7 @@ def edit_tolerations(workload: Workload, edits: Mapping[Toleration, Toleration |
     return steps(in_git_first(workload), _patch(workload, "json", operations), _managed(workload))
 
 
-def let_in(daemonset: Workload, node: NodeFacts, blocking: tuple[Taint, ...]) -> str:
+def let_in(daemonset: Workload, node: NodeFacts, blocking: tuple[Taint, ...]) -> Remedy:
     """Lets a DaemonSet that is not required onto a node. If a guard is in the way, it only states the choice."""
     keys = {taint.key for taint in blocking}  # the toleration would be for any value
     pools = [each.pool for each in node.pools if any(guard.key in keys for guard in each.guards + each.missing)]
@@ -226,7 +237,7 @@ def let_in(daemonset: Workload, node: NodeFacts, blocking: tuple[Taint, ...]) ->
     return steps(kubectl("-n", daemonset.namespace, "describe", f"daemonset/{daemonset.name}"), note(choice))
 
 
-def admit_to_converged(daemon: Daemon, node: NodeFacts) -> str:
+def admit_to_converged(daemon: Daemon, node: NodeFacts) -> Remedy:
     """Let a DaemonSet that repels masters onto converged ones, and where possible only those."""
     template = daemon.obj.placement
     if labels_match(template, node):
@@ -242,7 +253,7 @@ def admit_to_converged(daemon: Daemon, node: NodeFacts) -> str:
     return patch(daemon.obj, replace(template, affinity=affinity))
 
 
-def keep_daemonsets(cluster: Cluster, before: NodeFacts, after: NodeFacts) -> list[str]:
+def keep_daemonsets(cluster: Cluster, before: NodeFacts, after: NodeFacts) -> list[Remedy]:
     """The steps to put ahead of relabelling a master, so that no DaemonSet comes to miss it."""
     return [
         admit_to_converged(daemon, after)
@@ -264,7 +275,7 @@ def guards_to_restore(cluster: Cluster, node: NodeFacts) -> list[Taint]:
     return list(dict.fromkeys(found))
 
 
-def see_what_keeps(pod: Pod) -> str:
+def see_what_keeps(pod: Pod) -> Remedy:
     """For a pod that stays although it was told to go. Forcing it could leave two that write to one volume."""
     look = kubectl("-n", pod.namespace, "get", f"pod/{pod.name}", "-o", "yaml")
     return steps(look, note("See its finalizers and its grace period, and then the log of the kubelet there."))

@@ -1,17 +1,20 @@
 """Why no node accepts a placement: what stands in the way, and the change that put it there."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from streamer.model.differences import Difference
+from streamer.model.differences import Difference, label_aspects
 from streamer.model.labels import format_pairs
 from streamer.model.objects import ARCH, OS, Object, Placement, Pod, Taint
+from streamer.model.steps import Remedy
 from streamer.model.text import count, some
 from streamer.model.violations import Cause, latest
 from streamer.policy.inferred import ROLE
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import machines, remedies
 from streamer.rules.api import Cluster
-from streamer.rules.blame import imposed_change, label_aspects, own_change
+from streamer.rules.blame import imposed_change, own_change
+from streamer.rules.relabelling import relabel_if_harmless
 from streamer.scheduling.applicant import Needs
 from streamer.scheduling.filters.node_affinity import label_keys
 from streamer.scheduling.filters.taint_toleration import Untolerated
@@ -32,11 +35,19 @@ _BETA = {
 _OTHER_SPELLING = _BETA | {beta: stable for stable, beta in _BETA.items()}
 
 
+class Relabelling(NamedTuple):
+    """The edit of one node's labels after which it would accept the pod."""
+
+    node: str
+    labels: Mapping[str, str | None]  # None takes a label off
+
+
 class Stranded(NamedTuple):
     reasons: str  # what each node holds against it
     cause: Cause | None  # among the changes to nodes
     near_miss: str = ""  # a sentence about a node that once accepted it, with a space ahead of it
-    relabel: str = ""  # the step that would bring that node back
+    relabelling: Relabelling | None = None  # it would bring that node back, but the policy has not been asked yet
+    advice: Remedy = ()  # what else would
 
 
 def why_stranded(cluster: Cluster, wish: Needs | Placement) -> Stranded:
@@ -107,7 +118,7 @@ def _lost_node(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | No
         return found._replace(
             cause=latest(found.cause, cluster.deletion("Node", "", name)),
             near_miss=f" The last node that accepted it, {name}, was deleted.",
-            relabel=remedies.steps(remedies.kubectl("get", "nodes", "--show-labels"), remedies.note(advice)),
+            advice=remedies.steps(remedies.kubectl("get", "nodes", "--show-labels"), remedies.note(advice)),
         )
     changed = [key for key in keys if had.get(key) != now.node.labels.get(key)]
     if not changed or labels_match(placement, now):
@@ -118,11 +129,10 @@ def _lost_node(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | No
     if cause and cause.verb == "create":
         told = f"came back {f'without the label {lost}' if lost else f'with the label {changed[0]}'}"
         cause = cause.about([Difference("returned", old=lost) if lost else Difference("returned", new=changed[0])])
-    edits = [f"{key}={had[key]}" if key in had else f"{key}-" for key in changed]
     return found._replace(
         cause=latest(found.cause, cause),
         near_miss=f" {name} accepted it, but {told}.",
-        relabel=remedies.kubectl("label", "node", name, *edits, "--overwrite"),
+        relabelling=Relabelling(name, {key: had.get(key) for key in changed}),
     )
 
 
@@ -145,14 +155,23 @@ def _respelled(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | No
     advice = f"Or change its manifest to select {others}, which the nodes do carry."
     return found._replace(
         near_miss=f" The label is spelled {others} on {names}.",
-        relabel=remedies.steps(remedies.label(node, added), remedies.note(advice)),
+        relabelling=Relabelling(node.name, added),
+        advice=remedies.note(advice),
     )
 
 
-def way_out(cluster: Cluster, pod: Pod, found: Stranded) -> str:
+def mend_its_node(cluster: Cluster, pod: Pod, found: Stranded) -> Remedy:
+    """Returns the steps that bring back the node that once accepted the pod, or none if they would do harm."""
+    if found.relabelling is None:
+        return found.advice
+    steps = relabel_if_harmless(cluster, pod, *found.relabelling)
+    return remedies.steps(steps, found.advice) if steps else ()
+
+
+def way_out(cluster: Cluster, pod: Pod, found: Stranded) -> Remedy:
     """Returns the steps that would give the pod a node. A guard is never offered for removal."""
-    if found.relabel:
-        return found.relabel
+    if mend := mend_its_node(cluster, pod, found):
+        return mend
     why = cluster.why(pod)
     fix = why.nearest
     node = cluster.node(fix.node) if fix else None

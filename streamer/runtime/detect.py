@@ -150,7 +150,8 @@ class Detector:
             position = await self._replay(start, end, spoken, again)
         if policies:  # the last one may have come after the last event
             told = self._engine.advance(policies[-1].time)
-            again = again if again is None else again + told
+            if again is not None:
+                again += told
         truth = await self._announced(saved)
         if again is not None:
             log.warning("the violations were deleted; writing them again under their ids", cluster=cluster.name)

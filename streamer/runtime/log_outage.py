@@ -16,6 +16,7 @@ from streamer.log import open_log
 from streamer.log.protocol import Log, Outgoing, VolumeFull, Writer
 from streamer.log.records import outgoing_violation
 from streamer.model.silences import Silence
+from streamer.model.steps import Step
 from streamer.model.text import clean, shorten
 from streamer.model.times import duration
 from streamer.model.violations import UNWATCHED, Finding, Violation
@@ -56,7 +57,10 @@ class LogOutageAlarm:
             f"The log of cluster {self._cluster} takes no writes",
             f"Nothing could be written to the log of {self._cluster} for {duration(span)}: {shorten(clean(why), 300)}. "
             "Until that is mended, nothing is recorded or judged, and silence does not mean that all is well.",
-            f"streamer doctor --cluster {self._cluster}\n# Free room on the disk of the log, or mend its brokers.",
+            (
+                Step(commands=(f"streamer doctor --cluster {self._cluster}",)),
+                Step(note="# Free room on the disk of the log, or mend its brokers."),
+            ),
             group=("log",),
             case="log",
         )

@@ -10,6 +10,7 @@ from streamer.delivery import notices
 from streamer.log.protocol import ClusterLog, Room, Writer
 from streamer.log.records import outgoing_violation
 from streamer.log.verdicts import open_notices
+from streamer.model.steps import Step
 from streamer.model.times import HOUR, iso
 from streamer.model.violations import CUT_SHORT, NOT_APPLIED, Finding
 
@@ -32,13 +33,17 @@ def _cut_short(cluster: str, room: Room) -> Finding:
         f"The log of cluster {cluster} is dropping its oldest history",
         f"The log of {cluster} {room_in_words(room)}, so it keeps less than `log.retention_days`. Its events now begin "
         f"at {iso(room.oldest)}. Watching and alerting go on.",
-        "# Give the log a larger volume, or raise log.max_size, or lower log.retention_days to what fits.",
+        (
+            Step(
+                note="# Give the log a larger volume, or raise log.max_size, or lower log.retention_days to what fits."
+            ),
+        ),
     )
 
 
 def _not_applied(problem: str) -> Finding:
-    remedy = "# Do as the message says. Streamer reads the file again by itself, and cannot start with a broken one."
-    return Finding("warning", "A change of Streamer's configuration is not in force", problem, remedy)
+    advice = "# Do as the message says. Streamer reads the file again by itself, and cannot start with a broken one."
+    return Finding("warning", "A change of Streamer's configuration is not in force", problem, (Step(note=advice),))
 
 
 async def keep_raised(cluster: ClusterLog, writer: Writer, config_problem: Callable[[], str]) -> None:

@@ -15,6 +15,7 @@ from streamer.log.records import TICK_KEY, outgoing_violation
 from streamer.log.verdicts import open_notices
 from streamer.model.events import Tick
 from streamer.model.kinds import required_only
+from streamer.model.steps import Step
 from streamer.model.times import duration
 from streamer.model.violations import UNWATCHED, Finding, Violation
 from streamer.runtime import metrics
@@ -29,7 +30,10 @@ def _notice(cluster: str, role: str, what: str, span: int, now: int) -> Violatio
         "critical",
         f"Cluster {cluster} is not being {'watched' if role == 'watcher' else 'judged'}",
         f"{what} Until that is mended, silence does not mean that all is well.",
-        f"streamer doctor --cluster {cluster}\n# Run it with the flags of the watcher, and read the log of the {role}.",
+        (
+            Step(commands=(f"streamer doctor --cluster {cluster}",)),
+            Step(note=f"# Run it with the flags of the watcher, and read the log of the {role}."),
+        ),
         group=(role,),
         case=role,
     )

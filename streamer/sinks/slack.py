@@ -29,7 +29,7 @@ class _Reply(msgspec.Struct):
 
 
 def _escaped(text: str, limit: int) -> str:
-    """The limit counts the entities, and a cut must not land inside one."""
+    """Escapes the text and cuts it to the limit, without splitting an entity such as `&amp;`."""
     room = limit
     while (
         len(escaped := shorten(clean_lines(text), room).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"))

@@ -62,7 +62,7 @@ class Access:
         return scheme.lower() == "bearer" and self._guesses.is_right(request, offered.strip(), self._token)
 
     def _from_our_own_page(self, request: web.Request) -> bool:
-        """A browser says where a write comes from. A program that is no browser says nothing, and is nobody's dupe."""
+        """Whether a write is no forgery by another site (CSRF). Only a browser can be misused so, and it says where."""
         if site := request.headers.get("Sec-Fetch-Site"):
             return site == "same-origin"
         origin = request.headers.get("Origin")

@@ -11,6 +11,7 @@ from streamer.engine.lifecycle.records import make_violation
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import DaemonSet
 from streamer.model.snapshot import Key
+from streamer.model.steps import script
 from streamer.model.violations import Subject, Violation, stable_id
 from streamer.rules.prospects import TIGHT, Prospect, StuckPods
 from streamer.rules.registry import registry
@@ -81,7 +82,7 @@ def about_workload(violation: Violation, workload: Key) -> Violation:
         id=stable_id(violation.cluster, violation.rule, title, violation.node),
         subject=Subject(kind, namespace, name),
         workload="",
-        remedy=note(f"Change the placement of {title}, or the nodes, before this is applied."),
+        remedy=script(note(f"Change the placement of {title}, or the nodes, before this is applied.")),
     )
 
 

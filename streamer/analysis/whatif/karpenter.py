@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from streamer.engine.state.cluster import ClusterState
-from streamer.model.objects import HOSTNAME, NodePool, Pod, Requirement, path
+from streamer.model.objects import HOSTNAME, NodePool, Pod, Requirement
 from streamer.model.snapshot import Key
 from streamer.scheduling.applicant import Applicant, Needs
 from streamer.scheduling.filters.host_ports import PortTaken
@@ -78,9 +78,7 @@ class Karpenter:
         holders |= {each.workload for each in refused if isinstance(each, Shuns)}
         daemons = self._state.daemons.items() if holders else ()
         return any(
-            may_make_node(pool, Needs(daemon.placement))
-            for name, daemon in daemons
-            if path("DaemonSet", *name) in holders
+            may_make_node(pool, Needs(daemon.placement)) for name, daemon in daemons if ("DaemonSet", *name) in holders
         )
 
     def _one_in_each_domain(

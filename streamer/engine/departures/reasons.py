@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from streamer.engine.history.causes import History
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.departures import Going, How
+from streamer.model.differences import label_aspects
 from streamer.model.objects import EVICTIONS, DaemonSet, Pod, StatefulSet, Workload, path
 from streamer.model.owners import ordinal_of
 from streamer.model.times import HOUR, MINUTE, SECOND, millis
@@ -123,7 +124,7 @@ class Reasons:
             return None
         keys = label_keys(daemon.placement) | {requirement.key for requirement in daemon.namespace_filter}
         taints = (taint.aspect for taint in node.node.taints if taint.effect == "NoExecute")
-        return self._last("Node", "", going.node, *(f"label {key}" for key in keys), *taints)
+        return self._last("Node", "", going.node, *label_aspects(keys), *taints)
 
     def _scale_down(self, going: Going, workload: Workload, release: Cause | None) -> Cause | None:
         scaling = self._last(*going.workload, "replicas")

@@ -273,6 +273,6 @@ class Authorship:
 
 
 def _beside_stored(found: Authors, cause: Cause) -> Authors:
-    """The files may be those of one API server in three, so they rule out nobody whom a stored cause names."""
+    """Adds the candidates that a stored cause names. Audit files may be incomplete, so they rule nobody out."""
     new, stored = ({*filter(None, [each.actor]), *each.candidates} for each in (found, cause))
     return found if stored <= new else Authors(None, None, tuple(sorted(stored | new)[:10]))

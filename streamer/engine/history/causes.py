@@ -36,9 +36,8 @@ _REJECTIONS = 12
 BINDINGS = 1000  # beside those of pods that some rule has found fault with
 # A scheduler that has not yet heard of a cordon may still bind a pod.
 _CORDON_RACE = SECOND
-_MINOR = ("taint ", "label ")  # the aspects of which an object can have any number
 _NONE: tuple[Taint, ...] = ()
-_ROLE_ASPECTS = {"created", *(f"label {key}" for key in (*ROLE_KEYS, WORKER))}
+_ROLE_LABELS = {*ROLE_KEYS, WORKER}
 
 
 class When(NamedTuple):
@@ -120,7 +119,7 @@ class History:
         return binding.creation if binding else self.memory.creations.get(pod)
 
     def creation_of_pod(self, pod: str, uid: str = "") -> Cause | None:
-        """`pod` is its path. Pods are too many for each to keep a `Cause`, so this one is made on request."""
+        """Makes the cause that tells of a pod's creation, given its path. Pods are too many for each to keep one."""
         if (creation := self._creation(pod)) is None:
             return None
         _, namespace, name = pod.split("/", 2)
@@ -281,11 +280,11 @@ class History:
         memory.bindings_kept, self.crowded = len(memory.bindings), False
 
     def _remember(self, key: str, causes: dict[str, Cause]) -> None:
-        """Past the limit, the oldest changes of single taints and labels are forgotten."""
+        """Keeps these changes of an object. Past the limit, it forgets the oldest ones of single taints and labels."""
         known = self.memory.changes.setdefault(key, {})
         known.update(causes)
         if len(known) > _ASPECTS:
-            minor = sorted((cause.time, aspect) for aspect, cause in known.items() if aspect.startswith(_MINOR))
+            minor = sorted((cause.time, aspect) for aspect, cause in known.items() if _is_minor(aspect, cause))
             for _, aspect in minor[: len(known) - _ASPECTS]:
                 del known[aspect]
 
@@ -352,11 +351,19 @@ def _distance(exposure: Exposure, time: int) -> int:
 
 
 def _decisive(causes: dict[str, Cause], lost: tuple[Taint, ...], pool: str) -> Cause | None:
-    """Tells a write by those of its aspects that bear on a node's standing in the pool."""
+    """Returns the part of a write that changed the node's guards or, if none did, its pool."""
     guards = {taint.aspect for taint in lost}
-    telling = [cause for aspect, cause in causes.items() if aspect in guards] or [
-        cause
-        for aspect, cause in causes.items()
-        if pool != MASTERS or aspect in _ROLE_ASPECTS or not aspect.startswith("label")
-    ]
-    return whole_change(telling)
+    if of_guards := [cause for aspect, cause in causes.items() if aspect in guards]:
+        return whole_change(of_guards)
+    if pool == MASTERS:
+        return whole_change(cause for cause in causes.values() if not _is_about_another_label(cause))
+    return whole_change(causes.values())
+
+
+def _is_about_another_label(cause: Cause) -> bool:
+    return all(each.what == "label" and each.key not in _ROLE_LABELS for each in cause.differences)
+
+
+def _is_minor(aspect: str, cause: Cause) -> bool:
+    """Whether the aspect is that of one taint or label. A cause can also be kept under others, such as `role`."""
+    return any(each.is_one_of_many and each.aspect == aspect for each in cause.differences)

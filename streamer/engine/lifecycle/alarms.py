@@ -29,7 +29,7 @@ class Alarms:
         """Cancels one rule's alarm for a target or, given none, all of them."""
         by_rule = self.due[target]
         by_rule.pop(rule, None)
-        if not (rule and by_rule):
+        if not rule or not by_rule:
             del self.due[target]
 
     def ring(self) -> Target | None:

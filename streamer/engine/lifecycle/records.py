@@ -1,6 +1,5 @@
 """Makes a violation record of a finding."""
 
-import shlex
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -10,12 +9,13 @@ from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import NAMESPACE_NAME
 from streamer.model.owners import workload_name
 from streamer.model.settings import RuleSettings, Settings
+from streamer.model.steps import script
 from streamer.model.text import count, shorten, some
 from streamer.model.times import iso
 from streamer.model.violations import DROPPED, SET_ASIDE, Cause, Finding, Subject, Violation, stable_id
 from streamer.policy.declared import protections
 from streamer.policy.inferred import short_name
-from streamer.rules.remedies import OR_ELSE, note
+from streamer.rules.remedies import note
 
 _DEFAULTS = RuleSettings()
 
@@ -36,17 +36,6 @@ def _pairs(labels: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
     return tuple(f"{key}={value}" for key, value in sorted(labels)[:100] if key != NAMESPACE_NAME)
 
 
-def _in_context(remedy: str, context: str) -> str:
-    """Adds `--context` to each command, so that a fix pasted at night lands on the cluster that it is for."""
-    if not context or shlex.quote(context) != context:
-        return remedy
-    flag = f" --context={context}"
-    lines = remedy.split("\n")
-    return "\n".join(
-        line.replace(OR_ELSE, flag + OR_ELSE) + flag if line.startswith("kubectl ") else line for line in lines
-    )
-
-
 def make_violation(
     cluster: str,
     state: ClusterState,
@@ -62,9 +51,8 @@ def make_violation(
 ) -> Violation:
     """Makes the record of a finding. In a log, the `IncidentTracker` then replaces its `incident`."""
     own = state.settings.rules.get(rule, _DEFAULTS)
-    remedy = _in_context(
-        finding.remedy, state.context if state.settings.kubectl_context is None else state.settings.kubectl_context
-    )
+    context = state.context if state.settings.kubectl_context is None else state.settings.kubectl_context
+    remedy = script(finding.remedy, context)
     namespace, host = state.namespace(subject.namespace or ""), state.nodes.get(node)
     pools = [short_name(standing.pool) for standing in (host.pools if host else ())]
     pools += finding.pools

@@ -6,6 +6,7 @@ People also taint one node to quarantine it, and all old ones to retire them. So
 from collections import Counter
 from collections.abc import Collection, Iterator
 
+from streamer.engine.state.pods import discard
 from streamer.model.objects import Placement, Taint
 from streamer.policy.inferred import selects_pool
 from streamer.policy.nodes import Standing
@@ -25,11 +26,11 @@ class Inference:
         self._carriers: dict[str, Counter[Taint]] = {}
         self._uses: dict[Placement, int] = {}  # by Deployments, StatefulSets and ordinary pods
         self._tolerating: dict[str, set[Placement]] = {}  # by key
-        self._stated: dict[str, tuple[Taint, ...]] = {}  # by a NodePool
+        self._stated: dict[str, tuple[Taint, ...]] = {}  # by a NodePool or by MachineSets
         self.unsettled: set[str] = set()
 
     def state_guards(self, pool: str, guards: tuple[Taint, ...] | None) -> None:
-        """Takes a pool's guards from its NodePool, in place of any evidence. None says that it has no NodePool."""
+        """Takes a pool's guards from its NodePool or MachineSets, in place of any evidence. None says it has none."""
         if guards is None:
             self._stated.pop(pool, None)
         else:
@@ -56,15 +57,17 @@ class Inference:
     def use(self, placement: Placement, step: int) -> None:
         """Counts one more, or one less, user of a placement. Its first or last user can make or unmake a guard."""
         count = self._uses[placement] = self._uses.get(placement, 0) + step
-        if count == 0:
-            del self._uses[placement]
-        elif (count, step) != (1, 1):
+        is_first_user = count == 1 and step == 1
+        if count and not is_first_user:
             return
+        if not count:
+            del self._uses[placement]
         keys = tolerated_keys(placement)
         for key in keys:
-            self._tolerating.setdefault(key, set()).symmetric_difference_update([placement])
-            if not self._tolerating[key]:
-                del self._tolerating[key]
+            if is_first_user:
+                self._tolerating.setdefault(key, set()).add(placement)
+            else:
+                discard(self._tolerating, key, placement)
         self.unsettled.update(pool for pool, taints in self._carriers.items() if any(t.key in keys for t in taints))
 
     def tolerating(self, key: str) -> Collection[Placement]:
@@ -74,20 +77,22 @@ class Inference:
         self.unsettled.update(self._sizes)
 
     def settle(self, whole: bool) -> Iterator[str]:
-        """Works out the guards again, and yields each pool whose guards have changed. `whole` says that every node is
-        listed.
+        """Works out the guards again, and yields each pool whose guards have changed.
+
+        `whole` says that every node is listed.
         """
         pools, self.unsettled = sorted(self.unsettled), set()
         for pool in pools:
             self._carriers[pool] = +self._carriers[pool]
-            guards = (
-                self._stated[pool] if pool in self._stated and self._sizes[pool] else tuple(self._guards(pool, whole))
-            )
-            if guards != self.guards.pop(pool, ()):
-                self.guards |= {pool: guards} if guards else {}
-                yield pool
-            elif guards:
+            if pool in self._stated and self._sizes[pool]:
+                guards = self._stated[pool]
+            else:
+                guards = tuple(self._guards(pool, whole))
+            before = self.guards.pop(pool, ())
+            if guards:
                 self.guards[pool] = guards
+            if guards != before:
+                yield pool
             if not self._sizes[pool]:
                 del self._sizes[pool], self._carriers[pool]
         if len(self.carried_by_all) > _POOLS_REMEMBERED:

@@ -42,6 +42,6 @@ class Blanket(OnMasters, Check[Pod]):
             f"{pod_family(pod)} reach dedicated masters by tolerating every taint",
             f"{pod_title(pod)} {runs_on(pod)} master {master.name} only because it has a toleration without a key; its "
             f"selector and affinity would accept other nodes.{dedication(master)}",
-            remedies.steps("" if debug else remedies.note(advice), moving.place_again(cluster, pod)),
+            remedies.steps(() if debug else remedies.note(advice), moving.place_again(cluster, pod)),
             group=group_of(pod),
         )

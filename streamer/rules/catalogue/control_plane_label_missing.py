@@ -13,12 +13,12 @@ import re
 
 from msgspec.structs import replace
 
+from streamer.model.differences import label_aspects
 from streamer.model.violations import Cause
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import CONTROL_PLANE, MASTER, RKE_CONTROL_PLANE, ROLE_KEYS, role_labels
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.blame import label_aspects
 
 
 class Unlabelled(OnMasters, Check[NodeFacts]):

@@ -8,12 +8,13 @@ Severity: critical if the DaemonSet is eligible nowhere, else warning.
 Remedy: add an affinity term that accepts nodes with the worker label.
 """
 
+from streamer.model.differences import label_aspects
 from streamer.model.text import count
 from streamer.model.violations import Cause, latest
 from streamer.policy.roles import WORKER
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Pair, Scope
-from streamer.rules.blame import label_aspects, shut_out_by
+from streamer.rules.blame import shut_out_by
 from streamer.rules.daemons import repelled_by_role
 from streamer.rules.questions import group_of
 from streamer.rules.wording import dedication

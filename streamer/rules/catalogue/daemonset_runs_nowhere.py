@@ -104,7 +104,7 @@ class RunsNowhere(Check[Daemon]):
                 remedies.kubectl("describe", "namespace", daemon.obj.namespace),
                 remedies.note("Widen the node selector annotation of that namespace, or move the DaemonSet out of it."),
             )
-        elif nearest and daemons.only_tainted(daemon, nearest) and not found.relabel:
+        elif nearest and daemons.only_tainted(daemon, nearest) and not stranded.mend_its_node(cluster, pod, found):
             remedy = remedies.let_in(daemon.obj, nearest, untolerated(daemon.placement, nearest.lasting))
         loss = " It was seen to lose its last node." if lost else ""
         return Finding(

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from streamer.model.labels import format_pairs
 from streamer.model.objects import Deployment, Placement, Pod, StatefulSet
+from streamer.model.steps import Remedy
 from streamer.model.text import count
 from streamer.model.violations import Cause, Subject
 from streamer.rules import remedies, stranded
@@ -31,7 +32,7 @@ from streamer.scheduling.imposed import OPENSHIFT_ANNOTATION, Imposed, clashes, 
 EXPLAINS = ("pod-fits-no-node",)
 
 
-def _exempt(imposed: Imposed) -> str:
+def _exempt(imposed: Imposed) -> Remedy:
     annotation = imposed.annotation or OPENSHIFT_ANNOTATION
     return remedies.steps(
         remedies.kubectl("annotate", "namespace", imposed.namespace, f"{annotation}=", "--overwrite"),
@@ -61,10 +62,11 @@ class Stranded(Check[Pod]):
         assert imposed
         own = _own_wishes(without(pod.placement, imposed.selector))
         found = stranded.why_stranded(cluster, pod.placement)
+        mend = stranded.mend_its_node(cluster, pod, found)
         exempt = remedies.steps(
             _exempt(imposed),
             remedies.delete(pod),
-            "" if pod.owner else remedies.note("This pod has no controller: create it again from its manifest."),
+            () if pod.owner else remedies.note("This pod has no controller: create it again from its manifest."),
         )
         annotation = imposed.annotation or OPENSHIFT_ANNOTATION
         otherwise = f"If that was meant, give the namespace an empty {annotation} annotation, and delete the pod."
@@ -73,7 +75,7 @@ class Stranded(Check[Pod]):
             f"{pod_family(pod)} are stranded by the imposed selector {format_pairs(imposed.selector)}",
             f"{pod_title(pod)} carries {imposed}. None of {count(len(cluster.nodes()), 'node')} has that"
             f"{own and ' as well as '}{own}; without it, the pod would match one.{found.near_miss}",
-            remedies.steps(found.relabel, remedies.note(otherwise)) if found.relabel else exempt,
+            remedies.steps(mend, remedies.note(otherwise)) if mend else exempt,
             group=group_of(pod),
         )
 

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from streamer.model.objects import Deployment, Pod
+from streamer.model.steps import Remedy
 from streamer.model.text import some
 from streamer.model.times import HOUR
 from streamer.model.violations import Cause, Finding, Subject, latest
@@ -63,7 +64,7 @@ def _names(pods: list[Pod]) -> str:
     return some((f"{pod.namespace}/{pod.name}" for pod in pods), 3)
 
 
-def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> str:
+def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> Remedy:
     allowance, workload = refusing.allowances[0], cluster.workload_of(pod)
     budget = allowance.budget
     look = remedies.kubectl("-n", budget.namespace, "describe", "poddisruptionbudget", budget.name)
@@ -93,7 +94,7 @@ def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> str:
     )
 
 
-def _ways_out(cluster: Cluster, held: dict[Refusing, list[Pod]]) -> list[str]:
+def _ways_out(cluster: Cluster, held: dict[Refusing, list[Pod]]) -> list[Remedy]:
     return [_way_out(cluster, refusing, pods[0]) for refusing, pods in islice(held.items(), _BUDGETS_TOLD)]
 
 

@@ -15,6 +15,7 @@ that pool, take out its limit. For repeated evictions, `streamer explain` says w
 from msgspec.structs import replace
 
 from streamer.model.departures import Going
+from streamer.model.differences import label_aspects
 from streamer.model.objects import Deployment, Placement, StatefulSet
 from streamer.model.text import some
 from streamer.model.times import HOUR, MINUTE, SECOND
@@ -23,7 +24,7 @@ from streamer.policy.matching import matches
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
-from streamer.rules.blame import label_aspects, own_change
+from streamer.rules.blame import own_change
 from streamer.rules.questions import group_of
 from streamer.rules.wording import workload_title
 from streamer.scheduling.filters.node_affinity import label_keys

@@ -11,12 +11,13 @@ Remedy: make the label and the taint what the operator would make them, and find
 
 from msgspec.structs import replace
 
+from streamer.model.differences import label_aspects
 from streamer.model.violations import Cause, latest
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import WORKER
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.blame import label_aspects, taint_aspects
+from streamer.rules.blame import taint_aspects
 
 
 class Drift(OnMasters, Check[NodeFacts]):

@@ -13,6 +13,7 @@ Remedy: the message quotes the kubelet. Mend the node or the volume, and the kub
 from streamer.model.checkpoint import Rejection
 from streamer.model.objects import Pod
 from streamer.model.stages import PATIENCE, Stage, stage_of
+from streamer.model.steps import Remedy
 from streamer.model.text import count
 from streamer.model.times import HOUR
 from streamer.model.violations import SHARED_FAULT, Finding
@@ -31,7 +32,7 @@ _ADVICE = {
 }
 
 
-def _on_one_node(node: str, message: str, remedy: str) -> Finding:
+def _on_one_node(node: str, message: str, remedy: Remedy) -> Finding:
     return Finding("warning", f"Pods cannot start on {node}", message, remedy, ("kubelet", node), SHARED_FAULT)
 
 

@@ -14,6 +14,7 @@ Remedy: restore the guard, take the toleration out of the pod's manifest if it h
 of its workload or an eviction.
 """
 
+from streamer.model.differences import label_aspects
 from streamer.model.labels import parse_selector
 from streamer.model.objects import Pod, Taint
 from streamer.model.owners import lasting_workload
@@ -23,7 +24,7 @@ from streamer.policy.nodes import NodeFacts, Standing
 from streamer.policy.verdicts import inside_declared_pool, is_daemon
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
-from streamer.rules.blame import label_aspects, template_or_creation
+from streamer.rules.blame import template_or_creation
 from streamer.rules.questions import pool_severity, pool_wait
 from streamer.rules.remedies import guards_to_restore
 from streamer.rules.wording import pod_title, pool_title, runs_on
@@ -124,8 +125,8 @@ class PodInReservedPool(Check[Pod]):
             f"Pods that do not belong there run in {pools}",
             f"{pod_title(pod)} {runs_on(pod)} {node.name}, in {pools}. {why}",
             remedies.steps(
-                remedies.guard(cluster, node, missing) if missing else "",
-                advice and remedies.note(advice),
+                remedies.guard(cluster, node, missing) if missing else (),
+                remedies.note(advice),
                 moving.move(cluster, pod),
             ),
             group=tuple(standing.pool for standing in broken),

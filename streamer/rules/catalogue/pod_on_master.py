@@ -67,8 +67,8 @@ class PodOnMaster(OnMasters, Check[Pod]):
         if arrival.while_schedulable:
             message += " It dates from when the master was schedulable."
         remedy = remedies.steps(
-            remedies.guard_first(cluster, master),
+            remedies.guard_every_master(cluster, master),
             moving.move(cluster, pod) if master.dedicated and not pod.debug else moving.place_again(cluster, pod),
-            advice and remedies.note(advice),
+            remedies.note(advice),
         )
         return Finding(severity, problem, message, remedy, group=() if master.dedicated else ("cordoned",))

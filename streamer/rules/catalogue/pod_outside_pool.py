@@ -12,6 +12,7 @@ have to pass a guard, it only says what the choice is.
 
 from msgspec.structs import replace
 
+from streamer.model.differences import label_aspects
 from streamer.model.labels import parse_selector
 from streamer.model.objects import Placement, Pod, Term
 from streamer.model.settings import Settings
@@ -21,7 +22,7 @@ from streamer.policy.nodes import NodeFacts
 from streamer.policy.verdicts import Breach, verdict_on
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
-from streamer.rules.blame import label_aspects, template_or_creation
+from streamer.rules.blame import template_or_creation
 from streamer.rules.questions import group_of, pool_severity
 from streamer.rules.wording import pod_family, pod_title, pool_title, runs_on
 from streamer.scheduling.fit import accepts, labels_match

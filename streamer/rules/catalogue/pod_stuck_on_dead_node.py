@@ -28,10 +28,6 @@ from streamer.scheduling.taints import DEAD, dead_taints, eviction_delay
 _EITHER = tuple(Taint(key, "NoExecute") for key in sorted(DEAD))
 
 
-def _dead_taints(node: NodeFacts) -> tuple[Taint, ...]:
-    return dead_taints(node.node.taints)
-
-
 def _would_take(wish: Needs | Placement, node: NodeFacts) -> bool:
     return node.steady and accepts(wish, node)
 
@@ -45,7 +41,7 @@ def _never_ends(cluster: Cluster, pod: Pod) -> bool:
 
 def _delay(pod: Pod, node: NodeFacts) -> int | None:
     """Returns the seconds for which a pod tolerates its dead node, even if the taint has been held back."""
-    return eviction_delay(pod.placement, _dead_taints(node) or _EITHER)
+    return eviction_delay(pod.placement, dead_taints(node.node.taints) or _EITHER)
 
 
 def _is_short(workload: Workload | None) -> bool:
@@ -57,7 +53,7 @@ class Stuck(Check[Pod]):
     needs = ("Node", "Pod")
 
     def applies_to(self, node: NodeFacts) -> bool:
-        return not node.node.ready and bool(_dead_taints(node) or node.node.unready_since)
+        return not node.node.ready and bool(dead_taints(node.node.taints) or node.node.unready_since)
 
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         if pod.terminating_since:
@@ -65,7 +61,7 @@ class Stuck(Check[Pod]):
         if pod.owner is None or pod.owner.kind not in ("ReplicaSet", "StatefulSet"):
             return False
         node = cluster.node_of(pod)
-        dead = _dead_taints(node)
+        dead = dead_taints(node.node.taints)
         delay = _delay(pod, node)
         clings = bool(dead) and delay is None and pod.owner.kind == "ReplicaSet"
         if not (clings or pod.unready):
@@ -104,11 +100,9 @@ class Stuck(Check[Pod]):
         else:
             message = (
                 f"{pod_title(pod)} is on {pod.node}, which has not been Ready for more than 15 minutes. It tolerates "
-                f"{(_dead_taints(node) or _EITHER)[0]} without limit, so it is never moved."
+                f"{(dead_taints(node.node.taints) or _EITHER)[0]} without limit, so it is never moved."
             )
-            afterwards = remedies.note(
-                "Then narrow the toleration in its manifest, or its successor may land there again."
-            )
+            afterwards = "Then narrow the toleration in its manifest, or its successor may land there again."
         needs = needs_of(pod, cluster).nameless()
         if needs.mounts and not cluster.any_node(_would_take, needs):
             message += f" No steady node reaches its volumes, so bring {pod.node} back, or add one that does."
@@ -120,7 +114,9 @@ class Stuck(Check[Pod]):
             "warning",
             problem,
             message,
-            remedies.steps(remedies.note(caution), f"{remedies.delete(pod)} --force --grace-period=0", afterwards),
+            remedies.steps(
+                remedies.note(caution), remedies.delete(pod, "--force", "--grace-period=0"), remedies.note(afterwards)
+            ),
             group=(zone,),
         )
 

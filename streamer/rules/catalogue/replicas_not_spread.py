@@ -98,6 +98,6 @@ class NotSpread(Check[Deployment | StatefulSet]):
             "warning" if meant_to_last else "info",
             f"The replicas of {title} are not spread",
             f"All {len(pods):,} replicas of {title} are {place}. One failure or reboot there takes them all.",
-            remedies.steps(advice and remedies.note(advice), moving.place_again(cluster, pods[-1])),
+            remedies.steps(remedies.note(advice), moving.place_again(cluster, pods[-1])),
             group=group_of(workload),
         )

@@ -85,7 +85,10 @@ class MissingOnNode(ByEligibility, Check[Pair]):
         elif pair.refusal and pair.refusal.by == "taint":
             remedy = remedies.patch(daemonset, remedies.tolerating(daemonset.placement, blocking))
         elif pair.refusal:
-            remedy = remedies.steps(look, remedies.note("Widen its selector or affinity, or label the node to match."))
+            remedy = remedies.steps(
+                look,
+                remedies.note("Widen its selector or affinity, or narrow the nodes on which the policy requires it."),
+            )
         elif fails_imposed(pair):
             why = f"That node lacks {pair.daemon.imposed}."
             remedy = remedies.steps(look, remedies.note("The violation default-selector-conflict has the fix."))

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from streamer.model.labels import selects
 from streamer.model.objects import Placement, Pod, Requirement, Taint, Term
+from streamer.model.steps import Remedy
 from streamer.model.violations import Cause
 from streamer.policy import roles
 from streamer.policy.nodes import NodeFacts
@@ -52,7 +53,7 @@ def _accepting_every_spelling(cluster: Cluster, template: Placement) -> Placemen
     return replace(template, selector=selector, affinity=tuple(terms))
 
 
-def _daemonset_remedy(cluster: Cluster, pair: Pair) -> str:
+def _daemonset_remedy(cluster: Cluster, pair: Pair) -> Remedy:
     master, wanted = pair.node, pair.daemon.obj.placement
     blocking = untolerated(pair.daemon.placement, master.lasting)
     steps = []

@@ -25,7 +25,7 @@ from streamer.rules.wording import workload_title
 from streamer.scheduling.applicant import Needs, needs_of
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import clashes
-from streamer.scheduling.next_pod import next_pod, successor
+from streamer.scheduling.next_pod import next_pod, replica_named, successor
 
 
 def _selector_to_blame(cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
@@ -47,7 +47,7 @@ def _from_the_template(cluster: Cluster, workload: Workload) -> Iterator[tuple[s
     made = next_pod(workload, cluster)
     if isinstance(workload, StatefulSet) and workload.claim_templates and cluster.knows("PersistentVolume", ""):
         for name in workload.pod_names():
-            yield name, replace(made, name=name, claims=workload.claims_of(name))
+            yield name, replica_named(made, workload, name)
     else:
         yield "", made
 
@@ -92,7 +92,7 @@ def _lost_by_its_host(cluster: Cluster, workload: Workload, needs: Needs) -> str
             and accepts(needs, host.with_labels(host.node.labels | lacked))
         ):
             near_miss = f" {host.name}, where it runs, may have lost the label."
-            return found._replace(near_miss=near_miss, relabel=remedies.label(host, lacked))
+            return found._replace(near_miss=near_miss, relabelling=stranded.Relabelling(host.name, lacked))
     return found
 
 

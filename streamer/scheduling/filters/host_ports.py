@@ -1,6 +1,7 @@
 """No other pod on the node may hold a host port that the pod wants."""
 
 from streamer.model.objects import Port, path
+from streamer.model.snapshot import Key
 from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
@@ -11,16 +12,16 @@ class PortTaken(Refusal, frozen=True):
     effort = Effort.LOOSEN_THE_POD
     by_pods = True
     port: Port
-    holder: str  # the workload whose pods have it, as Kind/namespace/name
+    holder: Key  # the workload whose pods have it
 
     def __str__(self) -> str:
-        return f"{self.holder} holds its host port {self.port}"
+        return f"{path(*self.holder)} holds its host port {self.port}"
 
     def mend(self, host: Host) -> str:
-        return f"use another port than {self.port}, or move the pod of {self.holder}"
+        return f"use another port than {self.port}, or move the pod of {path(*self.holder)}"
 
     def follows_to_new_node(self) -> bool:
-        return self.holder.startswith("DaemonSet/")
+        return self.holder[0] == "DaemonSet"
 
 
 def _clash(one: Port, other: Port) -> bool:
@@ -31,10 +32,10 @@ def _clash(one: Port, other: Port) -> bool:
 def refuse(applicant: Applicant, layout: Layout) -> Refused:
     refused: Refused = {}
     for port in applicant.demands.ports:
-        holders: dict[tuple[str, str, str], list[str]] = {}
+        holders: dict[Key, list[str]] = {}
         for pod in layout.usage.ports.get(port.number_and_protocol, {}).values():
             if pod.demands and any(_clash(port, theirs) for theirs in pod.demands.ports):
                 holders.setdefault(pod.workload_key, []).append(pod.node)
         for holder, names in sorted(holders.items()):
-            refused[PortTaken(port, path(*holder))] = layout.nodes.named(names)
+            refused[PortTaken(port, holder)] = layout.nodes.named(names)
     return refused

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from streamer.model.labels import selects
 from streamer.model.objects import HOSTNAME, Pod, PodTerm, describe_selector, path
+from streamer.model.snapshot import Key
 from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
@@ -32,10 +33,10 @@ class Shuns(Refusal, frozen=True):
     effort = Effort.LOOSEN_THE_POD
     by_pods = True
     key: str
-    workload: str  # as Kind/namespace/name
+    workload: Key
 
     def __str__(self) -> str:
-        return f"its anti-affinity keeps it from the pod of {self.workload} {_there(self.key)}"
+        return f"its anti-affinity keeps it from the pod of {path(*self.workload)} {_there(self.key)}"
 
     def mend(self, host: Host) -> str:
         return (
@@ -44,17 +45,17 @@ class Shuns(Refusal, frozen=True):
         )
 
     def follows_to_new_node(self) -> bool:
-        return self.key != HOSTNAME or self.workload.startswith("DaemonSet/")
+        return self.key != HOSTNAME or self.workload[0] == "DaemonSet"
 
 
 class Shunned(Shuns, frozen=True):
     by = "others-anti-affinity"
 
     def __str__(self) -> str:
-        return f"the anti-affinity of {self.workload}, which has a pod {_there(self.key)}, keeps it away"
+        return f"the anti-affinity of {path(*self.workload)}, which has a pod {_there(self.key)}, keeps it away"
 
     def mend(self, host: Host) -> str:
-        return f"narrow the anti-affinity of {self.workload}, or move its pod"
+        return f"narrow the anti-affinity of {path(*self.workload)}, or move its pod"
 
 
 def _covers_namespace(term: PodTerm, own: str, namespace: str, layout: Layout) -> bool:
@@ -100,7 +101,7 @@ def _keep_from(refused: Refused, why: type[Shuns], key: str, pods: Iterable[Pod]
     for pod in pods:
         by_owner.setdefault((pod.namespace, pod.owner.name if pod.owner else pod.name), []).append(pod)
     for _, theirs in sorted(by_owner.items()):
-        refusal = why(key, path(*theirs[0].workload_key))
+        refusal = why(key, theirs[0].workload_key)
         refused[refusal] = refused.get(refusal, 0) | _domains_of(theirs, key, nodes)
 
 

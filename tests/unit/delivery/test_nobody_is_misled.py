@@ -52,7 +52,7 @@ def tomorrow(**keys):
 
 @pytest.mark.parametrize("matcher", [{}, {"node": "*"}, {"rule": "cluster-*"}, {"cluster": "test"}])
 def test_an_alarm_about_streamer_is_muted_only_by_its_name(matcher):
-    alarm = notices.notice("test", "cluster-unwatched", Finding("critical", "p", "m", "r"), START, START)
+    alarm = notices.notice("test", "cluster-unwatched", Finding("critical", "p", "m", ()), START, START)
     assert not silence(**matcher).covers(alarm) and not silence(**matcher).covers_whole(alarm, alarm.incident, START)
     assert silence(rule="cluster-unwatched").covers(alarm)
 

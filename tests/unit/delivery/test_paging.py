@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from streamer.clock import wall_clock
 from streamer.delivery.cursors import Cursor, retirements
-from streamer.delivery.outlets import Paging
+from streamer.delivery.paging import Paging
 from streamer.formats.deliveries import DELIVERY, Rejection
 from streamer.model.times import iso, millis
 from streamer.query.live.status import SinkStatus
@@ -23,7 +23,8 @@ def test_an_incident_pages_once_and_again_after_a_quiet_spell():
     for record in timeline.records():
         pages += [*outlet.due(millis(record.time)), *outlet.take([Item.of(record)], millis(record.time))]
     pages += outlet.due(timeline.now + 20_000)
-    assert [page.lead and page.lead.node for page in pages] == ["master-0", "master-0", None]
+    told = [page.lead and page.lead.subject.name for page in pages]
+    assert told == ["master-0", "p", "master-0", None]  # the second only updates the alert, once the guard is back
     assert len({page.id for page in pages}) == 1
 
 

@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from streamer.delivery.digest import Digest
-from streamer.delivery.outlets import Chat, Paging
+from streamer.delivery.outlets import Chat
+from streamer.delivery.paging import Paging
 from streamer.log.packed import Packed
 from streamer.model.silences import Silence
 from streamer.model.times import millis

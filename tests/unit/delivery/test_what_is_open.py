@@ -2,9 +2,18 @@
 
 from contextlib import closing
 
+import pytest
+
+from streamer.delivery.digest import Digest
+from streamer.delivery.outlets import Chat
+from streamer.delivery.paging import Paging
+from streamer.log.packed import Packed
+from streamer.model.times import millis
+from streamer.model.violations import track_open
 from streamer.query.live.index import Index
+from streamer.sinks.api import NO_LINKS, Item
 from tests import builders as b
-from tests.timeline import Timeline
+from tests.timeline import START, Timeline
 from tests.unit.delivery.test_chat import channel
 
 
@@ -58,3 +67,54 @@ def test_a_pool_that_is_mended_one_line_at_a_time_leaves_nothing_open():
     timeline.wait(30).put(b.pci()).wait(30).delete(pod).wait(300)
     states = [record.state for record in timeline.records(pools=[b.PCI])]
     assert states.count("open") == states.count("resolved") == 2
+
+
+def sent_by(outlet, timeline, **settings):
+    """What an outlet gives, second by second, if it is told what is open whenever it asks."""
+    records, still_open, sent = timeline.records(**settings), Packed(), []
+    for now in range(START, timeline.now + 900_000, 1000):
+        while records and millis(records[0].time) <= now:
+            track_open(still_open, records[:1])
+            outlet.take([Item.of(records.pop(0))], now)
+        if outlet.needs_recall(now):
+            outlet.recall(still_open, (), now)
+        for each in outlet.due(now):
+            outlet.sent(each, now)
+            sent.append(each)
+    return sent
+
+
+def test_a_pager_turns_to_the_master_that_is_still_unguarded():
+    first, *_, last = sent_by(Paging({}), one_of_two_is_mended())
+    assert first.lead.remedy.count("kubectl taint node") == 2
+    assert (last.id, last.lead.node) == (first.id, "master-1")
+    assert_guards_the_other_first(last.lead.remedy.splitlines())
+
+
+def test_the_fix_of_a_pod_alone_guards_both_masters_before_it_moves_the_pod():
+    remedy = next(each.remedy for each in one_of_two_is_mended().records() if each.rule == "pod-on-master")
+    assert [line.split()[1] for line in remedy.splitlines()[:2]] == ["taint", "taint"] and "master-1" in remedy
+
+
+@pytest.mark.parametrize("audience", ["chat", "pager"])
+def test_the_last_node_of_many_is_named_once_the_others_are_mended(audience):
+    names = [f"pci-{number:02}" for number in range(30)]
+    timeline = Timeline(b.worker(), *map(b.pci, names)).wait(5).put(*(b.pci(name, taints=[]) for name in names))
+    timeline.wait(100).put(*map(b.pci, names[:-1])).wait(5)
+    if audience == "chat":
+        fix = sent_by(Chat(Digest(), NO_LINKS), timeline, pools=[b.PCI])[-1].fix
+    else:
+        fix = sent_by(Paging({}), timeline, pools=[b.PCI])[-1].lead.remedy
+    assert [line.split()[3] for line in fix.splitlines()] == names[-1:]
+
+
+def test_chat_turns_to_the_pods_that_are_left_and_does_not_guard_their_master_again():
+    pods = [b.pod(f"p{number:02}", "master-0") for number in range(20)]
+    timeline = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[])).wait(1)
+    for pod in pods:
+        timeline.put(b.pod(pod["metadata"]["name"]), pod)
+    timeline.wait(100).put(b.master())
+    for pod in pods[:-1]:
+        timeline.delete(pod)
+    fix = sent_by(Chat(Digest(), NO_LINKS), timeline.wait(5))[-1].fix
+    assert "delete pod p19" in fix and "taint" not in fix

@@ -41,7 +41,7 @@ class Fragile(Check):
         return self.trip("cause", node)
 
     def describe(self, cluster, node):
-        return self.trip("describe", node) or Finding("warning", "p", "m", "r")
+        return self.trip("describe", node) or Finding("warning", "p", "m", ())
 
 
 def history():

@@ -10,6 +10,7 @@ from streamer.model import violations
 from streamer.model.objects import ZONE
 from streamer.rules import all_rules
 from streamer.rules.house import HouseCheck
+from streamer.rules.remedies import note
 from tests import builders as b
 from tests.histories import random_timeline, settings_for
 from tests.timeline import Timeline
@@ -63,7 +64,7 @@ def test_rewording_every_text_changes_no_id_state_or_incident(seed, monkeypatch)
         return [(r.id, r.state, r.time, r.incident, r.reason, r.cause and r.cause.author) for r in records]
 
     def reworded(describe):
-        return lambda *asked: replace(describe(*asked), **dict.fromkeys(["problem", "message", "remedy"], words()))
+        return lambda *asked: replace(describe(*asked), problem=words(), message=words(), remedy=note(words()))
 
     def words(*_):
         return f"other words {rng.random()}"

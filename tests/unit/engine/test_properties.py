@@ -164,7 +164,7 @@ def test_whatever_a_future_rule_reads_it_is_asked_again_when_that_changes():
                 return crc32(repr((question(cluster), subject)).encode()) % 2 == 0
 
             def describe(self, cluster, subject):
-                return Finding("info", "", "", "")
+                return Finding("info", "", "", ())
 
         Probe.scope = scope
         return Rule(name, "", (Probe(name),))
@@ -182,7 +182,7 @@ def test_a_verdict_on_a_pod_follows_its_daemonset_although_that_read_is_not_note
             return cluster.workload_of(pod) is None
 
         def describe(self, cluster, pod):
-            return Finding("info", "", "", "")
+            return Finding("info", "", "", ())
 
     agent = b.daemonset("agent")
     timeline = Timeline(b.worker("n1"), agent, b.pod("agent-1", "n1", owner=agent))
