@@ -10,7 +10,8 @@ import structlog
 
 log = structlog.get_logger()
 Work = Coroutine[Any, Any, None]
-_SAY_AFTER, _SAY_EVERY = 5, 30  # seconds
+_SAY_AFTER = 5  # seconds
+_SAY_EVERY = 30  # seconds
 
 
 class TaskLost(Exception):

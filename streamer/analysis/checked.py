@@ -76,12 +76,12 @@ def _checked(rules: Rules, state: ClusterState, snapshot: Snapshot) -> list[str]
     lines = [f"{', '.join(read)} {flavour}, against {count(len(_rules(rules, state, snapshot, True)), 'rule')}."]
     if snapshot.memory:
         lines.append(f"As it was at {iso(snapshot.present())}.")
-    standings: dict[tuple[bool, str], list[str]] = {}
+    memberships: dict[tuple[bool, str], list[str]] = {}
     for master in state.pool(MASTERS):
-        standings.setdefault((master.dedicated, master.why), []).append(master.name)
-    for (dedicated, why), names in standings.items():
+        memberships.setdefault((master.dedicated, master.why), []).append(master.name)
+    for (dedicated, why), names in memberships.items():
         lines.append(f"{some(names, 3)}: {'dedicated' if dedicated else 'schedulable'}, because {why}.")
-    if not standings and "Node" in snapshot.kinds:
+    if not memberships and "Node" in snapshot.kinds:
         lines.append("No node is a master, as in a hosted cluster.")
     pools = [pool for pool in pools_of(state) if pool.nodes and (pool.declared or pool.guards)]
     return lines + first([f"{pool}." for pool in pools], _POOLS_SHOWN, "more pools.") + unlisted_daemonsets(state)

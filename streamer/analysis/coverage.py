@@ -77,9 +77,11 @@ class Hole(Struct):
 def holes(row: Coverage, groups: list[Pool], only: Collection[str] = ()) -> list[Hole]:
     """Groups the nodes that a DaemonSet is kept off, with the required ones first. `only` limits it to those nodes."""
     group_of = {node: group.name for group in reversed(groups) for node in group.nodes}
-    required, found = set(row.required_but_excluded), dict[tuple[str, str, bool], Hole]()
+    required = set(row.required_but_excluded)
+    found = dict[tuple[str, str, bool], Hole]()
     for node, why in row.excluded.items():
         if not only or node in only:
-            group, needed = group_of.get(node, "no pool"), node in required
+            group = group_of.get(node, "no pool")
+            needed = node in required
             found.setdefault((group, why, needed), Hole(group, [], why, needed)).nodes.append(node)
     return sorted(found.values(), key=lambda hole: (not hole.required, -len(hole.nodes)))

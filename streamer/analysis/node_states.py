@@ -18,7 +18,8 @@ class NodeState(NamedTuple):
 
 
 def _is_full(state: ClusterState, node: NodeFacts) -> bool:
-    used, room = state.layout.usage.used.get(node.name, {}), dict(node.node.allocatable)
+    used = state.layout.usage.used.get(node.name, {})
+    room = dict(node.node.allocatable)
     return any(room.get(each) and used.get(each, 0) >= _FULL * room[each] for each in ("cpu", "memory", "pods"))
 
 
@@ -28,7 +29,7 @@ def node_states(state: ClusterState) -> list[NodeState]:
     for node in state.nodes.values():
         troubles = {
             "down": not node.node.ready,
-            "unguarded": any(standing.missing for standing in node.pools),
+            "unguarded": any(membership.missing for membership in node.pools),
             "cordoned": node.node.cordoned,
             "full": _is_full(state, node),
         }

@@ -26,18 +26,19 @@ class Pool(Struct):
 
 def pools_of(state: ClusterState) -> list[Pool]:
     """The declared ones first. The masters are left out."""
-    found, declared = [], state.policy.pools
+    found = []
+    declared = state.policy.pools
     for key in [*declared, *sorted(state.pools.keys() - {MASTERS, *declared})]:
         guards = declared[key].guards if key in declared else state.inference.guards.get(key, ())
-        standings = {node.name: node.standing(key) for node in state.pool(key)}
+        memberships = {node.name: node.membership(key) for node in state.pool(key)}
         found.append(
             Pool(
                 short_name(key),
                 declared[key].settings.nodes if key in declared else key,
                 key in declared,
                 list(map(str, guards)),
-                list(standings),
-                [name for name, standing in standings.items() if standing and standing.missing],
+                list(memberships),
+                [name for name, membership in memberships.items() if membership and membership.missing],
             )
         )
     return found

@@ -54,8 +54,10 @@ def _label_for(taint: Taint, carriers: list[NodeFacts], sizes: Counter[str], use
     """Picks the label that best identifies the tainted nodes. If other nodes have it too, its pods must select it."""
     ranked = []
     for key, value in set.intersection(*(set(node.node.labels.items()) for node in carriers)):
-        label, generic = f"{key}={value}", key.startswith(_GENERIC)
-        chosen, exact = any(selects_pool(user, label) for user in users), sizes[label] == len(carriers)
+        label = f"{key}={value}"
+        generic = key.startswith(_GENERIC)
+        chosen = any(selects_pool(user, label) for user in users)
+        exact = sizes[label] == len(carriers)
         alike = bool({key, value} & {taint.key, taint.value} - {""})
         if (exact and (chosen or alike or not generic)) or (
             chosen and not generic and 2 * len(carriers) >= sizes[label]
@@ -74,7 +76,7 @@ def _pools(state: ClusterState) -> list[_Pool]:
     sizes = Counter(f"{key}={value}" for node in state.nodes.values() for key, value in node.node.labels.items())
     carriers: dict[Taint, list[NodeFacts]] = {}
     for node in state.nodes.values():
-        known = {taint for standing in node.pools if standing.pool in pools for taint in standing.guards}
+        known = {taint for membership in node.pools if membership.pool in pools for taint in membership.guards}
         if node.master:
             continue
         for taint in set(node.lasting) - known - {FARGATE}:
@@ -98,7 +100,7 @@ def _tenants(state: ClusterState, pool: _Pool) -> Iterator[str]:
     welcome: dict[str, set[str]] = {}
     intruders: dict[str, set[str]] = {}
     for node in pool.nodes:
-        missing = [guard for standing in node.pools for guard in standing.missing]
+        missing = [guard for membership in node.pools for guard in membership.missing]
         for pod in state.pods.on(node.name):
             if pod.ordinary:
                 group = welcome if all(tolerates_guard(pod.placement, guard) for guard in missing) else intruders

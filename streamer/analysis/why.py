@@ -19,10 +19,10 @@ from streamer.model.text import count, some
 from streamer.rules.stalls import pods_not_made, stall_of
 from streamer.scheduling import admission
 from streamer.scheduling.advice import Advisor
-from streamer.scheduling.applicant import Doubt, applicant_for
 from streamer.scheduling.explanation import Explanation, where
 from streamer.scheduling.next_pod import next_pod
 from streamer.scheduling.node_sets import NodeSet
+from streamer.scheduling.pod_request import Doubt, request_of
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
 _NEAR_MATCHES = 5
@@ -76,7 +76,8 @@ class Why(NamedTuple):
     def headline(self) -> str:
         if not self.is_about_fitting:
             return ""
-        subject, found = self.subject, self.explanation
+        subject = self.subject
+        found = self.explanation
         who = title(subject.kind, subject.namespace, subject.name)
         if isinstance(subject, StatefulSet) and subject.claim_templates:
             who = f"Pod {self.pod.name} of {who}, made anew,"
@@ -112,7 +113,8 @@ class Why(NamedTuple):
         return found.advice
 
     def answer(self) -> Answer:
-        found, subject = self.explanation, self.subject
+        found = self.explanation
+        subject = self.subject
         return Answer(
             subject.kind,
             subject.namespace,
@@ -147,11 +149,11 @@ def _explain(
     pods: Collection[Pod] | None = None,
 ) -> Why:
     """`pods` are those of the workload, if they are others than the new pod takes the place of."""
-    applicant = applicant_for(pod, state)
-    if not state.knows("Pod", "") and Doubt.ROOM not in applicant.doubts:  # the pods of some namespaces are unknown
-        applicant = replace(applicant, doubts=(*applicant.doubts, Doubt.ROOM))
+    request = request_of(pod, state)
+    if not state.knows("Pod", "") and Doubt.ROOM not in request.doubts:  # the pods of some namespaces are unknown
+        request = replace(request, doubts=(*request.doubts, Doubt.ROOM))
     with state.layout.without(in_place_of):
-        explanation = state.explain(pod, applicant)
+        explanation = state.explain(pod, request)
     stage, stalled = stall_of(state, subject, in_place_of if pods is None else pods)
     if stage is not Stage.NOT_CREATED and isinstance(subject, Workload) and (refusal := _refusal(state, subject, pod)):
         stalled = (
@@ -175,7 +177,8 @@ def waiting_pods(state: ClusterState, namespace: str | None = None) -> Iterator[
 def _of_daemonset(state: ClusterState, daemonset: DaemonSet, pods: list[Pod]) -> Why:
     """A DaemonSet wants every node, so each sort of node that it misses gets a fix of its own."""
     found = _explain(state, daemonset, next_pod(daemonset, state, pods), pods)
-    nodes, refused = found.explanation.nodes, found.explanation.refused
+    nodes = found.explanation.nodes
+    refused = found.explanation.refused
     fixes: dict[str, NodeSet] = {}
     with state.layout.without(pods):
         limits = state.policy.limits(found.pod, nodes, state.namespace)
@@ -189,7 +192,8 @@ def _of_daemonset(state: ClusterState, daemonset: DaemonSet, pods: list[Pod]) ->
 
 def why(state: ClusterState, target: Key) -> list[Why]:
     """Explains a pod, or a workload's next pod. A StatefulSet with volumes gets an answer for each of its pods."""
-    kind, subject = kind_named(target[0]), None
+    kind = kind_named(target[0])
+    subject = None
     if kind not in ("Pod", *_WORKLOADS) or kind is None:
         raise StreamerError(
             f"`why` explains a Pod, {', '.join(_WORKLOADS[:-1])} or {_WORKLOADS[-1]}, given as Kind/namespace/name."

@@ -62,7 +62,8 @@ def changes(
     from streamer.query.story.targets import is_target, parse_target
 
     if source and not target and is_target(source):
-        source, target = None, source
+        target = source
+        source = None
     question = Question(parse_target(target, namespace) if target else None, pods, actor, namespace)
     if not question.kinds:
         raise StreamerError(f"{target} is no object. Write Kind/[namespace/]name, with one of: {', '.join(KINDS)}.")
@@ -70,7 +71,9 @@ def changes(
 
     async def work() -> None:
         async with chosen.every() as clusters, AsyncExitStack() as stack:
-            logs, skipped, shown = chosen.audit_logs(audit_log, clusters), list[str](), 0
+            logs = chosen.audit_logs(audit_log, clusters)
+            skipped = list[str]()
+            shown = 0
             recordings = [await stack.enter_async_context(each.open(chosen.period)) for each in clusters]
             readers = [Changes(recording, question, logs) for recording in recordings]
 

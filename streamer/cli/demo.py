@@ -65,7 +65,8 @@ def _tell_who_took_it() -> None:
 
     say("In a third cluster a pod has gone, and nobody knows who took it. As `streamer explain deploy/cart` tells it:")
     say()
-    source, target = inputs.Source(str(BUNDLED / "gone.jsonl.gz"), None, None, None, None), "Deployment/shop/cart"
+    source = inputs.Source(str(BUNDLED / "gone.jsonl.gz"), None, None, None, None)
+    target = "Deployment/shop/cart"
     explain.tell(story_of(terminal.run(explain.read_past(source, target, [BUNDLED / "gone-audit.log.gz"])), target))
     say()
 

@@ -20,11 +20,12 @@ from streamer.model.text import clean, count, no_workflow_command
 from streamer.model.times import SECOND
 
 if TYPE_CHECKING:
-    from streamer.formats.evidence import Row, Verdict
+    from streamer.formats.evidence import Row, VerdictRow
     from streamer.model.settings import Settings
     from streamer.query.evidence.summary import Table
 
-_TEXT_LINES, _PAGE_LINES = 20, 2000
+_TEXT_LINES = 20
+_PAGE_LINES = 2000
 _COLUMNS = (
     "type", "since", "until", "verdict", "seen", "node", "namespace", "name", "workload", "in_pool", "allowed", "guard",
     "actor", "impersonated", "candidates", "origin", "applied", "detail",
@@ -50,7 +51,7 @@ def _csv_line(cells: Iterable[str]) -> bytes:
     return line.getvalue().encode()
 
 
-def _csv_row(row: "Row | Verdict") -> bytes:
+def _csv_row(row: "Row | VerdictRow") -> bytes:
     import msgspec
 
     fields = msgspec.to_builtins(row)
@@ -58,7 +59,7 @@ def _csv_row(row: "Row | Verdict") -> bytes:
     return _csv_line(_cell(fields.get(column)) for column in _COLUMNS)
 
 
-def _headline(verdict: "Verdict") -> str:
+def _headline(verdict: "VerdictRow") -> str:
     from streamer.query.evidence.summary import share_seen
 
     return (
@@ -67,7 +68,7 @@ def _headline(verdict: "Verdict") -> str:
     )
 
 
-def _text(verdict: "Verdict", tables: list["Table"]) -> Iterator[str]:
+def _text(verdict: "VerdictRow", tables: list["Table"]) -> Iterator[str]:
     yield _headline(verdict)
     yield from (f"  {reason}" for reason in verdict.reasons)
     if verdict.estimated:
@@ -83,7 +84,7 @@ def _text(verdict: "Verdict", tables: list["Table"]) -> Iterator[str]:
 
 async def _inquire(
     sources: list[inputs.Source], pool: str, audit_log: list[Path] | None, write: Callable[["Row"], None]
-) -> "Verdict":
+) -> "VerdictRow":
     from streamer.query.evidence.inquiry import Inquiry, in_order
 
     config = sources[0].config
@@ -93,14 +94,15 @@ async def _inquire(
 
     async with AsyncExitStack() as stack:
         opened = await in_order([await stack.enter_async_context(source.one()) for source in sources])
-        inquiry, now = Inquiry(pool, sources[0].period, instead, write), wall_clock()
+        inquiry = Inquiry(pool, sources[0].period, instead, write)
+        now = wall_clock()
         for recorded in opened:
             await inquiry.read(recorded, sources[0].audit_logs(audit_log, [recorded]))
     is_live = any(recorded.log for recorded in opened)
     return inquiry.conclude(now, stopped=is_live and now - inquiry.last_seen > config.unwatched_seconds * SECOND)
 
 
-def _every_row(form: Form, inquire: Callable[[Callable[["Row"], None]], "Verdict"], file: IO[bytes]) -> "Verdict":
+def _every_row(form: Form, inquire: Callable[[Callable[["Row"], None]], "VerdictRow"], file: IO[bytes]) -> "VerdictRow":
     """The verdict comes first and is known last, so the other rows wait on the disk."""
     encode = _csv_row if form is Form.csv else terminal.json_line
     with tempfile.TemporaryFile() as rows:
@@ -116,8 +118,8 @@ def _every_row(form: Form, inquire: Callable[[Callable[["Row"], None]], "Verdict
 
 
 def _summed_up(
-    sources: list[str], form: Form, inquire: Callable[[Callable[["Row"], None]], "Verdict"], file: IO[bytes]
-) -> "Verdict":
+    sources: list[str], form: Form, inquire: Callable[[Callable[["Row"], None]], "VerdictRow"], file: IO[bytes]
+) -> "VerdictRow":
     from streamer.query.evidence.summary import Summary, share_seen
 
     summary = Summary(_PAGE_LINES if form is Form.html else _TEXT_LINES)
@@ -165,7 +167,7 @@ def evidence(
     form = output or next((each for each in Form if out.suffix.lower() == f".{each}"), Form.text)
     chosen = [inputs.Source(source, config, cluster, since, until) for source in sources or [""]]
 
-    def inquire(write: Callable[["Row"], None]) -> "Verdict":
+    def inquire(write: Callable[["Row"], None]) -> "VerdictRow":
         return terminal.run(_inquire(chosen, pool, audit_log, write))
 
     with writing(out, *(source.location for source in chosen)) as file:

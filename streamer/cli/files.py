@@ -69,7 +69,8 @@ def report(
     chosen = inputs.Source(source, config, cluster, since, until)
 
     async def work() -> list["Past"]:
-        pasts, skipped = [], list[str]()
+        pasts = []
+        skipped = list[str]()
         async with chosen.every() as clusters:
             for recorded in clusters:
                 with inputs.unless_uncovered(recorded, clusters, skipped):

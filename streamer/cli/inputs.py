@@ -81,7 +81,8 @@ def present(
     if at or (paths and len(paths) == 1 and has_history(paths[0])):
         found = terminal.run(_as_it_was(Source(paths[0] if paths else None, config, cluster, at, at)))
     else:
-        loaded, snapshot = load_config(config), _snapshot(paths, kubeconfig, context, locate)
+        loaded = load_config(config)
+        snapshot = _snapshot(paths, kubeconfig, context, locate)
         known_as = cluster or name_from(snapshot.context)
         found = Present(
             cluster or "default", snapshot, loaded.judging(known_as), wall_clock(), loaded.dropped(known_as)

@@ -16,7 +16,7 @@ from streamer.model.violations import RANK, Violation
 _LEVELS = {"critical": ("error", "error"), "warning": ("warning", "warning"), "info": ("note", "notice")}
 
 
-class Verdict(NamedTuple):
+class GateResult(NamedTuple):
     command: str
     violations: Sequence[Violation]
     failing: Sequence[Violation]  # those at or above --fail-on
@@ -56,7 +56,7 @@ def _sarif_text(text: str) -> dict[str, str]:
     return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", clean_lines(text)).replace("{", "{{").replace("}", "}}")}
 
 
-def _sarif_result(verdict: Verdict, violation: Violation) -> dict[str, Any]:
+def _sarif_result(verdict: GateResult, violation: Violation) -> dict[str, Any]:
     location: dict[str, Any] = {"logicalLocations": [{"fullyQualifiedName": violation.victim, "kind": "resource"}]}
     # GitHub refuses a whole upload if one result has no file.
     origin = verdict.origin(violation) or Origin(next((each for each in verdict.inputs if each != "-"), "cluster"), 1)
@@ -73,7 +73,7 @@ def _sarif_result(verdict: Verdict, violation: Violation) -> dict[str, Any]:
     }
 
 
-def sarif(verdict: Verdict) -> str:
+def sarif(verdict: GateResult) -> str:
     named = sorted({violation.rule for violation in verdict.violations})
     rules = [
         {"id": rule, "shortDescription": _sarif_text(verdict.summaries.get(rule, "A house rule is broken."))}
@@ -92,7 +92,7 @@ def _xml(text: str) -> str:
     return re.sub("[\ufffe\uffff]", " ", "\n".join(map(no_workflow_command, clean_lines(text).split("\n"))))
 
 
-def junit(verdict: Verdict) -> str:
+def junit(verdict: GateResult) -> str:
     """Writes a test case for each violation, or one that passes: some pipelines take an empty report for a fault."""
     counts = {"tests": str(len(verdict.violations) or 1), "failures": str(len(verdict.failing))}
     suites = ElementTree.Element("testsuites", counts)
@@ -124,13 +124,12 @@ def _command(level: str, text: str, **properties: object) -> str:
     return f"::{level} {given}::{escaped(clean_lines(text))}"
 
 
-def github(verdict: Verdict) -> str:
-    failing, lines = {violation.id for violation in verdict.failing}, []
+def github(verdict: GateResult) -> str:
+    failing = {violation.id for violation in verdict.failing}
+    lines = []
     for violation in verdict.worst_first():
-        origin, level = (
-            verdict.origin(violation),
-            "error" if violation.id in failing else _LEVELS[violation.severity][1],
-        )
+        origin = verdict.origin(violation)
+        level = "error" if violation.id in failing else _LEVELS[violation.severity][1]
         where = origin._asdict() if origin else {}
         lines.append(_command(level, violation.message, **where, title=f"{violation.rule} {violation.victim}"))
     return "\n".join(lines + [_command("notice", caveat, title="Not checked") for caveat in verdict.caveats])

@@ -53,7 +53,8 @@ def problems(
 ) -> None:
     """Prints one entry for each incident, worst first. `accept` has the exceptions to offer, by violation id."""
     for incident in found:
-        lead, size = incident.lead, incident.size
+        lead = incident.lead
+        size = incident.size
         others = [case for case in incident.cases if case.opened is not lead][: None if everything else _SHOWN]
         told = ", ".join(f"{rule} x {number:,}" if number > 1 else rule for rule, number in incident.hit.items())
         say(f"  ({told})", f"{styled(lead.severity.upper(), lead.severity)}  {styled(lead.problem)}")
@@ -137,9 +138,9 @@ def conclude(
     least = {str(severity): rank for severity, rank in RANK.items()}.get(fail_on, len(RANK))
     failing = [violation for violation in violations if RANK[violation.severity] >= least]
     if output.for_pipeline:
-        from streamer.cli.pipelines import FORMATS, Verdict
+        from streamer.cli.pipelines import FORMATS, GateResult
         from streamer.rules import registry
 
         summaries = {name: rule.summary for name, rule in registry().items()}
-        typer.echo(FORMATS[output](Verdict(command, violations, failing, origins, caveats, summaries, inputs)))
+        typer.echo(FORMATS[output](GateResult(command, violations, failing, origins, caveats, summaries, inputs)))
     raise typer.Exit(bool(failing))

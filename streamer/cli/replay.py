@@ -62,12 +62,14 @@ def replay(
             from streamer.delivery.once import deliver_once
 
             terminal.start_logging(output is Output.jsonl)
-            config, links = chosen.config, chosen.config.links(chosen.location)
+            config = chosen.config
+            links = chosen.config.links(chosen.location)
             await deliver_once(past.records, past.recording.cluster, config.sinks, config.silences, links)
 
     async def work() -> None:
         async with chosen.every() as clusters:
-            logs, skipped = chosen.audit_logs(audit_log, clusters), list[str]()
+            logs = chosen.audit_logs(audit_log, clusters)
+            skipped = list[str]()
             for recorded in clusters:
                 if recorded.log and len(clusters) > 1 and output is Output.text:
                     say(heading=styled(f"Cluster {recorded.log.name}"))

@@ -36,11 +36,13 @@ async def console(source: inputs.Source, clusters: Sequence[str], address: str, 
     from streamer.tasks import forever
     from streamer.web.console import serving
 
-    config, location = source.config, source.location
+    config = source.config
+    location = source.location
     fleet = Fleet(
         source.engine, config.unwatched_seconds, AuditLogs(audit_paths, terminal.warn_once) if audit_paths else None
     )
-    server, opened = serving(fleet, address, config), partial(open_log, location, config.log, create=False)
+    server = serving(fleet, address, config)
+    opened = partial(open_log, location, config.log, create=False)
     async with AsyncExitStack() as stack:
         if live := is_log(location):
             async with aclosing(await opened()) as log:
@@ -96,7 +98,8 @@ async def beside(log: str, address: str, config: Path | None, cluster: str | Non
 
     given = {"web": address, "output": output, "config": config, "cluster": cluster}
     flags = [f"--{name}={value}" for name, value in given.items() if value]
-    environment, first = os.environ | {_BESIDE: str(os.getpid())}, True
+    environment = os.environ | {_BESIDE: str(os.getpid())}
+    first = True
     while True:
         child = await asyncio.create_subprocess_exec(
             sys.executable, "-P", "-m", "streamer", "serve", *flags, "--", log, env=environment

@@ -107,7 +107,8 @@ def status(
     from streamer.query.recording.open_source import choose_clusters
 
     async def work() -> None:
-        failures, settings = [], load_config(config, "log")
+        failures = []
+        settings = load_config(config, "log")
         async with aclosing(await open_log(log, settings.log, create=False)) as opened:
             for chosen in (clusters := await choose_clusters(opened, log, cluster or ())):
                 try:

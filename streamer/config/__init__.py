@@ -124,7 +124,8 @@ def load_config(path: Path | None, *uses: Use) -> Config:
     """A section that can hold secrets is read only for its use, so that no command needs another's."""
     if path is None:
         return WithoutPolicy()
-    lines, where = yaml_text.Lines(), ""
+    lines = yaml_text.Lines()
+    where = ""
     try:
         with files.open_file(path) as stream:
             data = stream.read(MAX_CONFIG + 1)

@@ -43,7 +43,8 @@ class LiveConfig:
     """`current` is always a configuration that was whole and valid. `problem` says why the file is not in force."""
 
     def __init__(self, path: Path | None, load: Callable[[], Config]) -> None:
-        self._path, self._load = path, load
+        self._path = path
+        self._load = load
         self._at_start = self._in_force = self._read()
         self.current = self._in_force.config
         self.problem = ""

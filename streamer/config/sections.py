@@ -94,7 +94,8 @@ class Config(Settings, frozen=True, kw_only=True):
 
     def dropped(self, cluster: str) -> list[str]:
         """Says which pools and required DaemonSets the cluster loses because an entry of `clusters` replaces a list."""
-        layers, lines = self._layers(cluster), []
+        layers = self._layers(cluster)
+        lines = []
         in_force = protections(layers[-1][1])
         for (_, before), (pattern, after) in pairwise(layers):
             if lost := set(protections(before)).difference(protections(after), in_force):

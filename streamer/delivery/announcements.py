@@ -84,15 +84,18 @@ class Announcement(Struct):
         if record.state == "attributed":
             return self.new_author
         if record.state == "resolved":
-            self.resolved, self.new_resolved = min(self.resolved + 1, self.opened), self.new_resolved + 1
+            self.resolved = min(self.resolved + 1, self.opened)
+            self.new_resolved = self.new_resolved + 1
             self._mended(record)
             return True
         cause = record.cause
         if cause and self.cause and cause.object == self.cause.object and cause.order > self.cause.order:
-            self.cause, self.repeats = cause, self.repeats + 1
+            self.cause = cause
+            self.repeats = self.repeats + 1
         if weight(record) > weight(self.lead):
             self.lead = Announcement.of(record).lead
-        self.opened, self.new_opened = self.opened + 1, self.new_opened + 1
+        self.opened = self.opened + 1
+        self.new_opened = self.new_opened + 1
         for samples in (self.victims, self.new_victims):
             if len(samples) < _SAMPLES and (victim := shorten(record.victim, 150)) not in samples:
                 samples.append(victim)
@@ -117,7 +120,8 @@ class Announcement(Struct):
                 self.forget(id_)
         if has_room():
             self.fixes[record.id] = record.remedy if of_node else _without(record.remedy, repairs_made)
-            problem, message = shorten(record.problem, 150), shorten(record.message, 300)
+            problem = shorten(record.problem, 150)
+            message = shorten(record.message, 300)
             self.headlines[record.id] = Headline(record.rule, record.severity, problem, message, of_node)
 
     def lacks_samples_after(self, resolved: Violation) -> bool:
@@ -196,7 +200,8 @@ class Announcement(Struct):
         return f"(Other changes behind it were made by {', '.join(others)}.)" if others else ""
 
     def first_message(self, links: Links) -> Message:
-        lead, headline = self.lead, self.headline
+        lead = self.lead
+        headline = self.headline
         parts = [("", headline.message)]
         if self.cause:
             parts.append(("Cause", " ".join(filter(None, [str(self.cause), self._other_authors()]))))

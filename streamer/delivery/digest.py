@@ -16,7 +16,9 @@ from streamer.sinks.chat import Message
 GATHER = 1500  # the first victims follow their cause by milliseconds
 FOLLOW_UP = 20 * SECOND  # doubles with each one
 _FOLLOW_UP_CEILING = 10 * MINUTE
-_BURST, _REFILL = 5, 30 * SECOND  # messages in the channel itself
+# The budget of messages in the channel itself.
+_BURST = 5
+_REFILL = 30 * SECOND
 _SEPARATELY = 3
 # 80 keep the stored form well below the size of one Kafka record. Lesser problems leave room for worse ones.
 _MAX_INCIDENTS: dict[Severity, int] = {"info": 40, "warning": 60, "critical": 80}
@@ -112,8 +114,11 @@ class Digest(Struct):
 
         `unmuted` come newest first.
         """
-        totals, ids = Counter[str](), set()
-        was_folded, lost_track, self.folded = self.folded, self.has_lost_track, {}
+        totals = Counter[str]()
+        ids = set()
+        was_folded = self.folded
+        lost_track = self.has_lost_track
+        self.folded = {}
         for violation in still_open:
             totals[violation.incident] += 1
             among_others = lost_track or violation.incident in was_folded.get(violation.severity, ())
@@ -125,7 +130,8 @@ class Digest(Struct):
             # The counts alone would hide one that resolved behind another that opened.
             gone = max(incident.still_open - totals[key], min(len(incident.fixes.keys() - ids), incident.still_open))
             if gone > 0:
-                incident.resolved, incident.new_resolved = incident.resolved + gone, incident.new_resolved + gone
+                incident.resolved = incident.resolved + gone
+                incident.new_resolved = incident.new_resolved + gone
                 for id_ in incident.fixes.keys() - ids:
                     incident.forget(id_)
                 _schedule(incident, now)
@@ -159,7 +165,9 @@ class Digest(Struct):
         messages: list[Message] = []
 
         def tell(message: Message, keys: list[str], reply_to: str = "", replaces: str = "") -> None:
-            message.incidents, message.reply_to, message.replaces = keys, reply_to, replaces
+            message.incidents = keys
+            message.reply_to = reply_to
+            message.replaces = replaces
             messages.append(message)
 
         # What is nearly due goes along with what is.
@@ -189,11 +197,14 @@ class Digest(Struct):
                 incident.shown_resolved = not incident.still_open
                 continue
             if not incident.announced:
-                incident.thread, incident.owns_thread = (
-                    message.thread,
-                    bool(message.thread) and len(message.incidents) == 1,
-                )
-            incident.announced, incident.due, incident.last_told = True, None, now
+                incident.thread = message.thread
+                incident.owns_thread = bool(message.thread) and len(message.incidents) == 1
+            incident.announced = True
+            incident.due = None
+            incident.last_told = now
             incident.times_told += 1
             incident.corrections = []
-            incident.new_victims, incident.new_opened, incident.new_resolved, incident.new_author = [], 0, 0, False
+            incident.new_victims = []
+            incident.new_opened = 0
+            incident.new_resolved = 0
+            incident.new_author = False

@@ -9,8 +9,8 @@ import structlog
 from streamer.clock import wall_clock
 from streamer.delivery import retry
 from streamer.delivery.cursors import Cursor, rejection
+from streamer.delivery.dispatchers import Chat, Dispatcher, Firing
 from streamer.delivery.notices import outage_incident, records_lost
-from streamer.delivery.outlets import Chat, Firing, Outlet
 from streamer.delivery.paging import Paging
 from streamer.formats import events
 from streamer.formats.changes import ChangeRecord
@@ -23,7 +23,7 @@ from streamer.log.verdicts import everything_open, open_before
 from streamer.model.events import Trailed
 from streamer.model.silences import Silence
 from streamer.model.times import MINUTE, REFUSAL_COUNTS
-from streamer.sinks.api import Item, Outcome, Page, Sink, Verdict
+from streamer.sinks.api import Item, Outcome, Page, SendResult, Sink
 
 log = structlog.get_logger()
 
@@ -44,7 +44,7 @@ def in_force(silences: Sequence[Silence], now: int) -> list[Silence]:
     return [silence for silence in silences if silence.in_force(now)]
 
 
-def outlet_for(sink: Sink[Any], cursor: Cursor) -> Outlet:
+def dispatcher_for(sink: Sink[Any], cursor: Cursor) -> Dispatcher:
     match sink.audience:
         case "pager":
             return Firing(round(sink.resend_seconds * 1000))
@@ -52,11 +52,11 @@ def outlet_for(sink: Sink[Any], cursor: Cursor) -> Outlet:
             return Chat(cursor.digest, sink.links)
         case "incident pager":
             return Paging(cursor.paged)
-    return Outlet()
+    return Dispatcher()
 
 
 class Follower:
-    """Reads one cluster's log for one sink, hands the records to that sink's outlet, and sends what the outlet gives.
+    """Reads one cluster's log for one sink, hands the records to the sink's dispatcher, and sends what that gives.
 
     The stored cursor never passes a record that is neither accepted, rejected, nor kept in the cursor itself. So a
     crash may repeat a few records, and loses none.
@@ -75,16 +75,21 @@ class Follower:
     ) -> None:
         """`silences` are those of the configuration, and `book` has those of the log."""
         self._book = book or SilenceBook(cluster.name)
-        self._cluster, self._writer, self._sink, self._cursor, self._silences = cluster, writer, sink, cursor, silences
-        self._outlet = outlet_for(sink, cursor)
+        self._cluster = cluster
+        self._writer = writer
+        self._sink = sink
+        self._cursor = cursor
+        self._silences = silences
+        self._dispatcher = dispatcher_for(sink, cursor)
         self._log = log.bind(cluster=cluster.name, sink=cursor.sink)
-        self._failed, self._trail = failed, trail
+        self._failed = failed
+        self._trail = trail
         self._behind_since: float | None = None
         self._overran = False
-        self._taken: dict[Topic, int] = {}  # how far the outlet has taken records; the cursor follows once it may
+        self._taken: dict[Topic, int] = {}  # how far the dispatcher has taken records; the cursor follows once it may
         self._notices: list[Outgoing] = []  # to be stored with the cursor
         self._refused_at = 0
-        self._sending = False  # a page that has left the outlet's queue may still be refused
+        self._sending = False  # a page that has left the dispatcher's queue may still be refused
 
     async def run(self) -> None:
         cursor = self._cursor
@@ -104,7 +109,7 @@ class Follower:
                     cursor.repeats_until = cursor.last_violation
         cursor.identities = identities
         if self._sink.audience.endswith("pager"):
-            self._outlet.recall(await self._still_open(), (), wall_clock())
+            self._dispatcher.recall(await self._still_open(), (), wall_clock())
         await self._save()
         if self._sink.audience == "incident pager":
             # The log takes writes. A process that paged because it did not may have died, and could store nothing.
@@ -115,7 +120,7 @@ class Follower:
             while True:
                 before = dict(reader.positions)
                 try:
-                    entries = await reader.read(0.02 if self._outlet.busy else 0.25)
+                    entries = await reader.read(0.02 if self._dispatcher.busy else 0.25)
                 except Overrun as overrun:
                     self._overrun(str(overrun))
                     moved = {
@@ -157,16 +162,17 @@ class Follower:
         still_open, start = await open_before(self._cluster, topic, wall_clock() - _NEWS, end)
         if self._sink.audience == "chat":  # a pager is told what is open at every start
             for violation in filter(self._sink.settings.takes, still_open.values()):
-                self._outlet.take([Item.of(violation)], wall_clock())
+                self._dispatcher.take([Item.of(violation)], wall_clock())
         return start
 
     async def _forward(self, entries: list[_Read]) -> None:
-        cursor, step = self._cursor, self._sink.batch if self._sink.audience != "chat" else max(len(entries), 1)
+        cursor = self._cursor
+        step = self._sink.batch if self._sink.audience != "chat" else max(len(entries), 1)
         moved = False
         for start in range(0, len(entries), step):
             part = entries[start : start + step]
             items = [item for read in part if (item := self._item(*read))]
-            await self._send(self._outlet.take(items, wall_clock()))
+            await self._send(self._dispatcher.take(items, wall_clock()))
             self._taken |= {entry.topic: entry.offset + 1 for entry, _, _ in part}
             moved = moved or bool(items) or part[0][0].topic != "events"
             if moved and abs(wall_clock() - cursor.time) > _SAVE_EVERY:
@@ -181,7 +187,8 @@ class Follower:
             self._overrun(f"rows of the {entry.topic} are missing, up to offset {entry.offset}")
             return None
         if entry.topic != "events":
-            violation, cursor = stored.violation_of(entry, name), self._cursor
+            violation = stored.violation_of(entry, name)
+            cursor = self._cursor
             if violation and entry.topic == "violations":
                 if violation.time <= cursor.repeats_until:
                     return None
@@ -194,7 +201,7 @@ class Follower:
         return Item(f"{identity}-correction" if told and told.correction else identity, name, event, json, told)
 
     async def _send_what_is_due(self) -> None:
-        due = self._outlet.due(wall_clock())
+        due = self._dispatcher.due(wall_clock())
         if self._sink.batch > 1:
             return await self._send(due)
         for one in due:
@@ -208,10 +215,11 @@ class Follower:
             await retry.deliver(self._sink, records, self._report)
             self._sending = False
             for record in records:
-                self._outlet.sent(record, wall_clock())
+                self._dispatcher.sent(record, wall_clock())
             if self._cursor.state != "ok":
                 self._log.info("the sink is taking records again")
-                self._cursor.state, self._cursor.problem = "ok", ""
+                self._cursor.state = "ok"
+                self._cursor.problem = ""
                 await self._save()
 
     async def _report(self, outcome: Outcome, rejected: Sequence[Any]) -> None:
@@ -223,20 +231,23 @@ class Follower:
                 "the sink refused records for good; see `streamer status`", count=len(rejected), reason=outcome.reason
             )
             await self._save([rejection(cursor.sink, what, outcome.reason, wall_clock()) for what in rejected])
-        if outcome.verdict in (Verdict.RETRY, Verdict.PAUSE):
-            state: Literal["paused", "retrying"] = "paused" if outcome.verdict is Verdict.PAUSE else "retrying"
+        if outcome.verdict in (SendResult.RETRY, SendResult.PAUSE):
+            state: Literal["paused", "retrying"] = "paused" if outcome.verdict is SendResult.PAUSE else "retrying"
             if cursor.state != state or abs(wall_clock() - cursor.time) > MINUTE:
                 self._log.warning(f"the sink is {state}; its records wait in the log", reason=outcome.reason)
-                cursor.state, cursor.problem = state, outcome.reason
+                cursor.state = state
+                cursor.problem = outcome.reason
                 await self._save()
 
     def _note_silences(self) -> None:
         if self._sink.audience != "siem":
-            self._outlet.silences = in_force([*self._silences, *self._book.not_ended()], self._book.clock.now())
-            self._cursor.silences = list(dict.fromkeys([*self._cursor.silences, *self._outlet.silences]))
+            self._dispatcher.silences = in_force([*self._silences, *self._book.not_ended()], self._book.clock.now())
+            self._cursor.silences = list(dict.fromkeys([*self._cursor.silences, *self._dispatcher.silences]))
 
     async def _tell_of_silences(self) -> None:
-        changes, cursor, name = self._book.changes, self._cursor, self._cluster.name
+        changes = self._book.changes
+        cursor = self._cursor
+        name = self._cluster.name
         if self._sink.audience == "siem" and len(changes) != cursor.silences_told and not self._book.trouble:
             # Fewer than were told means that the topic was made anew.
             untold = list(changes.values())[cursor.silences_told if len(changes) > cursor.silences_told else 0 :]
@@ -248,8 +259,8 @@ class Follower:
 
     async def _tell_what_was_hidden(self, positions: dict[Topic, int]) -> None:
         """What a silence or an overrun kept from the sink, and is still open afterwards, is told then."""
-        ended = [silence for silence in self._cursor.silences if silence not in self._outlet.silences]
-        if not (ended or self._overran or self._outlet.needs_recall(wall_clock())) or not await self._at_the_end(
+        ended = [silence for silence in self._cursor.silences if silence not in self._dispatcher.silences]
+        if not (ended or self._overran or self._dispatcher.needs_recall(wall_clock())) or not await self._at_the_end(
             positions
         ):
             return
@@ -258,8 +269,8 @@ class Follower:
         if await self._at_the_end(positions):
             newest_first = map(still_open.__getitem__, reversed(list(still_open)))
             untold = (each for each in newest_first if self._overran or any(one.covers(each) for one in ended))
-            self._outlet.recall(still_open, untold, wall_clock())
-            self._cursor.silences = list(self._outlet.silences)
+            self._dispatcher.recall(still_open, untold, wall_clock())
+            self._cursor.silences = list(self._dispatcher.silences)
             self._overran = False
             await self._save()
 
@@ -275,9 +286,10 @@ class Follower:
 
     async def _save(self, rejections: Sequence[Outgoing] = ()) -> None:
         self._cursor.time = wall_clock()
-        if not self._outlet.holds_records_back and not self._sending:
+        if not self._dispatcher.holds_records_back and not self._sending:
             self._cursor.offsets |= self._taken
-        notices, self._notices = self._notices, []
+        notices = self._notices
+        self._notices = []
         await self._writer.commit([*notices, *rejections, self._cursor.outgoing()])
 
     def lag(self) -> float:

@@ -44,7 +44,8 @@ def outage_incident(cluster: str) -> str:
 
 def records_lost(cluster: str, sink: Sink[Any], what: str, now: int) -> list[Violation]:
     """Says that a sink will never get some records. Nothing can mend that, so it opens and resolves together."""
-    name, for_people = sink.settings.name, sink.audience != "siem"
+    name = sink.settings.name
+    for_people = sink.audience != "siem"
     effect = "It is told what is open now, but a fault that came and went meanwhile has reached nobody through it."
     finding = Finding(
         "critical" if for_people else "warning",

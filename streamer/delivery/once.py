@@ -10,12 +10,12 @@ import structlog
 from streamer.clock import wall_clock
 from streamer.delivery import retry
 from streamer.delivery.cursors import Cursor
-from streamer.delivery.follower import in_force, outlet_for
+from streamer.delivery.follower import dispatcher_for, in_force
 from streamer.model.errors import StreamerError
 from streamer.model.silences import Silence
 from streamer.model.violations import Violation
 from streamer.sinks import open_sinks
-from streamer.sinks.api import Item, Links, Outcome, Sink, Verdict
+from streamer.sinks.api import Item, Links, Outcome, SendResult, Sink
 from streamer.sinks.settings import SinkSettings
 from streamer.tasks import together
 
@@ -35,18 +35,18 @@ async def deliver_once(
 
     async def to(sink: Sink[Any]) -> None:
         name = sink.settings.name
-        outlet = outlet_for(sink, Cursor(sink=name))
+        dispatcher = dispatcher_for(sink, Cursor(sink=name))
         failing_since = time.monotonic()
 
         async def report(outcome: Outcome, rejected: Sequence[Any]) -> None:
             failures.extend(f"sink {name} rejected {what.id}: {outcome.reason}" for what in rejected)
-            if outcome.verdict is Verdict.PAUSE or (not rejected and time.monotonic() - failing_since > _PATIENCE):
+            if outcome.verdict is SendResult.PAUSE or (not rejected and time.monotonic() - failing_since > _PATIENCE):
                 raise StreamerError(f"sink {name} did not take every record: {outcome.reason}")
             log.warning("a send failed", sink=name, reason=outcome.reason)
 
-        outlet.silences = in_force(silences, wall_clock())
+        dispatcher.silences = in_force(silences, wall_clock())
         items = [Item.of(record) for record in records if sink.settings.takes(record)]
-        outgoing = [*outlet.take(items, wall_clock()), *outlet.due(wall_clock(), everything=True)]
+        outgoing = [*dispatcher.take(items, wall_clock()), *dispatcher.due(wall_clock(), everything=True)]
         try:
             for start in range(0, len(outgoing), sink.batch):
                 failing_since = time.monotonic()
@@ -66,12 +66,12 @@ async def keep_telling(sink: Sink[Any], record: Violation, silences: Sequence[Si
     async def report(outcome: Outcome, rejected: Sequence[Any]) -> None:
         log.warning("a send failed", sink=sink.settings.name, reason=outcome.reason)
 
-    outlet = outlet_for(sink, Cursor(sink=sink.settings.name))
-    outlet.silences = in_force(silences, wall_clock())
-    outgoing = outlet.take([Item.of(record)], wall_clock())
+    dispatcher = dispatcher_for(sink, Cursor(sink=sink.settings.name))
+    dispatcher.silences = in_force(silences, wall_clock())
+    outgoing = dispatcher.take([Item.of(record)], wall_clock())
     while True:
         for one in outgoing:
             await retry.deliver(sink, [one], report)
-            outlet.sent(one, wall_clock())
+            dispatcher.sent(one, wall_clock())
         await asyncio.sleep(0.25)
-        outgoing = outlet.due(wall_clock())
+        outgoing = dispatcher.due(wall_clock())

@@ -6,7 +6,7 @@ from itertools import filterfalse
 
 from msgspec.structs import replace
 
-from streamer.delivery.outlets import Outlet, violations_among
+from streamer.delivery.dispatchers import Dispatcher, violations_among
 from streamer.log.packed import Packed
 from streamer.model.checkpoint import NOBODY
 from streamer.model.incidents import FRESH_AFTER, Case, fix_lines, weight
@@ -20,7 +20,7 @@ _NODES_IN_A_FIX = 20
 _PAGES_KEPT = 20_000  # so that the cursor fits one record
 
 
-class Paging(Outlet):
+class Paging(Dispatcher):
     """Serves a pager that keeps an alert until it is resolved. Each incident is one alert.
 
     A pager takes only a few requests a second, so pages wait in a queue, and the worst goes first. An alert is
@@ -53,7 +53,9 @@ class Paging(Outlet):
 
         Somebody may have closed its alert during that spell.
         """
-        incident, rank, opened = violation.incident, RANK[violation.severity], millis(violation.opened)
+        incident = violation.incident
+        rank = RANK[violation.severity]
+        opened = millis(violation.opened)
         last = self._last_opened.get(incident, opened)
         self._last_opened[incident] = max(last, opened)
         self._open.setdefault(incident, {})[violation.id] = weight(violation)
@@ -61,7 +63,8 @@ class Paging(Outlet):
         if self.muted(violation):
             return
         if rank > self._asked.get(incident, -1) or (not recalled and opened - last > FRESH_AFTER):
-            self._asked[incident], self._leads[incident] = rank, violation
+            self._asked[incident] = rank
+            self._leads[incident] = violation
             self._queue[incident] = Page(incident, violation)
         elif rank == self._asked[incident] and incident not in self._leads:
             # The alert went out before a restart, and whether it had its author then is not known.
@@ -69,7 +72,8 @@ class Paging(Outlet):
 
     def _add_author(self, attributed: Violation) -> None:
         """Sends a live alert again if its cause has a new author. The pager updates the alert, and wakes nobody."""
-        lead, cause = self._leads.get(attributed.incident), attributed.cause
+        lead = self._leads.get(attributed.incident)
+        cause = attributed.cause
         if lead and lead.cause and cause and cause.key == lead.cause.key and cause.author != lead.cause.author:
             self._leads[lead.incident] = replace(lead, cause=cause.about(lead.cause.differences))
             if lead.id not in self._violations and lead.incident in self._open and lead.incident not in self._queue:

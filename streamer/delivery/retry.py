@@ -9,7 +9,7 @@ import structlog
 
 from streamer.model.backoff import Backoff
 from streamer.model.violations import Violation
-from streamer.sinks.api import Item, Outcome, Sink, Verdict
+from streamer.sinks.api import Item, Outcome, SendResult, Sink
 
 log = structlog.get_logger()
 MAX_BATCH_BYTES = 800_000
@@ -19,7 +19,8 @@ Report = Callable[[Outcome, Sequence[Any]], Awaitable[None]]
 def _next_batch(sink: Sink[Any], pending: list[Any], limit: int) -> list[int]:
     """Chooses the records to send next, and returns their indexes in `pending`."""
     chosen: list[int] = []
-    size, in_flight = 0, set()
+    size = 0
+    in_flight = set()
     for index, item in enumerate(pending):
         if len(chosen) == limit or size > MAX_BATCH_BYTES:
             break
@@ -40,27 +41,28 @@ async def attempt(sink: Sink[Any], batch: Sequence[Any]) -> Outcome:
 
 async def deliver(sink: Sink[Any], records: Sequence[Any], report: Report) -> None:
     """Returns once each record is accepted or rejected. `report` hears of every failure, and of what it rejected."""
-    pending, limit = list(records), sink.batch
+    pending = list(records)
+    limit = sink.batch
     backoff = Backoff(0.25, 15, random.random)
     while pending:
         chosen = _next_batch(sink, pending, limit)
         batch = [pending[index] for index in chosen]
         outcome = await attempt(sink, batch)
-        if outcome.verdict is Verdict.ACCEPTED and outcome.reason:
+        if outcome.verdict is SendResult.ACCEPTED and outcome.reason:
             log.warning("a part of the sink is failing", sink=sink.settings.name, reason=outcome.reason)
-        if outcome.verdict is Verdict.SPLIT:
+        if outcome.verdict is SendResult.SPLIT:
             if len(batch) > 1:
                 limit = len(batch) // 2
                 continue
-            outcome = outcome._replace(verdict=Verdict.REJECTED)
-        if outcome.verdict is Verdict.ACCEPTED and len(batch) == len(pending):
+            outcome = outcome._replace(verdict=SendResult.REJECTED)
+        if outcome.verdict is SendResult.ACCEPTED and len(batch) == len(pending):
             return
         verdicts = dict(zip(chosen, outcome.each or [outcome.verdict] * len(batch), strict=True))
-        if outcome.verdict is not Verdict.ACCEPTED:
-            await report(outcome, [pending[index] for index in chosen if verdicts[index] is Verdict.REJECTED])
-        done = {index for index, verdict in verdicts.items() if verdict in (Verdict.ACCEPTED, Verdict.REJECTED)}
+        if outcome.verdict is not SendResult.ACCEPTED:
+            await report(outcome, [pending[index] for index in chosen if verdicts[index] is SendResult.REJECTED])
+        done = {index for index, verdict in verdicts.items() if verdict in (SendResult.ACCEPTED, SendResult.REJECTED)}
         pending = [item for index, item in enumerate(pending) if index not in done]
         if done:
             backoff.reset()
-        if outcome.verdict in (Verdict.RETRY, Verdict.PAUSE):
-            await asyncio.sleep(backoff.next(max(outcome.retry_after, 5 if outcome.verdict is Verdict.PAUSE else 0)))
+        if outcome.verdict in (SendResult.RETRY, SendResult.PAUSE):
+            await asyncio.sleep(backoff.next(max(outcome.retry_after, 5 if outcome.verdict is SendResult.PAUSE else 0)))

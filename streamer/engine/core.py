@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from streamer.engine.departures.noticing import Departures, has_left
-from streamer.engine.history import sight
+from streamer.engine.history import blind_spots
 from streamer.engine.history.authorship import Authorship
 from streamer.engine.history.causes import History, When, whole_change
 from streamer.engine.lifecycle.attributions import Attributions
@@ -63,7 +63,8 @@ class Engine:
 
         The engine takes over the checkpoint's tables and changes them, so it cannot be used a second time.
         """
-        self.state, self.history = ClusterState(settings), History()
+        self.state = ClusterState(settings)
+        self.history = History()
         self.authors = Authorship(self.history)
         self.departures = Departures(self.state, self.history, self.authors)
         self.visibility = Visibility()
@@ -100,7 +101,8 @@ class Engine:
 
     def take_failures(self) -> list[tuple[str, Exception]]:
         """The rules that have raised since the last call, with their errors."""
-        failures, self._ledger.failures = self._ledger.failures, []
+        failures = self._ledger.failures
+        self._ledger.failures = []
         return failures
 
     def feed(self, record: Event) -> list[Violation]:
@@ -131,7 +133,7 @@ class Engine:
             case KeyframeEnd():
                 self._end_keyframe(record)
             case Gap():
-                sight.add_gap(self.visibility, record)
+                blind_spots.add_gap(self.visibility, record)
             case Write():
                 self.take_evidence(record)
         if self.state.inference.unsettled:
@@ -215,7 +217,7 @@ class Engine:
         self._follow_pools({})
 
     def _follow_pools(self, causes: dict[str, Cause]) -> None:
-        """Tells the history of each node whose standing in a pool has changed, through the change with these causes."""
+        """Tells the history of each node whose pools or guards have changed, through the change with these causes."""
         for before, after in self.state.transitions:
             self.history.node_moved(before, after, causes, self.now)
         self.state.transitions.clear()
@@ -227,7 +229,8 @@ class Engine:
         """
         matchings = self.authors.schedule
         while True:
-            due, settles = self._ledger.next_due(), self.departures.next_due()
+            due = self._ledger.next_due()
+            settles = self.departures.next_due()
             if settles is not None and settles <= min(time, due or time, matchings[0][0] if matchings else time):
                 self.departures.settle(settles, self.visibility.skew)
                 self._out += self._ledger.review(settles)
@@ -269,13 +272,16 @@ class Engine:
     def _tick(self, tick: Tick) -> None:
         visibility = self.visibility
         self.take_evidence(tick)
-        visibility.skew, visibility.unread = tick.skew, tick.unread
+        visibility.skew = tick.skew
+        visibility.unread = tick.unread
         visibility.complete |= tick.complete
         self._ledger.view.set_skew(tick.skew)
         for kind in tick.unread:
             self._forget_kind(kind)
         self._set_blind(tick.blind)
-        sight.backdate_blindness(visibility, {kind: time for kind, time in tick.complete.items() if kind in tick.blind})
+        blind_spots.backdate_blindness(
+            visibility, {kind: time for kind, time in tick.complete.items() if kind in tick.blind}
+        )
 
     def _forget_kind(self, kind: Kind) -> None:
         """An optional kind is no longer read. Its objects become unknown, which is not the same as deleted."""
@@ -285,18 +291,19 @@ class Engine:
             self.state.put(kind, name, None)
 
     def _set_blind(self, blind: dict[Kind, str]) -> None:
-        sight.set_blind(self.visibility, blind, self.now)
-        self._ledger.see(self.visibility.listed, sight.unknown_kinds(self.visibility), self.now)
+        blind_spots.set_blind(self.visibility, blind, self.now)
+        self._ledger.see(self.visibility.listed, blind_spots.unknown_kinds(self.visibility), self.now)
 
     def _made_after(self, kind: Kind) -> int:
-        return sight.made_after(self.visibility, kind, self.now, self.history.memory.began)
+        return blind_spots.made_after(self.visibility, kind, self.now, self.history.memory.began)
 
     def _apply(self, obj: Object, gone: bool, from_list: bool, version: Change | None = None) -> None:
         """Takes one object of a record. A name that comes back with another uid is a deletion and a creation.
 
         `from_list` says that a list found it so, and that nobody saw it happen.
         """
-        kind, name = obj.kind, (obj.namespace, obj.name)
+        kind = obj.kind
+        name = (obj.namespace, obj.name)
         if self._unseen and kind in self._unseen:
             self._unseen[kind].discard(name)
         old = self.state.objects[kind].get(name)
@@ -329,7 +336,7 @@ class Engine:
         if from_list and old and new and (added := self._new_fields.get(kind)):
             # These differ only because the watcher has begun to keep them.
             old = replace(old, **{field: getattr(new, field) for field in added})
-        when = sight.when_made(self.visibility, kind, self.now, from_list)
+        when = blind_spots.when_made(self.visibility, kind, self.now, from_list)
         latest = new or last or old
         if type(old) is Pod and type(latest) is Pod and has_left(old, latest, new is None):
             self.departures.note(old, latest, when, self._made_after(kind), self.visibility.skew)
@@ -360,7 +367,8 @@ class Engine:
         # Without its start, as when reading began in the middle, a keyframe proves nothing.
         whole = [kind for kind in record.kinds if kind in self._unseen]
         for kind in whole:
-            self.visibility.fields[kind], self._new_fields[kind] = self._keyframe_fields.pop(kind), set()
+            self.visibility.fields[kind] = self._keyframe_fields.pop(kind)
+            self._new_fields[kind] = set()
             for name in sorted(self._unseen.pop(kind)):
                 self._change(kind, name, self.state.objects[kind][name], None, from_list=True, version=None)
         if record.full:
@@ -381,7 +389,8 @@ class Engine:
             self._restore(checkpoint)
 
     def _restore(self, saved: Checkpoint) -> None:
-        self.now, self.visibility = saved.time, saved.visibility
+        self.now = saved.time
+        self.visibility = saved.visibility
         self._next_expiry = saved.time - saved.time % MINUTE + MINUTE
         self.state.context = saved.visibility.context
         self.state.recall(saved.history)
@@ -390,11 +399,11 @@ class Engine:
         self.history.memory = saved.history
         saved.history.began = saved.history.began or saved.time  # the first release did not store it
         for name, node in sorted(self.state.nodes.items()):
-            if name not in saved.history.exposures:  # as when the checkpoint was taken under other settings
+            if name not in saved.history.unguarded_periods:  # as when the checkpoint was taken under other settings
                 self.history.node_moved(None, node, {}, self.now)
         self.authors.restore(saved.audit, self.now)
         self._attributions.restore(saved.audit.waiting, self.now)
         self._ledger.view.set_skew(self.visibility.skew)
-        self._ledger.see(self.visibility.listed, sight.unknown_kinds(self.visibility), None)
+        self._ledger.see(self.visibility.listed, blind_spots.unknown_kinds(self.visibility), None)
         self._ledger.restore(saved)
         self._out += self._ledger.review(self.now)

@@ -33,7 +33,8 @@ class Scan(NamedTuple):
 
 def state_of(snapshot: Snapshot, settings: Settings) -> ClusterState:
     state = ClusterState(settings)
-    state.listed, state.all_nodes_known = snapshot.kinds, "Node" not in snapshot.incomplete
+    state.listed = snapshot.kinds
+    state.all_nodes_known = "Node" not in snapshot.incomplete
     state.known_in = snapshot.namespaces | ({} if "Pod" in snapshot.kinds else {"Pod": set()})
     for (kind, namespace, name), obj in snapshot.objects.items():
         state.put(kind, (namespace, name), obj)
@@ -72,10 +73,14 @@ def _with_those_open(found: list[Violation], still_open: list[Violation]) -> lis
 def scan(cluster: str, rules: Rules, state: ClusterState, snapshot: Snapshot, time: int) -> Scan:
     """Judges the state of a snapshot. `time` is when the violations open, and by which exceptions end."""
     failures: dict[str, Exception] = {}
-    subjects, view = Subjects(state, rules, failures.__setitem__), View(state, History(snapshot.memory))
+    subjects = Subjects(state, rules, failures.__setitem__)
+    view = View(state, History(snapshot.memory))
     subjects.use(snapshot.kinds)
     view.now = snapshot.present()
-    violations, too_young, excepted, deliberate = list[Violation](), 0, Counter[Accepted](), set[str]()
+    violations = list[Violation]()
+    too_young = 0
+    excepted = Counter[Accepted]()
+    deliberate = set[str]()
     judged = set[tuple[Target, str]]()
     for target in subjects.take_stale():
         checks, subject = subjects.find(target)

@@ -51,7 +51,7 @@ class Binding(Stored, frozen=True):
     creation: Creation | None = None
 
 
-class Exposure(Stored, frozen=True):
+class UnguardedPeriod(Stored, frozen=True):
     start: int
     cause: Cause | None
     lost: tuple[Taint, ...] = ()
@@ -107,7 +107,7 @@ class Memory(Stored, frozen=True):
     changes: dict[str, dict[str, Cause]] = {}
     creations: dict[str, Creation] = {}
     bindings: dict[str, Binding] = {}
-    exposures: dict[str, list[Exposure]] = {}
+    unguarded_periods: dict[str, list[UnguardedPeriod]] = field(name="exposures", default={})
     master_taints: set[Taint] = set()
     policy_changed: int | None = None
     bindings_kept: int = 0
@@ -254,7 +254,7 @@ _SECTIONS: dict[Section, tuple[Any, Any]] = {
     "changes": (list[tuple[str, dict[str, Cause]]], list[tuple[str, dict[str, working_violations.Cause]]]),
     "creations": (list[tuple[str, Creation]], list[tuple[str, working.Creation]]),
     "bindings": (list[tuple[str, Binding]], list[tuple[str, working.Binding]]),
-    "exposures": (list[tuple[str, list[Exposure]]], list[tuple[str, list[working.Exposure]]]),
+    "exposures": (list[tuple[str, list[UnguardedPeriod]]], list[tuple[str, list[working.UnguardedPeriod]]]),
     "waiting": (list[tuple[str, Violation]], list[tuple[str, working_violations.Violation]]),
     "writes": (list[Write], list[working_events.Write]),
     "named": (list[tuple[str, Authors]], list[tuple[str, working.Authors]]),
@@ -276,14 +276,15 @@ def _packed(section: Section, members: list[Any]) -> Iterator[tuple[Section, str
 
 def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, str]]]:
     """Returns a checkpoint's JSON and, if it is large, the compressed sections that are left out of that."""
-    history, audit = checkpoint.history, checkpoint.audit
+    history = checkpoint.history
+    audit = checkpoint.audit
     sections: dict[Section, Collection[Any]] = {
         "open": checkpoint.open,
         "holds": checkpoint.holds,
         "changes": history.changes.items(),
         "creations": history.creations.items(),
         "bindings": history.bindings.items(),
-        "exposures": history.exposures.items(),
+        "exposures": history.unguarded_periods.items(),
         "waiting": [(obj, violation) for obj, violations in audit.waiting.items() for violation in violations],
         "writes": audit.writes,
         "named": audit.named.items(),
@@ -296,7 +297,7 @@ def split(checkpoint: working.Checkpoint) -> tuple[bytes, list[tuple[Section, st
         members = iter(collection)
         while some := list(islice(members, _MEMBERS)):
             parts += _packed(section, some)
-    history = replace(history, changes={}, creations={}, bindings={}, exposures={})
+    history = replace(history, changes={}, creations={}, bindings={}, unguarded_periods={})
     rest = replace(checkpoint, open=[], holds=[], history=history, audit=working.AuditMemory())
     return encode(rest), parts
 
@@ -321,7 +322,8 @@ def unpack(section: Section, text: str) -> list[Any]:
 
 def join(checkpoint: working.Checkpoint, parts: Iterable[tuple[Section, str]]) -> None:
     """Puts the sections back."""
-    shared, known = working_violations.Sharing(), dict[str, working_violations.Violation]()
+    shared = working_violations.Sharing()
+    known = dict[str, working_violations.Violation]()
     for section, text in parts:
         members = unpack(section, text)
         if section == "open":
@@ -335,7 +337,8 @@ def join(checkpoint: working.Checkpoint, parts: Iterable[tuple[Section, str]]) -
                 checkpoint.audit.waiting.setdefault(obj, []).append(kept)
         elif section == "bindings":
             for key, binding in members:
-                binding.node, binding.lacked = shared.one(binding.node), shared.one(binding.lacked)
+                binding.node = shared.one(binding.node)
+                binding.lacked = shared.one(binding.lacked)
                 checkpoint.history.bindings[key] = binding
         elif section == "writes":
             checkpoint.audit.writes += map(with_shared_client, members)
@@ -343,8 +346,11 @@ def join(checkpoint: working.Checkpoint, parts: Iterable[tuple[Section, str]]) -
             checkpoint.audit.named.update((shared.one(cause), shared.one(authors)) for cause, authors in members)
         elif section == "versions":
             for obj, version in members:
-                version.cause, version.manager = shared.one(version.cause), shared.one(version.manager)
+                version.cause = shared.one(version.cause)
+                version.manager = shared.one(version.manager)
                 checkpoint.audit.versions.setdefault(obj, []).append(version)
+        elif section == "exposures":
+            checkpoint.history.unguarded_periods.update(members)
         else:
             getattr(checkpoint.history, section).update(members)
     checkpoint.open += known.values()

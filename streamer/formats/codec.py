@@ -32,7 +32,9 @@ def convert(value: Any, into: type[_T]) -> _T:
 
 class Format(Generic[_T]):
     def __init__(self, stored: type[_T], what: str, version: int = 1) -> None:
-        self.stored, self._what, self._version = stored, what, version
+        self.stored = stored
+        self._what = what
+        self._version = version
         self._decode = msgspec.json.Decoder(stored).decode
 
     def encode(self, working: Any) -> bytes:

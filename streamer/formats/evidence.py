@@ -13,7 +13,7 @@ class _Row(Struct, kw_only=True, tag_field="type"):
     until: Moment
 
 
-class Verdict(_Row, kw_only=True, tag="verdict"):
+class VerdictRow(_Row, kw_only=True, tag="verdict"):
     verdict: Literal["held", "breached", "unknown"]
     cluster: str
     pool: str

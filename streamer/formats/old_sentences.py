@@ -44,7 +44,8 @@ _CASES = {
 
 def _facts_in(clause: str) -> Facts:
     if taint := _TAINT.fullmatch(clause):
-        key, value = f"{taint['key']}:{taint['effect']}", taint["value"] or ""
+        key = f"{taint['key']}:{taint['effect']}"
+        value = taint["value"] or ""
         return ("taint", key, None, value) if taint["verb"] == "added to" else ("taint", key, value, None)
     for what, pattern in _CLAUSES:
         if found := pattern.fullmatch(clause):

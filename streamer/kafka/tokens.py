@@ -30,8 +30,10 @@ class Tokens(AbstractTokenProvider):
     def __init__(self, sasl: Sasl) -> None:
         if sasl.mechanism == "AWS_MSK_IAM" and not find_spec("aws_msk_iam_sasl_signer"):
             raise StreamerError("AWS_MSK_IAM needs an extra. In a clone, run: pip install '.[msk]'")
-        self._sasl, self._lock = sasl, asyncio.Lock()
-        self._token, self._renew_at = "", 0.0
+        self._sasl = sasl
+        self._lock = asyncio.Lock()
+        self._token = ""
+        self._renew_at = 0.0
 
     def extensions(self) -> dict[str, str]:
         return self._sasl.extensions

@@ -70,7 +70,8 @@ def outgoing_policy(change: PolicyChange) -> Iterator[Outgoing]:
 
 
 async def read_policies(cluster: ClusterLog, after: Checkpoint | None) -> list[PolicyChange]:
-    found, text = [], ""
+    found = []
+    text = ""
     async for entries in scan(cluster, "checkpoints"):
         for entry in entries:
             if entry.key == _POLICY_KEY and (part := decoded(checkpoints.PART.decode, entry, cluster.name)):
@@ -98,7 +99,8 @@ async def _find_parts(
             if part is None:
                 continue
             if _deleted(part, "events", now):
-                part, lost = replace(part, keyframe=-1), True
+                part = replace(part, keyframe=-1)
+                lost = True
             parts = parts if part.part else []
             parts.append(part)
             whole = len(parts) == part.parts and part.keyframe >= oldest_keyframe

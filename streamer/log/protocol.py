@@ -166,7 +166,8 @@ class SoleMember:
     """Stands in for a group where a role is not shared out. It has the given cluster, or whatever the log holds."""
 
     def __init__(self, log: Log, only: str | None) -> None:
-        self._log, self._names = log, {only} if only else set()
+        self._log = log
+        self._names = {only} if only else set()
         self._pause = 0.0
 
     async def clusters(self) -> set[str]:
@@ -192,7 +193,8 @@ async def scan(
 ) -> AsyncGenerator[list[Entry], None]:
     """Reads a topic from `start`, or from its oldest record if that is later, up to `end` or its present end."""
     first, last = await log.bounds(topic)
-    start, end = max(start, first), last if end is None else min(end, last)
+    start = max(start, first)
+    end = last if end is None else min(end, last)
     if start >= end:
         return
     async with log.reader({topic: start}) as reader:

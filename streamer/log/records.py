@@ -21,7 +21,8 @@ def event_id(time: int, value: bytes) -> str:
 
 def outgoing_event(event: Event) -> Iterator[Outgoing]:
     """One record, unless it is too large: then a keyframe's part is split, and a lone object becomes a gap."""
-    value, tag = events.encode(event), event.type
+    value = events.encode(event)
+    tag = event.type
     if len(value) <= MAX_RECORD:
         key = path(event.object.kind, event.object.namespace, event.object.name) if type(event) is Change else tag
         yield Outgoing("events", key, value, tag, event_id(event.time, value), iso(event.time))
@@ -37,5 +38,6 @@ def outgoing_event(event: Event) -> Iterator[Outgoing]:
 
 
 def outgoing_violation(violation: Violation, topic: Topic = "violations") -> Outgoing:
-    value, type_ = violations.encode(violation), f"violation.{violation.state}"
+    value = violations.encode(violation)
+    type_ = f"violation.{violation.state}"
     return Outgoing(topic, violation.id, value, type_, violation.record_id, violation.time)

@@ -63,7 +63,8 @@ def _check_texts(*texts: str) -> None:
 
 async def _for_what_is_known(cluster: ClusterLog, silence: Silence, incident: str) -> Silence:
     """Narrows the silence of an incident to what its author can have seen of that."""
-    origins, rules = set[str](), set[str]()
+    origins = set[str]()
+    rules = set[str]()
 
     def note(violations: Iterable[Violation]) -> None:
         for violation in violations:
@@ -86,16 +87,17 @@ class SilenceBook:
     """Knows each change to the silences of one cluster, as far as it has read."""
 
     def __init__(self, cluster: str) -> None:
-        self._name, self._offset = cluster, 0
+        self._name = cluster
+        self._offset = 0
         self.changes: dict[tuple[str, str], SilenceChange] = {}  # by id and action, in the order of their reading
-        self._standing: dict[str, Silence] = {}  # by id: those that nobody has ended, less some that have run out
+        self._membership: dict[str, Silence] = {}  # by id: those that nobody has ended, less some that have run out
         self.trouble = ""  # why it may be out of date
         self.clock = LogClock()
 
     def not_ended(self) -> list[Silence]:
         now = self.clock.now()
-        self._standing = {id_: each for id_, each in self._standing.items() if now < millis(each.until)}
-        return list(self._standing.values())
+        self._membership = {id_: each for id_, each in self._membership.items() if now < millis(each.until)}
+        return list(self._membership.values())
 
     def listed(self, ended_too: bool = False) -> list[StoredSilence]:
         now = self.clock.now()
@@ -114,7 +116,8 @@ class SilenceBook:
         return self.listed(ended_too)
 
     def _stored(self, added: SilenceChange, now: int) -> StoredSilence:
-        end, silence = self.changes.get((added.id, "ended")), added.silence
+        end = self.changes.get((added.id, "ended"))
+        silence = added.silence
         over = end is not None or now >= millis(silence.until)
         return StoredSilence(
             id=added.id,
@@ -130,9 +133,9 @@ class SilenceBook:
     def _note(self, change: SilenceChange) -> None:
         self.changes.setdefault((change.id, change.action), change)
         if (change.id, "ended") in self.changes:
-            self._standing.pop(change.id, None)
+            self._membership.pop(change.id, None)
         else:
-            self._standing[change.id] = change.silence
+            self._membership[change.id] = change.silence
 
     def _take(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -175,7 +178,8 @@ class SilenceBook:
     async def add(self, cluster: ClusterLog, silence: Silence, by: Author) -> StoredSilence:
         """Stores a silence. One for an incident covers only the nodes that the incident has reached so far."""
         now = self.clock.now()
-        start, until = millis(silence.start or iso(now)), millis(silence.until)
+        start = millis(silence.start or iso(now))
+        until = millis(silence.until)
         if until <= max(start, now):
             raise BadSilence(f"That silence would end at {iso(until)}, and so mute nothing.")
         if until - now > _LONGEST:
@@ -192,7 +196,7 @@ class SilenceBook:
         id_ = stable_id(self._name, now, silence, by)[:10]
         added = await self._store(cluster, SilenceChange(id=id_, time=now, action="added", by=by, silence=silence))
         # Others may have been adding too. The order of the log decides, and whoever came too late withdraws.
-        if id_ in list(self._standing)[_MOST:]:
+        if id_ in list(self._membership)[_MOST:]:
             await self.end(cluster, id_, by)
             raise too_many
         return added
@@ -200,7 +204,8 @@ class SilenceBook:
     async def end(self, cluster: ClusterLog, id_: str, by: Author) -> StoredSilence:
         """Ending one that is over changes nothing."""
         _check_texts(by.name)
-        added, now = self.changes[id_, "added"], self.clock.now()
+        added = self.changes[id_, "added"]
+        now = self.clock.now()
         if (found := self._stored(added, now)).state == "ended":
             return found
         return await self._store(cluster, replace(added, time=now, action="ended", by=by))

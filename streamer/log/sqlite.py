@@ -100,7 +100,9 @@ def _unopenable(path: Path, error: Exception) -> Exception:
 
 class SqliteLog:
     def __init__(self, path: Path, settings: LogSettings, *, create: bool) -> None:
-        self.path, self.settings, self._mode = path, settings, "rwc" if create else _reading_mode(path)
+        self.path = path
+        self.settings = settings
+        self._mode = "rwc" if create else _reading_mode(path)
         if not create and not path.exists():
             raise StreamerError(f"There is no log at {path}. Give the --log that `streamer run` was started with.")
         try:
@@ -179,7 +181,9 @@ class SqliteLog:
 
 class SqliteCluster:
     def __init__(self, owner: SqliteLog, name: str) -> None:
-        self._log, self._db, self.name = owner, owner.db, name
+        self._log = owner
+        self._db = owner.db
+        self.name = name
 
     async def prepare(self) -> None:
         with _unavailable(self._log.path):
@@ -255,7 +259,8 @@ class SqliteCluster:
 
 class _Reader:
     def __init__(self, owner: SqliteLog, positions: dict[Topic, int]) -> None:
-        self._log, self.positions = owner, positions
+        self._log = owner
+        self.positions = positions
 
     async def read(self, wait: float) -> list[Entry]:
         deadline = time.monotonic() + wait
@@ -269,7 +274,8 @@ class _Reader:
             await asyncio.sleep(_POLL)
 
     def _next(self, topic: Topic) -> list[Entry]:
-        db, position = self._log.db, self.positions[topic]
+        db = self._log.db
+        position = self.positions[topic]
         end = tables.number(db, f"end {topic}")  # before the rows, so that every row below it must be there
         if position >= end:
             return []
@@ -277,7 +283,10 @@ class _Reader:
             f"SELECT offset, CAST(key AS BLOB), CAST(value AS BLOB) FROM {topic} WHERE offset >= ? ORDER BY offset "
             "LIMIT 2000"
         )
-        entries, size, expected, resumes_at = [], 0, position, end
+        entries = []
+        size = 0
+        expected = position
+        resumes_at = end
         with closing(db.execute(query, (position,))) as rows:
             for offset, key, value in rows:
                 if offset != expected and topic != KEYED:  # only there does a record replace an earlier one
@@ -310,7 +319,10 @@ class _Reader:
 
 class _Writer:
     def __init__(self, owner: SqliteLog, db: sqlite3.Connection, thread: ThreadPoolExecutor, role: Role) -> None:
-        self._log, self._db, self._thread, self._role = owner, db, thread, role
+        self._log = owner
+        self._db = db
+        self._thread = thread
+        self._role = role
         self._name = uuid.uuid4().hex
         self._tidied = 0.0
 

@@ -10,7 +10,7 @@ from streamer.formats.deliveries import DELIVERY, Cursor, Rejection
 from streamer.formats.events import decode as decode_event
 from streamer.formats.violations import decode as decode_violation
 from streamer.log.protocol import ClusterLog, Entry, Topic, scan
-from streamer.log.sieve import Sieve
+from streamer.log.record_filter import RecordFilter
 from streamer.model.events import Event, Gap
 from streamer.model.violations import Violation
 
@@ -39,12 +39,12 @@ def violation_of(entry: Entry, cluster: str) -> Violation | None:
 
 
 async def events(
-    cluster: ClusterLog, start: int, end: int | None = None, sieve: Sieve | None = None
+    cluster: ClusterLog, start: int, end: int | None = None, record_filter: RecordFilter | None = None
 ) -> AsyncGenerator[list[Event], None]:
     now = 0
     async for entries in scan(cluster, "events", start, end):
         batch = []
-        for entry in sieve.sift(entries) if sieve else entries:
+        for entry in record_filter.sift(entries) if record_filter else entries:
             batch.append(event := event_of(entry, cluster.name, now))
             now = event.time
         yield batch

@@ -24,7 +24,8 @@ def since_checkpoint(cluster: ClusterLog, saved: Saved | None) -> AsyncIterator[
 
 async def records_about(cluster: ClusterLog, id_: str) -> list[Violation]:
     """Returns the records of the violation with that id, or of the first whose id begins so."""
-    wanted, found = id_.encode(), list[Violation]()
+    wanted = id_.encode()
+    found = list[Violation]()
     topics: tuple[Topic, ...] = ("notices", "violations")
     for topic in topics:
         async for entries in scan(cluster, topic):
@@ -53,7 +54,8 @@ async def everything_open(cluster: ClusterLog, saved: Saved | None = None) -> Pa
 
 async def open_before(cluster: ClusterLog, topic: Topic, time: int, end: int) -> tuple[Packed, int]:
     """What was open at that time, and the offset of the first record since, or `end`."""
-    saved, moment = await find_checkpoint(cluster) if topic == "violations" else None, iso(time)
+    saved = await find_checkpoint(cluster) if topic == "violations" else None
+    moment = iso(time)
     # The checkpoint stands in for openings that are older than retention.
     still_open = _packed(old for old in (saved.open() if saved else ()) if old.opened < moment)
     async with aclosing(scan(cluster, topic, 0, end)) as batches:

@@ -7,7 +7,9 @@ class Backoff:
     """Doubles up to a ceiling. `jitter` gives a number in [0, 1), so that clients do not return in step."""
 
     def __init__(self, first: float, ceiling: float, jitter: Callable[[], float]) -> None:
-        self._first, self._ceiling, self._jitter = first, ceiling, jitter
+        self._first = first
+        self._ceiling = ceiling
+        self._jitter = jitter
         self.failures = 0
 
     def next(self, at_least: float = 0) -> float:

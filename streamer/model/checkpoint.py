@@ -63,7 +63,7 @@ class Binding(Struct, gc=False):
     creation: Creation | None = None
 
 
-class Exposure(Struct, gc=False):
+class UnguardedPeriod(Struct, gc=False):
     """A period in which a node lacked a guard of one of its pools."""
 
     start: int
@@ -102,7 +102,7 @@ class Memory(Struct):
     changes: dict[str, dict[str, Cause]] = field(default_factory=dict)  # the latest of each aspect
     creations: dict[str, Creation] = field(default_factory=dict)  # of the pods that have no binding
     bindings: dict[str, Binding] = field(default_factory=dict)  # oldest first
-    exposures: dict[str, list[Exposure]] = field(default_factory=dict)  # by node
+    unguarded_periods: dict[str, list[UnguardedPeriod]] = field(default_factory=dict)  # by node
     master_taints: set[Taint] = field(default_factory=set)  # every possible guard ever seen on a master
     policy_changed: int | None = None  # mastersSchedulable
     bindings_kept: int = 0  # by the last sweep

@@ -216,7 +216,8 @@ def _text(value: object) -> str | None:
 
 
 def _workload(old: Workload, new: Workload) -> list[Difference]:
-    before, after = _template_fields(old), _template_fields(new)
+    before = _template_fields(old)
+    after = _template_fields(new)
     found = _between("template", before, after, after | before)
     # A new API server can write the same template otherwise, but that raises no generation.
     if old.fingerprint and old.fingerprint != new.fingerprint and old.generation != new.generation and not found:
@@ -277,7 +278,8 @@ def differences_between(old: Object | None, new: Object | None, listed: bool = F
             return _namespace(old, new)
         case Scheduler(), Scheduler():
             return _scheduler(old, new)
-    before, after = _spec_fields(old), _spec_fields(new)
+    before = _spec_fields(old)
+    after = _spec_fields(new)
     return _between("spec", before, after, after | before)
 
 
@@ -319,7 +321,10 @@ def _set_to(value: str | None, quote: str = "") -> str:
 
 
 def _sentence(kind: str, namespace: str | None, name: str, difference: Difference) -> str:
-    key, old, new, whole = difference.key, difference.old, difference.new, title(kind, namespace, name)
+    key = difference.key
+    old = difference.old
+    new = difference.new
+    whole = title(kind, namespace, name)
     match difference.what:
         case "created":
             return f"{whole} created with nodeName {new}" if new else f"{whole} created"

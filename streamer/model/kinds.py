@@ -39,7 +39,8 @@ class Resource(NamedTuple):
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
-_MACHINES, _NEXT_NODES = "machine.openshift.io", "the taints that OpenShift gives a node"
+_MACHINES = "machine.openshift.io"
+_NEXT_NODES = "the taints that OpenShift gives a node"
 _ADMISSION = "what admission adds to a new pod, or refuses"
 # A field selector can only leave reasons out. These are the commonest of those that we do not keep.
 _ROUTINE_REASONS = (

@@ -71,7 +71,8 @@ def satisfies(labels: Mapping[str, str], requirement: Requirement) -> bool:
             return value is not None
         case "DoesNotExist":
             return value is None
-    number, bound = int64(value or ""), int(requirement.values[0])
+    number = int64(value or "")
+    bound = int(requirement.values[0])
     return number is not None and (number > bound if requirement.operator == "Gt" else number < bound)
 
 
@@ -97,7 +98,9 @@ def parse_pairs(text: str) -> Selector | None:
 @lru_cache(maxsize=1024)
 def parse_selector(text: str) -> tuple[Requirement, ...] | None:
     """The whole label-selector grammar, as in `kubectl get -l`. None when it does not parse."""
-    requirements, position, text = [], 0, text.strip()
+    requirements = []
+    position = 0
+    text = text.strip()
     while position < len(text):
         clause = _CLAUSE.match(text, position)
         if clause is None:

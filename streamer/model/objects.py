@@ -11,8 +11,11 @@ from streamer.model.kinds import Kind
 from streamer.model.quantities import Amounts, share_of
 
 Name = tuple[str, str]  # namespace ("" outside any), name
-OS, ARCH, ZONE = "kubernetes.io/os", "kubernetes.io/arch", "topology.kubernetes.io/zone"
-HOSTNAME, NODE_POOL = "kubernetes.io/hostname", "karpenter.sh/nodepool"
+OS = "kubernetes.io/os"
+ARCH = "kubernetes.io/arch"
+ZONE = "topology.kubernetes.io/zone"
+HOSTNAME = "kubernetes.io/hostname"
+NODE_POOL = "karpenter.sh/nodepool"
 MOST_PODS = 150_000  # the most pods that a cluster can hold
 EVICTIONS = ("ScaleDown", "Evicted", "EvictedByVPA", "Descheduled")  # the reasons of the Events that evictors write
 _STOPPED_WHILE_RUNNING = (

@@ -61,7 +61,8 @@ class Cause(Struct, frozen=True, gc=False, kw_only=True):
 
     def about(self, differences: Iterable[Difference]) -> "Cause":
         """The same write, told by these differences."""
-        obj, told = self.object, tuple(dict.fromkeys(differences))
+        obj = self.object
+        told = tuple(dict.fromkeys(differences))
         return replace(self, differences=told, summary=summarize(obj.kind, obj.namespace, obj.name, told))
 
     @property

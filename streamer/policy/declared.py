@@ -22,7 +22,7 @@ from streamer.model.violations import RANK
 from streamer.policy.house import HouseRules, is_among
 from streamer.policy.inferred import POOL_LABELS
 from streamer.policy.matching import Namespaces, asks_for_traits, has_traits, in_namespace, is_named, matches_any
-from streamer.policy.nodes import NodeFacts, Standing
+from streamer.policy.nodes import NodeFacts, PoolMembership
 from streamer.policy.roles import ARBITER
 from streamer.scheduling.advice import Limits
 from streamer.scheduling.judge import Host
@@ -35,7 +35,7 @@ _SORTS_OF_NODE = 1024
 
 
 def _is_reserved(host: Host) -> bool:
-    return isinstance(host, NodeFacts) and any(standing.reserved for standing in host.pools)
+    return isinstance(host, NodeFacts) and any(membership.reserved for membership in host.pools)
 
 
 @lru_cache(maxsize=1024)
@@ -62,7 +62,7 @@ class DeclaredPool:
         """Returns the guards that a pod must tolerate there. One that takes any value gets the node's own."""
         return _with_values_from(node.taints, self.guards)
 
-    def standing(self, node: Node) -> Standing:
+    def membership(self, node: Node) -> PoolMembership:
         carried = {
             guard: taint
             for guard in self.guards
@@ -70,7 +70,7 @@ class DeclaredPool:
             if taint.aspect == guard.aspect and guard.value in ("", taint.value)
         }
         missing = tuple(guard for guard in self.guards if guard not in carried)
-        return Standing(self.settings.name, True, tuple(carried.values()), missing)
+        return PoolMembership(self.settings.name, True, tuple(carried.values()), missing)
 
 
 class Policy:
@@ -98,15 +98,15 @@ class Policy:
         self.confined = lru_cache(_NAMESPACES)(self._confined)
         self._exceptions_in = lru_cache(_NAMESPACES)(self._exceptions_for)
 
-    def standings(self, node: Node, unlabelled: Collection[str] = ()) -> tuple[Standing, ...]:
-        """Returns the node's standing in each pool that selects it, and in the `unlabelled` ones, which once did."""
+    def memberships(self, node: Node, unlabelled: Collection[str] = ()) -> tuple[PoolMembership, ...]:
+        """Returns the node's membership of each pool that selects it, and in the `unlabelled` ones, which once did."""
         selecting = self._selecting(tuple(map(node.labels.get, self._pool_keys)))
         found = []
         for name, pool in self.pools.items():
             if name in selecting:
-                found.append(pool.standing(node))
+                found.append(pool.membership(node))
             elif name in unlabelled:
-                found.append(replace(pool.standing(node), unlabelled=True))
+                found.append(replace(pool.membership(node), unlabelled=True))
         return tuple(found)
 
     def _pools_that_select(self, values: tuple[str | None, ...]) -> set[str]:

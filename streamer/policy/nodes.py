@@ -22,7 +22,7 @@ class MasterPolicy(NamedTuple):
     guard_seen: bool  # some master has a guard, or had one
 
 
-class Standing(Struct, frozen=True, gc=False):
+class PoolMembership(Struct, frozen=True, gc=False):
     """A node in one of its pools. The masters are one of them."""
 
     pool: str
@@ -36,7 +36,7 @@ class NodeFacts(Host, frozen=True, kw_only=True):
     """A node, with what the policy makes of it."""
 
     steady: bool  # Ready, not cordoned, and free of hard transient taints
-    pools: tuple[Standing, ...] = ()
+    pools: tuple[PoolMembership, ...] = ()
     master: bool = False  # the fields below are set only for a master
     guards: tuple[Taint, ...] = ()
     dedicated: bool = False
@@ -46,14 +46,14 @@ class NodeFacts(Host, frozen=True, kw_only=True):
     arbiter: bool = False  # it is always dedicated, has a guard of its own, and is expected to run no DaemonSet
 
     @property
-    def other_pools(self) -> tuple[Standing, ...]:
-        """Its standing in each pool but that of the masters."""
+    def other_pools(self) -> tuple[PoolMembership, ...]:
+        """Its membership of each pool but that of the masters."""
         if not self.master:
             return self.pools
-        return tuple(standing for standing in self.pools if standing.pool != MASTERS)
+        return tuple(membership for membership in self.pools if membership.pool != MASTERS)
 
-    def standing(self, pool: str) -> Standing | None:
-        return next((standing for standing in self.pools if standing.pool == pool), None)
+    def membership(self, pool: str) -> PoolMembership | None:
+        return next((membership for membership in self.pools if membership.pool == pool), None)
 
 
 def guard_keys(settings: Settings, openshift: bool) -> frozenset[str]:
@@ -72,15 +72,20 @@ def _dedication(node: Node, guarded: bool, policy: MasterPolicy, settings: Setti
     if policy.masters_schedulable is not None:
         return not policy.masters_schedulable, f"mastersSchedulable is {str(policy.masters_schedulable).lower()}"
     if guarded:
-        dedicated, evidence = True, "it has a guard taint"
+        dedicated = True
+        evidence = "it has a guard taint"
     elif WORKER in node.labels:
-        dedicated, evidence = False, "it has the worker label and no guard taint"
+        dedicated = False
+        evidence = "it has the worker label and no guard taint"
     elif policy.masters_only:
-        dedicated, evidence = False, "it has no guard taint and the cluster has only masters"
+        dedicated = False
+        evidence = "it has no guard taint and the cluster has only masters"
     elif policy.guard_seen:
-        dedicated, evidence = True, "it or another master has a guard taint, or had one"
+        dedicated = True
+        evidence = "it or another master has a guard taint, or had one"
     else:
-        dedicated, evidence = False, "no master was seen with a guard taint"
+        dedicated = False
+        evidence = "no master was seen with a guard taint"
     other = "schedulable" if dedicated else "dedicated"
     return dedicated, f"{evidence} (if that guess is wrong, set `masters: {other}`)"
 
@@ -89,9 +94,12 @@ def lasting_taints(node: Node | NodePool | MachineSet, settings: Settings) -> tu
     return tuple(t for t in node.taints if t.effect in HARD and not is_transient(t.key, settings.transient_taints))
 
 
-def facts(node: Node, master: bool, pools: tuple[Standing, ...], policy: MasterPolicy, settings: Settings) -> NodeFacts:
+def facts(
+    node: Node, master: bool, pools: tuple[PoolMembership, ...], policy: MasterPolicy, settings: Settings
+) -> NodeFacts:
     """`pools` are those beside the masters."""
-    hard, lasting = [taint for taint in node.taints if taint.effect in HARD], lasting_taints(node, settings)
+    hard = [taint for taint in node.taints if taint.effect in HARD]
+    lasting = lasting_taints(node, settings)
     steady = node.ready and not node.cordoned and len(lasting) == len(hard)
     if not master:
         return NodeFacts(node=node, name=node.name, lasting=lasting, steady=steady, pools=pools)
@@ -104,7 +112,7 @@ def facts(node: Node, master: bool, pools: tuple[Standing, ...], policy: MasterP
         name=node.name,
         lasting=lasting,
         steady=steady,
-        pools=(Standing(MASTERS, dedicated, guards, (ANY_GUARD,) if dedicated and not guards else ()), *pools),
+        pools=(PoolMembership(MASTERS, dedicated, guards, (ANY_GUARD,) if dedicated and not guards else ()), *pools),
         master=True,
         guards=guards,
         dedicated=dedicated,

@@ -14,8 +14,8 @@ from streamer.policy.declared import Policy
 from streamer.policy.matching import matches_any
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import ARBITER
-from streamer.scheduling.applicant import Objects
 from streamer.scheduling.fit import labels_match
+from streamer.scheduling.pod_request import Objects
 from streamer.scheduling.taints import barring_effect, tolerated_keys, tolerates_every_key, untolerated_guards
 
 _PLATFORM_NAMESPACES = ("kube-*", "openshift", "openshift-*")
@@ -30,7 +30,7 @@ class Breach(StrEnum):
     BLANKET = "blanket-toleration-on-master"
 
 
-class Verdict(NamedTuple):
+class PoolVerdict(NamedTuple):
     """What the policy says of one pod and one pool, before any exception is applied."""
 
     in_pool: bool
@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
     breach: Breach | None = None
 
 
-_WELCOME = Verdict(in_pool=True, allowed=True)
+_WELCOME = PoolVerdict(in_pool=True, allowed=True)
 
 
 class Surroundings(Objects, Protocol):
@@ -91,15 +91,15 @@ def _slipped_past_a_guard(cluster: Surroundings, pod: Pod, guards: tuple[Taint, 
     return bool(barring) and any(guard.aspect in barring for guard in cluster.lacked_at_landing(pod))
 
 
-def inside_declared_pool(cluster: Surroundings, pod: Pod, node: NodeFacts | None, pool: str) -> Verdict:
+def inside_declared_pool(cluster: Surroundings, pod: Pod, node: NodeFacts | None, pool: str) -> PoolVerdict:
     """Judges a pod that is on a node of the pool. `node` is None if that has just been deleted."""
     daemon = is_daemon(cluster, pod)
     if daemon and _slipped_past_a_guard(cluster, pod, cluster.policy.pools[pool].guards):
-        return Verdict(True, False, Breach.INTRUDER)
+        return PoolVerdict(True, False, Breach.INTRUDER)
     allowed = cluster.policy.allows(pool, pod, node.node if node else None, daemon, cluster.namespace)
     if allowed is False:
-        return Verdict(True, False, Breach.INTRUDER)
-    return _WELCOME if allowed else Verdict(True, None)
+        return PoolVerdict(True, False, Breach.INTRUDER)
+    return _WELCOME if allowed else PoolVerdict(True, None)
 
 
 def confined_to(cluster: Surroundings, pod: Pod, pool: str) -> bool | None:
@@ -112,36 +112,36 @@ def _worker_matches(placement: Placement, node: NodeFacts) -> bool:
     return not node.master and labels_match(placement, node)
 
 
-def on_master(cluster: Surroundings, pod: Pod, master: NodeFacts | None) -> Verdict:
+def on_master(cluster: Surroundings, pod: Pod, master: NodeFacts | None) -> PoolVerdict:
     """Judges a pod that is on a master, as if that master were dedicated."""
     keys = tolerated_keys(pod.placement)
     if not ({ARBITER} if master and master.arbiter else cluster.guard_keys).isdisjoint(keys):
         return _WELCOME
     if "" not in keys:
-        return Verdict(True, False, Breach.ON_MASTER)
+        return PoolVerdict(True, False, Breach.ON_MASTER)
     guards = master.guards if master and master.guards else cluster.guards_seen()
     if not tolerates_every_key(pod.placement, barring_effect(guards)):
-        return Verdict(True, False, Breach.ON_MASTER)
+        return PoolVerdict(True, False, Breach.ON_MASTER)
     of_platform = any(fnmatchcase(pod.namespace, pattern) for pattern in platform_namespaces(cluster.settings))
     if of_platform or is_daemon(cluster, pod) or not cluster.any_node(_worker_matches, pod.placement):
         return _WELCOME
-    return Verdict(True, False, Breach.BLANKET)
+    return PoolVerdict(True, False, Breach.BLANKET)
 
 
-def verdict_on(cluster: Surroundings, pod: Pod, node: NodeFacts | None, pool: str) -> Verdict | None:
+def verdict_on(cluster: Surroundings, pod: Pod, node: NodeFacts | None, pool: str) -> PoolVerdict | None:
     """Judges a pod against the masters or a declared pool. Returns None if it has nothing to do with that pool."""
-    standing = node.standing(pool) if node and node.pools else None
-    inside = node is None or standing is not None
+    membership = node.membership(pool) if node and node.pools else None
+    inside = node is None or membership is not None
     if pod.mirror:
         return _WELCOME if inside else None
     # `confine` goes by the label alone, or a node that has lost it would still do as a home.
-    labelled = node is None or (standing is not None and not standing.unlabelled)
+    labelled = node is None or (membership is not None and not membership.unlabelled)
     if not labelled and cluster.policy.confined(pod.namespace):
         confined = confined_to(cluster, pod, pool)
         if confined:
-            return Verdict(False, False, Breach.STRAY)
+            return PoolVerdict(False, False, Breach.STRAY)
         if confined is None:
-            return Verdict(False, None)
+            return PoolVerdict(False, None)
     if not inside:
         return None
     if pool == MASTERS:

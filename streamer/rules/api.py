@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
-from streamer.model.checkpoint import Exposure, FormerNode, Rejection
+from streamer.model.checkpoint import FormerNode, Rejection, UnguardedPeriod
 from streamer.model.departures import Going
 from streamer.model.kinds import Kind
 from streamer.model.objects import (
@@ -31,13 +31,13 @@ from streamer.model.violations import Cause, Finding, Violation
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.verdicts import Surroundings
 from streamer.rules.prospects import Harm, Prospect
-from streamer.scheduling.applicant import Needs
 from streamer.scheduling.budgets import Allowance
 from streamer.scheduling.daemonsets import Daemon
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.imposed import Imposed
 from streamer.scheduling.judge import Refusal
 from streamer.scheduling.node_sets import NodeSets
+from streamer.scheduling.pod_request import Needs
 
 __all__ = [
     "Arrival",
@@ -214,7 +214,7 @@ class Cluster(Surroundings, Protocol):
         """Whether the log's time has reached that moment. If not, the verdict is asked for again then."""
 
     def arrival(self, pod: Pod, pool: str) -> Arrival: ...
-    def exposures(self, node: str, pool: str) -> list[Exposure]:
+    def unguarded_periods(self, node: str, pool: str) -> list[UnguardedPeriod]:
         """The latest few periods in which the node lacked a guard of that pool, oldest first."""
 
 

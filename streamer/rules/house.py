@@ -42,7 +42,8 @@ def _came_to_match(
 
 def _avoids(cluster: Cluster, pod: Pod, other: Pod) -> bool:
     """Whether the pod's anti-affinity keeps it off the other's node."""
-    demands, namespace = pod.traits[1], cluster.namespace(other.namespace)
+    demands = pod.traits[1]
+    namespace = cluster.namespace(other.namespace)
     for term in demands.apart if demands else ():
         if term.namespace_selector is None:
             covered = other.namespace in (term.namespaces or (pod.namespace,))
@@ -105,7 +106,8 @@ class OnWrongNode(HouseCheck):
         return moving.place_again(cluster, pod)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        nodes, remedy = self.declared.nodes, self._remedy(cluster, pod)
+        nodes = self.declared.nodes
+        remedy = self._remedy(cluster, pod)
         if self.declared.never_on:
             return self._finding(pod, f"on nodes with {nodes}", f"which matches {nodes}", remedy)
         return self._finding(pod, f"outside the nodes with {nodes}", f"which does not match {nodes}", remedy)
@@ -125,7 +127,8 @@ class BesideWrongPod(HouseCheck):
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         """Whichever of the two came last is to blame."""
-        rule, others = self.declared, self._beside(cluster, pod)
+        rule = self.declared
+        others = self._beside(cluster, pod)
         causes = [_came_to_match(cluster, other, rule.never_beside) for other in others]
         return latest(_came_to_match(cluster, pod, rule.pods), *causes)
 

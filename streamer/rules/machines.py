@@ -43,7 +43,8 @@ def on_its_machine(
     machine: Machine | None = cluster.get("Machine", namespace, name) if name else None
     if machine is None:
         return ()
-    added, removed = list(added), list(removed)
+    added = list(added)
+    removed = list(removed)
     makers = filter(None, (machine, cluster.get("MachineSet", namespace, machine.machine_set)))
     return remedies.steps(*(set_taints(maker, added, removed) for maker in makers))
 

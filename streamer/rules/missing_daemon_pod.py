@@ -11,7 +11,8 @@ from streamer.scheduling.taints import HARD, untolerated
 
 def missing_pod(cluster: Cluster, pair: Pair, severity: Severity, problem: str, opening: str) -> Finding:
     """Makes the finding. `opening` is the first sentence of its message."""
-    daemonset, node = pair.daemon.obj, pair.node.node
+    daemonset = pair.daemon.obj
+    node = pair.node.node
     pod = min(cluster.daemon_pods(daemonset, node.name), key=lambda pod: (pod.finished, pod.name), default=None)
     look = remedies.kubectl(
         "-n", daemonset.namespace, "describe", f"pod/{pod.name}" if pod else f"daemonset/{daemonset.name}"
@@ -22,7 +23,8 @@ def missing_pod(cluster: Cluster, pair: Pair, severity: Severity, problem: str, 
         why = f"The node has been leaving for more than an hour, and its taint {in_the_way[0]} keeps the pod off."
         advice = f"Let the node go, or make the DaemonSet tolerate {in_the_way[0]}."
     elif pod is None and (refusal := refusal_of(cluster, daemonset)):
-        message, refuser = f'{opening} The API server refuses it: "{refusal}"', refuser_of(daemonset.namespace, refusal)
+        message = f'{opening} The API server refuses it: "{refusal}"'
+        refuser = refuser_of(daemonset.namespace, refusal)
         if refuser.who:
             return Finding(severity, problem, message, refuser.remedy, (refuser.who,), SHARED_FAULT)
         return Finding(severity, problem, message, refuser.remedy, group_of(daemonset))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from streamer.model.checkpoint import MASTERS, Exposure
+from streamer.model.checkpoint import MASTERS, UnguardedPeriod
 from streamer.model.objects import Object, Placement, Pod
 from streamer.model.owners import lasting_workload
 from streamer.model.times import GRACE, SETTLE
@@ -11,14 +11,14 @@ from streamer.policy import roles
 from streamer.policy.inferred import is_inferred
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Cluster, Pair
-from streamer.scheduling.applicant import Needs, needs_of
 from streamer.scheduling.fit import accepts, labels_match
 from streamer.scheduling.imposed import Imposed, without
 from streamer.scheduling.node_pools import may_make_node
+from streamer.scheduling.pod_request import Needs, needs_of
 
 
-def last_exposure(cluster: Cluster, master: NodeFacts) -> Exposure | None:
-    return next(reversed(cluster.exposures(master.name, MASTERS)), None)
+def last_unguarded_period(cluster: Cluster, master: NodeFacts) -> UnguardedPeriod | None:
+    return next(reversed(cluster.unguarded_periods(master.name, MASTERS)), None)
 
 
 def pool_severity(cluster: Cluster, pools: Iterable[str]) -> Severity:

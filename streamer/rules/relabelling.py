@@ -53,6 +53,6 @@ def relabel_if_harmless(cluster: Cluster, pod: Pod, name: str, edits: Mapping[st
             there = (each for each in cluster.pods_on(name) if each.ordinary)
             if not all(cluster.policy.allows(pool_name, each, after.node, False, cluster.namespace) for each in there):
                 return ()
-            if missing := pool.standing(after.node).missing:
+            if missing := pool.membership(after.node).missing:
                 guards += remedies.guard(cluster, before, missing)
     return remedies.steps(guards, remedies.label(before, edits))

@@ -27,7 +27,7 @@ from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import ARBITER, MASTER, ROLE_KEYS, WORKER, role_labels
 from streamer.rules.api import Cluster, Daemon
 from streamer.rules.daemons import repelled_by_role
-from streamer.rules.questions import last_exposure
+from streamer.rules.questions import last_unguarded_period
 from streamer.scheduling.fit import labels_match
 from streamer.scheduling.judge import Host
 from streamer.scheduling.taints import eviction_delay
@@ -73,13 +73,13 @@ def delete(pod: Pod, *flags: str) -> Remedy:
 
 def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
     """The guard that this cluster's workloads expect. Another spelling would shut out its DaemonSets."""
-    exposure = last_exposure(cluster, master)
+    period = last_unguarded_period(cluster, master)
     if master.arbiter:
         return (Taint(ARBITER, "NoSchedule"),)
     if cluster.scheduler:
         return (Taint(MASTER, "NoSchedule"),)
-    if exposure and exposure.lost:
-        return exposure.lost
+    if period and period.lost:
+        return period.lost
     peers = next((peer.guards for peer in cluster.masters() if peer.guards and not peer.arbiter), ())
     return (
         peers or tuple(cluster.guards_seen()[:1]) or (Taint((role_labels(master.node) or ROLE_KEYS)[0], "NoSchedule"),)
@@ -88,7 +88,7 @@ def guards_for(cluster: Cluster, master: NodeFacts) -> tuple[Taint, ...]:
 
 def _takes_ordinary_pods(exclusive: frozenset[str], node: NodeFacts) -> bool:
     closed = node.lasting or node.node.cordoned or node.node.unready_since
-    return not closed and not any(standing.missing or standing.pool in exclusive for standing in node.pools)
+    return not closed and not any(membership.missing or membership.pool in exclusive for membership in node.pools)
 
 
 def if_there_is_another_node(cluster: Cluster, command: Remedy) -> Remedy:
@@ -168,7 +168,8 @@ def _patch(workload: Workload, style: str, body: object) -> Remedy:
 
 def _add_tolerations(workload: Workload, tolerations: Sequence[Toleration]) -> Remedy:
     """Appends tolerations. A merge patch would replace the list, and undo a fix that was pasted before."""
-    path, values = "/spec/template/spec/tolerations", list(map(_toleration, tolerations))
+    path = "/spec/template/spec/tolerations"
+    values = list(map(_toleration, tolerations))
     append = _patch(workload, "json", [{"op": "add", "path": f"{path}/-", "value": value} for value in values])
     if workload.placement.tolerations:
         return append
@@ -265,11 +266,11 @@ def keep_daemonsets(cluster: Cluster, before: NodeFacts, after: NodeFacts) -> li
 def guards_to_restore(cluster: Cluster, node: NodeFacts) -> list[Taint]:
     """The guards that a node lacks, with the value that it had or that its peers have: a toleration may ask for it."""
     found = []
-    for standing in node.other_pools:
-        for guard in standing.missing:
-            exposures = reversed(cluster.exposures(node.name, standing.pool))
-            lost = [taint for exposure in exposures if exposure.guard == guard for taint in exposure.lost]
-            peers = [] if lost or guard.value else cluster.pool(standing.pool)
+    for membership in node.other_pools:
+        for guard in membership.missing:
+            unguarded_periods = reversed(cluster.unguarded_periods(node.name, membership.pool))
+            lost = [taint for period in unguarded_periods if period.guard == guard for taint in period.lost]
+            peers = [] if lost or guard.value else cluster.pool(membership.pool)
             theirs = (taint for peer in peers for taint in peer.node.taints if taint.aspect == guard.aspect)
             found.append(lost[0] if lost else next(theirs, guard))
     return list(dict.fromkeys(found))

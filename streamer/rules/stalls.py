@@ -98,7 +98,8 @@ def why_not_started(cluster: Events, pod: Pod) -> str:
 
 
 def _stall_of_pod(cluster: Events, pod: Pod) -> tuple[Stage, str]:
-    stage, who = stage_of(pod).stage, title("Pod", pod.namespace, pod.name)
+    stage = stage_of(pod).stage
+    who = title("Pod", pod.namespace, pod.name)
     if stage is Stage.NOT_SCHEDULED and pod.demands:
         return stage, f"{who} {why_not_scheduled(pod)}"
     node = cluster.node(pod.node)

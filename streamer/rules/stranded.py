@@ -15,12 +15,12 @@ from streamer.rules import machines, remedies
 from streamer.rules.api import Cluster
 from streamer.rules.blame import imposed_change, own_change
 from streamer.rules.relabelling import relabel_if_harmless
-from streamer.scheduling.applicant import Needs
 from streamer.scheduling.filters.node_affinity import label_keys
 from streamer.scheduling.filters.taint_toleration import Untolerated
 from streamer.scheduling.fit import accepts, labels_match, refused_ever
 from streamer.scheduling.judge import Host, Refused
 from streamer.scheduling.node_sets import NodeSet, NodeSets, union
+from streamer.scheduling.pod_request import Needs
 from streamer.scheduling.taints import CORDON, untolerated
 
 _REASONS_SHOWN = 4
@@ -67,10 +67,12 @@ def cause_for(cluster: Cluster, obj: Object, wish: Needs | Placement) -> Cause |
 
 
 def _first_refusals(needs: Needs, nodes: NodeSets) -> Refused:
-    left, refused = nodes.all, {}
+    left = nodes.all
+    refused = {}
     for refusal, members in refused_ever(needs, nodes).items():
         if members & left:
-            refused[refusal], left = members & left, left & ~members
+            refused[refusal] = members & left
+            left = left & ~members
     return refused
 
 
@@ -109,7 +111,9 @@ def _lost_node(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | No
     if (former := cluster.last_node(needs.nameless())) is None:
         return None
     placement = needs.placement
-    name, had, now = former.node.name, former.node.labels, cluster.node(former.node.name)
+    name = former.node.name
+    had = former.node.labels
+    now = cluster.node(former.node.name)
     keys = sorted(label_keys(placement))
     if now is None:
         movable = all(map(cluster.policy.may_label, keys))
@@ -137,7 +141,8 @@ def _lost_node(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | No
 
 
 def _respelled(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | None:
-    placement, nodes = needs.placement, cluster.node_sets()
+    placement = needs.placement
+    nodes = cluster.node_sets()
     spellings = {key: _OTHER_SPELLING[key] for key in sorted(label_keys(placement)) if key in _OTHER_SPELLING}
     if not spellings:
         return None
@@ -150,7 +155,8 @@ def _respelled(cluster: Cluster, needs: Needs, found: Stranded) -> Stranded | No
             near.append((node, added))
     if not near:
         return None
-    (node, added), names = near[0], some((node.name for node, _ in near), 3)
+    node, added = near[0]
+    names = some((node.name for node, _ in near), 3)
     others = format_pairs(tuple((spellings[key], value) for key, value in added.items()))
     advice = f"Or change its manifest to select {others}, which the nodes do carry."
     return found._replace(
@@ -178,7 +184,7 @@ def way_out(cluster: Cluster, pod: Pod, found: Stranded) -> Remedy:
     if fix is None or node is None:
         return remedies.steps(remedies.kubectl("get", "nodes"), remedies.note("Add a node that accepts it."))
     blocking = untolerated(pod.placement, node.lasting)
-    guards = {guard for standing in node.pools for guard in standing.guards}
+    guards = {guard for membership in node.pools for guard in membership.guards}
     foreign = not any(taint in guards or taint.key.startswith(ROLE) for taint in blocking)
     if node.master and blocking and foreign and len(fix.refusals) == 1:
         return machines.untaint(cluster, node, blocking)

@@ -7,8 +7,8 @@ from streamer.model.quantities import added
 from streamer.model.times import HOUR, MINUTE, STUCK, millis
 from streamer.policy.nodes import NodeFacts
 from streamer.rules.api import Cluster
-from streamer.scheduling.applicant import Needs, needs_of
 from streamer.scheduling.fit import accepts
+from streamer.scheduling.pod_request import Needs, needs_of
 from streamer.scheduling.taints import CORDON, PRESSURE, start_up_taints
 
 _AGENT_STARTS = 5 * MINUTE  # it cannot do its work on a node that is not Ready
@@ -19,7 +19,8 @@ def pressure_taints(node: Node) -> list[Taint]:
 
 
 def stuck_start_up_taints(cluster: Cluster, facts: NodeFacts) -> list[Taint]:
-    node, stuck = facts.node, []
+    node = facts.node
+    stuck = []
     ready = cluster.change(node, "ready")
     for taint in start_up_taints(node.taints):
         stamp = node.tainted_since.get(taint.aspect) or max(node.created, node.ready_since)
@@ -64,7 +65,8 @@ def _would_take(cluster: Cluster, node: NodeFacts, pod: Pod) -> bool:
     if demands.ports or demands.near or demands.apart or demands.spread or node.node.cordoned:
         return False
     others = (other.demands.requests for other in cluster.pods_on(node.name) if other.demands and not other.finished)
-    total, size = dict(reduce(added, others, demands.requests)), dict(node.node.allocatable)
+    total = dict(reduce(added, others, demands.requests))
+    size = dict(node.node.allocatable)
     return all(total[resource] <= size.get(resource, total[resource]) for resource, _ in demands.requests)
 
 

@@ -56,7 +56,8 @@ async def audit_sources(settings: Audit, recorder: Recorder, last_watched: int) 
             await stack.enter_async_context(_serving(webhook.application(hook, intake), hook))
         work: list[Work] = []
         if topic := settings.kafka:
-            accept, now = intake.source(topic.wait_seconds), recorder.clock.now()
+            accept = intake.source(topic.wait_seconds)
+            now = recorder.clock.now()
             since = max((last_watched or now) - MINUTE, now - PATIENCE)
             work.append(tail_of(topic).follow(since, lambda text: accept(intake.reader.document(text))))
         yield work + [follow_file(Path(file), intake.reader, intake.source(0)) for file in settings.files]

@@ -8,7 +8,7 @@ from streamer.clock import wall_clock
 from streamer.log import stored
 from streamer.log.checkpoints import find_keyframe
 from streamer.log.protocol import ClusterLog, LogUnavailable
-from streamer.log.sieve import Sieve
+from streamer.log.record_filter import RecordFilter
 from streamer.model.errors import StreamerError
 from streamer.model.events import Tick, Write
 from streamer.model.kinds import AUDITED_KINDS
@@ -86,10 +86,13 @@ def _why_none_fits(edits: list[Edit], writes: list[Write], skew: int) -> str:
 
 async def examine_matches(cluster: ClusterLog) -> list[Diagnosis]:
     """Says whether the changes since the last keyframe got authors. It is silent if no audit event has come."""
-    sieve, tracker = Sieve(), Tracker(AUDITED_KINDS)
-    sieve.narrow(AUDITED_KINDS)
-    edits, writes, tick = list[Edit](), list[Write](), Tick(time=0)
-    async for batch in stored.events(cluster, await find_keyframe(cluster), sieve=sieve):
+    record_filter = RecordFilter()
+    tracker = Tracker(AUDITED_KINDS)
+    record_filter.narrow(AUDITED_KINDS)
+    edits = list[Edit]()
+    writes = list[Write]()
+    tick = Tick(time=0)
+    async for batch in stored.events(cluster, await find_keyframe(cluster), record_filter=record_filter):
         for event in batch:
             edits += tracker.feed(event)
             if type(event) is Write:

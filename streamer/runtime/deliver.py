@@ -49,7 +49,8 @@ class DeliverJob:
         self, name: str, sinks: Sequence[Sink[Any]], config: Config, config_problem: Callable[[], str]
     ) -> None:
         self._config_problem = config_problem
-        self._sinks, self._config = [sink for sink in sinks if sink.settings.serves(name)], config
+        self._sinks = [sink for sink in sinks if sink.settings.serves(name)]
+        self._config = config
         self._followers: dict[str, Follower] = {}
         self._alarm: UnwatchedAlarm | None = None
         self._book = SilenceBook(name)
@@ -106,7 +107,9 @@ class DeliverJob:
                     *(self._keep_following(cluster, writer, sink) for sink in self._sinks),
                 )
             finally:
-                self._followers, self._alarm, self._idle_since = {}, None, time.monotonic()
+                self._followers = {}
+                self._alarm = None
+                self._idle_since = time.monotonic()
 
     def _follower(self, cluster: ClusterLog, writer: Writer, sink: Sink[Any], cursor: Cursor) -> Follower:
         failed = partial(_count_failure, cluster.name, sink.settings.name)
@@ -115,7 +118,8 @@ class DeliverJob:
 
     async def _keep_following(self, cluster: ClusterLog, writer: Writer, sink: Sink[Any]) -> None:
         """A bug in one sink starts that sink again from its stored cursor, and leaves the others alone."""
-        name, backoff = sink.settings.name, Backoff(1, 60, random.random)
+        name = sink.settings.name
+        backoff = Backoff(1, 60, random.random)
         while True:
             try:
                 await self._followers[name].run()
@@ -126,7 +130,8 @@ class DeliverJob:
                 _count_failure(cluster.name, name, "retry")
                 known = (await stored.read_deliveries(cluster, rejections=False)).cursors
                 cursor = Cursor.resume(name, known.get(name))
-                cursor.state, cursor.problem = "retrying", f"it was stopped by {type(error).__name__}, which is a bug"
+                cursor.state = "retrying"
+                cursor.problem = f"it was stopped by {type(error).__name__}, which is a bug"
                 cursor.time = wall_clock()
                 await writer.commit([cursor.outgoing()])
                 self._followers[name] = self._follower(cluster, writer, sink, cursor)

@@ -50,7 +50,9 @@ class DetectJob:
     topics: tuple[Topic, ...] = ("events", *WRITES["detect"])
 
     def __init__(self, name: str, rules: Rules, settings: Settings) -> None:
-        self.rules, self.settings, self.judged_until = rules, settings, wall_clock()
+        self.rules = rules
+        self.settings = settings
+        self.judged_until = wall_clock()
         metrics.DETECT_LAG.labels(name).set_function(lambda: max(wall_clock() - self.judged_until, 0) / 1000)
         metrics.GAPS.labels(name, "detect")
         metrics.RULES_ASIDE.labels(name)
@@ -64,7 +66,10 @@ class DetectJob:
 
 class Detector:
     def __init__(self, job: DetectJob, cluster: ClusterLog, writer: Writer, progress: Progress) -> None:
-        self._job, self._cluster, self._writer, self._progress = job, cluster, writer, progress
+        self._job = job
+        self._cluster = cluster
+        self._writer = writer
+        self._progress = progress
         self._engine: Engine
         self._keyframe: int | None = None  # where the full keyframe that is being read began
         self._violations_end = 0
@@ -125,8 +130,10 @@ class Detector:
 
     async def _recover(self) -> int:
         """Rebuild the engine as it was at the stored position, and square it with what the violations log says."""
-        cluster, job = self._cluster, self._job
-        position, saved = await cluster.position("detect"), await find_checkpoint(cluster)
+        cluster = self._cluster
+        job = self._job
+        position = await cluster.position("detect")
+        saved = await find_checkpoint(cluster)
         checkpoint = saved.whole() if saved else None
         first, end = await cluster.bounds("events")
         self._violations_end = (await cluster.bounds("violations"))[1]
@@ -189,7 +196,8 @@ class Detector:
 
     async def _rest_of_the_moment(self, start: int, end: int) -> list[Entry]:
         """A policy changes between two milliseconds, and the last detector may have stopped inside one."""
-        rest, now = list[Entry](), self._engine.now
+        rest = list[Entry]()
+        now = self._engine.now
         async with aclosing(scan(self._cluster, "events", start, end)) as batches:
             async for entries in batches:
                 for entry in entries:

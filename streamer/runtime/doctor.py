@@ -29,7 +29,7 @@ from streamer.runtime.diagnosis import Diagnosis
 from streamer.runtime.own_alarms import is_cut_short, room_in_words
 from streamer.runtime.roles import Where, cluster_name
 from streamer.sinks import open_sinks
-from streamer.sinks.api import Item, Page, Sink, Verdict
+from streamer.sinks.api import Item, Page, SendResult, Sink
 from streamer.sinks.chat import Message
 from streamer.sources.kube.live import read_cluster
 from streamer.sources.kube.server import ApiServer
@@ -66,7 +66,8 @@ async def _policy(server: ApiServer, where: Where, config: Config) -> list[Diagn
         snapshot = await read_cluster(server, lambda _: None)
     except StreamerError as error:
         return [*dropped, Diagnosis("policy", "failed", str(error))]
-    state, now = state_of(snapshot, settings), wall_clock()
+    state = state_of(snapshot, settings)
+    now = wall_clock()
     used = scan(name, all_rules(), state, snapshot, now).excepted
     notes = [*idle_policy.matches_nothing(state), *idle_policy.exceptions(settings, used, now)]
     return [*dropped, *(Diagnosis("policy", "note", note) for note in notes)] or [
@@ -84,7 +85,8 @@ async def _log(where: Where, config: Config, context: str | None) -> list[Diagno
         return [Diagnosis("log", "failed", f"Cannot write to {folder}. Create that folder, or give another --log.")]
     try:
         async with aclosing(await open_log(where.log, config.log, create=False)) as log:
-            name, held = await cluster_name(log, where, context), await log.clusters()
+            name = await cluster_name(log, where, context)
+            held = await log.clusters()
             cluster = log.cluster(name)
             found = [Diagnosis("log", "note", f"{where.log} can be reached, and holds no cluster named {name} yet.")]
             if name in held:
@@ -144,7 +146,8 @@ async def _sink(sink: Sink[Any], cluster: str, send: bool) -> Diagnosis:
     check = f"sink {sink.settings.name}"
     if not send:
         return Diagnosis(check, "note", "Its configuration is valid. Add --send-test to try it.")
-    now, text = wall_clock(), "This is a test from `streamer doctor`. Nothing is wrong."
+    now = wall_clock()
+    text = "This is a test from `streamer doctor`. Nothing is wrong."
     test = Violation(
         id=stable_id("test", now),
         incident=stable_id("test incident", now),
@@ -168,12 +171,12 @@ async def _sink(sink: Sink[Any], cluster: str, send: bool) -> Diagnosis:
         outcome = await retry.attempt(sink, [each])
         if outcome.reason:
             break
-    if outcome.verdict is Verdict.ACCEPTED and not outcome.reason:
+    if outcome.verdict is SendResult.ACCEPTED and not outcome.reason:
         return Diagnosis(check, "ok", "It accepted a test record.")
     advice = {
-        Verdict.ACCEPTED: "The other peers took it.",
-        Verdict.RETRY: "Check that it is up, and its address, tls.ca_file and proxy.",
-        Verdict.PAUSE: "Check its credential and its address.",
+        SendResult.ACCEPTED: "The other peers took it.",
+        SendResult.RETRY: "Check that it is up, and its address, tls.ca_file and proxy.",
+        SendResult.PAUSE: "Check its credential and its address.",
     }.get(outcome.verdict, "Check that the address is that of the right kind of receiver.")
     return Diagnosis(check, "failed", f"{outcome.reason}. {advice}")
 

@@ -20,7 +20,8 @@ async def _call(client: HttpClient, url: str) -> str:
 
 
 async def beat(settings: Heartbeat, all_well: Callable[[], bool]) -> None:
-    client, beating = HttpClient(settings.tls, settings.proxy, 10), False
+    client = HttpClient(settings.tls, settings.proxy, 10)
+    beating = False
     try:
         while True:
             if (well := all_well()) != beating:

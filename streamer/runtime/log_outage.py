@@ -33,25 +33,29 @@ class LogOutageAlarm:
         self, cluster: str, sinks: Sequence[Sink[Any]], config: Config, silences: Callable[[], list[Silence]]
     ) -> None:
         self._silences = silences
-        self._cluster, self._config = cluster, config
+        self._cluster = cluster
+        self._config = config
         self._sinks = [sink for sink in sinks if sink.audience != "siem"]  # a SIEM gets the record afterwards
         self._worked_at = time.monotonic()
         self._failure: tuple[float, str] | None = None  # the first since then: when, and what it said
         self._raised: Violation | None = None
 
     def log_worked(self) -> None:
-        self._worked_at, self._failure = time.monotonic(), None
+        self._worked_at = time.monotonic()
+        self._failure = None
 
     def log_failed(self, why: str) -> None:
         self._failure = self._failure or (time.monotonic(), why)
 
     def _is_due(self) -> bool:
         """An idle deliverer seldom writes, so it can learn late of an outage. One failure is not yet an outage."""
-        now, patience = time.monotonic(), self._config.unwatched_seconds
+        now = time.monotonic()
+        patience = self._config.unwatched_seconds
         return self._failure is not None and now - self._worked_at > patience and now - self._failure[0] > patience / 4
 
     def _notice(self, why: str) -> Violation:
-        span, now = round((time.monotonic() - self._worked_at) * 1000), wall_clock()
+        span = round((time.monotonic() - self._worked_at) * 1000)
+        now = wall_clock()
         finding = Finding(
             "critical",
             f"The log of cluster {self._cluster} takes no writes",
@@ -98,7 +102,8 @@ class NotedWriter:
     """A writer that tells the alarm of each commit that succeeds."""
 
     def __init__(self, writer: Writer, alarm: LogOutageAlarm) -> None:
-        self._writer, self._alarm = writer, alarm
+        self._writer = writer
+        self._alarm = alarm
 
     async def commit(self, records: Iterable[Outgoing], position: int | None = None) -> list[int]:
         offsets = await self._writer.commit(records, position)

@@ -31,7 +31,8 @@ UNWATCHED = Gauge("streamer_cluster_unwatched", "1 while cluster-unwatched is op
 STOPPED = Gauge("streamer_cluster_stopped", "1 while a role has given up on a cluster", ["cluster", "role"])
 CONFIG_NOT_APPLIED = Gauge("streamer_config_not_applied", "1 while a change of the configuration is not in force")
 
-_PLACES, _OTHER = 100, "(other)"  # for each cluster
+_PLACES = 100  # for each cluster
+_OTHER = "(other)"
 _Place = tuple[str, str, str]  # severity, namespace and pool
 
 

@@ -16,11 +16,13 @@ _KEYS = ("sinks", "silences", "heartbeat", "external_url", "unwatched_seconds")
 
 class Outputs:
     def __init__(self, live: LiveConfig, log: str) -> None:
-        self._live, self._log = live, log
+        self._live = live
+        self._log = log
         self._open()
 
     def _open(self) -> None:
-        self._config, self._version = self._live.current, self._live.version(*_KEYS)
+        self._config = self._live.current
+        self._version = self._live.version(*_KEYS)
         self.sinks = make_sinks(self._config.sinks, self._config.links(self._log))
 
     def job(self, cluster: str) -> DeliverJob:

@@ -49,7 +49,8 @@ def _not_applied(problem: str) -> Finding:
 async def keep_raised(cluster: ClusterLog, writer: Writer, config_problem: Callable[[], str]) -> None:
     raised = {each.rule: each for each in await open_notices(cluster) if each.rule in (CUT_SHORT, NOT_APPLIED)}
     while True:
-        room, now = await cluster.room(), wall_clock()
+        room = await cluster.room()
+        now = wall_clock()
         holding = {}  # each finding, and since when
         if room and is_cut_short(room, now):
             holding[CUT_SHORT] = _cut_short(cluster.name, room), room.cut_at

@@ -52,11 +52,14 @@ class ShowJob:
     topics: tuple[Topic, ...] = ("violations",)
 
     def __init__(self, show: Show, identity: str, position: int) -> None:
-        self._show, self._identity, self._position = show, identity, position
+        self._show = show
+        self._identity = identity
+        self._position = position
 
     async def run(self, cluster: ClusterLog, progress: Progress) -> None:
         if (identity := await cluster.identity("violations")) != self._identity:
-            self._identity, self._position = identity, 0
+            self._identity = identity
+            self._position = 0
         async with cluster.reader({"violations": self._position}) as reader:
             progress.ready()
             try:
@@ -144,7 +147,8 @@ async def serve(
         name = where.name(server.context if "watch" in roles else None)
         log = await stack.enter_async_context(aclosing(await open_once_there_is_room(where.log, name, sinks, config)))
         # The other roles wait until the watcher has been let in: the log may turn out to be another cluster's.
-        only, let_in = where.cluster, asyncio.Event()
+        only = where.cluster
+        let_in = asyncio.Event()
         work: list[Work] = [live.follow()]
         if "watch" in roles:
             cluster = log.cluster(only := await cluster_name(log, where, server.context))

@@ -25,7 +25,8 @@ async def stand_by(cluster: ClusterLog, journal: Journal, start: int, progress: 
         return start
     log.info("standing by", cluster=cluster.name)
     progress.ready()
-    heard, patience = time.monotonic(), random.uniform(*_SILENCE)
+    heard = time.monotonic()
+    patience = random.uniform(*_SILENCE)
     async with cluster.reader({"events": start}) as reader:
         while (began := time.monotonic()) - heard < patience:
             progress.made()

@@ -51,11 +51,16 @@ class Progress:
             self._moved = now
 
     def ready(self) -> None:
-        self.trouble, self.stopped, self._ready_since = "", False, self._ready_since or time.monotonic()
+        self.trouble = ""
+        self.stopped = False
+        self._ready_since = self._ready_since or time.monotonic()
 
     def failed(self, why: str) -> bool:
         """Returns whether it had been well until now."""
-        first, self._failing, self._ready_since, self.trouble = not self._failing, True, None, why
+        first = not self._failing
+        self._failing = True
+        self._ready_since = None
+        self.trouble = why
         return first
 
     def excuse(self) -> None:
@@ -98,7 +103,11 @@ class Assignment(Generic[J]):
 class Supervisor(Generic[J]):
     def __init__(self, role: str, log: Log, member: Member, job_for: Callable[[str], J], *, alone: bool) -> None:
         """`alone`: there can be no other cluster to go on for, so one that is refused ends the process."""
-        self._role, self._log, self._member, self._job_for, self._alone = role, log, member, job_for, alone
+        self._role = role
+        self._log = log
+        self._member = member
+        self._job_for = job_for
+        self._alone = alone
         self._membership = Progress("waiting to be given its clusters")
         self.assignments: dict[str, Assignment[J]] = {}
         self._writable_at = time.monotonic()
@@ -113,7 +122,8 @@ class Supervisor(Generic[J]):
 
     def _assign(self, names: set[str]) -> None:
         for name in sorted(names):
-            job, progress = self._job_for(name), Progress()
+            job = self._job_for(name)
+            progress = Progress()
             metrics.STOPPED.labels(name, self._role).set_function(partial(getattr, progress, "stopped"))
             self.assignments[name] = Assignment(job, progress, asyncio.create_task(self._keep(name, job, progress)))
 
@@ -140,12 +150,14 @@ class Supervisor(Generic[J]):
                 await self._release(set(self.assignments))
 
     async def _follow_assignments(self) -> None:
-        backoff, mine = Backoff(0.5, 4, random.random), None
+        backoff = Backoff(0.5, 4, random.random)
+        mine = None
         while True:
             async with self._changing_jobs:
                 self._raise_if_a_task_has_ended()
             try:
-                before, mine = mine, set(await self._member.clusters())
+                before = mine
+                mine = set(await self._member.clusters())
             except LogUnavailable as error:
                 log.warning("cannot tell which clusters are ours", role=self._role, reason=str(error))
                 self._membership.failed(str(error))
@@ -180,14 +192,16 @@ class Supervisor(Generic[J]):
             await self._keep_trying(name, job, progress)
 
     async def _keep_trying(self, name: str, job: Job, progress: Progress) -> None:
-        outage, bug = Backoff(0.5, 5, random.random), Backoff(1, STOPPED_RETRY, random.random)
+        outage = Backoff(0.5, 5, random.random)
+        bug = Backoff(1, STOPPED_RETRY, random.random)
         say = log.bind(role=self._role, cluster=name)
         while True:
             try:
                 await forever(self._attempt(name, job, progress))
             except LogUnavailable as error:
                 say.warning("the log failed; starting again from it", reason=str(error))
-                why, backoff = str(error), outage
+                why = str(error)
+                backoff = outage
                 if isinstance(job, OutageAware):
                     job.log_failed(why)
             except BrokenPipeError:
@@ -196,10 +210,14 @@ class Supervisor(Generic[J]):
                 if self._alone:
                     raise
                 say.error("cluster stopped; the others go on", reason=str(error))
-                why, backoff, progress.stopped = str(error), None, True
+                why = str(error)
+                backoff = None
+                progress.stopped = True
             except Exception as error:
                 say.exception("cluster stopped by a bug; it will be tried again")
-                why, backoff, progress.stopped = f"stopped by {type(error).__name__}", bug, True
+                why = f"stopped by {type(error).__name__}"
+                backoff = bug
+                progress.stopped = True
             if progress.failed(why):
                 outage.reset()
                 bug.reset()

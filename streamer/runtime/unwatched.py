@@ -44,7 +44,9 @@ class UnwatchedAlarm:
     def __init__(self, cluster: ClusterLog, writer: Writer, patience: float, ticked: Callable[[int], None]) -> None:
         """`ticked` is given the time of each tick that it reads, which shows that the log takes writes."""
         self._on_tick = ticked
-        self._cluster, self._writer, self._patience = cluster, writer, patience
+        self._cluster = cluster
+        self._writer = writer
+        self._patience = patience
         self._raised: dict[str, Violation] = {}  # by the role that has failed
         self._incidents = IncidentTracker()
         self._proven: set[str] = set()  # the roles that have shown a sign of life since the start
@@ -64,19 +66,24 @@ class UnwatchedAlarm:
             while True:
                 progress.made()
                 metrics.UNWATCHED.labels(cluster.name).set(bool(self._raised))
-                began, entries = time.monotonic(), []
+                began = time.monotonic()
+                entries = []
                 with suppress(Overrun):
                     entries = await reader.read(0.5)
                 if (now := time.monotonic()) - began > _OWN_PAUSE:
-                    self._sighted, self._unjudged = now, self._unjudged and (self._unjudged[0], now)
+                    self._sighted = now
+                    self._unjudged = self._unjudged and (self._unjudged[0], now)
                 await self._check_watcher(entries, now)
                 await self._check_detector(entries, now)
 
     async def _check_watcher(self, entries: list[Entry], now: float) -> None:
-        name, seeing = self._cluster.name, False
+        name = self._cluster.name
+        seeing = False
         for entry in entries:
             if entry.key == TICK_KEY and isinstance(event := stored.event_of(entry, name, 0), Tick):
-                self._tick, self._ticked, seeing = event, now, seeing or not required_only(event.blind)
+                self._tick = event
+                self._ticked = now
+                seeing = seeing or not required_only(event.blind)
                 self._on_tick(event.time)
         if seeing:
             self._sighted = now
@@ -97,10 +104,12 @@ class UnwatchedAlarm:
 
     async def _check_detector(self, entries: list[Entry], now: float) -> None:
         if entries and self._unjudged is None:
-            self._unjudged, self._asked = (entries[-1].offset, now), now
+            self._unjudged = (entries[-1].offset, now)
+            self._asked = now
         if self._unjudged is None or now - self._asked < min(self._patience / 4, 3):
             return
-        (offset, came), self._asked = self._unjudged, now
+        offset, came = self._unjudged
+        self._asked = now
         if (await self._cluster.position("detect") or 0) > offset:
             self._unjudged = None
             if now - came <= self._patience:  # a detector that stays this far behind has not recovered

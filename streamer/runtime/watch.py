@@ -72,8 +72,13 @@ class WatchJob:
         let_in: asyncio.Event,
         standby: bool = False,
     ) -> None:
-        self._name, self._server, self._cluster_uid, self._config = name, server, cluster_uid, config
-        self._let_in, self._standby, self._fenced = let_in, standby, False
+        self._name = name
+        self._server = server
+        self._cluster_uid = cluster_uid
+        self._config = config
+        self._let_in = let_in
+        self._standby = standby
+        self._fenced = False
         self._run = uuid.uuid4().hex
         self._predecessor: str | None = None
         self._writing_since: int | None = None
@@ -93,19 +98,22 @@ class WatchJob:
         if self._standby and (self._fenced or journal.run != self._run):
             metrics.hide("watch", self._name)  # it is not blind: the active one speaks for the cluster
             async with turning_senders_away(self._config.audit):
-                read, self._fenced = await stand_by(cluster, journal, read, progress), False
+                read = await stand_by(cluster, journal, read, progress)
+                self._fenced = False
             self._refuse_if_not_ours(journal)
         try:
             async with cluster.writer("watch", take_over=self._standby) as writer:
                 await _recall(cluster, journal, read, progress)
                 await self._watch(cluster, journal, writer, progress)
         except Fenced as error:
-            progress.trouble, self._fenced = str(error), True
+            progress.trouble = str(error)
+            self._fenced = True
             await asyncio.sleep(_RIVAL_WAIT)
             raise
 
     async def _watch(self, cluster: ClusterLog, journal: Journal, writer: Writer, progress: Progress) -> None:
-        self._predecessor, lost_since = journal.run, None if journal.run else await self._history_began(cluster)
+        self._predecessor = journal.run
+        lost_since = None if journal.run else await self._history_began(cluster)
         every = round(self._config.log.keyframe_hours * 3_600_000)
         recorder = Recorder(self._server, journal, self._run, self._cluster_uid, every)
         last_watched = journal.time

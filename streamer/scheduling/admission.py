@@ -22,8 +22,8 @@ from streamer.model.objects import (
     Workload,
 )
 from streamer.model.quantities import Amounts, format_amount, larger_of_each, whole_pod
-from streamer.scheduling.applicant import Objects
 from streamer.scheduling.imposed import Imposed
+from streamer.scheduling.pod_request import Objects
 
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _MUST_BE_STATED = ("requests.cpu", "requests.memory", "limits.cpu", "limits.memory")
@@ -94,7 +94,8 @@ def _out_of_range(container: Container, limit_range: LimitRange) -> Iterator[str
 
 
 def _refusals(workload: Workload, cluster: Admission) -> Iterator[str]:
-    priority_class, runtime_class = workload.placement.priority_class, (workload.demands or NO_DEMANDS).runtime_class
+    priority_class = workload.placement.priority_class
+    runtime_class = (workload.demands or NO_DEMANDS).runtime_class
     if priority_class and cluster.knows("PriorityClass", "") and not _priority_class(priority_class, cluster):
         yield f"no PriorityClass with name {priority_class} was found"
     if runtime_class and cluster.knows("RuntimeClass", "") and not cluster.get("RuntimeClass", "", runtime_class):
@@ -134,7 +135,8 @@ def charge_of(pod: Pod) -> dict[str, int]:
 
 def exceeded(quota: ResourceQuota, pod: Pod, more: Counter[str]) -> str:
     """Says how a pod would exceed a quota, if `more` had been used beyond what the quota's status says."""
-    used, charge = dict(quota.used), charge_of(pod)
+    used = dict(quota.used)
+    charge = charge_of(pod)
     for name, hard in quota.hard:
         taken = used.get(name, 0) + more[name]
         if name in charge and taken + charge[name] > hard:

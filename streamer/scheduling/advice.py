@@ -85,19 +85,24 @@ class Advisor:
     def _costs(self) -> Iterator[tuple[NodeSet, int]]:
         yield union(self._limits.barred.values()), Effort.AGAINST_THE_POLICY
         for refusal, members in self._refused.items():
-            cheaper, cost = 0, refusal.cost()
+            cheaper = 0
+            cost = refusal.cost()
             if miss := self._near_miss(refusal):
-                cheaper, cost = miss.nodes, Effort.NEAR_MISS
+                cheaper = miss.nodes
+                cost = Effort.NEAR_MISS
             elif isinstance(refusal, Untolerated) and _picks_a_pool(self._placement):
-                cheaper, cost = members, Effort.WHAT_ITS_POOL_NEEDS
+                cheaper = members
+                cost = Effort.WHAT_ITS_POOL_NEEDS
             elif isinstance(refusal, Untolerated):
-                cheaper, cost = ~self._limits.reserved, Effort.STRAY_TAINT
+                cheaper = ~self._limits.reserved
+                cost = Effort.STRAY_TAINT
             yield members & cheaper, cost
             yield members & ~cheaper, refusal.cost()
 
     def _near_miss(self, refusal: Refusal) -> _NearMiss | None:
         """Finds the value that was meant, if no node has the one that the pod asks for."""
-        wanted, nodes = _wanted(refusal), self._nodes
+        wanted = _wanted(refusal)
+        nodes = self._nodes
         if wanted is None or nodes.satisfying(wanted):
             return None
         domains = nodes.domains(wanted.key)
@@ -153,7 +158,8 @@ class Advisor:
             return refusal.mend(host)
         if miss := self._near_miss(refusal):
             return miss.advice
-        key, value = wanted.key, wanted.values[0]
+        key = wanted.key
+        value = wanted.values[0]
         drop = f"take {key}={value} out of its manifest"
         having = self._nodes.satisfying(wanted)
         for reason, barred in self._limits.barred.items():

@@ -10,8 +10,8 @@ from streamer.model.kinds import Kind
 from streamer.model.objects import Pod, PodDisruptionBudget
 from streamer.model.quantities import share_of
 from streamer.model.text import count
-from streamer.scheduling.applicant import Objects
 from streamer.scheduling.layout import Layout
+from streamer.scheduling.pod_request import Objects
 
 _SCALED: dict[str, Kind] = {"Deployment": "Deployment", "StatefulSet": "StatefulSet"}
 _WITHOUT_SCALE = ("DaemonSet", "Job")

@@ -7,12 +7,12 @@ from itertools import islice
 from streamer.model.objects import ZONE
 from streamer.model.text import count, some
 from streamer.scheduling.advice import Advisor, Fix, Limits
-from streamer.scheduling.applicant import Applicant, Doubt
 from streamer.scheduling.filters.resources import NoRoom
 from streamer.scheduling.fit import refused_now
 from streamer.scheduling.judge import Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
 from streamer.scheduling.node_sets import NodeSet, NodeSets, union
+from streamer.scheduling.pod_request import Doubt, PodRequest
 
 _REASONS_TOLD = 4
 
@@ -36,15 +36,16 @@ class Explanation:
     """
 
     def __init__(
-        self, applicant: Applicant, layout: Layout, limits: Callable[[], Limits], refused: Refused | None = None
+        self, request: PodRequest, layout: Layout, limits: Callable[[], Limits], refused: Refused | None = None
     ) -> None:
         """`limits` is called only if advice is needed. `refused` is for a caller that has asked the filters already."""
-        self.nodes, self.doubts = layout.nodes, applicant.doubts
-        refused = refused_now(applicant, layout) if refused is None else refused
+        self.nodes = layout.nodes
+        self.doubts = request.doubts
+        refused = refused_now(request, layout) if refused is None else refused
         self.fits: NodeSet = self.nodes.all & ~union(refused.values())
         self.nearest: Fix | None = None
         if refused and not self.fits:
-            self.nearest = Advisor(applicant.needs.placement, refused, layout, limits()).nearest()
+            self.nearest = Advisor(request.needs.placement, refused, layout, limits()).nearest()
         near = self.nearest.refusals if self.nearest else ()
         # What stands in the way on the nearest node comes first, and then what refuses the most.
         self.refused = dict(

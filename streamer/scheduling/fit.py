@@ -12,7 +12,6 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from streamer.model.objects import Placement, Toleration
-from streamer.scheduling.applicant import Applicant, Needs
 from streamer.scheduling.filters import (
     gates,
     host_ports,
@@ -27,6 +26,7 @@ from streamer.scheduling.filters import (
 from streamer.scheduling.judge import Host, Judge, Refusal, Refused
 from streamer.scheduling.layout import Layout
 from streamer.scheduling.node_sets import NodeSets
+from streamer.scheduling.pod_request import Needs, PodRequest
 
 _EVERY_NO_SCHEDULE = Toleration(operator="Exists", effect="NoSchedule")
 
@@ -84,11 +84,11 @@ _BY_THE_MOMENT = (
 )
 
 
-def refused_now(applicant: Applicant, layout: Layout) -> Refused:
+def refused_now(request: PodRequest, layout: Layout) -> Refused:
     """Every reason why the scheduler would not put the pod on each node at this moment. Preemption is left out."""
-    refused = refused_ever(applicant.needs, layout.nodes) | _by_placement(applicant.needs.placement, layout.nodes)[2]
+    refused = refused_ever(request.needs, layout.nodes) | _by_placement(request.needs.placement, layout.nodes)[2]
     for refuse in _BY_THE_MOMENT:
-        for refusal, nodes in refuse(applicant, layout).items():
+        for refusal, nodes in refuse(request, layout).items():
             if nodes:
                 refused[refusal] = nodes
     return refused

@@ -36,7 +36,8 @@ class Usage:
                 self.count(pod, 1)
 
     def count(self, pod: Pod, step: int) -> None:
-        demands, used = pod.demands or NO_DEMANDS, self.used.get(pod.node)
+        demands = pod.demands or NO_DEMANDS
+        used = self.used.get(pod.node)
         if used is None:
             used = self.used[pod.node] = {"pods": 0}
         used["pods"] += step
@@ -75,7 +76,8 @@ class FreeRoom:
     def short_of(self, amount: int) -> NodeSet:
         if amount not in self._short:
             if len(self._amounts) > _AMOUNTS_KEPT:
-                self._short, self._amounts = {}, []
+                self._short = {}
+                self._amounts = []
             self._short[amount] = set_from([free < amount for free in self.free])
             insort(self._amounts, amount)
         return self._short[amount]
@@ -83,7 +85,8 @@ class FreeRoom:
     def take(self, position: int, amount: int) -> None:
         before = self.free[position]
         after = self.free[position] = before - amount
-        low, high = bisect_right(self._amounts, min(before, after)), bisect_right(self._amounts, max(before, after))
+        low = bisect_right(self._amounts, min(before, after))
+        high = bisect_right(self._amounts, max(before, after))
         for crossed in self._amounts[low:high]:
             self._short[crossed] ^= 1 << position
 
@@ -109,7 +112,9 @@ class Layout:
     def __init__(
         self, hosts: Mapping[str, Host], pods: Mapping[Name, Pod], namespaces: Mapping[Name, Namespace]
     ) -> None:
-        self._hosts, self._pods, self._namespaces = hosts, pods, namespaces
+        self._hosts = hosts
+        self._pods = pods
+        self._namespaces = namespaces
         self._nodes: NodeSets | None = None
         self._usage: Usage | None = None
         self._labelled: PodsByLabels | None = None
@@ -138,7 +143,8 @@ class Layout:
 
     def room(self, resource: str) -> FreeRoom:
         if resource not in self._room:
-            used, nothing = self.usage.used, dict[str, int]()
+            used = self.usage.used
+            nothing = dict[str, int]()
             whole = zip(self.nodes.hosts, sizes(self.nodes, resource).free, strict=True)
             self._room[resource] = FreeRoom(
                 [size - used.get(host.name, nothing).get(resource, 0) for host, size in whole]
@@ -150,7 +156,8 @@ class Layout:
         return (namespace and namespace.labels) or {NAMESPACE_NAME: name}
 
     def node_changed(self) -> None:
-        self._nodes, self._room = None, {}
+        self._nodes = None
+        self._room = {}
 
     def count(self, pod: Pod, step: int) -> None:
         """Adds a pod with 1, or takes it out with -1."""

@@ -123,7 +123,8 @@ def is_current(pod: Pod, workload: Workload) -> bool:
     revision = dict(pod.labels).get(REVISION) if isinstance(workload, StatefulSet) and workload.revision else None
     if isinstance(workload, StatefulSet) and revision not in (None, workload.revision):
         return False
-    template, requests = workload.placement, dict((pod.demands or NO_DEMANDS).requests)
+    template = workload.placement
+    requests = dict((pod.demands or NO_DEMANDS).requests)
     return (
         set(template.selector) <= set(pod.placement.selector)
         and (template.affinity == pod.placement.affinity or bool(pod.pinned))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from streamer.model.labels import int64, satisfies, selects
 from streamer.model.objects import HOSTNAME, NODE_POOL, ZONE, NodePool, Requirement, Term
-from streamer.scheduling.applicant import Needs
+from streamer.scheduling.pod_request import Needs
 from streamer.scheduling.taints import untolerated
 
 # The cloud gives every new node such labels, with whatever value is asked for. Any other must come from the NodePool.

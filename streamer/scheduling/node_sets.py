@@ -14,7 +14,8 @@ from streamer.scheduling.judge import Host, Judge, Refused
 NodeSet = int
 
 _T = TypeVar("_T", bound=Hashable)
-_AS_DIGITS, _AS_FLAGS = bytes.maketrans(b"\0\1", b"01"), bytes.maketrans(b"01", b"\0\1")
+_AS_DIGITS = bytes.maketrans(b"\0\1", b"01")
+_AS_FLAGS = bytes.maketrans(b"01", b"\0\1")
 _ANSWERS_KEPT = 10_000
 
 
@@ -106,7 +107,8 @@ class NodeSets:
         return self.hosts[self.position[name]].node.labels.get(key) if name in self.position else None
 
     def satisfying(self, requirement: Requirement) -> NodeSet:
-        domains, key = self.domains(requirement.key), requirement.key
+        domains = self.domains(requirement.key)
+        key = requirement.key
         nodes = 0
         for value in domains.keys() & requirement.values if requirement.operator == "In" else domains:
             if satisfies({} if value is None else {key: value}, requirement):

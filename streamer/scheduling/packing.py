@@ -22,7 +22,8 @@ def nodes_needed(pods: Iterable[Pod], like: Host, agents: Iterable[Pod]) -> int:
     sorts = Counter(pod.demands or NO_DEMANDS for pod in pods)
     for demands in sorted(sorts, key=lambda each: each.requests, reverse=True):
         asked = [(resource, amount) for resource, amount in (("pods", 1), *demands.requests) if resource in empty]
-        left, position = sorts[demands], 0
+        left = sorts[demands]
+        position = 0
         while left:
             is_new = position == len(nodes)
             if is_new:

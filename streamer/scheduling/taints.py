@@ -84,7 +84,8 @@ def covers(toleration: Toleration, taint: Taint) -> bool:
             return True
         case "Gt" | "Lt":
             # The API refuses these while their feature gate is off, so a stored one means that it is on.
-            have, bound = _plain_integer(taint.value), _plain_integer(toleration.value)
+            have = _plain_integer(taint.value)
+            bound = _plain_integer(toleration.value)
             if have is not None and bound is not None:
                 return have > bound if toleration.operator == "Gt" else have < bound
     return False

@@ -1,4 +1,4 @@
-"""Prometheus Alertmanager, API v2. An alert lapses unless it is sent again, which `outlets.Firing` sees to."""
+"""Prometheus Alertmanager, API v2. An alert lapses unless it is sent again, which `dispatchers.Firing` sees to."""
 
 import asyncio
 import time
@@ -39,7 +39,8 @@ class AlertmanagerSink(HttpSink[Item]):
         self._failed: dict[int, float] = {}  # when each peer that is down was last tried
 
     def _alert(self, violation: Violation, now: int) -> dict[str, Any]:
-        subject, cause = violation.subject, violation.cause
+        subject = violation.subject
+        cause = violation.cause
         labels = {"alertname": violation.rule, "severity": violation.severity, "cluster": violation.cluster}
         where = {"kind": subject.kind, "namespace": subject.namespace, "name": subject.name, "node": violation.node}
         notes = {"summary": violation.problem, "description": violation.message, "remedy": violation.remedy}
@@ -60,7 +61,8 @@ class AlertmanagerSink(HttpSink[Item]):
         } | ({"generatorURL": link} if link else {})
 
     async def send(self, batch: Sequence[Item]) -> Outcome:
-        now, settings = wall_clock(), self.settings
+        now = wall_clock()
+        settings = self.settings
         latest = {item.record.id: item.record for item in batch if isinstance(item.record, Violation)}
         body = orjson.dumps([self._alert(violation, now) for violation in latest.values()])
         headers = authorization(settings.token, settings.username, settings.password)

@@ -82,7 +82,7 @@ class Links(NamedTuple):
 NO_LINKS = Links()
 
 
-class Verdict(Enum):
+class SendResult(Enum):
     ACCEPTED = "accepted"
     RETRY = "retry"  # the receiver is down or busy
     PAUSE = "pause"  # the credential or the address is wrong, and a person must mend it
@@ -91,13 +91,13 @@ class Verdict(Enum):
 
 
 class Outcome(NamedTuple):
-    verdict: Verdict
+    verdict: SendResult
     reason: str = ""
     retry_after: float = 0
-    each: Sequence[Verdict] = ()  # per record, when they fared differently
+    each: Sequence[SendResult] = ()  # per record, when they fared differently
 
 
-ACCEPTED = Outcome(Verdict.ACCEPTED)
+ACCEPTED = Outcome(SendResult.ACCEPTED)
 T = TypeVar("T")
 
 

@@ -114,7 +114,8 @@ def _api_activity(item: Item, change: _Deed) -> dict[str, Any]:
     verb = _verb(change)
     failure = {"status_id": 2, "status_detail": change.message} if isinstance(change, RefusedWrite) else {}
     departure = departure_in(item)
-    activity, obj = {"create": 1, "update": 3, "delete": 4}["delete" if departure else verb], _subject(change)
+    activity = {"create": 1, "update": 3, "delete": 4}["delete" if departure else verb]
+    obj = _subject(change)
     resource = {"type": obj.kind, "name": obj.name, "namespace": obj.namespace, "uid": obj.uid}
     return {
         "class_uid": 6003,
@@ -131,11 +132,10 @@ def _api_activity(item: Item, change: _Deed) -> dict[str, Any]:
 
 
 def _finding(violation: Violation, record_id: str, url: str | None) -> dict[str, Any]:
-    (activity, activity_name), (severity, severity_name) = (
-        _OCSF_ACTIVITY[violation.state],
-        _OCSF_SEVERITY[violation.severity],
-    )
-    subject, cause = violation.subject, violation.cause and msgspec.to_builtins(convert(violation.cause, StoredCause))
+    activity, activity_name = _OCSF_ACTIVITY[violation.state]
+    severity, severity_name = _OCSF_SEVERITY[violation.severity]
+    subject = violation.subject
+    cause = violation.cause and msgspec.to_builtins(convert(violation.cause, StoredCause))
     resource = {"type": subject.kind, "name": subject.name, "namespace": subject.namespace, "uid": subject.uid}
     status = {"open": {"status_id": 1}, "attributed": {}, "resolved": {"status_id": 4}}[violation.state]
     author = _ocsf_author(violation.cause)
@@ -200,7 +200,8 @@ def _ecs(item: Item, url: str | None) -> dict[str, Any]:
             }
         change = {"streamer": {"change": told}} if (told := _told(item)) else {}
         return document | {"message": trail_summary(item)} | change | _ecs_author(item.told)
-    subject, cause = record.subject, record.cause
+    subject = record.subject
+    cause = record.cause
     event |= {"kind": "alert", "type": ["info"], "action": record.state, "reason": record.problem}
     event |= {"severity": _ECS_SEVERITY[record.severity], "start": record.since}
     orchestrator |= {

@@ -7,7 +7,7 @@ import orjson
 
 from streamer.model.times import iso
 from streamer.sinks import documents
-from streamer.sinks.api import ACCEPTED, Item, Outcome, Verdict
+from streamer.sinks.api import ACCEPTED, Item, Outcome, SendResult
 from streamer.sinks.http import HttpSink, authorization, classify
 from streamer.sinks.settings import Elasticsearch
 
@@ -34,13 +34,13 @@ class _Reply(msgspec.Struct):
     items: list[dict[str, _Result]]
 
 
-def _verdict(result: _Result) -> Verdict:
+def _verdict(result: _Result) -> SendResult:
     if result.status == 409:  # the id is taken: an earlier attempt got through
-        return Verdict.ACCEPTED
+        return SendResult.ACCEPTED
     if result.error and result.error.type in _INDEX_FAULTS:
-        return Verdict.PAUSE
+        return SendResult.PAUSE
     verdict = classify(result.status)
-    return Verdict.REJECTED if verdict is Verdict.SPLIT else verdict
+    return SendResult.REJECTED if verdict is SendResult.SPLIT else verdict
 
 
 class ElasticsearchSink(HttpSink[Item]):
@@ -73,8 +73,8 @@ class ElasticsearchSink(HttpSink[Item]):
         if outcome is not ACCEPTED:
             # A bad document is refused inside a 200, so any other refusal but "too large" is not the record's fault.
             return (
-                outcome._replace(verdict=Verdict.PAUSE)
-                if outcome.verdict is Verdict.SPLIT and status != 413
+                outcome._replace(verdict=SendResult.PAUSE)
+                if outcome.verdict is SendResult.SPLIT and status != 413
                 else outcome
             )
         try:
@@ -82,9 +82,9 @@ class ElasticsearchSink(HttpSink[Item]):
         except ValueError:
             results = []
         if len(results) != len(batch):
-            return Outcome(Verdict.PAUSE, "the answer is not that of a bulk API")
+            return Outcome(SendResult.PAUSE, "the answer is not that of a bulk API")
         each = list(map(_verdict, results))
-        for worst in (Verdict.PAUSE, Verdict.RETRY, Verdict.REJECTED):
+        for worst in (SendResult.PAUSE, SendResult.RETRY, SendResult.REJECTED):
             if worst in each:
                 error = results[each.index(worst)].error or _Error()
                 return Outcome(worst, f"{error.type}: {error.reason}", each=each)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from streamer.sinks import documents
-from streamer.sinks.api import ACCEPTED, Item, Outcome, Sink, Verdict
+from streamer.sinks.api import ACCEPTED, Item, Outcome, SendResult, Sink
 from streamer.sinks.settings import File
 
 
@@ -33,7 +33,7 @@ class FileSink(Sink[Item]):
                 b"".join(documents.render(item, self.settings.format, self.links) + b"\n" for item in batch),
             )
         except OSError as error:
-            return Outcome(Verdict.RETRY, f"cannot write {self.settings.path}: {error.strerror}")
+            return Outcome(SendResult.RETRY, f"cannot write {self.settings.path}: {error.strerror}")
         return ACCEPTED
 
 

@@ -12,7 +12,7 @@ from yarl import URL
 
 from streamer import __version__
 from streamer.model.secrets import Secret, Tls
-from streamer.sinks.api import ACCEPTED, Outcome, Sink, T, Verdict
+from streamer.sinks.api import ACCEPTED, Outcome, SendResult, Sink, T
 from streamer.sinks.settings import HttpSettings
 
 _MAX_ANSWER = 8 * 2**20
@@ -34,14 +34,14 @@ def _retry_after(header: str) -> float:
     return min(max(seconds, 0), _MAX_RETRY_AFTER)
 
 
-def classify(status: int) -> Verdict:
+def classify(status: int) -> SendResult:
     if 200 <= status < 300:
-        return Verdict.ACCEPTED
+        return SendResult.ACCEPTED
     if status in (408, 425, 429) or status >= 500:
-        return Verdict.RETRY
+        return SendResult.RETRY
     if status in (401, 403, 404, 405, 407, 410) or status < 400:
-        return Verdict.PAUSE
-    return Verdict.SPLIT
+        return SendResult.PAUSE
+    return SendResult.SPLIT
 
 
 def authorization(token: Secret | None, username: str | None = None, password: Secret | None = None) -> dict[str, str]:
@@ -57,7 +57,9 @@ class HttpClient:
     ) -> None:
         self._headers = CIMultiDict({"User-Agent": f"streamer/{__version__}", "Content-Type": _JSON})
         self._headers.update({name: value.reveal() for name, value in (headers or {}).items()})
-        self._tls, self._proxy, self._timeout = tls.context(), proxy.reveal() if proxy else None, timeout
+        self._tls = tls.context()
+        self._proxy = proxy.reveal() if proxy else None
+        self._timeout = timeout
         self._session: aiohttp.ClientSession | None = None
 
     async def request(
@@ -83,15 +85,17 @@ class HttpClient:
                 while len(answer) < _MAX_ANSWER and (more := await response.content.readany()):
                     answer += more
         except TimeoutError:
-            return Answer(Outcome(Verdict.RETRY, f"no answer within {self._timeout:g} s"))
+            return Answer(Outcome(SendResult.RETRY, f"no answer within {self._timeout:g} s"))
         except aiohttp.ClientConnectorError as error:
-            return Answer(Outcome(Verdict.RETRY, str(error)))
+            return Answer(Outcome(SendResult.RETRY, str(error)))
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return Answer(Outcome(Verdict.RETRY, f"the request failed: {type(error).__name__}"))  # its text has the URL
+            return Answer(
+                Outcome(SendResult.RETRY, f"the request failed: {type(error).__name__}")
+            )  # its text has the URL
         verdict = classify(response.status)
         reason = f"HTTP {response.status} {answer[:2000].decode(errors='replace')}".strip()
         outcome = Outcome(verdict, reason, _retry_after(response.headers.get("Retry-After", "")))
-        return Answer(ACCEPTED if verdict is Verdict.ACCEPTED else outcome, response.status, bytes(answer))
+        return Answer(ACCEPTED if verdict is SendResult.ACCEPTED else outcome, response.status, bytes(answer))
 
     async def close(self) -> None:
         if self._session:

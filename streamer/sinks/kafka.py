@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaProducer, errors
 from streamer.kafka.connection import connection_options
 from streamer.kafka.internals import consume, shut
 from streamer.sinks import documents
-from streamer.sinks.api import ACCEPTED, Item, Outcome, Sink, Verdict
+from streamer.sinks.api import ACCEPTED, Item, Outcome, SendResult, Sink
 from streamer.sinks.settings import Kafka
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
@@ -59,17 +59,17 @@ class KafkaSink(Sink[Item]):
             async with asyncio.timeout(self.settings.timeout_seconds):
                 await self._produce(batch)
         except TimeoutError:
-            return Outcome(Verdict.RETRY, f"no answer within {self.settings.timeout_seconds:g} s")
+            return Outcome(SendResult.RETRY, f"no answer within {self.settings.timeout_seconds:g} s")
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            return Outcome(Verdict.RETRY, "Kafka's client gave up")  # one of its own futures was cancelled
+            return Outcome(SendResult.RETRY, "Kafka's client gave up")  # one of its own futures was cancelled
         except _TOO_LARGE:
-            return Outcome(Verdict.SPLIT, "the record is larger than the topic takes")
+            return Outcome(SendResult.SPLIT, "the record is larger than the topic takes")
         except _NEEDS_A_PERSON as error:
-            return Outcome(Verdict.PAUSE, f"the topic {self.settings.topic} is missing or forbidden: {error!r}")
+            return Outcome(SendResult.PAUSE, f"the topic {self.settings.topic} is missing or forbidden: {error!r}")
         except (errors.KafkaError, OSError) as error:
-            return Outcome(Verdict.RETRY, str(error))
+            return Outcome(SendResult.RETRY, str(error))
         return ACCEPTED
 
     async def send(self, batch: Sequence[Item]) -> Outcome:
@@ -80,7 +80,8 @@ class KafkaSink(Sink[Item]):
         return outcome
 
     async def close(self) -> None:
-        producer, self._producer = self._producer, None
+        producer = self._producer
+        self._producer = None
         if producer:
             await shut(producer)
 

@@ -9,7 +9,7 @@ import orjson
 from streamer import __version__
 from streamer.model.violations import Violation
 from streamer.sinks import documents
-from streamer.sinks.api import Item, Outcome, Verdict
+from streamer.sinks.api import Item, Outcome, SendResult
 from streamer.sinks.http import HttpSink
 from streamer.sinks.settings import Otlp
 
@@ -32,7 +32,8 @@ def _attributes(values: dict[str, str | None]) -> list[dict[str, Any]]:
 
 
 def _about(item: Item) -> dict[str, str | None]:
-    record, subject = item.record, documents.subject_of(item)
+    record = item.record
+    subject = documents.subject_of(item)
     values: dict[str, str | None] = {"log.record.uid": item.id}
     if isinstance(record, Violation):
         values |= {"streamer.rule": record.rule, "streamer.state": record.state, "k8s.node.name": record.node}
@@ -51,11 +52,11 @@ def _after_acceptance(body: bytes, sent: int) -> Outcome:
     try:
         partial = msgspec.json.decode(body or b"{}", type=_Response, strict=False).partial_success
     except ValueError:
-        return Outcome(Verdict.PAUSE, "the answer is not OTLP's JSON, so this may be no OTLP receiver")
+        return Outcome(SendResult.PAUSE, "the answer is not OTLP's JSON, so this may be no OTLP receiver")
     if partial.rejected_log_records:
         dropped = f"the receiver dropped {partial.rejected_log_records} of a batch of {sent}, without saying which"
-        return Outcome(Verdict.REJECTED, f"{dropped}: {partial.error_message}")
-    return Outcome(Verdict.ACCEPTED, partial.error_message)
+        return Outcome(SendResult.REJECTED, f"{dropped}: {partial.error_message}")
+    return Outcome(SendResult.ACCEPTED, partial.error_message)
 
 
 class OtlpSink(HttpSink[Item]):
@@ -78,7 +79,7 @@ class OtlpSink(HttpSink[Item]):
         logs = {"scope": {"name": "streamer", "version": __version__}, "logRecords": list(map(self._log_record, batch))}
         body = orjson.dumps({"resourceLogs": [{"resource": {"attributes": resource}, "scopeLogs": [logs]}]})
         answer = await self.post(self.endpoint("/v1/logs"), body, {"Content-Type": "application/json"})
-        if answer.outcome.verdict is Verdict.ACCEPTED:
+        if answer.outcome.verdict is SendResult.ACCEPTED:
             return _after_acceptance(answer.body, len(batch))
         return answer.outcome
 

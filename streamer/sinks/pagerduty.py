@@ -7,7 +7,7 @@ import orjson
 
 from streamer.model.text import clean, clean_lines, shorten
 from streamer.model.violations import Violation
-from streamer.sinks.api import Outcome, Page, Verdict
+from streamer.sinks.api import Outcome, Page, SendResult
 from streamer.sinks.http import HttpSink
 from streamer.sinks.settings import PagerDuty
 
@@ -40,7 +40,7 @@ class PagerDutySink(HttpSink[Page]):
         event |= {"routing_key": self.settings.routing_key.reveal(), "dedup_key": alert.id}
         outcome, status, body = await self.post(self.endpoint("/v2/enqueue"), orjson.dumps(event))
         wrong_key = status == 400 and b"routing" in body.lower()
-        return outcome._replace(verdict=Verdict.PAUSE) if wrong_key else outcome
+        return outcome._replace(verdict=SendResult.PAUSE) if wrong_key else outcome
 
 
 SINK = PagerDutySink

@@ -8,7 +8,7 @@ import msgspec
 import orjson
 
 from streamer.model.text import clean, clean_lines, shorten
-from streamer.sinks.api import ACCEPTED, Outcome, Verdict
+from streamer.sinks.api import ACCEPTED, Outcome, SendResult
 from streamer.sinks.chat import Message
 from streamer.sinks.http import HttpSink, authorization
 from streamer.sinks.settings import Slack
@@ -72,7 +72,7 @@ class SlackSink(HttpSink[Message]):
 
     def _archived(self) -> Outcome:
         channel = f"channel {self.settings.channel}" if self.settings.channel else "channel of its webhook"
-        return Outcome(Verdict.PAUSE, f"the Slack {channel} is archived: unarchive it, or point the sink at another")
+        return Outcome(SendResult.PAUSE, f"the Slack {channel} is archived: unarchive it, or point the sink at another")
 
     async def send(self, batch: Sequence[Message]) -> Outcome:
         (message,) = batch
@@ -92,7 +92,7 @@ class SlackSink(HttpSink[Message]):
         try:
             reply = msgspec.json.decode(body, type=_Reply)
         except ValueError:
-            return Outcome(Verdict.PAUSE, "the answer is not that of Slack's Web API")
+            return Outcome(SendResult.PAUSE, "the answer is not that of Slack's Web API")
         if reply.ok:
             message.thread = f"{reply.channel} {reply.ts}"
             return ACCEPTED
@@ -101,11 +101,11 @@ class SlackSink(HttpSink[Message]):
         if reply.error in _NO_THREAD and message.reply_to:
             await self.turn()
             return await self.send([dataclasses.replace(message, reply_to="")])  # to the channel itself
-        verdict = Verdict.PAUSE
+        verdict = SendResult.PAUSE
         if reply.error in _TRY_AGAIN:
-            verdict = Verdict.RETRY
+            verdict = SendResult.RETRY
         elif reply.error in _THIS_MESSAGE | _NO_THREAD:
-            verdict = Verdict.REJECTED
+            verdict = SendResult.REJECTED
         return Outcome(verdict, f"Slack says {reply.error}")
 
 

@@ -6,7 +6,7 @@ import msgspec
 import orjson
 
 from streamer.sinks import documents
-from streamer.sinks.api import Item, Outcome, Verdict
+from streamer.sinks.api import Item, Outcome, SendResult
 from streamer.sinks.http import HttpSink
 from streamer.sinks.settings import Splunk
 
@@ -27,7 +27,8 @@ class SplunkSink(HttpSink[Item]):
         shared = {"host": batch[0].cluster, "source": "streamer"} | (
             {"index": self.settings.index} if self.settings.index else {}
         )
-        head, format = orjson.dumps(shared)[:-1], self.settings.format
+        head = orjson.dumps(shared)[:-1]
+        format = self.settings.format
         return b"".join(
             [
                 b'%b,"time":%.3f,"sourcetype":"streamer:%b","event":%b}\n'
@@ -50,15 +51,15 @@ class SplunkSink(HttpSink[Item]):
         try:
             reply = msgspec.json.decode(body, type=_Reply)
         except ValueError:
-            return outcome._replace(verdict=Verdict.PAUSE)  # not from Splunk, so not about the records
+            return outcome._replace(verdict=SendResult.PAUSE)  # not from Splunk, so not about the records
         if reply.code in _CONFIGURATION_FAULTS:
-            return outcome._replace(verdict=Verdict.PAUSE)
+            return outcome._replace(verdict=SendResult.PAUSE)
         if reply.invalid is None or not 0 <= reply.invalid < len(batch):
             return outcome
         # It stops at the first event that it cannot take.
         later = len(batch) - reply.invalid - 1
-        each = [Verdict.ACCEPTED] * reply.invalid + [Verdict.REJECTED] + [Verdict.RETRY] * later
-        return outcome._replace(verdict=Verdict.REJECTED, each=each)
+        each = [SendResult.ACCEPTED] * reply.invalid + [SendResult.REJECTED] + [SendResult.RETRY] * later
+        return outcome._replace(verdict=SendResult.REJECTED, each=each)
 
 
 SINK = SplunkSink

@@ -12,7 +12,7 @@ from streamer.model.text import clean, clean_lines, shorten
 from streamer.model.times import iso
 from streamer.model.violations import Violation
 from streamer.sinks import documents
-from streamer.sinks.api import ACCEPTED, Item, Links, Outcome, Sink, Verdict
+from streamer.sinks.api import ACCEPTED, Item, Links, Outcome, SendResult, Sink
 from streamer.sinks.settings import Syslog
 
 _LEVELS = {"info": (6, 2), "warning": (4, 6), "critical": (2, 10)}  # syslog's severity, and CEF's
@@ -31,7 +31,9 @@ def _cef(item: Item, room: int, links: Links) -> str:
     fields = {"rt": str(documents.time_of(item)), "externalId": item.id}
     custom = {"cluster": item.cluster}
     if isinstance(record, Violation):
-        signature, name, level = record.rule, record.problem, _LEVELS[record.severity][1]
+        signature = record.rule
+        name = record.problem
+        level = _LEVELS[record.severity][1]
         fields |= {
             "externalId": record.id,
             "act": record.state,
@@ -42,7 +44,9 @@ def _cef(item: Item, room: int, links: Links) -> str:
         custom |= {"subject": str(record.subject), "cause": str(record.cause or ""), "remedy": record.remedy}
         custom["runbook"] = record.runbook_url or ""
     else:
-        signature, name, level = documents.type_of(item), documents.trail_summary(item), 0
+        signature = documents.type_of(item)
+        name = documents.trail_summary(item)
+        level = 0
         custom["record"] = item.json.decode()
         if told := item.told:
             fields |= {"act": told.verb, "msg": told.summary}
@@ -82,7 +86,8 @@ class SyslogSink(Sink[Item]):
         return message + b"\n" if self.settings.framing == "newline" else b"%d %b" % (len(message), message)
 
     async def send(self, batch: Sequence[Item]) -> Outcome:
-        settings, writer = self.settings, None
+        settings = self.settings
+        writer = None
         port = settings.port or (6514 if self._tls else 514)
         try:
             async with asyncio.timeout(settings.timeout_seconds):
@@ -95,7 +100,7 @@ class SyslogSink(Sink[Item]):
                 writer.close()  # with TLS, this waits for the receiver's own close
                 await writer.wait_closed()
         except OSError as error:
-            return Outcome(Verdict.RETRY, f"{settings.host}:{port}: {str(error) or 'no answer in time'}")
+            return Outcome(SendResult.RETRY, f"{settings.host}:{port}: {str(error) or 'no answer in time'}")
         finally:
             if writer:
                 writer.transport.abort()

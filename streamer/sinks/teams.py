@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from streamer.model.text import clean_lines, shorten
-from streamer.sinks.api import Outcome, Verdict
+from streamer.sinks.api import Outcome, SendResult
 from streamer.sinks.chat import Message
 from streamer.sinks.http import HttpSink
 
@@ -47,7 +47,7 @@ class TeamsSink(HttpSink[Message]):
             room = room * 2 // 3
         outcome, _, answer = await self.post(self.url, body)
         if b"WorkflowTriggerIsNotEnabled" in answer:  # a 400, though nothing is wrong with the message
-            return Outcome(Verdict.PAUSE, "its Teams workflow is switched off, suspended or deleted")
+            return Outcome(SendResult.PAUSE, "its Teams workflow is switched off, suspended or deleted")
         return outcome
 
 

@@ -16,7 +16,8 @@ class WebhookSink(HttpSink[Item]):
 
     async def send(self, batch: Sequence[Item]) -> Outcome:
         (item,) = batch
-        body, now = documents.render(item, self.settings.format, self.links), str(int(time.time()))
+        body = documents.render(item, self.settings.format, self.links)
+        now = str(int(time.time()))
         headers = {"webhook-id": item.id, "webhook-timestamp": now} | authorization(self.settings.token)
         if key := self.settings.signing_key():
             signature = hmac.digest(key, f"{item.id}.{now}.".encode() + body, "sha256")

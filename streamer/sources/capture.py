@@ -60,7 +60,8 @@ def _decode(text: bytes) -> tuple[datetime | None, str, Object | None, str]:
             raise
         refuse_misspelling(other.object.kind, other.object.api_version)
         return other.time, other.type, None, ""
-    obj, version = event.object.trim(), event.object.api_version
+    obj = event.object.trim()
+    version = event.object.api_version
     if event.type not in VERBS and event.type != "BOOKMARK":
         raise ValueError(f"{event.type[:40]!r} is no type of watch event")
     if not obj.name and event.type in VERBS:
@@ -86,7 +87,9 @@ def _texts(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
 
 class Capture:
     def __init__(self, stream: io.BufferedReader, name: str, warn: Callable[[str], None]) -> None:
-        self._stream, self._name, self._warn = stream, name, warn
+        self._stream = stream
+        self._name = name
+        self._warn = warn
         self.timed = True
         self._now = 0
         self._versions = Versions()
@@ -97,7 +100,8 @@ class Capture:
         self._first = next(self._seen)
 
     def _events(self) -> Iterator[_Seen]:
-        texts, read = _texts(self._stream, self._name), 0
+        texts = _texts(self._stream, self._name)
+        read = 0
         try:
             for number, text in texts:
                 try:
@@ -169,17 +173,22 @@ class Capture:
             return self._now + 1
 
     def records(self) -> Iterator[Event]:
-        events, first = self._seen, self._first
+        events = self._seen
+        first = self._first
         if not self.timed:
             self._warn(f"{self._name} has no times: they are estimated from the objects, and no actor can be named")
         known: set[Kind] = set()
         held = yield from self._list(first, events, known)
-        broken, relisted = None, 0  # since when a watch has been down, and until when it lists again
+        broken = None  # since when a watch has been down
+        relisted = 0  # until when it lists again
         listing: list[Relists] = []  # the kinds whose watch has started again, and is still listing
         last = 0
         ends_in_a_repeat = False
         for seen in chain(held, events):
-            time, type_, kind, obj = seen.time, seen.type, seen.kind, seen.object
+            time = seen.time
+            type_ = seen.type
+            kind = seen.kind
+            obj = seen.object
             for relist in [each for each in listing if each.listing_until <= time] if listing else ():
                 listing.remove(relist)
                 self._recent.clear()  # a pod that the list lacked is taken as deleted, so its next version is news
@@ -193,7 +202,8 @@ class Capture:
             if broken:
                 yield Gap(time=time, since=broken, kinds=(), reason=_BROKEN)
                 yield Tick(time=time)
-                broken, relisted = None, time + SETTLE
+                broken = None
+                relisted = time + SETTLE
             if kind and kind not in known:
                 known.add(kind)
                 yield KeyframeStart(time=time, kinds=(kind,))
@@ -236,7 +246,9 @@ class Capture:
 
     def _list(self, first: _Seen, events: Iterator[_Seen], known: set[Kind]) -> Generator[Event, None, list[_Seen]]:
         """The opening ADDED events as a keyframe. Returns the other events that were read meanwhile."""
-        start, held, part = first.time, [], []
+        start = first.time
+        held = []
+        part = []
         changed: set[tuple[Kind, str, str]] = set()
         yield KeyframeStart(time=start, kinds=KINDS)
         for seen in chain([first], events):

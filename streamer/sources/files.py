@@ -37,7 +37,9 @@ class _Metered(io.RawIOBase):
     """Counts what is read. Reading in small steps also saves everything ahead of a cut in a compressed file."""
 
     def __init__(self, inner: Any, name: str, packed: "_Metered | None" = None) -> None:
-        self._inner, self._name, self._packed = inner, name, packed
+        self._inner = inner
+        self._name = name
+        self._packed = packed
         self.count = 0
 
     def readable(self) -> bool:

@@ -105,7 +105,9 @@ def _placement_keys(value: Any) -> Iterator[str]:
 
 
 def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: str | None) -> None:
-    kind, metadata, spec = str(raw["kind"] or ""), raw.get("metadata"), raw.get("spec")
+    kind = str(raw["kind"] or "")
+    metadata = raw.get("metadata")
+    spec = raw.get("spec")
     if not kind:
         raise ValueError("it has no `kind`, so kubectl would refuse it too")
     if kind == "Template" and "objects" in raw:
@@ -122,7 +124,8 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
     refuse_misspelling(kind, str(raw.get("apiVersion") or ""), (*KINDS, *_MAKE_PODS))
     if entry := entry_of(Item(msgspec.json.encode(raw), origin.line)):
         key: Key = (entry.object.kind, entry.object.namespace, entry.object.name)
-        manifests.objects[key], manifests.origins[key] = entry.object, origin
+        manifests.objects[key] = entry.object
+        manifests.origins[key] = origin
         if entry.template is not None:
             manifests.whole_templates[key] = entry.template
         elif kind == "Pod":
@@ -134,7 +137,8 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
         if kind in KINDS:  # as OpenKruise's StatefulSet, which must not pass for ours
             kind = f"{kind}.{str(raw['apiVersion']).partition('/')[0]}"
         key = (kind[:100], made.namespace, made.name)
-        manifests.templates[key], manifests.origins[key] = made, origin
+        manifests.templates[key] = made
+        manifests.origins[key] = origin
         manifests.whole_templates[key] = msgspec.json.encode(spec["template"])
     else:
         manifests.not_judged[kind[:100]] = manifests.not_judged.get(kind[:100], 0) + 1
@@ -144,7 +148,8 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
 
 def read_manifests(paths: Sequence[str], namespace: str | None) -> Manifests:
     """`namespace` is for those that name none."""
-    manifests, where = Manifests(), ""
+    manifests = Manifests()
+    where = ""
     try:
         for where in paths:
             for name, stream in _files(where):

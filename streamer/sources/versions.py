@@ -51,7 +51,8 @@ class _WatchEvent(Struct, gc=False):
 
 
 _MADE_UP = ("before-first-apply", "ancient-changes", "unknown")
-_object, _event = msgspec.json.Decoder(_Object), msgspec.json.Decoder(_WatchEvent)
+_object = msgspec.json.Decoder(_Object)
+_event = msgspec.json.Decoder(_WatchEvent)
 
 
 class Versions:
@@ -71,9 +72,11 @@ class Versions:
         self._last.pop((kind, name), None)
 
     def _note(self, kind: Kind, name: Name, obj: _Object) -> Made:
-        metadata, before = obj.metadata, self._last.get((kind, name))
+        metadata = obj.metadata
+        before = self._last.get((kind, name))
         spec = crc32(obj.spec, crc32(metadata.generation))
-        notes, status = crc32(metadata.labels, crc32(metadata.annotations)), crc32(obj.status)
+        notes = crc32(metadata.labels, crc32(metadata.annotations))
+        status = crc32(obj.status)
         entries = metadata.managed_fields or ()
         self._last[kind, name] = spec, notes, status, tuple(map(hash, entries))
         if before is None:

@@ -33,7 +33,8 @@ class Lines:
         for key in path:
             if (id(document), key) not in self._of:
                 break
-            line, document = self._of[id(document), key], document[key]
+            line = self._of[id(document), key]
+            document = document[key]
         return line
 
 
@@ -79,7 +80,8 @@ def nodes(data: bytes | IO[bytes], lines: Lines | None = None, items: str | None
     try:
         while (event := parser.get_event()) is not None:
             value: Any
-            kind, size = type(event), size + 1
+            kind = type(event)
+            size = size + 1
             if kind is yaml.ScalarEvent:
                 value = None if event.implicit[0] and event.value in _NULLS else event.value
                 if event.anchor:
@@ -103,7 +105,8 @@ def nodes(data: bytes | IO[bytes], lines: Lines | None = None, items: str | None
                 if event.anchor not in anchors:
                     raise BadYaml(f"the alias *{event.anchor} is not defined")
                 value, weight = anchors[event.anchor]
-                size, aliased = size + weight, aliased + weight
+                size = size + weight
+                aliased = aliased + weight
                 if aliased > MAX_ALIASED:
                     raise BadYaml(f"aliases stand for more than the limit of {MAX_ALIASED:,} values")
             else:
@@ -121,7 +124,8 @@ def nodes(data: bytes | IO[bytes], lines: Lines | None = None, items: str | None
                 if size - yielded > MAX_VALUES:
                     raise BadYaml(f"one document or item holds more than the limit of {MAX_VALUES:,} values")
             elif parent.key is not None:
-                parent.value[parent.key], parent.key = value, None
+                parent.value[parent.key] = value
+                parent.key = None
             elif type(value) is not str:
                 raise BadYaml("a key is not text")
             elif value in parent.value:

@@ -43,7 +43,8 @@ async def form_of(request: web.Request) -> dict[str, str]:
 class Access:
     def __init__(self, address: str, config: Config) -> None:
         self._token = config.web.token.reveal() if config.web.token else ""
-        self._local, self._external = is_loopback(listen.address(address)[0]), urlsplit(config.external_url or "")
+        self._local = is_loopback(listen.address(address)[0])
+        self._external = urlsplit(config.external_url or "")
         # A browser shares cookies between the ports of a host.
         self._cookie = f"streamer-{listen.address(address)[1]}"
         # When each cookie ends. They are kept here and not signed, so that signing out can end one for good.
@@ -95,7 +96,8 @@ class Access:
         return reply
 
     async def ask(self, request: web.Request) -> web.Response:
-        place, wrong = own_page(request.query.get("next")), "wrong" in request.query
+        place = own_page(request.query.get("next"))
+        wrong = "wrong" in request.query
         if not self._token or self._signed_in(request):
             return see_other(place)
         return html("login.html", status=401 if wrong else 200, next=place, wrong=wrong)

@@ -47,9 +47,13 @@ from streamer.web.object_view import ObjectView, view_of
 from streamer.web.shown import Few
 
 _T = TypeVar("_T")
-_KEPT, _WAITING = 32, 16
-_FRESH_FOR, _TIMES_ITS_COST = 2, 10  # seconds; so that a page left open takes a tenth of a core at most
-CHANGES_SHOWN, _EXPLAINED = 100, 100
+_KEPT = 32
+_WAITING = 16
+# With these, a page that is left open takes a tenth of a core at most.
+_FRESH_FOR = 2  # seconds
+_TIMES_ITS_COST = 10
+CHANGES_SHOWN = 100
+_EXPLAINED = 100
 
 
 class NotYet(Exception):
@@ -104,7 +108,9 @@ def last_day(member: Member) -> Period:
 
 class Answers:
     def __init__(self, fleet: Fleet) -> None:
-        self.fleet, self._turn, self._waiting = fleet, asyncio.Lock(), 0
+        self.fleet = fleet
+        self._turn = asyncio.Lock()
+        self._waiting = 0
         self._kept: dict[Hashable, tuple[float, Any]] = {}
 
     async def once(self, key: Hashable, work: Callable[[], Awaitable[_T]]) -> _T:
@@ -115,7 +121,8 @@ class Answers:
             try:
                 async with self._turn:
                     if self._kept.get(key, (0,))[0] < (began := time.monotonic()):
-                        found, now = await work(), time.monotonic()
+                        found = await work()
+                        now = time.monotonic()
                         self._kept = {k: kept for k, kept in list(self._kept.items())[-_KEPT:] if kept[0] > now}
                         self._kept[key] = now + max(_FRESH_FOR, _TIMES_ITS_COST * (now - began)), found
             finally:
@@ -146,7 +153,8 @@ class Answers:
 
     async def filters(self, request: web.Request, cluster: str = "") -> Filters:
         """Refuses a cluster, rule or node that does not exist, since its empty list would look like an all-clear."""
-        filters, members = Filters.parse(request.query.items(), wall_clock()), self.fleet.members
+        filters = Filters.parse(request.query.items(), wall_clock())
+        members = self.fleet.members
         for name in filters.cluster:
             if name not in members and self.fleet.trouble:
                 raise NotYet(self.fleet.trouble)
@@ -251,7 +259,9 @@ class Answers:
         """A page of changes, after the newest `skip` of them."""
 
         async def work() -> Recent:
-            last, total, member = deque[ChangeRecord](maxlen=skip + CHANGES_SHOWN), 0, self.fleet.members[name]
+            last = deque[ChangeRecord](maxlen=skip + CHANGES_SHOWN)
+            total = 0
+            member = self.fleet.members[name]
             hidden = 0
             async with member.recorded.open(period) as recording:
                 with suppress(NotCovered):
@@ -263,7 +273,8 @@ class Answers:
                             total += 1
                         else:
                             hidden += 1
-            covered, now = recording.covered, member.now()
+            covered = recording.covered
+            now = member.now()
             if not recording.afterwards and covered.end and now - covered.end > self.fleet.patience * SECOND:
                 covered.still_silent_at(now)
             blind = covered.blind(period.since or 0, period.until or 2**62)

@@ -101,7 +101,8 @@ def _moment(request: web.Request, name: str) -> int | None:
 
 
 def _paging(request: web.Request, shape: type[_T]) -> tuple[int, _T | None]:
-    text, after = request.query.get("limit") or str(LIMIT), request.query.get("after")
+    text = request.query.get("limit") or str(LIMIT)
+    after = request.query.get("after")
     if not (text.isascii() and text.isdecimal() and len(text) < 6 and 0 < int(text) <= MAX_LIMIT):
         raise BadParameter("limit", f"it takes a number from 1 to {MAX_LIMIT}")
     try:
@@ -118,7 +119,9 @@ def _page(items: list[_T], limit: int, place: Callable[[list[_T]], object]) -> P
 
 class Api:
     def __init__(self, answers: Answers, silencing: Silencing) -> None:
-        self._answers, self._fleet, self._silencing = answers, answers.fleet, silencing
+        self._answers = answers
+        self._fleet = answers.fleet
+        self._silencing = silencing
 
     def _require_sure(self, clusters: Sequence[str] = ()) -> None:
         """A list that may lack something is no answer."""
@@ -131,7 +134,8 @@ class Api:
         return filters
 
     def _cluster(self, request: web.Request) -> str:
-        members, name = self._fleet.members, request.query.get("cluster")
+        members = self._fleet.members
+        name = request.query.get("cluster")
         name = name or (next(iter(members)) if len(members) == 1 else "")
         if name not in members and self._fleet.trouble:
             raise NotYet(self._fleet.trouble)
@@ -142,12 +146,14 @@ class Api:
 
     async def clusters(self, request: web.Request) -> Page[Cluster]:
         """Each cluster, by name."""
-        (limit, after), items = _paging(request, str), []
+        limit, after = _paging(request, str)
+        items = []
         if self._fleet.loading:
             raise NotYet(self._fleet.doubt())
         for name, member in sorted(self._fleet.members.items()):
             if name > (after or ""):
-                stages, counts = member.stages(), self._fleet.index.open_counts(name, Filters())
+                stages = member.stages()
+                counts = self._fleet.index.open_counts(name, Filters())
                 healthy = bool(stages[0].well) and all(stage.well is not False for stage in stages)
                 items.append(Cluster(name, healthy, stages, dict(counts), member.vitals))
         return _page(items, limit, lambda shown: shown[-1].cluster)
@@ -172,7 +178,8 @@ class Api:
 
     async def incident(self, request: web.Request) -> WholeIncident:
         """One incident, with its changes, its violations and the fix for what is open."""
-        incident, index = self._answers.incident(request.match_info["id"], ROWS), self._fleet.index
+        incident = self._answers.incident(request.match_info["id"], ROWS)
+        index = self._fleet.index
         self._require_sure([incident.lead.cluster])
         return WholeIncident(
             **asdict(_summary(incident, index.began(incident.id))),
@@ -198,7 +205,8 @@ class Api:
 
     async def silences(self, request: web.Request) -> Page[StoredSilence]:
         """The silences of the log that are in force, or are yet to start."""
-        (limit, after), filters = _paging(request, tuple[str, str]), await self._filters(request)
+        limit, after = _paging(request, tuple[str, str])
+        filters = await self._filters(request)
         found = []
         for name, member in self._fleet.members.items():
             if filters.admits("cluster", name):
@@ -245,12 +253,14 @@ class Api:
 
     async def coverage(self, request: web.Request) -> Page[Coverage]:
         """Each DaemonSet of one cluster against each node."""
-        name, (limit, after) = self._cluster(request), _paging(request, tuple[str, str])
+        name = self._cluster(request)
+        limit, after = _paging(request, tuple[str, str])
         rows = [row for row in (await self._answers.layout(name)).coverage if (row.namespace, row.name) > (after or ())]
         return _page(rows, limit, lambda shown: (shown[-1].namespace, shown[-1].name))
 
     def routes(self) -> list[web.RouteDef]:
-        paged, about_changes = ("limit", "after"), ("cluster", "namespace", "node", "actor", "q", "since", "until")
+        paged = ("limit", "after")
+        about_changes = ("cluster", "namespace", "node", "actor", "q", "since", "until")
         endpoints = [
             Endpoint("/api/v1/clusters", self.clusters, paged),
             Endpoint("/api/v1/violations", self.violations, (*Filters.__struct_fields__, *paged)),

@@ -181,8 +181,10 @@ def outcome_of(case: Case, blind: Sequence[BlindPeriod]) -> str:
 
 
 def _violation(case: Case, blind: Sequence[BlindPeriod]) -> Row:
-    opened, end = case.opened, millis(case.resolved.time) if case.resolved else None
-    late, text = bool(opened.cause and opened.cause.earliest), f"{opened.rule}: {opened.victim}"
+    opened = case.opened
+    end = millis(case.resolved.time) if case.resolved else None
+    late = bool(opened.cause and opened.cause.earliest)
+    text = f"{opened.rule}: {opened.victim}"
     return Row(
         "violation",
         _key(opened.subject),
@@ -202,26 +204,28 @@ def _causes(cases: list[Case]) -> list[Cause]:
 
 def context_of(past: Past, cases: list[Case]) -> Context:
     """Finds the repairs of the changes behind these cases, and the periods without a guard that they began."""
-    causes, blind = _causes(cases), past.recording.covered.blind()
+    causes = _causes(cases)
+    blind = past.recording.covered.blind()
     repairs = (past.repair(edit) for cause in causes if (edit := past.edit(cause)))
-    rows, keys = [_change(repair.cause) for repair in repairs if repair], {cause.key for cause in causes}
+    rows = [_change(repair.cause) for repair in repairs if repair]
+    keys = {cause.key for cause in causes}
     bare = {case.opened.node for case in cases if case.opened.subject.kind == "Node" and not case.resolved}
     for node in dict.fromkeys(case.opened.node or "" for case in cases):
-        for exposure in past.exposures.get(node, ()):
-            if exposure.cause and exposure.cause.key in keys:
-                what = "no guard" if exposure.guard == ANY_GUARD else f"no {exposure.guard}"
-                if exposure.end is None and exposure.start + FRESH_AFTER < past.known_until and node not in bare:
+        for period in past.unguarded_periods.get(node, ()):
+            if period.cause and period.cause.key in keys:
+                what = "no guard" if period.guard == ANY_GUARD else f"no {period.guard}"
+                if period.end is None and period.start + FRESH_AFTER < past.known_until and node not in bare:
                     continue  # its end lies beyond the events that were read
                 lasted = "to the end"
-                if exposure.end is not None:
-                    lasted = f"for {_lasted(exposure.cause, exposure.start, exposure.end, blind)}"
-                late = bool(exposure.cause.earliest)
+                if period.end is not None:
+                    lasted = f"for {_lasted(period.cause, period.start, period.end, blind)}"
+                late = bool(period.cause.earliest)
                 rows.append(
                     Row(
                         "unguarded",
                         ("Node", "", node),
-                        exposure.start,
-                        exposure.end,
+                        period.start,
+                        period.end,
                         f"{node} had {what}",
                         late,
                         outcome=lasted,
@@ -244,12 +248,15 @@ def card_of(incident: Incident, now: int, context: Context, rows: int = ROWS, ch
         )
     card = Card(incident, axis, sorted(listed, key=lambda row: row.start), incident.size - len(cases))
     # Only whole commands, and never less than the lead's own remedy.
-    lines, kept, room = incident.fix(), [], characters + len(incident.lead.remedy)
+    lines = incident.fix()
+    kept = []
+    room = characters + len(incident.lead.remedy)
     for line in lines:
         if (room := room - len(line)) < 0:
             break
         kept.append(line)
-    card.fix, card.fix_left_out = "\n".join(kept), len(lines) - len(kept)
+    card.fix = "\n".join(kept)
+    card.fix_left_out = len(lines) - len(kept)
     return card
 
 

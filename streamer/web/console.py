@@ -74,7 +74,8 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 
 
 def serving(fleet: Fleet, address: str, config: Config) -> AbstractAsyncContextManager[None]:
-    access, answers = Access(address, config), Answers(fleet)
+    access = Access(address, config)
+    answers = Answers(fleet)
     silencing = Silencing(fleet, config)
 
     @web.middleware
@@ -86,7 +87,8 @@ def serving(fleet: Fleet, address: str, config: Config) -> AbstractAsyncContextM
             CLUSTERS.set(())  # the next request on this connection may be a stranger's
 
     app = web.Application(middlewares=[access.guard, app_bar, _failures], client_max_size=16_384)
-    pages, incidents = Pages(answers, silencing), IncidentPages(answers, silencing)
+    pages = Pages(answers, silencing)
+    incidents = IncidentPages(answers, silencing)
     app.on_response_prepare.append(_add_headers)
     app.add_routes(
         [

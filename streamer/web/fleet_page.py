@@ -18,7 +18,9 @@ from streamer.web.replies import html
 from streamer.web.shown import Tag, query_of, stage_tag, tally_of, worst_of
 from streamer.web.silencing import Silencing
 
-_INCIDENTS, _PER_CLUSTER = 300, 3  # so that the page's size follows neither the fleet's nor the storm's
+# With these, the page's size follows neither the fleet's nor the storm's.
+_INCIDENTS = 300
+_PER_CLUSTER = 3
 _COLUMNS = {
     "name": "Cluster",
     "state": "State",
@@ -76,10 +78,14 @@ class _Row(NamedTuple):
 
 class FleetPage:
     def __init__(self, answers: Answers, silencing: Silencing) -> None:
-        self._answers, self._fleet, self._silencing = answers, answers.fleet, silencing
+        self._answers = answers
+        self._fleet = answers.fleet
+        self._silencing = silencing
 
     def _row(self, name: str, filters: Filters, limit: int) -> _Row:
-        member, index, now = self._fleet.members[name], self._fleet.index, wall_clock()
+        member = self._fleet.members[name]
+        index = self._fleet.index
+        now = wall_clock()
         shown = filters if filters.state or filters.since or filters.until else replace(filters, state=("open",))
         stored, configured = self._silencing.of_cluster(name)
         silences = sum(each.state == "active" for each in stored) + sum(each.in_force(now) for each in configured)
@@ -98,7 +104,8 @@ class FleetPage:
     async def show(self, request: web.Request) -> web.Response:
         if self._fleet.trouble and not self._fleet.members:
             raise NotYet(self._fleet.trouble)
-        filters, given = await self._answers.filters(request), filters_among(request.query.items())
+        filters = await self._answers.filters(request)
+        given = filters_among(request.query.items())
         if (sort := request.query.get("sort", "state")) not in _COLUMNS:
             raise BadParameter("sort", f"it takes one of {', '.join(_COLUMNS)}")
         names = [name for name in self._fleet.members if filters.admits("cluster", name)]

@@ -27,7 +27,9 @@ def _muting(silences: list[StoredSilence], still_open: list[Violation]) -> set[s
 
 class IncidentPages:
     def __init__(self, answers: Answers, silencing: Silencing) -> None:
-        self._answers, self._fleet, self._silencing = answers, answers.fleet, silencing
+        self._answers = answers
+        self._fleet = answers.fleet
+        self._silencing = silencing
 
     async def _story(self, case: Case, incident: Incident) -> tuple[Story, Context | None]:
         """Whoever was paged gets the fix, whatever else fails. There is no context then."""
@@ -38,7 +40,8 @@ class IncidentPages:
 
     def _shared(self, incident: Incident, context: Context | None) -> dict[str, Any]:
         cluster = incident.lead.cluster
-        member, (stored, configured) = self._fleet.members[cluster], self._silencing.of_cluster(cluster)
+        member = self._fleet.members[cluster]
+        stored, configured = self._silencing.of_cluster(cluster)
         violations = [case.opened for case in incident.cases]
         covering = [each for each in stored if any(map(each.silence.covers, violations))]
         return {

@@ -9,7 +9,9 @@ from streamer.web.shown import Few, few
 
 # Worst first. A cell has the letter of each, so that the map does not depend on colour.
 LETTERS = {"unguarded": "U", "hit": "H", "down": "D", "cordoned": "C", "full": "F"}
-_EVERY_NODE_UP_TO, _CELLS, _ZONES = 400, 1200, 150
+_EVERY_NODE_UP_TO = 400
+_CELLS = 1200
+_ZONES = 150
 
 
 class Cell(NamedTuple):

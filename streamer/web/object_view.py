@@ -14,7 +14,9 @@ from streamer.query.story.what_happened import Past
 from streamer.web.cards import Axis
 from streamer.web.shown import Few, few
 
-_PODS, _MARKS, _AGENTS = 250, 200, 50
+_PODS = 250
+_MARKS = 200
+_AGENTS = 50
 
 
 class Mark(NamedTuple):
@@ -61,7 +63,8 @@ def _chart(past: Past, key: Key, obj: Workload, pods: list[Pod]) -> Chart:
     ready = sum(stage_of(pod).stage is Stage.READY for pod in pods)
     unchanged = Step(past.start, ready, len(pods) if obj.replicas is None else obj.replicas, None)
     steps = past.readiness[key].steps if key in past.readiness else [unchanged]
-    axis, top = Axis(past.start, past.end), max(max(step.ready, step.wanted, 1) for step in steps)
+    axis = Axis(past.start, past.end)
+    top = max(max(step.ready, step.wanted, 1) for step in steps)
     events = [(millis(edit.cause.time), "info", str(edit.cause)) for edit in past.edits_of.get(path(*key), ())]
     for step in steps:
         if step.pod and step.departure and (departure := step.departure.departure):
@@ -81,7 +84,8 @@ def _pods(state: ClusterState, key: Key, obj: Object | None) -> list[Pod]:
 
 
 def _lacking_agents(state: ClusterState, name: str) -> list[tuple[Name, str]]:
-    node, found = state.nodes[name], []
+    node = state.nodes[name]
+    found = []
     for key, daemon in sorted(state.daemons.items()):
         if not state.pods.runs(daemon.obj, name):
             found.append((key, str(daemon.refusal(node) or "it is eligible, and has no pod here")))
@@ -90,7 +94,9 @@ def _lacking_agents(state: ClusterState, name: str) -> list[tuple[Name, str]]:
 
 def view_of(past: Past, key: Key) -> ObjectView:
     """Raises a StreamerError, with near matches, if the past has no such object."""
-    story, state, obj = explain(past, path(*key)), past.engine.state, past.find(*key)
+    story = explain(past, path(*key))
+    state = past.engine.state
+    obj = past.find(*key)
     gone = obj is None or (obj.namespace, obj.name) not in state.objects[obj.kind]
     pods = [pod for pod in _pods(state, key, obj) if not pod.finished]
     staged = sorted(

@@ -10,7 +10,8 @@ from streamer import __version__
 from streamer.query.live.filters import CHOICES, BadParameter
 from streamer.web.replies import Error, json
 
-LIMIT, MAX_LIMIT = 100, 1000
+LIMIT = 100
+MAX_LIMIT = 1000
 _PARAMETERS = {"limit": {"type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": LIMIT}} | {
     name: {"type": "string", "enum": choices} for name, choices in CHOICES.items()
 }

@@ -23,9 +23,14 @@ from streamer.web.silencing import Silencing
 
 TABS = ("overview", "nodes", "workloads", "changes", "policy", "silences")
 # What one page holds, so that its size follows neither the cluster's nor the storm's.
-_WORKLOADS, _WAITING = 300, 30
-_INCIDENTS, _CASES = 25, 12
-_DAEMONSETS, _HOLES, _POOLS, _EXCEPTIONS = 150, 8, 100, 250
+_WORKLOADS = 300
+_WAITING = 30
+_INCIDENTS = 25
+_CASES = 12
+_DAEMONSETS = 150
+_HOLES = 8
+_POOLS = 100
+_EXCEPTIONS = 250
 
 
 class _DaemonSet(NamedTuple):
@@ -57,7 +62,9 @@ def _mistyped(filters: Filters, known: list[str]) -> list[str]:
 
 class Pages:
     def __init__(self, answers: Answers, silencing: Silencing) -> None:
-        self._answers, self._fleet, self._silencing = answers, answers.fleet, silencing
+        self._answers = answers
+        self._fleet = answers.fleet
+        self._silencing = silencing
 
     def _member(self, request: web.Request) -> tuple[str, Member]:
         name = request.match_info["name"]
@@ -69,13 +76,17 @@ class Pages:
         return name, member
 
     async def cluster(self, request: web.Request) -> web.Response:
-        (name, member), now, skip = self._member(request), wall_clock(), skip_of(request)
-        filters, given = await self._answers.filters(request, name), filters_among(request.query.items())
+        name, member = self._member(request)
+        now = wall_clock()
+        skip = skip_of(request)
+        filters = await self._answers.filters(request, name)
+        given = filters_among(request.query.items())
         day = (filters.until or now) - 24 * HOUR if member.recorded.log else None
         period = Period(filters.since or day, filters.until)
         layout: Layout | None = None
         recent: Recent | None = None
-        unread, tab = member.trouble, request.match_info.get("tab", TABS[0])
+        unread = member.trouble
+        tab = request.match_info.get("tab", TABS[0])
         at = filters.until if (filters.until or now) < now - MINUTE else None
         try:
             if not unread and tab in ("overview", "changes"):
@@ -87,7 +98,8 @@ class Pages:
         index = self._fleet.index
         incidents, more = index.incidents(name, filters, _INCIDENTS, _CASES)
         counts, hit = index.open_at(name, at) if at else (index.open_counts(name, Filters()), index.nodes_hit(name))
-        blind, (stored, configured) = recent.blind if recent else [], self._silencing.of_cluster(name)
+        blind = recent.blind if recent else []
+        stored, configured = self._silencing.of_cluster(name)
         return html(
             f"cluster/{tab}.html",
             tab=tab,
@@ -123,7 +135,8 @@ class Pages:
         )
 
     def _sinks(self, member: Member) -> list[tuple[SinkStatus, Tag]]:
-        status, patience = member.status, self._fleet.patience
+        status = member.status
+        patience = self._fleet.patience
         if status is None:
             return []
         return [
@@ -161,8 +174,10 @@ class Pages:
         return html("object.html", name=name, it=it, stages=member.stages(), estimated=member.estimated)
 
     async def why(self, request: web.Request) -> web.Response:
-        (name, member), target = self._member(request), request.query.get("target", "").strip()
-        explained, mistake = None, ""
+        name, member = self._member(request)
+        target = request.query.get("target", "").strip()
+        explained = None
+        mistake = ""
         try:
             explained = await self._answers.why(name, target)
         except BadParameter as error:

@@ -24,7 +24,8 @@ _OFFERED = 200
 
 def _searchable(case: Case, blind: list[BlindPeriod]) -> dict[str, object]:
     """What `report.js` filters a violation by, and shows of it."""
-    violation, cause = case.opened, case.opened.cause
+    violation = case.opened
+    cause = case.opened.cause
     texts = {
         "id": violation.id,
         "incident": violation.incident,

@@ -22,7 +22,9 @@ from streamer.web.shown import few
 _KINDS = ("Node", *WORKLOAD_KINDS, "User", "Pod")  # in the order in which they are offered
 _KIND_OF = {kind.lower(): kind for kind in _KINDS}
 _AS_SPELT = "\0"  # no name has it, once it has been cleaned
-_SHOWN, _VIOLATIONS, _COMPARED = 50, 10, 5000
+_SHOWN = 50
+_VIOLATIONS = 10
+_COMPARED = 5000
 
 
 class Found(NamedTuple):
@@ -81,7 +83,8 @@ def _near(asked: str, names: dict[str, str]) -> list[Found]:
 
 class Search:
     def __init__(self, answers: Answers) -> None:
-        self._answers, self._fleet = answers, answers.fleet
+        self._answers = answers
+        self._fleet = answers.fleet
 
     async def _names(self, clusters: tuple[str, ...]) -> dict[str, str]:
         async def work() -> dict[str, str]:
@@ -94,7 +97,8 @@ class Search:
         return await self._answers.once(("names", clusters), work)
 
     async def show(self, request: web.Request) -> web.Response:
-        filters, index = await self._answers.filters(request), self._fleet.index
+        filters = await self._answers.filters(request)
+        index = self._fleet.index
         if incident := index.incident(filters.q, 1):
             return see_other(f"/incidents/{incident.id}")
         if case := index.case(filters.q):

@@ -47,8 +47,10 @@ class NewSilence(Struct, kw_only=True, forbid_unknown_fields=True):
 
 class Silencing:
     def __init__(self, fleet: Fleet, config: Config) -> None:
-        self._fleet, self._configured = fleet, config.silences
-        self.allowed, self.asks_for_name = config.web.allow_silences, config.web.user_header is None
+        self._fleet = fleet
+        self._configured = config.silences
+        self.allowed = config.web.allow_silences
+        self.asks_for_name = config.web.user_header is None
         self._header = config.web.user_header
         self._one_form_at_a_time = asyncio.Lock()
         self._last_form: tuple[object, float] = None, 0
@@ -92,7 +94,8 @@ class Silencing:
                 incident.lead.cluster,
             ):
                 raise BadParameter("incident", "no incident has that id")
-            keys["incident"], cluster = incident.id, incident.lead.cluster
+            keys["incident"] = incident.id
+            cluster = incident.lead.cluster
         log = self._log_of(cluster)
         book = self._fleet.members[log.name].silences
         return await book.add(log, requested_silence(keys, book.clock.now()), by)

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from streamer.model.times import iso
-from streamer.sinks.api import Item, Verdict
+from streamer.sinks.api import Item, SendResult
 from tests.lab import receivers
 from tests.lab.processes import free_port, wait_for
 from tests.lab.tools import ROOT
@@ -19,7 +19,7 @@ SIEM = ROOT / "deploy/siem"
 
 @pytest.mark.parametrize(("tls", "framing"), [(False, "newline"), (True, "octet-counting")], ids=["TCP", "TLS"])
 async def test_real_rsyslog_holds_one_line_per_record(sink, tmp_path, tls, framing):
-    assert (await sink("syslog", host="127.0.0.1", port=free_port()).send(TRAIL)).verdict is Verdict.RETRY
+    assert (await sink("syslog", host="127.0.0.1", port=free_port()).send(TRAIL)).verdict is SendResult.RETRY
     with receivers.rsyslog(tmp_path, tls) as rsyslog:
         settings = {"tls": {"ca_file": str(rsyslog.ca)}} if tls else {}
         items = [Item.of(NASTY), *map(Item.of, RECORDS), *TRAIL]
@@ -43,7 +43,7 @@ async def test_real_opensearch_keeps_one_document_per_record_and_a_bad_one_is_re
         assert documents.keys() == {item.id for item in items}
         assert documents[f"{RECORDS[0].id}-attributed"]["user"] == {"name": "tuner"}
         clash = Item("clash", "test", RECORDS[0], b'{"subject": "no longer an object"}')
-        assert (await target.send([clash, items[0]])).each == [Verdict.REJECTED, Verdict.ACCEPTED]
+        assert (await target.send([clash, items[0]])).each == [SendResult.REJECTED, SendResult.ACCEPTED]
         await send_all(
             sink("elasticsearch", url=opensearch.url, index="ocsf", format="ocsf", timeout_seconds=60), items
         )
@@ -94,5 +94,5 @@ async def test_every_peer_of_alertmanager_gets_each_alert_and_a_dead_one_holds_u
     with receivers.alertmanager(tmp_path) as first, receivers.alertmanager(other) as second:
         target = sink("alertmanager", urls=[f"http://127.0.0.1:{free_port()}", first.url, second.url])
         outcome = await target.send([Item.of(RECORDS[0])])
-        assert outcome.verdict is Verdict.ACCEPTED and outcome.reason.startswith("peer 1 of 3")
+        assert outcome.verdict is SendResult.ACCEPTED and outcome.reason.startswith("peer 1 of 3")
         assert len(first.alerts()) == len(second.alerts()) == 1

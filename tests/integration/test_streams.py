@@ -9,7 +9,7 @@ from confluent_kafka.admin import NewTopic
 from msgspec.structs import replace
 
 from streamer.delivery import retry
-from streamer.sinks.api import Item, Verdict
+from streamer.sinks.api import Item, SendResult
 from tests.integration.test_deliver import setup, strays  # noqa: F401
 from tests.lab import tools
 from tests.lab.broker import Broker
@@ -43,9 +43,9 @@ def test_a_topic_gets_what_a_file_gets_from_a_sqlite_log(broker, prefix, setup, 
 
 async def test_the_kafka_sink_classifies_what_goes_wrong(broker, prefix, sink):
     nobody = sink("kafka", brokers=[f"127.0.0.1:{free_port()}"], topic=prefix)
-    assert (await nobody.send(TRAIL)).verdict is Verdict.RETRY
+    assert (await nobody.send(TRAIL)).verdict is SendResult.RETRY
     made = sink("kafka", brokers=[broker.url.removeprefix("kafka://")], topic=prefix, timeout_seconds=60)
-    assert (await made.send(TRAIL)).verdict is Verdict.PAUSE
+    assert (await made.send(TRAIL)).verdict is SendResult.PAUSE
     create(broker, prefix)
 
     async def go_on(*_):
@@ -53,7 +53,7 @@ async def test_the_kafka_sink_classifies_what_goes_wrong(broker, prefix, sink):
 
     await retry.deliver(made, [Item.of(NASTY)], go_on)
     assert json.loads(broker.messages(prefix)[0].value())["message"] == NASTY.message
-    assert (await made.send([Item.of(replace(NASTY, message="x" * 2**21))])).verdict is Verdict.SPLIT
+    assert (await made.send([Item.of(replace(NASTY, message="x" * 2**21))])).verdict is SendResult.SPLIT
 
 
 @pytest.mark.long
@@ -70,7 +70,7 @@ async def test_a_topic_gets_every_record_in_order_through_a_brokers_outage(tmp_p
         await retry.deliver(made, items[:1000], note)
         broker.process.kill()
         sending = asyncio.create_task(retry.deliver(made, items[1000:], note))
-        while (Verdict.RETRY, []) not in failures:
+        while (SendResult.RETRY, []) not in failures:
             await asyncio.sleep(0.1)
         await asyncio.to_thread(broker.start)
         await sending

@@ -82,7 +82,9 @@ def _not_allowed(pool: DeclaredPool) -> str:
 
 
 def _of_pool(pool: DeclaredPool, settings: Settings) -> Iterator[Ban]:
-    name, nodes, guards = pool.settings.name, pool.settings.nodes, ", ".join(map(str, pool.guards))
+    name = pool.settings.name
+    nodes = pool.settings.nodes
+    guards = ", ".join(map(str, pool.guards))
     with _key(f"`nodes` of pool {name}"):
         was_in, is_in = (cel.selects(f"variables.{which}Labels", pool.selector) for which in ("old", "new"))
         ruled_out = _ensured(map(cel.opposite, pool.selector))
@@ -129,7 +131,8 @@ def _of_pool(pool: DeclaredPool, settings: Settings) -> Iterator[Ban]:
 
 
 def _of_masters(settings: Settings) -> Iterator[Ban]:
-    keys, roles = text(sorted(guard_keys(settings, openshift=False))), text(ROLE_KEYS)
+    keys = text(sorted(guard_keys(settings, openshift=False)))
+    roles = text(ROLE_KEYS)
 
     def master(labels: str) -> str:
         return all_of([f"{roles}.exists(role, role in {labels})", negated(f"{text(IBM_WORKER)} in {labels}")])

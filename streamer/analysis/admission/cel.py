@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 
 from streamer.model.objects import Requirement, Taint
 
-TRUE, FALSE = "true", "false"
+TRUE = "true"
+FALSE = "false"
 _TOKEN = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
 _ASCII = [chr(code) for code in range(128)]
 _OPPOSITE = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
@@ -107,7 +108,8 @@ def selector_ensures(node_selector: str, wish: Requirement) -> str:
 
 def term_ensures(term: str, wish: Requirement) -> str:
     """Tests whether every node that one term of a node affinity accepts meets the requirement."""
-    values, absent = text(wish.values), 'e.operator == "DoesNotExist"'
+    values = text(wish.values)
+    absent = 'e.operator == "DoesNotExist"'
     if wish.operator == "In":
         test = f'(e.operator == "In" && e.values.all(v, v in {values}))'
     elif wish.operator == "NotIn":
@@ -133,8 +135,6 @@ def tolerates(tolerations: str, guard: Taint) -> str:
         # A toleration that compares numbers counts, whatever its bound.
         operators = text(["Exists", "Gt", "Lt"] if guard.value.isdecimal() else ["Exists"])
         value = any_of([f't.?operator.orValue("") in {operators}', f't.?value.orValue("") == {text(guard.value)}'])
-    key, effect = (
-        f't.?key.orValue("") in {text(["", guard.key])}',
-        f't.?effect.orValue("") in {text(["", guard.effect])}',
-    )
+    key = f't.?key.orValue("") in {text(["", guard.key])}'
+    effect = f't.?effect.orValue("") in {text(["", guard.effect])}'
     return f"{tolerations}.exists(t, {all_of([key, effect, value])})"

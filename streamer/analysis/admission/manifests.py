@@ -165,7 +165,8 @@ def manifests(settings: Settings, enforce: bool, now: int) -> str:
         _resources("apps", ["daemonsets", "deployments", "statefulsets"], "CREATE", "UPDATE"),
         _resources("batch", ["cronjobs", "jobs"], "CREATE", "UPDATE"),
     ]
-    nodes, pods = _resources("", ["nodes", "nodes/status"], "UPDATE"), _resources("", ["pods"], "CREATE")
+    nodes = _resources("", ["nodes", "nodes/status"], "UPDATE")
+    pods = _resources("", ["pods"], "CREATE")
     template_exempt = {"exempt": f"({_UNCHANGED}) || {_ADDED_TO}"}
     documents = [
         *_policy("nodes", [nodes], _OF_NODE | {"exempt": "false"}, of_nodes, enforce),

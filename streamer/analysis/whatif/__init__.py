@@ -95,7 +95,9 @@ class WhatIf:
         time: int,
         progress: Callable[[str], None] = lambda step: None,
     ) -> None:
-        self._cluster, self._time, self._progress = cluster, time, progress
+        self._cluster = cluster
+        self._time = time
+        self._progress = progress
         self._rules = {name: rule for name, rule in rules.items() if name not in _NOT_PREDICTED}
         # The question is about the settled cluster, so no grace applies, and a trial pod has waited long enough.
         # A trial pod dates from 1970, so the present must be well after that even if the dump has no timestamps.
@@ -124,7 +126,8 @@ class WhatIf:
 
     def forecast(self, proposal: proposals.Proposal) -> Forecast:
         """Tries one change. Everything that reads today's pods comes before the aftermath, which replaces them."""
-        snapshot, before = self._snapshot, self.before
+        snapshot = self._snapshot
+        before = self.before
         changed = copy_with(snapshot, objects=dict(snapshot.objects), kinds=set(snapshot.kinds))
         proposals.apply(changed, proposal)
         after = _state_after(snapshot, changed, before.settings)
@@ -201,7 +204,8 @@ class WhatIf:
         """Tries one value of `--each`. A plain drain or loss opens only what the plan finds, so no check is asked."""
         if proposal.edits_objects:
             return self.forecast(proposal)
-        state, disruption = self.before, _out_of_service(proposal.nodes, proposal)
+        state = self.before
+        disruption = _out_of_service(proposal.nodes, proposal)
         found = self._plan(state, disruption)
         doubts = doubts_of(found.outcome, disruption, state, self._snapshot, proposal.manifests)
         unproved = self._foresee(state, Prospect(doubts=doubts))

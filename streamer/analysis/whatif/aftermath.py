@@ -17,8 +17,10 @@ class Aftermath:
     """
 
     def __init__(self, before: ClusterState, after: ClusterState, drained: Collection[str]) -> None:
-        self.before, self.after = before, after
-        self.was, self.now = Landings(before), Landings(after, drained)
+        self.before = before
+        self.after = after
+        self.was = Landings(before)
+        self.now = Landings(after, drained)
         self._trials: dict[Trial, Trial | None] = {}  # each with its like before the change
 
     def _is_judged_alike(self, edit: Edit) -> bool:

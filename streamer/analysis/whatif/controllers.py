@@ -72,7 +72,8 @@ class DaemonSetController:
 
     def arrivals(self) -> tuple[Pod, list[str]]:
         """Returns its next pod, and the nodes that it gains and has no pod on."""
-        after, daemonset = self._after, self._daemonset
+        after = self._after
+        daemonset = self._daemonset
         gained = (after.nodes[name] for name in self.coverage.gained)
         nodes = [node.name for node in gained if node.steady and not after.pods.runs(daemonset, node.name)]
         pods = [pod for node in after.nodes for pod in after.pods.of_daemonset(daemonset, node)] if nodes else []
@@ -81,7 +82,8 @@ class DaemonSetController:
     def change(self) -> DaemonChange | None:
         """Returns the facts for the rules' forecasts, or None if its namespace is unknown."""
         before = self._before
-        old, new = before.daemons.get(self._name), self._after.daemons.get(self._name)
+        old = before.daemons.get(self._name)
+        new = self._after.daemons.get(self._name)
         if new is None:
             return None
         lost = {node: why for node, why in self.coverage.lost.items() if before.pods.runs(self._daemonset, node)}
@@ -91,8 +93,10 @@ class DaemonSetController:
 
     def run(self) -> list[Pod]:
         """Deletes the pods that may not stay, and makes those that are newly wanted. Returns the new ones."""
-        after, daemonset = self._after, self._daemonset
-        imposed, gained = after.imposed(daemonset.namespace), set(self.coverage.gained)
+        after = self._after
+        daemonset = self._daemonset
+        imposed = after.imposed(daemonset.namespace)
+        gained = set(self.coverage.gained)
         template = next_pod(daemonset, after)
         made = []
         for node, why in self._now.items():

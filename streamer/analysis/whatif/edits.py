@@ -55,7 +55,8 @@ class Edit(NamedTuple):
     @property
     def moves_pods(self) -> bool:
         """Whether its new pods would ask anything else of a node than the old ones."""
-        old, new = self.old, self.new
+        old = self.old
+        new = self.new
         return old is None or (old.placement, old.demands, old.claims) != (new.placement, new.demands, new.claims)
 
 
@@ -121,7 +122,8 @@ def edits(before: ClusterState, after: ClusterState, manifests: Manifests, runni
                     owned[maker, pod.namespace, name].append(pod)
     found = []
     for key, workload in wanted.items():
-        kind, pods = kind_of(key[0], ""), owned[key]
+        kind = kind_of(key[0], "")
+        pods = owned[key]
         known: Workload | None = before.get(kind, *key[1:]) if kind and kind != "Pod" else None
         replicas = workload.pods_at_once or 0
         if replicas > MOST_PODS:

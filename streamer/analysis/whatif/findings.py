@@ -33,10 +33,15 @@ class Findings:
         self._foreseen: dict[_Possibility, Violation] = {}  # of trial pods
         self._possible: set[_Possibility] = set()  # those, and what real pods show
         for violation in violations:
-            subject, node = violation.subject, state.nodes.get(violation.node or "")
+            subject = violation.subject
+            node = state.nodes.get(violation.node or "")
             tried = trial_pods.get((subject.namespace or "", subject.name)) if subject.kind == "Pod" else None
             workload = tried or state.workload_key(subject.kind, subject.namespace or "", subject.name)
-            possibility = (violation.rule, workload, tuple(standing.pool for standing in node.pools) if node else None)
+            possibility = (
+                violation.rule,
+                workload,
+                tuple(membership.pool for membership in node.pools) if node else None,
+            )
             if subject.kind == "Pod":
                 self._possible.add(possibility)
             if not tried:

@@ -142,7 +142,8 @@ def forecast_of(
     found: Plan, state: ClusterState, disruption: Disruption, opened: list[Violation], before: ClusterState
 ) -> Forecast:
     """Sums a plan up for the user. `state` has the change's nodes and workloads, and `before` has today's pods."""
-    moves, delays = found.outcome.moves, {(pod.namespace, pod.name): delay for pod, delay in disruption.tainted}
+    moves = found.outcome.moves
+    delays = {(pod.namespace, pod.name): delay for pod, delay in disruption.tainted}
     leaving = [(move, move.left) for move in moves if move.left]
     new_nodes = Counter((move.workload, move.place.new_node) for move in moves if move.place.new_node)
     drained = [pod for move, pod in leaving if move.reason == "drained"]

@@ -16,8 +16,8 @@ from streamer.model.violations import Subject, Violation, stable_id
 from streamer.rules.prospects import TIGHT, Prospect, StuckPods
 from streamer.rules.registry import registry
 from streamer.rules.remedies import note
-from streamer.scheduling.applicant import needs_of
 from streamer.scheduling.fit import accepts
+from streamer.scheduling.pod_request import needs_of
 
 
 def _was_stuck_already(edit: Edit, state: ClusterState) -> bool:

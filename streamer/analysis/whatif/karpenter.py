@@ -7,7 +7,6 @@ from typing import NamedTuple
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import HOSTNAME, NodePool, Pod, Requirement
 from streamer.model.snapshot import Key
-from streamer.scheduling.applicant import Applicant, Needs
 from streamer.scheduling.filters.host_ports import PortTaken
 from streamer.scheduling.filters.pod_affinity import NoCompanion, Shuns
 from streamer.scheduling.filters.topology_spread import Skewed
@@ -16,6 +15,7 @@ from streamer.scheduling.fit import labels_match
 from streamer.scheduling.judge import Host, Refusal, Refused
 from streamer.scheduling.node_pools import may_make_node
 from streamer.scheduling.node_sets import NodeSet, each_position, union
+from streamer.scheduling.pod_request import Needs, PodRequest
 
 _UNCOUNTED = "if its other pods on new nodes leave it a place"
 
@@ -33,9 +33,9 @@ def _topology_key(refusal: Refusal) -> str:
     return refusal.key if isinstance(refusal, Skewed | Shuns) else ""
 
 
-def _topology_keys(applicant: Applicant, refused: Refused) -> list[str]:
+def _topology_keys(request: PodRequest, refused: Refused) -> list[str]:
     """Lists the labels by which the pod must be spread, near others or apart, where a new node does not settle that."""
-    demands = applicant.demands
+    demands = request.demands
     keys = {term.key for term in demands.near + demands.apart} | {spread.key for spread in demands.spread}
     keys |= set(map(_topology_key, refused))
     keys -= {"", HOSTNAME}
@@ -53,24 +53,24 @@ class Karpenter:
         self._lost = lost
         self._uncounted: set[Key] = set()
 
-    def node_for(self, pod: Pod, applicant: Applicant, refused: Refused) -> PoolNode | None:
+    def node_for(self, pod: Pod, request: PodRequest, refused: Refused) -> PoolNode | None:
         pools = [pool for _, pool in sorted(self._state.objects["NodePool"].items())]
         if not pools or any(isinstance(each, ClaimInUse | NoSuchClaim) for each in refused):
             return None
         pools = [pool for pool in pools if not self._has_daemon_in_the_way(pool, refused)]
-        keys = _topology_keys(applicant, refused)
+        keys = _topology_keys(request, refused)
         closed = union(nodes for refusal, nodes in refused.items() if _topology_key(refusal) in keys)
-        for host, domain in self._one_in_each_domain(applicant, keys, self._nodes.all & ~closed) if keys else ():
+        for host, domain in self._one_in_each_domain(request, keys, self._nodes.all & ~closed) if keys else ():
             for pool in pools:
-                if self._may_make(pool, applicant, domain):
+                if self._may_make(pool, request, domain):
                     return PoolNode(pool.name, host.name)
         for pool in pools:
-            if self._may_make(pool, applicant, [self._open_values(key, pool, refused) for key in keys]):
+            if self._may_make(pool, request, [self._open_values(key, pool, refused) for key in keys]):
                 return PoolNode(pool.name, doubts=self._count_nowhere(pod) if keys else ())
         return None
 
-    def _may_make(self, pool: NodePool, applicant: Applicant, labels: list[Requirement]) -> bool:
-        return may_make_node(pool, applicant.needs, labels, self._lost)
+    def _may_make(self, pool: NodePool, request: PodRequest, labels: list[Requirement]) -> bool:
+        return may_make_node(pool, request.needs, labels, self._lost)
 
     def _has_daemon_in_the_way(self, pool: NodePool, refused: Refused) -> bool:
         """Whether a new node may get a DaemonSet's pod that holds the pod's port, or that it must be apart from."""
@@ -82,7 +82,7 @@ class Karpenter:
         )
 
     def _one_in_each_domain(
-        self, applicant: Applicant, keys: list[str], among: NodeSet
+        self, request: PodRequest, keys: list[str], among: NodeSet
     ) -> Iterator[tuple[Host, list[Requirement]]]:
         """Yields a node for each set of values that these labels have, with those values as a selector."""
         for key in keys:
@@ -95,7 +95,7 @@ class Karpenter:
             among &= ~domain
             hosts = (self._nodes.hosts[position] for position in each_position(domain))
             # A spread counts only the nodes that the pod selects.
-            selected = (host for host in hosts if labels_match(applicant.needs.placement, host))
+            selected = (host for host in hosts if labels_match(request.needs.placement, host))
             yield next(selected, self._nodes.first(domain)), [Requirement(key, "In", (labels[key],)) for key in keys]
 
     def _open_values(self, key: str, pool: NodePool, refused: Refused) -> Requirement:

@@ -10,13 +10,13 @@ from streamer.analysis.whatif.karpenter import Karpenter
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.labels import parse_selector
 from streamer.model.objects import HOSTNAME, Pod, Requirement
-from streamer.scheduling.applicant import Applicant, Doubt, applicant_for
 from streamer.scheduling.budgets import eviction_refused
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.fit import accepts, refused_now
 from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import sizes
 from streamer.scheduling.node_sets import NodeSet, each_position, positions, union
+from streamer.scheduling.pod_request import Doubt, PodRequest, request_of
 from streamer.scheduling.pods_by_labels import matches
 
 _SCORED = 24  # of more nodes than this, only a few are compared, as the scheduler does in a large cluster
@@ -64,7 +64,9 @@ class Placer:
 
     def __init__(self, state: ClusterState, pick: Pick, lost: bool, lost_selector: tuple[Requirement, ...]) -> None:
         """`lost` says that the closed nodes have died. No new node may match `lost_selector`."""
-        self._state, self._layout, self._nodes = state, state.layout, state.layout.nodes
+        self._state = state
+        self._layout = state.layout
+        self._nodes = state.layout.nodes
         self._pick = pick
         self._lost = lost
         self._lost_selector = lost_selector
@@ -72,8 +74,8 @@ class Placer:
         self._cursor = 0
         self._karpenter = Karpenter(state, lost_selector)
 
-    def _refused(self, applicant: Applicant) -> Refused:
-        refused = refused_now(applicant, self._layout)
+    def _refused(self, request: PodRequest) -> Refused:
+        refused = refused_now(request, self._layout)
         if self.closed:
             refused[Leaving(self._lost)] = self.closed
         return refused
@@ -83,18 +85,18 @@ class Placer:
 
     def has_node_for(self, pod: Pod) -> bool:
         """Whether some node would take the pod, be it a new one."""
-        applicant = applicant_for(pod, self._state)
-        refused = self._refused(applicant)
-        return bool(self._fits(refused) or self._on_new_node(pod, applicant, refused))
+        request = request_of(pod, self._state)
+        refused = self._refused(request)
+        return bool(self._fits(refused) or self._on_new_node(pod, request, refused))
 
-    def place(self, pod: Pod, applicant: Applicant) -> Place:
-        refused = self._refused(applicant)
+    def place(self, pod: Pod, request: PodRequest) -> Place:
+        refused = self._refused(request)
         if fits := self._fits(refused):
             host = self._nodes.hosts[self._choose(pod, fits)]
-            doubts = applicant.doubts if host.node.allocatable else (*applicant.doubts, Doubt.ROOM)
+            doubts = request.doubts if host.node.allocatable else (*request.doubts, Doubt.ROOM)
             return Place(host.name, choices=fits.bit_count(), doubts=tuple(dict.fromkeys(doubts)))
-        found = self._by_preemption(applicant, refused) or self._on_new_node(pod, applicant, refused)
-        return found or Place(why=self._state.explain(pod, applicant, refused))
+        found = self._by_preemption(request, refused) or self._on_new_node(pod, request, refused)
+        return found or Place(why=self._state.explain(pod, request, refused))
 
     def _some_of(self, nodes: NodeSet) -> Iterable[int]:
         if nodes.bit_count() <= _SCORED:
@@ -118,40 +120,41 @@ class Placer:
                 scores[position] -= 1
         return self._pick(scores)
 
-    def _by_preemption(self, applicant: Applicant, refused: Refused) -> Place | None:
-        priority = applicant.demands.priority
+    def _by_preemption(self, request: PodRequest, refused: Refused) -> Place | None:
+        priority = request.demands.priority
         lower = any(number and each < priority for each, number in self._layout.usage.priorities.items())
-        if applicant.demands.never_preempts or not lower:
+        if request.demands.never_preempts or not lower:
             return None
         mendable = self._nodes.all & ~union(nodes for refusal, nodes in refused.items() if not refusal.by_pods)
-        options = (self._victims_on(position, applicant) for position in positions(mendable))
+        options = (self._victims_on(position, request) for position in positions(mendable))
         found = list(islice(filter(None, options), _PREEMPTION_TRIES))
         return min(found, key=self._harm_of, default=None)
 
     def _harm_of(self, place: Place) -> tuple[int, int, int]:
         """The scheduler breaks as few budgets as it can, and then takes the pods of the lowest priority."""
-        state, victims = self._state, place.victims
+        state = self._state
+        victims = place.victims
         guarded = sum(bool(eviction_refused(pod, state.allowances(pod))) for pod in victims)
         return guarded, max((pod.priority for pod in victims), default=0), len(victims)
 
-    def _victims_on(self, position: int, applicant: Applicant) -> Place | None:
+    def _victims_on(self, position: int, request: PodRequest) -> Place | None:
         """Takes every pod of a lower priority off the node, and then spares as many as it can, the highest first."""
         name = self._nodes.hosts[position].name
         pods = (pod for pod in self._state.pods.on(name) if not (pod.finished or pod.mirror))
-        victims = [pod for pod in pods if pod.priority < applicant.demands.priority]
+        victims = [pod for pod in pods if pod.priority < request.demands.priority]
 
         def fits_without(gone: list[Pod]) -> bool:
             with self._layout.without(gone):
-                return bool(self._fits(self._refused(applicant)) >> position & 1)
+                return bool(self._fits(self._refused(request)) >> position & 1)
 
         if not victims or not fits_without(victims):
             return None
         for spared in sorted(victims, key=lambda pod: (-pod.priority, pod.created, pod.name)):
             if fits_without(rest := [pod for pod in victims if pod is not spared]):
                 victims = rest
-        return Place(name, tuple(victims), doubts=applicant.doubts)
+        return Place(name, tuple(victims), doubts=request.doubts)
 
-    def worth_copying(self, applicant: Applicant, refused: Refused, among: NodeSet) -> Host | None:
+    def worth_copying(self, request: PodRequest, refused: Refused, among: NodeSet) -> Host | None:
         """Returns one of these nodes such that an empty copy of it, under another name, would take the pod."""
         among &= ~union(nodes for refusal, nodes in refused.items() if refusal.follows_to_new_node())
         if self._lost_selector and not any(each.key == HOSTNAME for each in self._lost_selector):
@@ -164,19 +167,19 @@ class Placer:
         own_names = (host.name, host.node.labels.get(HOSTNAME))
         labels = {key: "new-node" if value in own_names else value for key, value in host.node.labels.items()}
         copy = replace(host, name="new-node", node=replace(host.node, name="new-node", labels=labels))
-        return host if accepts(applicant.needs, copy) and self._has_companions_from_the_start(applicant, host) else None
+        return host if accepts(request.needs, copy) and self._has_companions_from_the_start(request, host) else None
 
-    def _has_companions_from_the_start(self, applicant: Applicant, host: Host) -> bool:
+    def _has_companions_from_the_start(self, request: PodRequest, host: Host) -> bool:
         """A new node has only its DaemonSets' pods, so any other pod that is wanted on the same node is missing."""
-        terms = [term for term in applicant.demands.near if term.key == HOSTNAME]
+        terms = [term for term in request.demands.near if term.key == HOSTNAME]
         agents = (pod.labels for pod in self._state.pods.on(host.name) if pod.of_daemonset)
-        there = [applicant.labels, *agents] if terms else []
+        there = [request.labels, *agents] if terms else []
         return all(any(matches(term.selector, labels) for labels in there) for term in terms)
 
-    def _on_new_node(self, pod: Pod, applicant: Applicant, refused: Refused) -> Place | None:
+    def _on_new_node(self, pod: Pod, request: PodRequest, refused: Refused) -> Place | None:
         selectors = (parse_selector(text) or () for text in self._state.settings.autoscaled)
-        if host := self.worth_copying(applicant, refused, union(map(self._nodes.selected, selectors))):
-            return Place(new_node=f"like {host.name}", like=host.name, doubts=applicant.doubts)
-        if found := self._karpenter.node_for(pod, applicant, refused):
-            return Place(new_node=f"of NodePool {found.pool}", like=found.like, doubts=applicant.doubts + found.doubts)
+        if host := self.worth_copying(request, refused, union(map(self._nodes.selected, selectors))):
+            return Place(new_node=f"like {host.name}", like=host.name, doubts=request.doubts)
+        if found := self._karpenter.node_for(pod, request, refused):
+            return Place(new_node=f"of NodePool {found.pool}", like=found.like, doubts=request.doubts + found.doubts)
         return None

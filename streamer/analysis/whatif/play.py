@@ -10,21 +10,21 @@ from msgspec.structs import replace
 from streamer.analysis.whatif.assumptions import Assumptions
 from streamer.analysis.whatif.disruption import Disruption, Move, Outcome, Reason
 from streamer.analysis.whatif.edits import Edit
+from streamer.analysis.whatif.movements import Movements
 from streamer.analysis.whatif.placing import Pick, Place, Placer
 from streamer.analysis.whatif.quotas import Quotas
 from streamer.analysis.whatif.restarts import next_pod_without_companion
-from streamer.analysis.whatif.stirs import Stirs
 from streamer.analysis.whatif.upgrades import Upgrade
 from streamer.engine.state.cluster import ClusterState
 from streamer.model.objects import Name, Pod, StatefulSet, Taint, Workload
 from streamer.model.snapshot import Key
 from streamer.scheduling import admission
-from streamer.scheduling.applicant import Applicant, applicant_for
 from streamer.scheduling.budgets import Refusing, eviction_refused
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.fit import refused_now
 from streamer.scheduling.next_pod import next_pod, successor
 from streamer.scheduling.node_sets import union
+from streamer.scheduling.pod_request import PodRequest, request_of
 from streamer.scheduling.pods_by_labels import matches
 from streamer.scheduling.taints import CORDON, eviction_delay
 
@@ -48,8 +48,10 @@ class Play:
     """
 
     def __init__(self, state: ClusterState, disruption: Disruption, order: Order) -> None:
-        self.state, self.outcome = state, Outcome()
-        self._disruption, self._order = disruption, order
+        self.state = state
+        self.outcome = Outcome()
+        self._disruption = disruption
+        self._order = order
         self._closed: Collection[str] = ()
         self._placer = Placer(state, order.pick, disruption.lost, disruption.lost_selector)
         self._originals: dict[Name, Pod | None] = {}
@@ -58,8 +60,8 @@ class Play:
         self._quotas = Quotas(state)
         self._refused_by_admission = {edit.key: edit.refusal for edit in disruption.edits if edit.refusal}
         self._on_new_nodes: set[Name] = set()  # they stand on the node that theirs would resemble, and stay
-        self._refused: dict[Applicant, Place] = {}  # until a pod comes to a node, or leaves one
-        self._stirs = Stirs()  # since the last retry began
+        self._refused: dict[PodRequest, Place] = {}  # until a pod comes to a node, or leaves one
+        self._movements = Movements()  # since the last retry began
         self._assumptions = Assumptions(state, self._placer)
 
     def run(self, roll_out: Callable[["Play", Edit], None]) -> Outcome:
@@ -69,7 +71,8 @@ class Play:
         a budget must be judged with the new pods. Jobs come last and are taken away again, since they hold their room
         only for a while and must not keep a lasting pod out.
         """
-        state, disruption = self.state, self._disruption
+        state = self.state
+        disruption = self._disruption
         self._close(disruption.nodes)
         try:
             if disruption.lost:
@@ -102,7 +105,7 @@ class Play:
 
     def _close(self, nodes: Collection[str]) -> None:
         """Takes these nodes out of service, and brings any others back."""
-        self._stirs.nodes.update(self._closed, nodes)
+        self._movements.nodes.update(self._closed, nodes)
         self._closed = nodes
         self._placer.closed = self.state.layout.nodes.named(nodes)
         self.state.layout.closed = {_DEAD if self._disruption.lost else CORDON: self._placer.closed}
@@ -114,8 +117,8 @@ class Play:
         self.state.put("Pod", name, pod)
         if (before and before.node) or (pod and pod.node):
             self._refused.clear()
-            self._stirs.note(before)
-            self._stirs.note(pod)
+            self._movements.note(before)
+            self._movements.note(pod)
         self._quotas.count(before, -1)
         self._quotas.count(pod, 1)
 
@@ -143,10 +146,10 @@ class Play:
     def start_daemon_pods(self, pod: Pod, nodes: list[str]) -> None:
         """Starts a DaemonSet's pod on each of these nodes. One that is sure of its place needs no move."""
         state = self.state
-        applicant = applicant_for(pod, state)
-        refused = refused_now(applicant, state.layout)
+        request = request_of(pod, state)
+        refused = refused_now(request, state.layout)
         hindered = union(members for why, members in refused.items() if why.by not in _ELIGIBILITY)
-        unsure = set(nodes if applicant.doubts or pod.claims else state.layout.nodes.names(hindered))
+        unsure = set(nodes if request.doubts or pod.claims else state.layout.nodes.names(hindered))
         for node in nodes:
             made = replace(pod, name=f"{pod.workload_key[2]}-(new on {node})", pinned=node)
             if node in unsure or self._admission_refuses(pod.workload_key, made):
@@ -181,7 +184,7 @@ class Play:
         terms = pod.demands.near if pod.demands else ()
         return any(matches(term.selector, other.labels) for other in others for term in terms)
 
-    def retry(self, only_if_stirred: bool = False) -> bool:
+    def retry(self, only_if_changed: bool = False) -> bool:
         """Offers each waiting pod to the nodes again. Returns whether any found a place.
 
         With `only_if_stirred`, a pod is passed over unless something that refused it has changed since its last try.
@@ -189,11 +192,12 @@ class Play:
         waiting = [move for move in self._waiting if move.stuck]
         self._waiting = []
         placed = False
-        earlier, self._stirs = self._stirs, Stirs()
+        earlier = self._movements
+        self._movements = Movements()
         for move in waiting:
             worth_trying = True
-            if only_if_stirred and move.made and move.place.why and not move.refusal:
-                worth_trying = any(each.bear_on(move.made, move.place.why) for each in (earlier, self._stirs))
+            if only_if_changed and move.made and move.place.why and not move.refusal:
+                worth_trying = any(each.bear_on(move.made, move.place.why) for each in (earlier, self._movements))
             if worth_trying and self._place(move):
                 placed = True
             else:
@@ -214,7 +218,8 @@ class Play:
 
     def _place(self, move: Move) -> bool:
         assert move.made
-        pod, name = move.made, (move.made.namespace, move.made.name)
+        pod = move.made
+        name = (move.made.namespace, move.made.name)
         if refusal := self._admission_refuses(move.workload, pod):
             move.refusal = refusal
             self.put(name, None)
@@ -222,11 +227,11 @@ class Play:
         if move.refusal:
             self.outcome.refused_meanwhile.setdefault(move.workload, move.refusal)
             move.refusal = ""
-        applicant = applicant_for(pod, self.state)
-        place = move.place = self._refused.get(applicant) or self._placer.place(pod, applicant)
+        request = request_of(pod, self.state)
+        place = move.place = self._refused.get(request) or self._placer.place(pod, request)
         if place.why:
             self.put(name, replace(pod, unready=True))
-            self._refused[applicant] = place
+            self._refused[request] = place
             self.outcome.contested |= (
                 any(each.by_pods and place.why.only_refused_by(each) for each in place.why.refused)
                 or place.why.lacks_only_room
@@ -263,7 +268,8 @@ class Play:
         )
 
     def _successor(self, pod: Pod) -> Pod:
-        state, earlier = self.state, self._disruption.earlier
+        state = self.state
+        earlier = self._disruption.earlier
         workload = state.workload_of(pod)
         if isinstance(workload, StatefulSet):  # it goes by its template, while a ReplicaSet keeps the one that it had
             made = next_pod(workload, state, [pod], name=pod.name, earlier=earlier)
@@ -302,7 +308,7 @@ class Play:
     def _keeps_others_away(self, pod: Pod) -> bool:
         if pod.demands and pod.demands.apart:
             return True
-        return bool(pod.claims and applicant_for(pod, self.state).sole_claims)
+        return bool(pod.claims and request_of(pod, self.state).sole_claims)
 
     def _refusing(self, pod: Pod) -> Refusing | None:
         return eviction_refused(pod, self.state.allowances(pod))
@@ -336,7 +342,7 @@ class Play:
                 if move.left and move.made:
                     self._assumptions.note_successor(move.left)
             queues = [queue for queue in queues if queue]
-            if not (self.retry(only_if_stirred=True) or moves):
+            if not (self.retry(only_if_changed=True) or moves):
                 break
         for pod in chain(*queues):
             refusing = self._refusing(pod)
@@ -366,7 +372,7 @@ class Play:
                 return
             out = [[node for node in own if node in self.outcome.held] for own in out]
             self._close(list(chain(*out)))
-            self.retry(only_if_stirred=True)
+            self.retry(only_if_changed=True)
 
     def _note_what_is_down(self) -> None:
         for move in self._waiting:
@@ -383,7 +389,7 @@ class Play:
                 continue
             assert move.made and move.place.why
             if (why := move.place.why) not in mends:
-                host = self._placer.worth_copying(applicant_for(move.made, self.state), why.refused, why.nodes.all)
+                host = self._placer.worth_copying(request_of(move.made, self.state), why.refused, why.nodes.all)
                 mends[why] = host.name if host else ""
             move.node_to_copy = mends[why]
 

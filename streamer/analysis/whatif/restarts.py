@@ -9,10 +9,10 @@ from streamer.model.kinds import Kind
 from streamer.model.objects import CronJob, DaemonSet, LimitRange, Namespace, Pod, ResourceQuota, Workload
 from streamer.model.snapshot import Manifests
 from streamer.rules.daemons import eligible
-from streamer.scheduling.applicant import applicant_for
 from streamer.scheduling.filters import pod_affinity
 from streamer.scheduling.next_pod import next_pod
 from streamer.scheduling.node_sets import union
+from streamer.scheduling.pod_request import request_of
 
 _KINDS: tuple[Kind, ...] = ("DaemonSet", "Deployment", "StatefulSet", "CronJob")
 
@@ -22,7 +22,7 @@ def next_pod_without_companion(workload: Workload, state: ClusterState) -> Pod |
     if not (workload.demands and workload.demands.near):
         return None
     pod = next_pod(workload, state)
-    refused = pod_affinity.refuse(applicant_for(pod, state), state.layout)
+    refused = pod_affinity.refuse(request_of(pod, state), state.layout)
     lonely = union(nodes for why, nodes in refused.items() if isinstance(why, pod_affinity.NoCompanion))
     return pod if lonely == state.layout.nodes.all else None
 

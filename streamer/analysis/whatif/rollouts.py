@@ -6,10 +6,10 @@ from streamer.analysis.whatif.disruption import Move
 from streamer.analysis.whatif.edits import Edit
 from streamer.analysis.whatif.play import Play
 from streamer.model.objects import DaemonSet, Pod, StatefulSet, Strategy
-from streamer.scheduling.applicant import applicant_for
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import clashes
 from streamer.scheduling.next_pod import replica_named
+from streamer.scheduling.pod_request import request_of
 
 
 def _start(play: Play, edit: Edit, pod: Pod) -> Move:
@@ -24,11 +24,13 @@ def _pods_left(play: Play, edit: Edit) -> list[Pod]:
 
 def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
     """Takes old pods away as far as maxUnavailable allows, and adds new ones within maxSurge, until nothing moves."""
-    old, new = _pods_left(play, edit), list[Move]()
+    old = _pods_left(play, edit)
+    new = list[Move]()
     if not edit.replaces:
         for pod in old[replicas:]:
             play.retire(pod)
-        old, replicas = [], replicas - len(old)
+        replicas -= len(old)
+        old = []
     surge, unavailable = (edit.workload.strategy or Strategy("Recreate")).limits(replicas)
     ready = sum(not pod.unready for pod in old)
     waiting: list[Move] = []
@@ -48,13 +50,14 @@ def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
             break
     if old and waiting and waiting[0].made and not waiting[0].refusal:
         with play.state.layout.without([pod for pod in old if play.state.get("Pod", pod.namespace, pod.name) is pod]):
-            if play.state.explain(waiting[0].made, applicant_for(waiting[0].made, play.state)).fits:
+            if play.state.explain(waiting[0].made, request_of(waiting[0].made, play.state)).fits:
                 play.outcome.deadlocked.add(edit.key)
 
 
 def _stateful_set(play: Play, edit: Edit, workload: StatefulSet) -> None:
     """It adds the missing pods in order, and then replaces the others from the last. One that is stuck stops it."""
-    old, names = {pod.name: pod for pod in _pods_left(play, edit)}, workload.pod_names()
+    old = {pod.name: pod for pod in _pods_left(play, edit)}
+    names = workload.pod_names()
     for name in old.keys() - set(names):
         play.retire(old[name])
     partition = workload.strategy.partition if workload.strategy else 0
@@ -88,7 +91,8 @@ def _daemon_set(play: Play, edit: Edit) -> None:
 
 def roll_out(play: Play, edit: Edit) -> None:
     """Replaces a workload's pods. With `OnDelete` that takes a person, but the new pods must fit all the same."""
-    workload, imposed = edit.workload, play.state.imposed(edit.key[1])
+    workload = edit.workload
+    imposed = play.state.imposed(edit.key[1])
     if imposed and clashes(edit.new.placement, imposed.selector):
         return  # admission refuses its pods, which `default-selector-conflict` reports
     if isinstance(workload, DaemonSet):

@@ -82,7 +82,8 @@ class Landings:
 
     def put(self, trial: Trial) -> None:
         _, namespace, name = trial.workload
-        placement, nodes = trial.placement, self.nodes_for(trial)
+        placement = trial.placement
+        nodes = self.nodes_for(trial)
         if nodes is None:
             return
         for node in nodes or [_NOT_BOUND]:

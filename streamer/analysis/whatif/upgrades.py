@@ -53,7 +53,9 @@ def upgrade_of(state: ClusterState, chosen: Collection[str], max_unavailable: in
     members: dict[str | None, list[NodeFacts]] = {}
     for node in sorted(state.nodes.values(), key=_operators_order):
         members.setdefault(_pool_of(node, pools), []).append(node)
-    lanes, blocked, left_out = [], {}, []
+    lanes = []
+    blocked = {}
+    left_out = []
     for pool in pools:
         nodes = members.get(pool.name, [])
         down = [node.name for node in nodes if _is_unavailable(node)]

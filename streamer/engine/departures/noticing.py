@@ -73,7 +73,8 @@ class Departures:
 
     def settle(self, now: int, skew: int) -> None:
         """Settles every departure that is due by now."""
-        unsettled, settled = self._history.memory.unsettled, 0
+        unsettled = self._history.memory.unsettled
+        settled = 0
         while settled < len(unsettled) and unsettled[settled].time + SETTLE <= now:
             self._settle(unsettled[settled], now, skew)
             settled += 1
@@ -116,7 +117,8 @@ class Departures:
 
     def workload_changed(self, old: Workload, new: Workload | None) -> None:
         """Notes that a workload is whole again, so that a later crash is not blamed on these departures."""
-        departures, key = self._history.memory.departures, path(old.kind, old.namespace, old.name)
+        departures = self._history.memory.departures
+        key = path(old.kind, old.namespace, old.name)
         if key not in departures:
             return
         if new is None:

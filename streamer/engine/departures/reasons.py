@@ -119,7 +119,8 @@ class Reasons:
 
     def _shut_out_by(self, going: Going) -> Cause | None:
         """Returns the latest change to the node that bears on a DaemonSet, if that no longer wants the node."""
-        daemon, node = self._state.daemons.get(going.workload[1:]), self._state.nodes.get(going.node)
+        daemon = self._state.daemons.get(going.workload[1:])
+        node = self._state.nodes.get(going.node)
         if daemon is None or node is None or daemon.refusal(node) is None:
             return None
         keys = label_keys(daemon.placement) | {requirement.key for requirement in daemon.namespace_filter}

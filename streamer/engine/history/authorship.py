@@ -130,7 +130,8 @@ class Authorship:
 
     def follow(self, cause: Cause, now: int) -> None:
         """Makes sure that the author of a change is looked for, although the engine did not report that change here."""
-        obj, key = str(cause.object), cause.key
+        obj = str(cause.object)
+        key = cause.key
         if key not in self._named and not any(each.cause == key for each in reversed(self._versions.get(obj, ()))):
             self._add(obj, _known_only_by(cause, max(millis(cause.time) + SETTLE, now + 1)))
 
@@ -139,7 +140,8 @@ class Authorship:
         heapq.heappush(self.schedule, (version.due, obj, version.seen))
 
     def add_write(self, write: Write) -> None:
-        obj, request = path(write.kind, write.namespace, write.name), Request.of(write)
+        obj = path(write.kind, write.namespace, write.name)
+        request = Request.of(write)
         requests = self._requests.setdefault(obj, {})
         if request.key in requests:  # a watcher that restarts reads the end of an audit file again
             return
@@ -161,7 +163,8 @@ class Authorship:
         now, obj, since = heapq.heappop(self.schedule)
         while self.schedule and self.schedule[0][:2] == (now, obj):  # the first reaches furthest back
             heapq.heappop(self.schedule)
-        requests, news = self._requests.get(obj), dict[str, Authors]()
+        requests = self._requests.get(obj)
+        news = dict[str, Authors]()
         if not requests:
             return obj, news
         if obj.startswith("Pod/") and (creation := self._history.creation_of_pod(obj)):
@@ -265,7 +268,8 @@ class Authorship:
         return AuditMemory(writes=writes, named=self._named, versions=self._versions)
 
     def restore(self, memory: AuditMemory, now: int) -> None:
-        self._named, self._versions = memory.named, memory.versions
+        self._named = memory.named
+        self._versions = memory.versions
         for write in memory.writes:
             self.add_write(write)
         self.schedule += [(each.due, obj, each.seen) for obj, versions in self._versions.items() for each in versions]

@@ -10,11 +10,11 @@ from streamer.model.checkpoint import (
     MASTERS,
     Binding,
     Creation,
-    Exposure,
     FormerNode,
     Memory,
     Rejection,
     Target,
+    UnguardedPeriod,
 )
 from streamer.model.differences import Difference, differences_between, pool_aspect
 from streamer.model.events import Verb
@@ -23,13 +23,13 @@ from streamer.model.objects import Node, Object, Pod, Scheduler, Taint, Workload
 from streamer.model.stages import has_moved_on, lacks_pods
 from streamer.model.times import SECOND, SETTLE, iso, millis
 from streamer.model.violations import Cause, Subject, latest
-from streamer.policy.nodes import NodeFacts, Standing
+from streamer.policy.nodes import NodeFacts, PoolMembership
 from streamer.policy.roles import ROLE_KEYS, WORKER
 from streamer.rules.api import Arrival
 
 # Bounds on what is remembered, so that neither a flapping node nor a large cluster can make it grow without end.
 _ASPECTS = 32
-_ENDED_EXPOSURES = 7
+_ENDED_PERIODS = 7
 _DELETIONS = 500
 _FORMER_NODES = 200
 _REJECTIONS = 12
@@ -90,7 +90,7 @@ class History:
     """Remembers what a rule needs in order to name a cause, and what no object shows any more.
 
     That is the latest change to each aspect of each object, how each recent pod came to its node, and the periods in
-    which a node lacked a guard (its *exposures*). All of it is in `memory`, which a checkpoint stores as it is, and all
+    which a node lacked a guard. All of it is in `memory`, which a checkpoint stores as it is, and all
     of it is bounded by the size of the cluster or by a limit above. The `Engine` tells it of each change; rules read it
     through the `View`. It never looks at the state.
     """
@@ -129,30 +129,34 @@ class History:
     def creations_of_pods(self) -> Iterator[Cause]:
         return filter(None, map(self.creation_of_pod, chain(self.memory.creations, self.memory.bindings)))
 
-    def exposures(self, node: str, pool: str) -> list[Exposure]:
-        return [exposure for exposure in self.memory.exposures.get(node, ()) if exposure.pool == pool]
+    def unguarded_periods(self, node: str, pool: str) -> list[UnguardedPeriod]:
+        return [period for period in self.memory.unguarded_periods.get(node, ()) if period.pool == pool]
 
     def arrival(self, pod: Pod, node: NodeFacts, pool: str) -> Arrival:
         """How a pod came to be in a pool: by landing there, or because its node joined the pool or was reserved."""
-        binding, known = self.memory.bindings.get(_path(pod)), self.memory.changes.get(f"Node/{node.name}", {})
+        binding = self.memory.bindings.get(_path(pod))
+        known = self.memory.changes.get(f"Node/{node.name}", {})
         cordoned = binding is not None and binding.cordoned
-        reserved, joined = known.get(pool_aspect("dedicated", pool)), known.get(pool_aspect("role", pool))
+        reserved = known.get(pool_aspect("dedicated", pool))
+        joined = known.get(pool_aspect("role", pool))
         turned = latest(reserved, joined) if reserved and joined else reserved or joined
-        standing = node.standing(pool) if turned else None
-        if turned and (binding is None or iso(binding.time) < turned.time) and standing and standing.reserved:
+        membership = node.membership(pool) if turned else None
+        if turned and (binding is None or iso(binding.time) < turned.time) and membership and membership.reserved:
             return Arrival(turned, while_schedulable=turned is reserved, while_cordoned=cordoned, joined=True)
         if binding is None:
             return Arrival(known.get("created"))
-        exposure = None if binding.preset else self._exposure_at(node.name, pool, binding.time)
-        cause = exposure.cause if exposure else self.change(pod)
+        period = None if binding.preset else self._unguarded_period_at(node.name, pool, binding.time)
+        cause = period.cause if period else self.change(pod)
         return Arrival(cause, preset=binding.preset, while_cordoned=cordoned, lacked=binding.lacked, seen=True)
 
-    def _exposure_at(self, node: str, pool: str, time: int) -> Exposure | None:
-        """The exposure that let in a pod at that time. A node's events may come a little before or after a pod's."""
-        nearest, least = None, SETTLE + 1
-        for exposure in self.memory.exposures.get(node, ()):
-            if exposure.pool == pool and (distance := _distance(exposure, time)) < least:
-                nearest, least = exposure, distance
+    def _unguarded_period_at(self, node: str, pool: str, time: int) -> UnguardedPeriod | None:
+        """The period that let in a pod at that time. A node's events may come a little before or after a pod's."""
+        nearest = None
+        least = SETTLE + 1
+        for period in self.memory.unguarded_periods.get(node, ()):
+            if period.pool == pool and (distance := _distance(period, time)) < least:
+                nearest = period
+                least = distance
         return nearest
 
     def causes(self) -> Iterator[Cause]:
@@ -162,8 +166,8 @@ class History:
         yield from self.memory.deleted.values()
         for going in chain(self.memory.unsettled, *self.memory.departures.values()):
             yield from filter(None, (going.behind, going.cause))
-        for exposures in self.memory.exposures.values():
-            yield from (exposure.cause for exposure in exposures if exposure.cause)
+        for unguarded_periods in self.memory.unguarded_periods.values():
+            yield from (period.cause for period in unguarded_periods if period.cause)
 
     def record(self, old: Object | None, new: Object | None, when: When, node: NodeFacts | None) -> dict[str, Cause]:
         """Remembers a change, and returns its causes by aspect. For a pod, `node` is the one that it is bound to.
@@ -171,7 +175,8 @@ class History:
         Of any pod but an API server's, only the creation and the binding are kept, and of a volume nothing. No causes
         are returned for those.
         """
-        obj, memory = new or old, self.memory
+        obj = new or old
+        memory = self.memory
         assert obj
         key = path(obj.kind, obj.namespace, obj.name)
         if type(obj) is Pod:
@@ -215,7 +220,8 @@ class History:
         return causes
 
     def forget_pod(self, pod: Pod) -> None:
-        memory, key = self.memory, _path(pod)
+        memory = self.memory
+        key = _path(pod)
         memory.changes.pop(key, None)
         memory.creations.pop(key, None)
         memory.bindings.pop(key, None)
@@ -250,18 +256,21 @@ class History:
         sequence = memory.at_moment.get(key, 0) if memory.moment == when.time else 0
         if causes := causes_of(old, new, when, sequence):
             if memory.moment != when.time:
-                memory.moment, memory.at_moment = when.time, {}
+                memory.moment = when.time
+                memory.at_moment = {}
             memory.at_moment[key] = sequence + 1
         return causes
 
     def _bind(self, key: str, pod: Pod, node: NodeFacts | None, preset: bool, when: When) -> None:
         """Notes a pod's landing, and whether its node was cordoned or lacked a guard at that moment."""
-        memory, cordoned, lacked = self.memory, False, _NONE
+        memory = self.memory
+        cordoned = False
+        lacked = _NONE
         if node and node.node.cordoned and when.earliest is None:
             since = memory.changes.get(_path(node.node), {}).get("cordon")
             cordoned = preset or since is None or when.time - millis(since.time) >= _CORDON_RACE
-        if (exposures := memory.exposures.get(pod.node)) and not when.listed:
-            lacked = _shared(tuple([e.guard for e in exposures if _distance(e, when.time) <= SETTLE]))
+        if (unguarded_periods := memory.unguarded_periods.get(pod.node)) and not when.listed:
+            lacked = _shared(tuple([e.guard for e in unguarded_periods if _distance(e, when.time) <= SETTLE]))
         memory.bindings[key] = Binding(pod.node, when.time, preset, cordoned, lacked, memory.creations.pop(key, None))
         self.crowded = len(memory.bindings) > 2 * BINDINGS and len(memory.bindings) > 2 * memory.bindings_kept
 
@@ -277,7 +286,8 @@ class History:
             if now - binding.time > 2 * SETTLE and not in_question(Target("Pod", namespace, name, binding.node)):
                 del memory.bindings[key]
                 memory.changes.pop(key, None)
-        memory.bindings_kept, self.crowded = len(memory.bindings), False
+        memory.bindings_kept = len(memory.bindings)
+        self.crowded = False
 
     def _remember(self, key: str, causes: dict[str, Cause]) -> None:
         """Keeps these changes of an object. Past the limit, it forgets the oldest ones of single taints and labels."""
@@ -289,32 +299,41 @@ class History:
                 del known[aspect]
 
     def node_moved(self, old: NodeFacts | None, new: NodeFacts | None, causes: dict[str, Cause], time: int) -> None:
-        """Follow a node's standing in its pools through a change. `causes` are empty while the log begins."""
-        node, memory = new or old, self.memory
+        """Follow a node's membership of its pools through a change. `causes` are empty while the log begins."""
+        node = new or old
+        memory = self.memory
         assert node
-        pools = {standing.pool for standing in new.pools} if new else set()
-        exposures = [exposure for exposure in memory.exposures.pop(node.name, ()) if exposure.pool in pools]
-        for standing in new.pools if new else ():
+        pools = {membership.pool for membership in new.pools} if new else set()
+        unguarded_periods = [period for period in memory.unguarded_periods.pop(node.name, ()) if period.pool in pools]
+        for membership in new.pools if new else ():
             edited = old is not None and old.node is not node.node
-            exposures += self._follow_standing(
-                node, old.standing(standing.pool) if old else None, standing, edited, causes, time, exposures
+            unguarded_periods += self._follow_membership(
+                node,
+                old.membership(membership.pool) if old else None,
+                membership,
+                edited,
+                causes,
+                time,
+                unguarded_periods,
             )
-        if exposures:
-            ended = [exposure for exposure in exposures if exposure.end is not None]
-            forgotten = set(map(id, ended[:-_ENDED_EXPOSURES]))
-            memory.exposures[node.name] = [exposure for exposure in exposures if id(exposure) not in forgotten]
+        if unguarded_periods:
+            ended = [period for period in unguarded_periods if period.end is not None]
+            forgotten = set(map(id, ended[:-_ENDED_PERIODS]))
+            memory.unguarded_periods[node.name] = [
+                period for period in unguarded_periods if id(period) not in forgotten
+            ]
 
-    def _follow_standing(
+    def _follow_membership(
         self,
         node: NodeFacts,
-        before: Standing | None,
-        after: Standing,
+        before: PoolMembership | None,
+        after: PoolMembership,
         edited: bool,
         causes: dict[str, Cause],
         time: int,
-        exposures: list[Exposure],
-    ) -> list[Exposure]:
-        """Follows a node in one pool: notes its joining, ends the exposures that are over, and returns the new ones.
+        unguarded_periods: list[UnguardedPeriod],
+    ) -> list[UnguardedPeriod]:
+        """Follows a node in one pool: notes its joining, ends the periods that are over, and returns the new ones.
 
         `edited` says that the node itself has changed, and not only what the policy makes of it. Only then can it have
         been seen to lose a guard.
@@ -326,9 +345,9 @@ class History:
             aspect = "dedicated" if after.reserved else "schedulable"
         if aspect and (turn := _decisive(causes, (), after.pool)):
             self._remember(_path(node.node), {pool_aspect(aspect, after.pool): turn})
-        for exposure in exposures:
-            if exposure.pool == after.pool and exposure.end is None and exposure.guard not in after.missing:
-                exposure.end = time
+        for period in unguarded_periods:
+            if period.pool == after.pool and period.end is None and period.guard not in after.missing:
+                period.end = time
         begun = []
         for guard in after.missing:
             if before and guard in before.missing:
@@ -338,16 +357,16 @@ class History:
             cause = _decisive(causes, lost, after.pool)
             if guard != ANY_GUARD and not lost:  # the guard may have become one long after the node came to lack it
                 cause = self.change(node.node, guard.aspect, pool_aspect("role", after.pool))
-            begun.append(Exposure(time, cause, lost if cause else (), pool=after.pool, guard=guard))
+            begun.append(UnguardedPeriod(time, cause, lost if cause else (), pool=after.pool, guard=guard))
             if lost or "created" in causes:  # the events of the pods that got in may have overtaken the node's
                 for binding in self._just_bound(node.name, time):
                     binding.lacked += (guard,)
         return begun
 
 
-def _distance(exposure: Exposure, time: int) -> int:
-    """How long before or after the exposure that time is. It is 0 for a time within it."""
-    return max(exposure.start - time, 0 if exposure.end is None else time - exposure.end, 0)
+def _distance(period: UnguardedPeriod, time: int) -> int:
+    """How long before or after the period that time is. It is 0 for a time within it."""
+    return max(period.start - time, 0 if period.end is None else time - period.end, 0)
 
 
 def _decisive(causes: dict[str, Cause], lost: tuple[Taint, ...], pool: str) -> Cause | None:

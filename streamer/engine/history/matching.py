@@ -52,7 +52,8 @@ def version_number(resource_version: str) -> int:
 
 def _could_make(request: Request, version: Version, previous: int) -> bool:
     """Looks at one version alone. `previous` is the number of the last version that is known before it, or 0."""
-    write, number = request.write, version_number(version.resource_version)
+    write = request.write
+    number = version_number(version.resource_version)
     if write.verb != version.verb or version.part == ("object" if write.to_status else "status"):
         return False
     if request.completed + CLOCKS_DIFFER < version.after or (write.only_annotates and version.cause):
@@ -152,7 +153,8 @@ def match(versions: Sequence[Version], requests: Iterable[Request], matched: int
     free = sorted((request for key, request in by_key.items() if key not in spoken_for), key=lambda each: each[:3])
     # The last of the matched versions goes along, since the writes of the later ones must follow its own.
     start = max(matched - 1, 0)
-    possible, previous = [], 0
+    possible = []
+    previous = 0
     for index, version in enumerate(versions[start:], start):
         if index < matched:
             possible.append([by_key[key] for key in version.possible if key in by_key])

@@ -59,7 +59,9 @@ class Subjects:
     """
 
     def __init__(self, state: ClusterState, rules: Rules, failed: Callable[[str, Exception], None]) -> None:
-        self._state, self._rules, self._failed = state, rules, failed
+        self._state = state
+        self._rules = rules
+        self._failed = failed
         self.aside: set[str] = set()  # the rules that have raised, and are not asked
         self._known = state.listed
         self._on_node: dict[str, _OnNode] = {}
@@ -83,7 +85,8 @@ class Subjects:
         self._house = {check.rule: check for check in able if isinstance(check, HouseCheck)}
         built_in = [check for check in able if check.rule not in self._house]
         self._active = {scope: tuple(check for check in built_in if check.scope is scope) for scope in Scope}
-        self._pending, self._workloads = self._active[Scope.PENDING_POD], self._active[Scope.WORKLOAD]
+        self._pending = self._active[Scope.PENDING_POD]
+        self._workloads = self._active[Scope.WORKLOAD]
         self._pending_of_daemons = tuple(check for check in self._pending if check.with_daemon_pods)
         self._state.changed.everything = True
 
@@ -103,7 +106,10 @@ class Subjects:
     def find(self, target: Target) -> tuple[Checks, Any]:
         """The checks to ask about a target, and the subject that they are given. That is None if it does not exist."""
         state = self._state
-        kind, namespace, name, node_name = target.kind, target.namespace, target.name, target.node
+        kind = target.kind
+        namespace = target.namespace
+        name = target.name
+        node_name = target.node
         if kind == "Pod":
             pod = state.objects["Pod"].get((namespace, name))
             if pod is None or pod.node != node_name or pod.finished or pod.mirror:
@@ -142,10 +148,8 @@ class Subjects:
         state = self._state
         if daemon := state.daemons.get((namespace, name)):
             return self._active[Scope.DAEMONSET], daemon
-        found, required = (
-            state.objects["DaemonSet"].get((namespace, name)),
-            state.policy.required.get((namespace, name)),
-        )
+        found = state.objects["DaemonSet"].get((namespace, name))
+        required = state.policy.required.get((namespace, name))
         if required and (found is None or found.terminating) and state.knows("DaemonSet", namespace):
             return self._active[Scope.ABSENT_DAEMONSET], required[0]
         return _NOTHING
@@ -170,7 +174,8 @@ class Subjects:
 
     def undecided(self, target: Target) -> bool:
         """On OpenShift, a DaemonSet cannot be judged without its namespace."""
-        state, (kind, namespace, name, node) = self._state, astuple(target)
+        state = self._state
+        kind, namespace, name, node = astuple(target)
         if kind != "DaemonSet" or (namespace, name) in state.daemons or (node and node not in state.nodes):
             return False
         daemonset = state.objects[kind].get((namespace, name))
@@ -179,11 +184,13 @@ class Subjects:
     def take_stale(self) -> Iterable[Target]:
         """The targets that changes since the last call may have affected. One may come twice."""
         state = self._state
-        changed, reads = state.changed, state.reads
+        changed = state.changed
+        reads = state.reads
         for pod in changed.pods:
             self._pod_changed(pod)
         changed.pods.clear()
-        stale, reads.stale = reads.stale, set()
+        stale = reads.stale
+        reads.stale = set()
         if not (changed.everything or changed.nodes or changed.namespaces or changed.workloads):
             return stale
         state.changed = Changed()
@@ -285,7 +292,8 @@ class Subjects:
 
     def _choose_checks(self, name: str) -> _OnNode:
         """Decides afresh which checks apply to a node. Returns the checks that applied until now."""
-        before, node = self._on_node.pop(name, _NONE), self._state.nodes.get(name)
+        before = self._on_node.pop(name, _NONE)
+        node = self._state.nodes.get(name)
         if node is not None:
             scopes = (Scope.NODE, Scope.BOUND_POD, Scope.DAEMONSET_ON_NODE)
             own, pods, daemonsets = [tuple([c for c in self._active[s] if self._applies(c, node)]) for s in scopes]

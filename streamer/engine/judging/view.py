@@ -6,7 +6,7 @@ from typing import Any, cast
 from streamer.engine.history.causes import History
 from streamer.engine.state.cluster import ClusterState
 from streamer.engine.state.reads import Fact
-from streamer.model.checkpoint import MASTERS, Exposure, FormerNode, Rejection, Target
+from streamer.model.checkpoint import MASTERS, FormerNode, Rejection, Target, UnguardedPeriod
 from streamer.model.departures import Going
 from streamer.model.kinds import WORKLOAD_KINDS, Kind
 from streamer.model.objects import (
@@ -29,13 +29,13 @@ from streamer.model.violations import Cause
 from streamer.policy.declared import Policy
 from streamer.policy.nodes import NodeFacts, lasting_taints
 from streamer.rules.api import A, Arrival, Cluster, Daemon, Pair, Q, Replica
-from streamer.scheduling.applicant import Applicant, Needs, applicant_for
 from streamer.scheduling.budgets import Allowance, allowance_of
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.fit import accepts, refused_now
 from streamer.scheduling.imposed import Imposed
 from streamer.scheduling.judge import Host
 from streamer.scheduling.node_sets import NodeSets, union
+from streamer.scheduling.pod_request import Needs, PodRequest, request_of
 
 
 def _workload_key(of: Pod | Workload) -> Key:
@@ -53,7 +53,9 @@ class View:
     def __init__(
         self, state: ClusterState, history: History, ask_again: Callable[[int, Target, str], None] = lambda *_: None
     ) -> None:
-        self._state, self._history, self._ask_again = state, history, ask_again
+        self._state = state
+        self._history = history
+        self._ask_again = ask_again
         self.now = self.skew = 0
         self.reader: Target | None = None  # whose verdict is being made; None while words are being found for one
         self.rule = ""  # and by which rule
@@ -141,7 +143,8 @@ class View:
 
     def survey(self, look: Callable[[Cluster, Q], A], about: Q) -> A:
         self._read("Node", Fact.ALL_NODES)
-        surveys, reader = self._state.surveys, self.reader
+        surveys = self._state.surveys
+        reader = self.reader
         if (look, about) not in surveys:
             self.reader = None
             surveys[look, about] = look(self, about)
@@ -197,16 +200,17 @@ class View:
         return self._state.pods.terminating.get(key, ())
 
     def spread_over(self, workload: Workload, label: str) -> bool:
-        nodes, first = self._state.nodes, None
+        nodes = self._state.nodes
+        first = None
         for pod in reversed(self._state.pods.of_workload(_workload_key(workload))):  # the newest stay longest
             if pod.live and (node := nodes.get(pod.node)):
                 domain = node.node.labels.get(label) if label else node.name
                 first = first or (pod, domain)
                 if domain != first[1]:
                     # These two prove it, so the comings and goings of the others do not matter.
-                    for witness in (first[0], pod):
-                        self._read_object(witness)
-                        self._read_node(witness.node)
+                    for example in (first[0], pod):
+                        self._read_object(example)
+                        self._read_node(example.node)
                     return True
         for pod in self.pods_of(workload):
             self._read_node(pod.node)
@@ -268,26 +272,26 @@ class View:
         return self._state.layout.nodes
 
     def why(self, pod: Pod) -> Explanation:
-        return self._until_any_change(pod, None, lambda applicant: self._state.explain(pod, applicant))
+        return self._until_any_change(pod, None, lambda request: self._state.explain(pod, request))
 
     def fits_without(self, pod: Pod, others: Collection[Pod]) -> bool:
         layout = self._state.layout
 
-        def fits(applicant: Applicant) -> bool:
+        def fits(request: PodRequest) -> bool:
             with layout.without(others):
-                return union(refused_now(applicant, layout).values()) != layout.nodes.all
+                return union(refused_now(request, layout).values()) != layout.nodes.all
 
         return self._until_any_change(pod, frozenset(each.name for each in others), fits)
 
-    def _until_any_change(self, pod: Pod, question: Hashable, answer: Callable[[Applicant], A]) -> A:
+    def _until_any_change(self, pod: Pod, question: Hashable, answer: Callable[[PodRequest], A]) -> A:
         """Works out an answer once for a pod and its siblings."""
         self._read("Pod", Fact.ANYTHING)
         self._read("Node", Fact.ALL_NODES)
-        applicant = applicant_for(pod, self)
+        request = request_of(pod, self)
         answers = self._state.explanations
-        key = (applicant, pod.owner, question)
+        key = (request, pod.owner, question)
         if key not in answers:
-            answers[key] = answer(applicant)
+            answers[key] = answer(request)
         return cast(A, answers[key])
 
     def namespace(self, name: str) -> Namespace | None:
@@ -353,6 +357,6 @@ class View:
         binding = self._history.memory.bindings.get(path("Pod", pod.namespace, pod.name))
         return binding.lacked if binding else ()
 
-    def exposures(self, node: str, pool: str) -> list[Exposure]:
+    def unguarded_periods(self, node: str, pool: str) -> list[UnguardedPeriod]:
         self._read_node(node)
-        return self._history.exposures(node, pool)
+        return self._history.unguarded_periods(node, pool)

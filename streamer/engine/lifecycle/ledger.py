@@ -62,8 +62,11 @@ class Ledger:
     """
 
     def __init__(self, cluster: str, rules: Rules, state: ClusterState, history: History) -> None:
-        self._cluster, self._state, self._history = cluster, state, history
-        self._alarms, self._incidents = Alarms(), IncidentTracker()
+        self._cluster = cluster
+        self._state = state
+        self._history = history
+        self._alarms = Alarms()
+        self._incidents = IncidentTracker()
         self.view = View(state, history, self._alarms.set)
         self._subjects = Subjects(state, rules, self._fail)
         self._listed: set[Kind] = set()  # the kinds of which a whole list has been seen
@@ -129,7 +132,8 @@ class Ledger:
         would not have opened, resolves as `reconfigured` unless they uphold it. One that was opened here and never
         announced is dropped, and so is held afresh. Returns the ids of those.
         """
-        mine, open_under_another_id = {violation.id: violation for violation in self.open()}, set()
+        mine = {violation.id: violation for violation in self.open()}
+        open_under_another_id = set()
         unannounced = {id_ for id_ in mine if id_ not in announced}
         for violation in map(mine.pop, unannounced):
             if violation.rule == SET_ASIDE:
@@ -186,9 +190,11 @@ class Ledger:
         if listed != self._listed:
             if not listed >= self._listed:  # an optional kind may no longer be read, which mends nothing
                 self._doubt_what_is_open()
-            self._listed, self._first_look = set(listed), now is not None
+            self._listed = set(listed)
+            self._first_look = now is not None
             self._subjects.use(listed)
-        regained, self._unknown = self._unknown - unknown, unknown
+        regained = self._unknown - unknown
+        self._unknown = unknown
         if regained and now is not None:
             self.view.now = now
             self._state.reads.stale.update(self._findings)
@@ -272,9 +278,11 @@ class Ledger:
         """Moves one rule's finding about one target on. `asked` are the checks that apply to the target now."""
         if rule in self._subjects.aside:
             return
-        view, now = self.view, self.view.now
+        view = self.view
+        now = self.view.now
         check = self._subjects.check(rule, target)  # None if the rule is switched off
-        entry, current = self._entry(target, rule), self._subjects.identity(target)
+        entry = self._entry(target, rule)
+        current = self._subjects.identity(target)
         if entry is not None:
             # A name can come back as another object, of which the rule's answer says nothing about this finding.
             answer = _Answer(asked, subject, holding) if entry.subject == current else None
@@ -289,7 +297,8 @@ class Ledger:
         if check and current and holding and check.may_open(view, subject):
             view.reader = None  # what is read only for the words and the cause cannot change the verdict
             witnessed = check.describe(view, subject) if check.witnessed(view, subject) else None
-            due, cause = now + check.wait(view, subject), check.cause(view, subject)
+            due = now + check.wait(view, subject)
+            cause = check.cause(view, subject)
             self._hold(Hold(rule, target, current, now, due, cause, witnessed, self._first_look))
 
     def _resolve(self, violation: Violation, reason: Reason, now: int) -> Violation:
@@ -348,7 +357,8 @@ class Ledger:
 
     def _kinds_read(self, check: Check[Any], target: Target) -> set[Kind]:
         """The kinds that the verdict depends on: those that its check needs, and any other that it has looked at."""
-        view, (checks, subject) = self.view, self._subjects.find(target)
+        view = self.view
+        checks, subject = self._subjects.find(target)
         view.kinds = {*check.needs, target.kind}
         if target.kind == "DaemonSet":
             view.kinds.add("Namespace")  # whose selector is part of a `Daemon`
@@ -392,7 +402,8 @@ class Ledger:
 
     def next_due(self) -> int | None:
         """When the next hold ends or the next alarm rings."""
-        holds, alarms = self._hold_ends, self._alarms.queue
+        holds = self._hold_ends
+        alarms = self._alarms.queue
         if holds and alarms:
             return min(holds[0][0], alarms[0][0])
         if holds or alarms:
@@ -401,7 +412,8 @@ class Ledger:
 
     def take_due(self) -> Violation | None:
         """Does the one thing that is due next. Returns the violation that opens by it, if any. Review afterwards."""
-        holds, alarms = self._hold_ends, self._alarms.queue
+        holds = self._hold_ends
+        alarms = self._alarms.queue
         if alarms and (not holds or alarms[0] <= holds[0][:2]):
             if rung := self._alarms.ring():
                 self._state.reads.stale.add(rung)
@@ -417,15 +429,19 @@ class Ledger:
             return None
 
     def _end_hold(self, hold: Hold) -> Violation | None:
-        now, target = hold.due, hold.target
-        self.view.now, check = now, self._subjects.check(hold.rule, target)
+        now = hold.due
+        target = hold.target
+        self.view.now = now
+        check = self._subjects.check(hold.rule, target)
         if check is None or self._blind(check, target):
             return None  # the hold stays; `see` queues it again when the kind is back
         if not hold.witnessed and (later := self._node_grace(target.node)) > now:
             hold.due = later
             self._hold(hold)
             return None
-        (checks, subject), finding, cause = self._subjects.find(target), hold.witnessed, hold.cause
+        checks, subject = self._subjects.find(target)
+        finding = hold.witnessed
+        cause = hold.cause
         if check in checks and hold.subject == self._subjects.identity(target):
             finding = check.describe(self.view, subject)
             if check.cause_may_follow:
@@ -434,7 +450,8 @@ class Ledger:
         if replaced := self._replaced_by(cause):
             # Its controller only made the pod because the last one went, so whoever did that is where it began.
             told = f"It replaces {replaced.pod.name}, which {replaced.words} at {iso(replaced.time)}."
-            finding, cause = replace(finding, message=f"{finding.message} {told}"), replaced.cause or cause
+            finding = replace(finding, message=f"{finding.message} {told}")
+            cause = replaced.cause or cause
         if cause is None:
             why = _FROM_THE_START if hold.from_the_start else _UNEXPLAINED
             finding = replace(finding, message=f"{finding.message} {why}")

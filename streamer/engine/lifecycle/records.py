@@ -53,8 +53,9 @@ def make_violation(
     own = state.settings.rules.get(rule, _DEFAULTS)
     context = state.context if state.settings.kubectl_context is None else state.settings.kubectl_context
     remedy = script(finding.remedy, context)
-    namespace, host = state.namespace(subject.namespace or ""), state.nodes.get(node)
-    pools = [short_name(standing.pool) for standing in (host.pools if host else ())]
+    namespace = state.namespace(subject.namespace or "")
+    host = state.nodes.get(node)
+    pools = [short_name(membership.pool) for membership in (host.pools if host else ())]
     pools += finding.pools
     pod = state.get("Pod", subject.namespace or "", subject.name) if subject.kind == "Pod" else None
     return Violation(

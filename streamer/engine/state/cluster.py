@@ -37,12 +37,12 @@ from streamer.policy.declared import Policy
 from streamer.policy.inferred import inferred_pool
 from streamer.policy.nodes import MasterPolicy, NodeFacts
 from streamer.rules.api import Daemon
-from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.budgets import Allowance, allowance_of
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.imposed import Imposed, daemonset_filter, imposed_on
 from streamer.scheduling.judge import Refused
 from streamer.scheduling.layout import Layout
+from streamer.scheduling.pod_request import PodRequest
 from streamer.scheduling.pods_by_labels import BySelector
 from streamer.scheduling.taints import HARD
 
@@ -71,7 +71,8 @@ class ClusterState:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.policy = settings, Policy(settings)
+        self.settings = settings
+        self.policy = Policy(settings)
         self.inference = Inference()
         self.unlabelled = UnlabelledNodes()
         self.objects: dict[Kind, dict[Name, Any]] = {kind: {} for kind in KINDS}
@@ -88,7 +89,8 @@ class ClusterState:
         self.context = ""  # of a kubeconfig, if one is known
         self.listed: Collection[Kind] = ()  # the kinds that have been read
         self.known_in: dict[Kind, set[str]] = {}  # for a kind that is known in only these namespaces
-        self.reads, self.changed = Reads(), Changed(everything=True)
+        self.reads = Reads()
+        self.changed = Changed(everything=True)
         self.search = NodeSearch(self.nodes, self.reads.readers[Fact.ANY_NODE])
         self.transitions: list[Transition] = []
         self.surveys: dict[Hashable, Any] = {}  # answers about all the nodes, until one of them changes
@@ -144,10 +146,10 @@ class ClusterState:
     def workload_of(self, pod: Pod) -> Workload | None:
         return self.workload(pod.workload_key)
 
-    def explain(self, pod: Pod, applicant: Applicant, refused: Refused | None = None) -> Explanation:
+    def explain(self, pod: Pod, request: PodRequest, refused: Refused | None = None) -> Explanation:
         """Says where the scheduler would put a pod now and, if nowhere, the smallest fix that the policy allows."""
         return Explanation(
-            applicant, self.layout, lambda: self.policy.limits(pod, self.layout.nodes, self.namespace), refused
+            request, self.layout, lambda: self.policy.limits(pod, self.layout.nodes, self.namespace), refused
         )
 
     def every(self, kind: Kind, namespace: str) -> list[Any]:
@@ -215,7 +217,8 @@ class ClusterState:
             self._refresh_node(name)
 
     def reconfigure(self, settings: Settings) -> None:
-        self.settings, self.policy = settings, Policy(settings)
+        self.settings = settings
+        self.policy = Policy(settings)
         self._scheduler_changed()
         for _, name in self.objects["NodePool"]:
             self._node_pool_changed(name)
@@ -333,28 +336,30 @@ class ClusterState:
 
     def _note_lost_labels(self, old: NodeFacts, node: Node | None) -> None:
         """Notes each declared pool that selected a node until this change of it, or its deletion."""
-        for standing in old.pools:
-            pool = self.policy.pools.get(standing.pool)
-            if pool is None or standing.unlabelled or (node and selects(pool.selector, node.labels)):
+        for membership in old.pools:
+            pool = self.policy.pools.get(membership.pool)
+            if pool is None or membership.unlabelled or (node and selects(pool.selector, node.labels)):
                 continue
             allowed = (
                 pod
                 for pod in self.pods.on(old.name)
-                if pod.ordinary and self.policy.allows(standing.pool, pod, old.node, False, self.namespace) is not False
+                if pod.ordinary
+                and self.policy.allows(membership.pool, pod, old.node, False, self.namespace) is not False
             )
-            self.unlabelled.left(old.name, standing.pool, allowed)
+            self.unlabelled.left(old.name, membership.pool, allowed)
 
     def _refresh_node(self, name: str) -> None:
         node: Node | None = self.objects["Node"].get(("", name))
-        old, new = self.nodes.get(name), None
+        old = self.nodes.get(name)
+        new = None
         if old is not None and old.node is not node:
             self._note_lost_labels(old, node)
         if node is not None:
             master = node_rules.is_master(node, bool(self.pods.apiservers.get(name)))
-            declared = self.policy.standings(node, self.unlabelled.pools_of(name))
-            for standing in declared:
-                if not standing.unlabelled and standing.pool in self.unlabelled.pools_of(name):
-                    self.unlabelled.forget(name, standing.pool)
+            declared = self.policy.memberships(node, self.unlabelled.pools_of(name))
+            for membership in declared:
+                if not membership.unlabelled and membership.pool in self.unlabelled.pools_of(name):
+                    self.unlabelled.forget(name, membership.pool)
             pool = None if master or declared else inferred_pool(node)
             inferred = self.inference.place(name, pool, node_rules.lasting_taints(node, self.settings) if pool else ())
             new = node_rules.facts(node, master, declared or inferred, self.master_policy, self.settings)
@@ -376,12 +381,12 @@ class ClusterState:
         if new and new.master:
             possible = node_rules.guard_keys(self.settings, openshift=False)
             self.master_taints.update(t for t in new.node.taints if t.effect in HARD and t.key in possible)
-        for standing in old.pools if old else ():
-            discard(self.pools, standing.pool, name)
-            self.reads.changed(Fact.POOL, standing.pool)
-        for standing in new.pools if new else ():
-            self.pools.setdefault(standing.pool, set()).add(name)
-            self.reads.changed(Fact.POOL, standing.pool)
+        for membership in old.pools if old else ():
+            discard(self.pools, membership.pool, name)
+            self.reads.changed(Fact.POOL, membership.pool)
+        for membership in new.pools if new else ():
+            self.pools.setdefault(membership.pool, set()).add(name)
+            self.reads.changed(Fact.POOL, membership.pool)
         if (old and old.pools) or (new and new.pools):
             self.transitions.append((old, new))
         self.changed.nodes.add(name)
@@ -399,7 +404,8 @@ class ClusterState:
             bool(self.guards_seen()),
         )
         if policy != self.master_policy:
-            self.master_policy, self.changed.everything = policy, True
+            self.master_policy = policy
+            self.changed.everything = True
             for name in sorted(masters):
                 self._refresh_node(name)
 
@@ -435,7 +441,8 @@ class ClusterState:
         self.reads.changed(Fact.OBJECT, (kind, *name))
 
     def _refresh_daemon(self, name: Name) -> None:
-        daemonset, namespace = self.objects["DaemonSet"].get(name), self.namespace(name[0])
+        daemonset = self.objects["DaemonSet"].get(name)
+        namespace = self.namespace(name[0])
         if daemonset is None or daemonset.terminating or (self.scheduler and namespace is None):
             self.daemons.pop(name, None)
         else:

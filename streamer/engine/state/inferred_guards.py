@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from streamer.engine.state.pods import discard
 from streamer.model.objects import Placement, Taint
 from streamer.policy.inferred import selects_pool
-from streamer.policy.nodes import Standing
+from streamer.policy.nodes import PoolMembership
 from streamer.scheduling.taints import tolerated_keys
 
 _POOLS_REMEMBERED = 2000
@@ -38,8 +38,8 @@ class Inference:
         if pool in self._sizes:
             self.unsettled.add(pool)
 
-    def place(self, node: str, pool: str | None, lasting: tuple[Taint, ...]) -> tuple[Standing, ...]:
-        """Notes which inferred pool a node is in now, and with which taints. Returns its standing there."""
+    def place(self, node: str, pool: str | None, lasting: tuple[Taint, ...]) -> tuple[PoolMembership, ...]:
+        """Notes which inferred pool a node is in now, and with which taints. Returns its membership."""
         now = (pool, lasting) if pool else None
         if (before := self._members.pop(node, None)) != now:
             for member, step in ((before, -1), (now, 1)):
@@ -49,10 +49,14 @@ class Inference:
                     self.unsettled.add(member[0])
         if now is None:
             return ()
-        self._members[node], guards = now, self.guards.get(now[0], ())
-        wanted, carried = {guard.aspect for guard in guards}, {taint.aspect for taint in lasting}
+        self._members[node] = now
+        guards = self.guards.get(now[0], ())
+        wanted = {guard.aspect for guard in guards}
+        carried = {taint.aspect for taint in lasting}
         missing = tuple(guard for guard in guards if guard.aspect not in carried)
-        return (Standing(now[0], bool(guards), tuple(taint for taint in lasting if taint.aspect in wanted), missing),)
+        return (
+            PoolMembership(now[0], bool(guards), tuple(taint for taint in lasting if taint.aspect in wanted), missing),
+        )
 
     def use(self, placement: Placement, step: int) -> None:
         """Counts one more, or one less, user of a placement. Its first or last user can make or unmake a guard."""
@@ -81,7 +85,8 @@ class Inference:
 
         `whole` says that every node is listed.
         """
-        pools, self.unsettled = sorted(self.unsettled), set()
+        pools = sorted(self.unsettled)
+        self.unsettled = set()
         for pool in pools:
             self._carriers[pool] = +self._carriers[pool]
             if pool in self._stated and self._sizes[pool]:
@@ -109,10 +114,12 @@ class Inference:
 
         A taint that no node of the pool carries any more is no guard, since the pool may have been opened on purpose.
         """
-        size, carriers = self._sizes[pool], self._carriers[pool]
+        size = self._sizes[pool]
+        carriers = self._carriers[pool]
         for bare in sorted({Taint(taint.key, taint.effect) for taint in carriers}):
             spellings = sorted((-count, taint) for taint, count in carriers.items() if taint.aspect == bare.aspect)
-            count, tolerating = -sum(count for count, _ in spellings), self.tolerating(bare.key)
+            count = -sum(count for count, _ in spellings)
+            tolerating = self.tolerating(bare.key)
             if whole and count == size > 1:
                 self.carried_by_all.setdefault(pool, set()).add(bare)
             widespread = 2 * count > size or bare in self.carried_by_all.get(pool, ())

@@ -6,8 +6,8 @@ from typing import Any
 
 from streamer.model.objects import Placement, Term
 from streamer.policy.nodes import NodeFacts
-from streamer.scheduling.applicant import Needs
 from streamer.scheduling.fit import accepts, labels_match
+from streamer.scheduling.pod_request import Needs
 
 Question = tuple[Callable[[Any, NodeFacts], bool], Any]
 _SPARE = 4096  # answers that nobody depends on are kept too, up to this many: the next pod of a workload asks the same
@@ -16,25 +16,27 @@ _SPARE = 4096  # answers that nobody depends on are kept too, up to this many: t
 class NodeSearch:
     """Keeps the answers to the questions that rules have asked of all the nodes.
 
-    A yes is remembered with one node that passes, its witness, and is worked out again only when that node changes. A
+    A yes is remembered with one node that passes, its example, and is worked out again only when that node changes. A
     no is checked against each node that changes.
     """
 
     def __init__(self, nodes: Mapping[str, NodeFacts], in_use: Container[Any]) -> None:
-        self._nodes, self._in_use = nodes, in_use
+        self._nodes = nodes
+        self._in_use = in_use
         self._labelled: dict[tuple[str, str], set[str]] = {}
-        self._witness: dict[Question, str] = {}
+        self._example: dict[Question, str] = {}
         self._witnessed: dict[str, set[Question]] = {}
         self._unmet: set[Question] = set()
-        self._limit, self._scans = _SPARE, 0
+        self._limit = _SPARE
+        self._scans = 0
 
     def ask(self, question: Question) -> bool:
         """Whether any node passes the question's test."""
-        if question in self._witness:
+        if question in self._example:
             return True
         if question in self._unmet:
             return False
-        if len(self._witness) + len(self._unmet) > self._limit:
+        if len(self._example) + len(self._unmet) > self._limit:
             self._drop_spares()
         return self._answer(question)
 
@@ -87,7 +89,7 @@ class NodeSearch:
         """An answer that nobody depends on is forgotten, unless this node alone settles it."""
         test, about = question
         if before:
-            del self._witness[question]
+            del self._example[question]
         elif question not in self._in_use:
             self._unmet.remove(question)
             return before
@@ -100,7 +102,7 @@ class NodeSearch:
         return before
 
     def _rest_on(self, name: str, question: Question) -> None:
-        self._witness[question] = name
+        self._example[question] = name
         self._witnessed.setdefault(name, set()).add(question)
 
     def _answer(self, question: Question) -> bool:
@@ -108,7 +110,7 @@ class NodeSearch:
         test, about = question
         likely = self.candidates(about) if isinstance(about, Needs | Placement) else ()
         only_those = len(likely) == len(self._nodes) or test in (accepts, labels_match)
-        # Start somewhere else each time: a change that rolls over the nodes in order would otherwise hit the witness
+        # Start somewhere else each time: a change that rolls over the nodes in order would otherwise hit the example
         # on every step.
         self._scans += 1
         for candidates in (likely,) if only_those else (likely, self._nodes):
@@ -124,6 +126,6 @@ class NodeSearch:
     def _drop_spares(self) -> None:
         """Forgets the answers that no verdict depends on."""
         self._unmet = {question for question in self._unmet if question in self._in_use}
-        for question in [question for question in self._witness if question not in self._in_use]:
-            self._witnessed[self._witness.pop(question)].remove(question)
-        self._limit = 2 * (len(self._witness) + len(self._unmet)) + _SPARE
+        for question in [question for question in self._example if question not in self._in_use]:
+            self._witnessed[self._example.pop(question)].remove(question)
+        self._limit = 2 * (len(self._example) + len(self._unmet)) + _SPARE

@@ -93,7 +93,8 @@ class PodIndex:
             del self._counts[namespace]
 
     def update(self, pod: Pod, add: bool) -> None:
-        node, owner = pod.node, pod.owner
+        node = pod.node
+        owner = pod.owner
         if node:
             if add:
                 self._on_node.setdefault(node, []).append(pod)

@@ -12,7 +12,8 @@ from streamer.model.errors import StreamerError
 
 class KafkaLog:
     def __init__(self, location: str, settings: LogSettings) -> None:
-        self._settings, self._brokers = settings, Brokers(location, settings.kafka)
+        self._settings = settings
+        self._brokers = Brokers(location, settings.kafka)
 
     @classmethod
     async def connect(cls, location: str, settings: LogSettings) -> "KafkaLog":

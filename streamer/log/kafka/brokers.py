@@ -43,7 +43,8 @@ def _state(topic: dict[str, Any]) -> TopicState:
 
 class Brokers:
     def __init__(self, location: str, settings: KafkaSettings) -> None:
-        self._settings, self._options = settings, connection_options(settings.tls, settings.sasl)
+        self._settings = settings
+        self._options = connection_options(settings.tls, settings.sasl)
         self._given = client.addresses(location)
         self._connections: dict[Address, asyncio.Task[Any]] = {}
         self.answering = self._given[0]
@@ -82,7 +83,8 @@ class Brokers:
                 for task in done:
                     address = asked.pop(task)
                     try:
-                        reply, self.answering = task.result(), address
+                        reply = task.result()
+                        self.answering = address
                         return reply
                     except _FAILURES as failure:
                         failures.append(failure)

@@ -29,7 +29,8 @@ COORDINATOR_BUSY = (
 class KafkaCluster(ClusterTopics):
     @asynccontextmanager
     async def writer(self, role: Role, *, take_over: bool = False) -> AsyncIterator[KafkaWriter]:
-        compression, identity = self._settings.kafka.compression, f"{self.group(role)}.{self.name}"
+        compression = self._settings.kafka.compression
+        identity = f"{self.group(role)}.{self.name}"
         producer = AIOKafkaProducer(
             **await self._brokers.client_options(),
             transactional_id=identity,
@@ -88,7 +89,8 @@ class KafkaCluster(ClusterTopics):
             return 0, 0
         async with self._consumer() as consumer, bounded(f"reading the offsets of {partition.topic}"):
             consumer.assign([partition])  # or it would ask for the metadata of every topic that there is
-            first, end = await consumer.beginning_offsets([partition]), await consumer.end_offsets([partition])
+            first = await consumer.beginning_offsets([partition])
+            end = await consumer.end_offsets([partition])
         return first[partition], end[partition]
 
     async def position(self, role: Role) -> int | None:
@@ -98,7 +100,8 @@ class KafkaCluster(ClusterTopics):
         return (await self._committed(role))[1]
 
     async def _committed(self, role: Role) -> tuple[int | None, str]:
-        group, request = self.group(role), [(self.partition("events").topic, [0])]
+        group = self.group(role)
+        request = [(self.partition("events").topic, [0])]
         async with bounded(f"reading the offsets of group {group}"):
             while True:
                 with suppress(*COORDINATOR_BUSY):

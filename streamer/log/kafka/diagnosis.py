@@ -25,7 +25,8 @@ NO_TRANSACTIONS = (
 
 
 async def of_brokers(brokers: Brokers) -> list[Flaw]:
-    affected, without_transactions = [], False
+    affected = []
+    without_transactions = False
     for node in list(brokers.nodes):
         with suppress(errors.KafkaError, OSError, NotImplementedError):
             reply = await brokers.ask(node, Features())
@@ -85,9 +86,11 @@ async def of_topics(brokers: Brokers, settings: LogSettings, cluster: str) -> li
         reply = await brokers.ask_any(DescribeConfigsRequest([(_TOPIC_RESOURCE, name, None) for name in states], False))
     except (LogUnavailable, NotImplementedError):
         return [Flaw("This service does not tell the settings of topics, so they are not checked.", loses_data=False)]
-    found, hidden = [], []
+    found = []
+    hidden = []
     for code, _, _, name, entries in reply.resources:
-        configs, state = {key: value or "" for key, value, *_ in entries}, states[name]
+        configs = {key: value or "" for key, value, *_ in entries}
+        state = states[name]
         if code:
             hidden.append(name)
         elif wrong := list(losses(names[name], configs, state.replicas, len(brokers.nodes), settings)):

@@ -30,8 +30,11 @@ _VERIFY_EVERY = 2  # seconds
 
 class GroupMember(ConsumerRebalanceListener):
     def __init__(self, brokers: Brokers, settings: KafkaSettings, role: Role, only: str | None) -> None:
-        self._brokers, self._only, self._session = brokers, only, settings.session_timeout_seconds
-        self._group, self._prefix = f"{settings.prefix}.{role}", topic_name(settings.prefix, "events", "")
+        self._brokers = brokers
+        self._only = only
+        self._session = settings.session_timeout_seconds
+        self._group = f"{settings.prefix}.{role}"
+        self._prefix = topic_name(settings.prefix, "events", "")
         # The assignor keeps its memory in its class, and one process can be in two groups.
         self._assignor = type("Assignor", (StickyPartitionAssignor,), {})
         self._consumer: Any = None
@@ -53,7 +56,8 @@ class GroupMember(ConsumerRebalanceListener):
         return self._mine
 
     async def _join(self) -> None:
-        self._id, session = f"streamer-{uuid.uuid4().hex[:12]}", round(self._session * 1000)
+        self._id = f"streamer-{uuid.uuid4().hex[:12]}"
+        session = round(self._session * 1000)
         # Joining can take a whole session, while the coordinator waits for a dead member.
         ours = {"client_id": self._id, "request_timeout_ms": session + REQUEST_SECONDS * 1000}
         self._consumer = AIOKafkaConsumer(
@@ -79,7 +83,8 @@ class GroupMember(ConsumerRebalanceListener):
                 owners = await self._owners()
         self._verified = now = time.monotonic()
         if not wanted:
-            self._mine, self._in_order = set(), now
+            self._mine = set()
+            self._in_order = now
         elif owners and owners.get(self._id) == self._mine and wanted <= set().union(*owners.values()):
             self._in_order = now
         elif now - self._in_order > (_VERIFY_EVERY * 3 if owners is not None else self._session * 2 + 10):
@@ -116,9 +121,11 @@ class GroupMember(ConsumerRebalanceListener):
 
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         self._consumer.pause(*assigned)
-        self._mine, self._in_order = self._clusters(assigned), time.monotonic()
+        self._mine = self._clusters(assigned)
+        self._in_order = time.monotonic()
 
     async def aclose(self) -> None:
-        consumer, self._consumer = self._consumer, None
+        consumer = self._consumer
+        self._consumer = None
         if consumer:
             await shut(consumer)

@@ -16,7 +16,9 @@ _CHECKPOINT_PARTS_AT_ONCE = 2  # each is large, and after an outage every sink o
 
 class KafkaReader:
     def __init__(self, topics: ClusterTopics, consumer: Any, positions: dict[Topic, int]) -> None:
-        self._cluster, self._consumer, self.positions = topics, consumer, positions
+        self._cluster = topics
+        self._consumer = consumer
+        self.positions = positions
         self._topics = {topics.partition(topic): topic for topic in positions}
         self._at_once = _CHECKPOINT_PARTS_AT_ONCE if "checkpoints" in positions else _RECORDS_AT_ONCE
         self._heard = time.monotonic()
@@ -37,7 +39,8 @@ class KafkaReader:
             for partition, topic in self._topics.items():
                 self.positions[topic] = await self._consumer.position(partition)
             if batches:
-                self._heard, self._ends = time.monotonic(), {}
+                self._heard = time.monotonic()
+                self._ends = {}
             elif time.monotonic() - self._heard > _SILENCE:
                 await self._question_silence()
         return [
@@ -56,7 +59,8 @@ class KafkaReader:
 
     async def _skip_to_oldest(self, partitions: list[TopicPartition]) -> list[str]:
         """Returns which records were skipped, in words."""
-        lost, ends = [], await self._consumer.end_offsets(partitions)
+        lost = []
+        ends = await self._consumer.end_offsets(partitions)
         for partition, first in (await self._consumer.beginning_offsets(partitions)).items():
             topic = self._topics[partition]
             # The last offset of a topic is always the marker of a transaction, and no record.

@@ -21,7 +21,8 @@ def _message(**fields: Any) -> Any:
 
 
 class _Metadata10Response(Response):
-    API_KEY, API_VERSION = 3, 10
+    API_KEY = 3
+    API_VERSION = 10
     SCHEMA = _message(
         throttle=Int32,
         brokers=_rows(node_id=Int32, host=_TEXT, port=Int32, rack=_TEXT),
@@ -42,7 +43,9 @@ class _Metadata10Response(Response):
 
 
 class _Metadata10(RequestStruct):
-    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 10, _Metadata10Response
+    API_KEY = 3
+    API_VERSION = 10
+    RESPONSE_TYPE = _Metadata10Response
     SCHEMA = _message(topics=_rows(id=_ID, name=_TEXT), create=Boolean, of_cluster=Boolean, of_topics=Boolean)
 
 
@@ -62,7 +65,8 @@ class Metadata(Request[MetadataRequest_v5 | _Metadata10]):
 
 
 class _FeaturesResponse(Response):
-    API_KEY, API_VERSION = 18, 3
+    API_KEY = 18
+    API_VERSION = 3
     SCHEMA = Schema(
         ("error_code", Int16),
         ("apis", _rows(key=Int16, lowest=Int16, highest=Int16)),
@@ -72,7 +76,9 @@ class _FeaturesResponse(Response):
 
 
 class _Features(RequestStruct):
-    API_KEY, API_VERSION, RESPONSE_TYPE = 18, 3, _FeaturesResponse
+    API_KEY = 18
+    API_VERSION = 3
+    RESPONSE_TYPE = _FeaturesResponse
     SCHEMA = _message(software=_TEXT, version=_TEXT)
 
     def parse_response_header(self, buffer: BytesIO) -> Any:

@@ -19,7 +19,8 @@ _RECOUNT_EVERY = 60  # rounds of at most a second
 
 class Tail:
     def __init__(self, location: str, settings: KafkaSettings, topic: str) -> None:
-        self._brokers, self._topic = Brokers(location, settings), topic
+        self._brokers = Brokers(location, settings)
+        self._topic = topic
         self._positions: dict[TopicPartition, int] = {}
 
     async def partitions(self) -> list[TopicPartition]:

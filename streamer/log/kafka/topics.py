@@ -46,7 +46,9 @@ class ClusterTopics:
     """The topics of a cluster, as they were when this object first looked at them."""
 
     def __init__(self, brokers: Brokers, settings: LogSettings, name: str) -> None:
-        self._brokers, self._settings, self.name = brokers, settings, name
+        self._brokers = brokers
+        self._settings = settings
+        self.name = name
         self._ids: dict[Topic, str] = {}
 
     def partition(self, topic: Topic) -> TopicPartition:

@@ -24,13 +24,16 @@ def headers(cluster: str, record: Outgoing) -> list[tuple[str, bytes]]:
 
 class KafkaWriter:
     def __init__(self, topics: ClusterTopics, producer: Any, role: Role) -> None:
-        self._topics, self._producer, self._role = topics, producer, role
+        self._topics = topics
+        self._producer = producer
+        self._role = role
         self._one_at_a_time = asyncio.Lock()
         self._spent = False
 
     async def commit(self, records: Iterable[Outgoing], position: int | None = None) -> list[int]:
         """A crash before step 4 leaves an open transaction, which the next writer aborts. After it, all is stored."""
-        producer, topics = self._producer, self._topics
+        producer = self._producer
+        topics = self._topics
         async with self._one_at_a_time, bounded(f"committing to the topics of {topics.name}"):
             if self._spent:
                 raise LogUnavailable("an earlier commit failed")
@@ -56,7 +59,8 @@ class KafkaWriter:
     async def _send(self, records: Iterable[Outgoing]) -> list[int]:
         sent = []
         for topic, run in groupby(records, attrgetter("topic")):
-            name, batch = self._topics.partition(topic).topic, self._producer.create_batch()
+            name = self._topics.partition(topic).topic
+            batch = self._producer.create_batch()
             for record in run:
                 fields = {
                     "key": record.key.encode(),

@@ -91,7 +91,8 @@ def _named(
 
 class AuditLogs:
     def __init__(self, paths: Sequence[Path], warn: Callable[[str], None]) -> None:
-        self._paths, self._warn = paths, warn
+        self._paths = paths
+        self._warn = warn
         self.refused: list[RefusedWrite] = []  # the attempts that `authors` came across, by the recording's clock
 
     def authors(
@@ -101,7 +102,8 @@ class AuditLogs:
 
         The engine has read the recording, with `authors.keeps_everything` set. `span` is what the recording covers.
         """
-        wanted, warn = list(causes), self._warn
+        wanted = list(causes)
+        warn = self._warn
         reader = AuditReader({cause.object.name for cause in wanted} | {obj.rpartition("/")[2] for obj, _ in landmarks})
         refused = list[RefusedWrite]()
 
@@ -118,7 +120,8 @@ class AuditLogs:
             warn(f"skipped {count(damaged, 'damaged line')} of the audit log")
         if skew:
             warn(f"the audit log's clock is {duration(abs(skew))} {'ahead' if skew > 0 else 'behind'}; allowed for")
-        first, last = (reader.first or 0) - skew, (reader.last or 0) - skew
+        first = (reader.first or 0) - skew
+        last = (reader.last or 0) - skew
         if last < span[0] or first > span[1]:
             warn(
                 f"the audit log ({iso(first)} to {iso(last)}) does not overlap the source "

@@ -46,7 +46,8 @@ class Edit:
         """`named` is by the key of a cause."""
         signed = [named[cause.key].sign(cause) if cause.key in named else cause for cause in self.causes]
         if signed:
-            self.cause, self.evidence = signed[0], tuple(signed[1:])
+            self.cause = signed[0]
+            self.evidence = tuple(signed[1:])
 
     @property
     def removed(self) -> list[Setting]:

@@ -36,10 +36,12 @@ class Tracker:
     """Follows some objects through the events, from any full keyframe on. The first list is no change."""
 
     def __init__(self, kinds: tuple[Kind, ...], only: Key | None = None) -> None:
-        self._kinds, self._only = kinds, only
+        self._kinds = kinds
+        self._only = only
         self.engine = Engine("", {}, Settings())
         self.engine.observer = self._changed
-        self.recent, self._edits = RecentEdits(self.engine), list[Edit]()
+        self.recent = RecentEdits(self.engine)
+        self._edits = list[Edit]()
         self.landmarks = Landmarks()
         self._attempts: dict[RefusedWrite, None] = {}  # the latest
 
@@ -106,7 +108,8 @@ def record_of(cluster: str, what: Happening, correction: bool = False) -> Change
         return ChangeRecord(
             time=iso(what.time), earliest=iso(what.since), cluster=cluster, verb="gap", object=None, summary=summary
         )
-    cause, departure = what.cause, what.departure
+    cause = what.cause
+    departure = what.departure
     if departure:  # its author is the departure's, and never the controller that carried it out
         blamed = departure.cause if departure.cause and departure.actor else None
         authors = Authors(departure.actor, None, departure.candidates)
@@ -183,7 +186,9 @@ class Changes:
     """Holds each back only while its author can still come, so memory does not follow the length of the log."""
 
     def __init__(self, recording: Recording, question: Question, audit_logs: AuditLogs | None = None) -> None:
-        self._recording, self._question, self._audit_logs = recording, question, audit_logs
+        self._recording = recording
+        self._question = question
+        self._audit_logs = audit_logs
         # The clock of an audit log is set by the pods and nodes that came meanwhile, and any kind can explain a pod.
         self._reads_all = audit_logs is not None or "Pod" in question.kinds
         self._tracker = Tracker(KINDS) if self._reads_all else Tracker(question.kinds, question.target)
@@ -193,9 +198,10 @@ class Changes:
         self.without_author = 0  # the changes that a question about one user had to leave out
 
     async def batches(self) -> AsyncIterator[list[Happening]]:
-        recording, target = self._recording, self._question.target
+        recording = self._recording
+        target = self._question.target
         if not self._reads_all:
-            recording.sieve.narrow(self._question.kinds, target[2] if target else "")
+            recording.record_filter.narrow(self._question.kinds, target[2] if target else "")
         async for batch in recording.events():
             for event in batch:
                 self._take(event)
@@ -231,7 +237,8 @@ class Changes:
                 self.without_author += 1
 
     def _name_actors(self, logs: AuditLogs) -> None:
-        edits, tracker = [what for what in self._waiting if isinstance(what, Edit)], self._tracker
+        edits = [what for what in self._waiting if isinstance(what, Edit)]
+        tracker = self._tracker
         span = self._recording.covered.within(self._recording.period)
         named = logs.authors(
             tracker.engine, (cause for edit in edits for cause in edit.causes), tracker.landmarks, span

@@ -11,7 +11,7 @@ from streamer.formats.changes import ChangeRecord
 from streamer.log import stored
 from streamer.log.checkpoints import find_keyframe
 from streamer.log.protocol import ClusterLog, Entry, scan
-from streamer.log.sieve import Sieve
+from streamer.log.record_filter import RecordFilter
 from streamer.model.differences import title
 from streamer.model.events import Change, Event, Gap, Listed, RefusedWrite, Tick, Trailed, Write
 from streamer.model.kinds import AUDITED_KINDS, CHANGING_KINDS, Kind
@@ -52,7 +52,8 @@ class _LeanTracker(Tracker):
             return super().feed(replace(event, objects=[obj for obj in event.objects if not _simply_runs(obj)]))
         if type(event) is not Change or type(pod := event.object) is not Pod:
             return super().feed(event)
-        name, known = (pod.namespace, pod.name), state.get("Pod", pod.namespace, pod.name)
+        name = (pod.namespace, pod.name)
+        known = state.get("Pod", pod.namespace, pod.name)
         if event.verb != "delete" and _simply_runs(pod):
             self.engine.forget_pod(pod)
             state.changed.pods.clear()
@@ -80,9 +81,11 @@ class Trail:
     """Implements `delivery.follower.Trail`. A change whose author is found or corrected later is sent again."""
 
     def __init__(self, cluster: ClusterLog) -> None:
-        self._cluster, self._tracker, self._sieve = cluster, _LeanTracker(), Sieve()
-        self._sieve.narrow((*AUDITED_KINDS, "Event"))
-        self._sieve.going_pods = True
+        self._cluster = cluster
+        self._tracker = _LeanTracker()
+        self._record_filter = RecordFilter()
+        self._record_filter.narrow((*AUDITED_KINDS, "Event"))
+        self._record_filter.going_pods = True
         self._held: deque[_Held] = deque()
         self._unsent: set[str] = set()  # the keys of the edits that are held
         self._revised: list[Edit] = []  # edits whose author has changed since the last record
@@ -91,11 +94,12 @@ class Trail:
 
     async def resume(self, offset: int) -> None:
         """Learn what the objects were just before that record."""
-        cluster, time = self._cluster, None
+        cluster = self._cluster
+        time = None
         async with aclosing(scan(cluster, "events", offset)) as batches:
             if entries := await anext(batches, None):
                 time = stored.event_of(entries[0], cluster.name, 0).time
-        async for batch in stored.events(cluster, await find_keyframe(cluster, by=time), offset, self._sieve):
+        async for batch in stored.events(cluster, await find_keyframe(cluster, by=time), offset, self._record_filter):
             for event in batch:
                 self._feed(event)
                 if isinstance(event, RefusedWrite):
@@ -113,7 +117,7 @@ class Trail:
     def ripe(self, entries: list[Entry]) -> list[tuple[Entry, Trailed | None, ChangeRecord | None]]:
         """Takes what has been read, and gives back, in order, what need wait no longer."""
         for entry in entries:
-            skipped = entry.key == b"listed" and not self._sieve.wants(entry)
+            skipped = entry.key == b"listed" and not self._record_filter.wants(entry)
             event = None if skipped else stored.event_of(entry, self._cluster.name, self._now)
             edits = self._feed(event) if event else []
             self._hold_corrections(entry)
@@ -148,7 +152,8 @@ class Trail:
     def _hold_corrections(self, entry: Entry) -> None:
         """They take the offset just before this entry, so that the cursor cannot pass it before it has been sent."""
         for edit in self._revised:
-            cause, obj = edit.cause, edit.new or edit.old
+            cause = edit.cause
+            obj = edit.new or edit.old
             if obj and cause.key not in self._unsent:
                 change = Change(time=millis(cause.time), verb=cause.verb, object=obj)
                 self._held.append(_Held(entry._replace(offset=entry.offset - 1, value=b""), change, edit, True))

@@ -8,7 +8,7 @@ from typing import Literal
 
 from streamer.engine.core import Engine
 from streamer.engine.history.causes import When
-from streamer.formats.evidence import NodeInPool, PodStay, Row, Unguarded, Unseen, Verdict
+from streamer.formats.evidence import NodeInPool, PodStay, Row, Unguarded, Unseen, VerdictRow
 from streamer.model.checkpoint import MASTERS_BY_NAME, PolicyChange
 from streamer.model.errors import NotCovered, StreamerError
 from streamer.model.events import NOT_LISTED, KeyframeEnd, KeyframeStart, Started, Tick
@@ -19,10 +19,10 @@ from streamer.model.text import count, some
 from streamer.model.times import SETTLE, iso, millis
 from streamer.model.violations import Cause
 from streamer.query.changes.audit_files import AuditLogs, Landmarks
+from streamer.query.evidence.occupancy import Occupancy, pool_key
 from streamer.query.evidence.overlaps import Overlaps
 from streamer.query.evidence.periods import Stretch, uncovered
 from streamer.query.evidence.policies import PolicyHistory, recorded_policies, spans
-from streamer.query.evidence.witness import Witness, pool_key
 from streamer.query.recording.open_source import Recorded
 from streamer.query.recording.replay import Recording
 from streamer.query.recording.watched_periods import Period
@@ -36,13 +36,16 @@ _NOT_ARRIVED = "its last changes may not have arrived yet"
 
 
 class _Reading:
-    """Shows one source to the witness, from `since` on. `start` is when that began, and is None until then."""
+    """Follows the pool through one source, from `since` on. `start` is when that began, and is None until then."""
 
     def __init__(
-        self, recording: Recording, engine: Engine, witness: Witness, since: int, begins: Callable[[int], None]
+        self, recording: Recording, engine: Engine, occupancy: Occupancy, since: int, begins: Callable[[int], None]
     ) -> None:
         self._since = max(since, recording.period.since or 0)
-        self.recording, self.engine, self._witness, self._begins = recording, engine, witness, begins
+        self.recording = recording
+        self.engine = engine
+        self._occupancy = occupancy
+        self._begins = begins
         self.start: int | None = None
         self.pods_known: int | None = None  # since when
         self.late_from = _NEVER  # the changes from then on came only after the end
@@ -85,10 +88,11 @@ class _Reading:
     def _changed(self, old: Object | None, new: Object | None, _: dict[str, Cause], when: When) -> None:
         self.landmarks.note(old, new, when)
         if self.start is not None:
-            self._witness.changed(old, new, when)
+            self._occupancy.changed(old, new, when)
 
     def _kinds_listed(self) -> None:
-        visibility, now = self.engine.visibility, self.engine.now
+        visibility = self.engine.visibility
+        now = self.engine.now
         if visibility.listed == self._listed:
             return
         self._listed = set(visibility.listed)
@@ -96,21 +100,22 @@ class _Reading:
             self.pods_known = now
         awaited = any(why == NOT_LISTED and kind not in self._listed for kind, why in visibility.blind.items())
         if self.start is not None:
-            self._witness.look(now)
+            self._occupancy.look(now)
         elif self._ready is None and "Node" in self._listed and (self.pods_known is not None or not awaited):
             self._ready = self._next_look = max(now, self._since)
 
     def _pass_time(self, until: int) -> None:
         """Looks at the whole cluster at the start, and whenever the policy changes or an exception ends."""
         while self._next_look <= until:
-            now, engine = self._next_look, self.engine
+            now = self._next_look
+            engine = self.engine
             engine.advance(now)
             if self.start is None:
                 self.start = now
                 self.nodes.update(node.node.uid for node in engine.state.nodes.values())
                 self._begins(now)
-                self._witness.follow(engine)
-            self._witness.look(now)
+                self._occupancy.follow(engine)
+            self._occupancy.look(now)
             ends = [millis(each.until) for each in engine.state.settings.exceptions if each.until]
             moments = [*ends, *(change.time for change in engine.policies)]
             self._next_look = min((moment for moment in moments if moment > now), default=_NEVER)
@@ -155,7 +160,7 @@ class Inquiry:
         self._period = period
         self._instead = instead
         self._write = write
-        self._witness = Witness(pool, self._count)
+        self._occupancy = Occupancy(pool, self._count)
         self._policies = PolicyHistory(pool)
         self._overlaps = Overlaps()
         self._counts = Counter[str]()
@@ -181,7 +186,7 @@ class Inquiry:
         if self._start is None:
             self._start = now
         elif now > self._end:
-            self._witness.close(self._end)
+            self._occupancy.close(self._end)
             self._gaps.append(Stretch(self._end, now, f"{_NOT_HELD}: there is a break between two of them"))
 
     async def read(self, source: Recorded, audit_logs: AuditLogs | None) -> None:
@@ -189,7 +194,7 @@ class Inquiry:
         since, until = self._period
         readings: list[tuple[_Reading, list[Stretch]]] = []
         if self._start is not None:
-            second_look = Witness(self._pool, self._overlaps.seen_again)
+            second_look = Occupancy(self._pool, self._overlaps.seen_again)
             reading = await self._replay(source, Period(since, self._end), second_look, lambda _: None, audit_logs)
             if reading.start is not None:
                 second_look.close(reading.end)
@@ -198,7 +203,7 @@ class Inquiry:
         goes_on = self._start is None or not readings or readings[0][0].recording.covered.end > self._end
         if goes_on and (until is None or self._end < until):
             reading = await self._replay(
-                source, Period(self._end or since, until), self._witness, self._begins, audit_logs
+                source, Period(self._end or since, until), self._occupancy, self._begins, audit_logs
             )
             if reading.start is not None:
                 self._list_policies(reading, reading.start)
@@ -209,7 +214,8 @@ class Inquiry:
                 self._end = reading.end
                 self._complete_until = max(reading.complete_until, reading.start)
         if readings:
-            first, last = readings[0][0], readings[-1][0]
+            first = readings[0][0]
+            last = readings[-1][0]
             assert first.start is not None
             self._refuse_other_cluster(first, follows_on=first.start <= ended_before)
             self._nodes = last.nodes
@@ -220,7 +226,7 @@ class Inquiry:
         self,
         source: Recorded,
         period: Period,
-        witness: Witness,
+        occupancy: Occupancy,
         begins: Callable[[int], None],
         audit_logs: AuditLogs | None,
     ) -> _Reading:
@@ -231,13 +237,13 @@ class Inquiry:
             self._estimated |= recording.estimated
             engine = recording.engine({_RULE: all_rules()[_RULE]}, self._instead(recording.cluster))
             engine.authors.keeps_everything = audit_logs is not None
-            reading = _Reading(recording, engine, witness, since or 0, begins)
+            reading = _Reading(recording, engine, occupancy, since or 0, begins)
             await reading.read()
         self._pools.update(pool.name for change in self._applied(recording) for pool in change.settings.pools)
         if audit_logs and reading.start is not None:
-            found = audit_logs.authors(engine, witness.causes(), reading.landmarks, (reading.start, reading.end))
+            found = audit_logs.authors(engine, occupancy.causes(), reading.landmarks, (reading.start, reading.end))
             for key, authors in found.items():
-                witness.sign(key, authors)
+                occupancy.sign(key, authors)
         return reading
 
     def _applied(self, recording: Recording) -> list[PolicyChange]:
@@ -292,7 +298,7 @@ class Inquiry:
                 reading.late_from = min(reading.late_from, blind.start)
         return gaps
 
-    def conclude(self, now: int, stopped: bool) -> Verdict:
+    def conclude(self, now: int, stopped: bool) -> VerdictRow:
         """`stopped` says that the last source is a log that has had no record for a while, though it should."""
         if self._pool not in self._pools:
             raise StreamerError(
@@ -305,10 +311,11 @@ class Inquiry:
                 raise NotCovered("The source holds no list of nodes in that period, so there is nothing to judge.")
             until = max(until or now, since)
             return self._verdict(since, until, [Stretch(since, until, _NOT_HELD)])
-        self._witness.close(self._end)
+        self._occupancy.close(self._end)
         for row in self._overlaps.missed():
             self._count(row)
-        since, gaps = since or self._start, self._gaps
+        since = since or self._start
+        gaps = self._gaps
         if since < self._start:
             gaps.append(Stretch(since, self._start, f"{_NOT_HELD}, which is before the first"))
         if until is None:
@@ -328,16 +335,19 @@ class Inquiry:
     def last_seen(self) -> int:
         return self._end
 
-    def _verdict(self, since: int, until: int, gaps: list[Stretch]) -> Verdict:
+    def _verdict(self, since: int, until: int, gaps: list[Stretch]) -> VerdictRow:
         for policy in self._policies.rows:
             self._write(policy)
-        unseen, reached = 0, since
+        unseen = 0
+        reached = since
         for gap in gaps:
             arriving = gap.reason == _NOT_ARRIVED
             self._write(Unseen(since=iso(gap.start), until=iso(gap.end), reason=gap.reason, arriving=arriving))
             unseen += max(min(gap.end, until) - max(gap.start, reached), 0)
             reached = max(reached, gap.end)
-        counts, faults, doubts = self._counts, [], []
+        counts = self._counts
+        faults = []
+        doubts = []
         if counts["intruders"]:
             faults.append(f"{count(counts['intruders'], 'pod')} ran where the policy does not allow it.")
         if counts["lapses"]:
@@ -354,7 +364,7 @@ class Inquiry:
         seen = 1 - unseen / (until - since) if until > since else float(not gaps)
         if self._estimated:
             seen = 0
-        return Verdict(
+        return VerdictRow(
             verdict=verdict,
             cluster=self._cluster,
             pool=self._pool,

@@ -12,7 +12,7 @@ from streamer.formats.evidence import PolicyInForce
 from streamer.model.checkpoint import MASTERS, PolicyChange
 from streamer.model.settings import PoolSettings, Settings
 from streamer.model.times import iso
-from streamer.query.evidence.witness import pool_key
+from streamer.query.evidence.occupancy import pool_key
 from streamer.query.recording.replay import Recording
 
 _OF_POOLS = ("pod-in-reserved-pool", "pod-outside-pool", "pool-taint-missing")

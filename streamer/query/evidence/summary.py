@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streamer.formats.evidence import NodeInPool, PodStay, PolicyInForce, Row, Unguarded, Unseen, Verdict
+from streamer.formats.evidence import NodeInPool, PodStay, PolicyInForce, Row, Unguarded, Unseen, VerdictRow
 from streamer.model.text import count
 
 _MOST_NAMED = 10_000  # pods, in each table
@@ -58,9 +58,11 @@ class Summary:
             None: Table("Pods of which that is unknown", ""),
             True: Table("Pods that were allowed", "None ran."),
         }
-        self._unguarded, self._gaps = Table("Missing guards", "None."), Table("Not seen", "Nothing.")
+        self._unguarded = Table("Missing guards", "None.")
+        self._gaps = Table("Not seen", "Nothing.")
         self._arriving = Table("Watched, and perhaps not complete", "")
-        self._policies, self._nodes = Table("Policy", "None."), Table("Nodes", "None.")
+        self._policies = Table("Policy", "None.")
+        self._nodes = Table("Nodes", "None.")
         self._workloads: dict[bool | None, dict[tuple[object, ...], _Workload]] = {key: {} for key in self._pods}
 
     def add(self, row: Row) -> None:
@@ -89,12 +91,14 @@ class Summary:
             table.left_out += 1
 
     def _add_pod(self, pod: PodStay) -> None:
-        workloads, key = self._workloads[pod.allowed], (pod.namespace, pod.workload, pod.in_pool, pod.reason)
+        workloads = self._workloads[pod.allowed]
+        key = (pod.namespace, pod.workload, pod.in_pool, pod.reason)
         if key not in workloads and len(workloads) >= self._limit:
             self._pods[pod.allowed].left_out += 1
             return
         workload = workloads.setdefault(key, _Workload(pod.since, pod.until, pod))
-        workload.since, workload.until = min(workload.since, pod.since), max(workload.until, pod.until)
+        workload.since = min(workload.since, pod.since)
+        workload.until = max(workload.until, pod.until)
         workload.pods += 1
         self._named[pod.allowed] += 1
         if self._named[pod.allowed] <= _MOST_NAMED:
@@ -115,7 +119,7 @@ class Summary:
         return tables
 
 
-def share_seen(verdict: Verdict) -> str:
+def share_seen(verdict: VerdictRow) -> str:
     """Gives the share that was seen as a percentage. It rounds down, so that 100% means all of the period."""
     if 0 < verdict.seen < 0.001:
         return "under 0.1%"

@@ -13,13 +13,15 @@ from streamer.model.violations import RANK
 CHOICES = {"state": ("open", "resolved"), "severity": tuple(RANK)}
 EXACT = ("state", "cluster", "severity", "rule", "namespace", "node")
 EVER = 1  # what `since=all` stands for
-MAX_LENGTH, _MOST_VALUES = 500, 50
+MAX_LENGTH = 500
+_MOST_VALUES = 50
 
 
 class BadParameter(ValueError):
     def __init__(self, name: str, why: str) -> None:
         super().__init__(f"{name[:50]}: {why}")
-        self.name, self.why = name[:50], why
+        self.name = name[:50]
+        self.why = why
 
 
 def _checked(name: str, texts: list[str]) -> list[str]:

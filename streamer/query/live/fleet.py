@@ -61,12 +61,15 @@ class Member(Protocol):
 class _Recorded:
     """The one cluster of an export or a capture."""
 
-    status, trouble = None, ""
+    status = None
+    trouble = ""
 
     def __init__(self, recorded: Recorded, past: Past) -> None:
-        self.recorded, self._past = recorded, past
+        self.recorded = recorded
+        self._past = past
         self.vitals = vitals_of(past.engine.state.objects)
-        self.silences, self.estimated = SilenceBook(past.recording.cluster), past.recording.estimated
+        self.silences = SilenceBook(past.recording.cluster)
+        self.estimated = past.recording.estimated
 
     def now(self) -> int:
         return self._past.end
@@ -82,7 +85,9 @@ class _Live:
     estimated = False
 
     def __init__(self, cluster: Callable[[], ClusterLog], follower: Follower, fleet: "Fleet") -> None:
-        self._cluster, self._follower, self._fleet = cluster, follower, fleet
+        self._cluster = cluster
+        self._follower = follower
+        self._fleet = fleet
 
     @property
     def recorded(self) -> Recorded:
@@ -119,8 +124,11 @@ class _Live:
 
 class Fleet:
     def __init__(self, judge: Judge, patience: float, audit_logs: AuditLogs | None) -> None:
-        self.judge, self.patience, self.audit_logs = judge, patience, audit_logs
-        self.index, self.members = Index(), dict[str, Member]()
+        self.judge = judge
+        self.patience = patience
+        self.audit_logs = audit_logs
+        self.index = Index()
+        self.members = dict[str, Member]()
         self.trouble = "The log is still being read."  # why clusters may be missing
 
     async def load(self, recorded: Recorded) -> None:
@@ -159,7 +167,8 @@ class Fleet:
 
     async def _follow(self, log: Log, only: Sequence[str], retention: int) -> None:
         """Takes up each cluster when it appears, and lets it go when its topics have gone."""
-        tasks, loading = dict[str, asyncio.Task[None]](), asyncio.Semaphore(_LOADING_AT_ONCE)
+        tasks = dict[str, asyncio.Task[None]]()
+        loading = asyncio.Semaphore(_LOADING_AT_ONCE)
         try:
             while True:
                 try:
@@ -169,10 +178,12 @@ class Fleet:
                 except TopicDeleted:
                     raise
                 except LogUnavailable as error:
-                    names, self.trouble = set(tasks), f"The log cannot be read: {error}."
+                    names = set(tasks)
+                    self.trouble = f"The log cannot be read: {error}."
                 await self._let_go(tasks, tasks.keys() - names)
                 for name in sorted(names - tasks.keys()):
-                    follower, cluster = Follower(name, self.index, retention), partial(log.cluster, name)
+                    follower = Follower(name, self.index, retention)
+                    cluster = partial(log.cluster, name)
                     self.members[name] = _Live(cluster, follower, self)
                     tasks[name] = asyncio.create_task(follower.run(cluster, loading))
                 await asyncio.sleep(_ASK_EVERY)

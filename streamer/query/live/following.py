@@ -24,7 +24,8 @@ from streamer.query.live.status import GAPS_KEPT, SinkStatus, Stage, Status, fir
 from streamer.tasks import forever
 
 log = structlog.get_logger()
-_ASK_EVERY, _PRUNE_EVERY = 3, 3600  # seconds
+_ASK_EVERY = 3  # seconds
+_PRUNE_EVERY = 3600  # seconds
 _NO_ANSWER = 15
 LOADING = "its log is still being read"
 _TOPICS: tuple[Topic, ...] = (*ALERT_TOPICS, "events", "deliveries")
@@ -32,10 +33,13 @@ _TOPICS: tuple[Topic, ...] = (*ALERT_TOPICS, "events", "deliveries")
 
 class Follower:
     def __init__(self, name: str, index: Index, retention: int) -> None:
-        self._name, self._index, self._retention = name, index, retention
+        self._name = name
+        self._index = index
+        self._retention = retention
         self.status: Status | None = None
         self.silences = SilenceBook(name)
-        self._trouble, self._heard = LOADING, time.monotonic()
+        self._trouble = LOADING
+        self._heard = time.monotonic()
         self._cursors: dict[str, Cursor] = {}
         self._ends: dict[Topic, int] = {}  # just past the last record that was read
         self._unjudged: deque[tuple[int, int]] = deque()  # some records that the detector is yet to pass: offset, time
@@ -93,7 +97,8 @@ class Follower:
         asked = pruned = time.monotonic()
         async with cluster.reader(offsets) as reader:
             while True:
-                self._trouble, self._heard = "", time.monotonic()
+                self._trouble = ""
+                self._heard = time.monotonic()
                 self._take(await reader.read(1))
                 if self._heard - asked > _ASK_EVERY:
                     await self._ask(cluster)
@@ -103,7 +108,8 @@ class Follower:
                     pruned = self._heard
 
     def _take(self, entries: list[Entry]) -> None:
-        status, name = self.status, self._name
+        status = self.status
+        name = self._name
         assert status
         self._index.add(filter(None, (stored.violation_of(e, name) for e in entries if e.topic in ALERT_TOPICS)))
         for entry in entries:
@@ -114,7 +120,8 @@ class Follower:
                     status.take_tick(event)
                     self.silences.clock.saw(event.time)
                 elif isinstance(event, Gap) and event not in status.gaps:
-                    status.gaps, status.gap_count = [*status.gaps[1 - GAPS_KEPT :], event], status.gap_count + 1
+                    status.gaps = [*status.gaps[1 - GAPS_KEPT :], event]
+                    status.gap_count = status.gap_count + 1
                 self._mark(entry.offset, event.time)
             elif entry.topic == "deliveries" and (record := stored.decoded(DELIVERY.decode, entry, name)):
                 if isinstance(record, Cursor):
@@ -139,7 +146,8 @@ class Follower:
         while marks and marks[0][0] < position:
             marks.popleft()
         status.unjudged_since = iso(marks[0][1]) if marks else None
-        known, sinks = {sink.name: sink for sink in status.sinks}, []
+        known = {sink.name: sink for sink in status.sinks}
+        sinks = []
         for name, cursor in sorted(self._cursors.items()):
             if cursor.retired:
                 continue

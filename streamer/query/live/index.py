@@ -44,9 +44,11 @@ _NODES_IN_A_FIX = 200
 def _where(filters: Filters) -> tuple[str, list[Any]]:
     tests: dict[str, Sequence[Any]] = {}
     for name in EXACT:
-        column, wanted = name, getattr(filters, name)
+        column = name
+        wanted = getattr(filters, name)
         if name == "state":
-            column, wanted = "open", [state == "open" for state in wanted]
+            column = "open"
+            wanted = [state == "open" for state in wanted]
         if wanted:
             tests[f"{column} IN ({', '.join('?' * len(wanted))})"] = wanted
     single = {
@@ -116,7 +118,10 @@ class Index:
         return {name: sorted(values)[:_OFFERED] for name, values in found.items()}
 
     def _insert(self, violation: Violation) -> tuple[str, bool, bytes]:
-        db, cluster, incident, text = self._db, violation.cluster, violation.incident, violations.encode(violation)
+        db = self._db
+        cluster = violation.cluster
+        incident = violation.incident
+        text = violations.encode(violation)
         db.execute("INSERT OR IGNORE INTO incidents VALUES (?, ?, 0, 0, '', ?)", (incident, cluster, violation.opened))
         rank, of_node = weight(violation)
         words = (violation.id, violation.rule, violation.problem, violation.message, violation.victim)

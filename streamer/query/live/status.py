@@ -34,7 +34,8 @@ class SinkStatus(Struct):
 
     @classmethod
     def of(cls, cursor: Cursor, lag: int, rejected: list[Rejection], waiting_since: str | None) -> "SinkStatus":
-        heard, overran = iso(cursor.time), iso(cursor.overran_at) if cursor.overran_at else None
+        heard = iso(cursor.time)
+        overran = iso(cursor.overran_at) if cursor.overran_at else None
         return cls(
             cursor.sink, cursor.state, cursor.problem, lag, rejected, cursor.overruns, waiting_since, heard, overran
         )
@@ -78,7 +79,8 @@ class Status(Struct):
     vitals: Vitals | None = None  # as of the last tick
 
     def take_tick(self, tick: Tick) -> None:
-        self.last_tick, self.blind = iso(tick.time), required_only(tick.blind)
+        self.last_tick = iso(tick.time)
+        self.blind = required_only(tick.blind)
         self.vitals = tick.vitals
         self.unread = {kind: why for kind, why in (tick.blind | tick.unread).items() if kind in OPTIONAL_KINDS}
 
@@ -111,7 +113,8 @@ class Status(Struct):
             unseen = f"no word from a watcher since {self.last_tick}" if self.last_tick else "no watcher has started"
         unjudged = "" if self.judged(patience) else f"no detector has read on since {self.unjudged_since}"
         failing = [trouble for sink in self.sinks if (trouble := sink.trouble(patience))]
-        judged, delivered = Stage("judged", not unjudged, unjudged), Stage("delivered", not failing, "; ".join(failing))
+        judged = Stage("judged", not unjudged, unjudged)
+        delivered = Stage("delivered", not failing, "; ".join(failing))
         if not unjudged and not self.watched(patience):  # with nothing to read, a dead detector looks like a live one
             judged = Stage("judged", None, "judging unknown")
         if not self.sinks:
@@ -144,7 +147,10 @@ async def read_status(cluster: ClusterLog, saved: Saved | None) -> Status:
     """`saved` is the last checkpoint."""
     position = await cluster.position("detect") or 0
     gaps, count = (list(saved.head.visibility.gaps), saved.head.visibility.gap_count) if saved else ([], 0)
-    tick, lag, now, unjudged = None, 0, 0, None
+    tick = None
+    lag = 0
+    now = 0
+    unjudged = None
     async for entries in scan(cluster, "events", saved.keyframe if saved else 0):
         for entry in entries:
             lag += entry.offset >= position and entry.key != TICK_KEY
@@ -157,7 +163,8 @@ async def read_status(cluster: ClusterLog, saved: Saved | None) -> Status:
             if isinstance(event, Tick):
                 tick = event
             elif isinstance(event, Gap) and event not in gaps:
-                gaps, count = [*gaps[1 - GAPS_KEPT :], event], count + 1
+                gaps = [*gaps[1 - GAPS_KEPT :], event]
+                count = count + 1
     cursors, rejections = await stored.read_deliveries(cluster, rejections=True)
     status = Status(
         cluster=cluster.name,

@@ -31,7 +31,8 @@ class Export(NamedTuple):
 
 async def write(recording: Recording, out: IO[bytes], disguise: Disguise = as_it_is) -> int:
     """Returns the number of records."""
-    checkpoint, policies = recording.checkpoint, list(recording.policies)
+    checkpoint = recording.checkpoint
+    policies = list(recording.policies)
     if checkpoint and disguise is not as_it_is:
         # It holds sentences and ids that were made from the true names. Only its policy is carried over.
         if checkpoint.settings:
@@ -39,7 +40,8 @@ async def write(recording: Recording, out: IO[bytes], disguise: Disguise = as_it
         checkpoint = None
     text = checkpoints.encode(checkpoint).decode() if checkpoint else ""
     parts = [text[start : start + 2**20] for start in range(0, len(text), 2**20)]
-    (since, until), written = recording.period, 0
+    since, until = recording.period
+    written = 0
     header = Header(
         cluster=disguise(recording.cluster),
         since=since,

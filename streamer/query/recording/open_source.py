@@ -10,8 +10,8 @@ from typing import NamedTuple
 from streamer.formats.codec import convert
 from streamer.log import open_log
 from streamer.log.protocol import ClusterLog, Log
+from streamer.log.record_filter import RecordFilter
 from streamer.log.settings import LogSettings
-from streamer.log.sieve import Sieve
 from streamer.model.checkpoint import PolicyChange
 from streamer.model.errors import StreamerError
 from streamer.model.events import Event
@@ -46,12 +46,13 @@ async def recording_of(cluster: ClusterLog, period: Period) -> AsyncIterator[Rec
     from streamer.log import stored  # these two import the logger, which a file can do without
     from streamer.log.checkpoints import find_checkpoint, read_policies
 
-    (first, _), sieve = await cluster.bounds("events"), Sieve()
+    first, _ = await cluster.bounds("events")
+    record_filter = RecordFilter()
     saved = await find_checkpoint(cluster, by=period.since or 0, oldest_keyframe=first)
     checkpoint = saved.whole() if saved else None
     policies = await read_policies(cluster, checkpoint)
-    async with aclosing(stored.events(cluster, saved.keyframe if saved else 0, sieve=sieve)) as batches:
-        recording = Recording(cluster.name, checkpoint, batches, period, policies=policies, sieve=sieve)
+    async with aclosing(stored.events(cluster, saved.keyframe if saved else 0, record_filter=record_filter)) as batches:
+        recording = Recording(cluster.name, checkpoint, batches, period, policies=policies, record_filter=record_filter)
         recording.covered.more_before = saved is not None and saved.head.time < (period.since or 0)
         yield recording
 
@@ -69,7 +70,8 @@ async def _from_file(
             header, checkpoint, records = export.read(files.lines(stream, source), source)
             if name not in (None, header.cluster):
                 raise StreamerError(f"{source} holds no cluster named {name}. It holds: {header.cluster}.")
-            limits, policies = Period(header.since, header.until), convert(header.policies, list[PolicyChange])
+            limits = Period(header.since, header.until)
+            policies = convert(header.policies, list[PolicyChange])
             yield Recording(header.cluster, checkpoint, _batches(records), period, limits, policies, header.estimated)
         else:
             capture = Capture(stream, source, warn)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from streamer.engine.core import Engine
-from streamer.log.sieve import Sieve
+from streamer.log.record_filter import RecordFilter
 from streamer.model.checkpoint import Checkpoint, PolicyChange
 from streamer.model.errors import NotCovered
 from streamer.model.events import Change, Event, Listed, Started
@@ -27,7 +27,7 @@ class Recording:
     # The records just after the period that are no changes. Gaps and audit events among them are about the period.
     afterwards: list[Event] = field(default_factory=list)
 
-    sieve: Sieve = field(default_factory=Sieve)  # a log's records pass through it
+    record_filter: RecordFilter = field(default_factory=RecordFilter)  # a log's records pass through it
 
     def __post_init__(self) -> None:
         self.covered = Covered(self.checkpoint, self.limits)
@@ -44,7 +44,8 @@ class Recording:
         """Yields the events up to the end of the period. It then raises NotCovered if the source saw nothing of
         that.
         """
-        until, after = self.period.until, self.afterwards
+        until = self.period.until
+        after = self.afterwards
         async for batch in self.batches:
             self.covered.see(batch)
             if until is None or not batch or batch[-1].time <= until:
@@ -52,7 +53,7 @@ class Recording:
                 continue
             if within := [event for event in batch if event.time <= until and not after]:
                 yield within
-            self.sieve.narrow(())
+            self.record_filter.narrow(())
             for event in batch[len(within) :]:
                 if type(event) not in (Change, Listed):
                     after.append(event)

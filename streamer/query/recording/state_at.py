@@ -23,7 +23,8 @@ async def snapshot_at(recording: Recording, engine: Engine) -> Snapshot:
 
 def snapshot_after(recording: Recording, engine: Engine) -> Snapshot:
     """The cluster as an engine has it after the whole recording."""
-    time, visibility = recording.covered.within(recording.period)[1], engine.visibility
+    time = recording.covered.within(recording.period)[1]
+    visibility = engine.visibility
     snapshot = Snapshot(
         kinds=set(visibility.listed),
         taken=time,

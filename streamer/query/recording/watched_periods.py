@@ -53,7 +53,8 @@ class BlindPeriod:
 class Covered:
     def __init__(self, checkpoint: Checkpoint | None, limits: Period) -> None:
         """`limits` are those of an export, which holds a little more than it is about."""
-        self._limits, self._floor = limits, checkpoint.time if checkpoint else 0
+        self._limits = limits
+        self._floor = checkpoint.time if checkpoint else 0
         self.more_before = False  # the source begins earlier than the reading did
         self._listed: set[Kind] = set()
         self._run = ""  # of the watcher that wrote last
@@ -172,7 +173,8 @@ class Covered:
                 )
 
     def caveats(self, period: Period) -> list[str]:
-        early, late = (period.since or self.start) < self.start, (period.until or 0) > self.end + MINUTE
+        early = (period.since or self.start) < self.start
+        late = (period.until or 0) > self.end + MINUTE
         lines = [f"the source covers only {self}"] if early or late else []
         lost = [blind for blind in self.blind(*self.within(period)) if blind.lost]
         lines += [f"from {iso(blind.start)} to {iso(blind.end)}, {blind.what}" for blind in lost[-3:]]

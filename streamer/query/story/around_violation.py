@@ -9,7 +9,7 @@ from streamer.engine.core import Engine
 from streamer.log import stored
 from streamer.log.checkpoints import find_checkpoint
 from streamer.log.protocol import ClusterLog
-from streamer.log.sieve import Sieve
+from streamer.log.record_filter import RecordFilter
 from streamer.model.events import Gap
 from streamer.model.incidents import FRESH_AFTER, Case
 from streamer.model.times import MINUTE, iso, millis
@@ -42,7 +42,7 @@ async def past_around(
         async with recording_of(cluster, Period(max(ended - MINUTE, past.end), ended + MINUTE)) as recording:
             async for batch in Changes(recording, Question(target)).batches():
                 past.edits += [what for what in batch if isinstance(what, Edit)]
-        _end_exposures(past, cause)
+        _end_unguarded_periods(past, cause)
     if past.recording.afterwards:
         past.recording.covered.add_later(await _recent_gaps(cluster))
         past.known_until = wall_clock()
@@ -53,19 +53,20 @@ async def past_around(
 
 async def _recent_gaps(cluster: ClusterLog) -> list[Gap]:
     """The gaps that the last checkpoint remembers, and all since."""
-    saved, sieve = await find_checkpoint(cluster), Sieve()
-    sieve.narrow(())
+    saved = await find_checkpoint(cluster)
+    record_filter = RecordFilter()
+    record_filter.narrow(())
     gaps = list(saved.head.visibility.gaps) if saved else []
-    async for batch in stored.events(cluster, saved.keyframe if saved else 0, sieve=sieve):
+    async for batch in stored.events(cluster, saved.keyframe if saved else 0, record_filter=record_filter):
         gaps += [event for event in batch if isinstance(event, Gap) and event not in gaps]
     return gaps
 
 
-def _end_exposures(past: Past, cause: Cause) -> None:
+def _end_unguarded_periods(past: Past, cause: Cause) -> None:
     if (edit := past.edit(cause)) and (repair := past.repair(edit)):
-        for exposure in (each for exposures in past.exposures.values() for each in exposures):
-            if exposure.end is None and exposure.cause and exposure.cause.key == cause.key:
-                exposure.end = millis(repair.cause.time)
+        for period in (each for periods in past.unguarded_periods.values() for each in periods):
+            if period.end is None and period.cause and period.cause.key == cause.key:
+                period.end = millis(repair.cause.time)
 
 
 async def _add_later_records(past: Past, cluster: ClusterLog, violation: Violation) -> None:

@@ -16,7 +16,8 @@ def _clock(time: int) -> str:
 
 def shortage(readiness: Readiness, start: int, end: int) -> str:
     """Says for how long the workload was short or down. It is empty if it never was."""
-    short, down = readiness.time_below(start, end), readiness.time_below(start, end, none=True)
+    short = readiness.time_below(start, end)
+    down = readiness.time_below(start, end, none=True)
     if short < SECOND:
         return ""
     none = f", and none for {duration(down)}" if down >= SECOND else ""
@@ -56,7 +57,8 @@ def went(life: Life) -> str:
     """Says when and why a pod went."""
     departure = life.departure.departure if life.departure else None
     assert departure and life.departure and life.departure.going
-    pod, time = life.pod, life.departure.going.time
+    pod = life.pod
+    time = life.departure.going.time
     return f"Pod {pod.namespace}/{pod.name} went at {_clock(time)} from {pod.node}. It {departure.summary}."
 
 

@@ -83,7 +83,8 @@ def _repair(past: Past, edit: Edit | None, cases: list[Case], day: str, told: li
     """The edit that undid the change, then the violations that have ended."""
     lines = []
     if edit and (undo := past.repair(edit)):
-        cause, fix = edit.cause, undo.cause
+        cause = edit.cause
+        fix = undo.cause
         timed = not (cause.earliest or fix.earliest)
         span = f", after a gap of {duration(millis(fix.time) - millis(cause.time))}" if timed else ""
         lines.append(f"{_clock(fix.time, day)}  {fix.summary}{fix.author and ' by '}{fix.author}{span}")
@@ -101,7 +102,8 @@ def _tell(past: Past, story: Story, main: Case, mine: list[Case], told: list[Edi
     same = [case for case in past.cases.values() if cause and case.opened.cause and case.opened.cause.key == cause.key]
     # The target's other violations may have other causes, and are told apart.
     others = [case for case in mine if case is not main and not any(case is other for other in same)]
-    cases, day = same or [main], cause.time if cause else main.opened.since
+    cases = same or [main]
+    day = cause.time if cause else main.opened.since
     edit = past.edit(cause) if cause else None
     if cause:
         _change(past, story, cause, edit, told)
@@ -129,7 +131,8 @@ def _tell(past: Past, story: Story, main: Case, mine: list[Case], told: list[Edi
 
 
 def _aside(case: Case) -> str:
-    violation, end = case.opened, f", until {case.resolved.time}" if case.resolved else ""
+    violation = case.opened
+    end = f", until {case.resolved.time}" if case.resolved else ""
     return f"{violation.since}  {violation.rule}: {violation.victim}{end}. Cause: {violation.cause or 'unknown'}"
 
 
@@ -143,7 +146,8 @@ def _blind(past: Past, story: Story, start: int, end: int) -> None:
 
 def _involved(past: Past, violation: Violation) -> list[str]:
     """The objects, besides its subject, that someone may ask about: the cause's, the node, and a pod's owners."""
-    subject, namespace = violation.subject, violation.subject.namespace or ""
+    subject = violation.subject
+    namespace = violation.subject.namespace or ""
     involved = [str(violation.cause and violation.cause.object), path("Node", "", violation.node or "")]
     pod = past.find(subject.kind, namespace, subject.name)
     if isinstance(pod, Pod) and pod.owner:
@@ -186,7 +190,9 @@ def explain(past: Past, target: str) -> Story:
         ]
         if mine:
             subject = mine[0].opened.subject
-            kind, namespace, name = subject.kind, subject.namespace or "", subject.name
+            kind = subject.kind
+            namespace = subject.namespace or ""
+            name = subject.name
     obj = past.find(kind, namespace, name)
     if not mine and obj is None:
         raise unknown_target(past, target)
@@ -201,7 +207,8 @@ def explain(past: Past, target: str) -> Story:
     outcome = _tell_outcome(past, story, (kind, namespace, name))
     told: list[Edit] = []
     if main:
-        story.headline, story.severity = f"{main.opened.rule}: {main.opened.message}", main.opened.severity
+        story.headline = f"{main.opened.rule}: {main.opened.message}"
+        story.severity = main.opened.severity
         _tell(past, story, main, mine, told)
         story.add("Outcome", [outcome] if outcome else [])
     else:
@@ -218,7 +225,8 @@ def explain(past: Past, target: str) -> Story:
 
 def story_without_events(case: Case) -> Story:
     """What its own records tell, once retention has taken the rest, or where no event is behind it."""
-    violation, end = case.opened, case.resolved
+    violation = case.opened
+    end = case.resolved
     story = Story(str(violation.subject), f"{violation.rule}: {violation.message}", violation.severity)
     story.add("Change", [_line(violation.cause)] if violation.cause else [])
     story.add("Repair", [f"{end.time}  {end.rule} resolved ({end.reason}): {end.victim}"] if end else [])

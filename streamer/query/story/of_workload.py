@@ -45,7 +45,7 @@ async def past_of_workload(cluster: ClusterLog, namespace: str, name: str) -> Pa
 
 async def _read(cluster: ClusterLog, namespaces: set[str], name: str, last_keyframe: int) -> Past:
     async with recording_of(cluster, Period()) as recording:
-        recording.sieve.narrow_pods(namespaces, until=last_keyframe)  # what is wrong now may be due to any pod
+        recording.record_filter.narrow_pods(namespaces, until=last_keyframe)  # what is wrong now may be due to any pod
         checkpoint = recording.checkpoint and replace(recording.checkpoint, open=[], holds=[])
         past = Past(recording, Engine.as_recorded(cluster.name, {}, Settings(), checkpoint, recording.policies), name)
         async for records in stored.violations(cluster, "violations"):

@@ -70,14 +70,16 @@ class Readiness:
         pod = obj if type(obj := new or old) is Pod else None
         if pod:
             life = self.lives.setdefault(pod.uid, Life(pod, time if old is None else None))
-            life.pod, life.departure = pod, life.departure or departure
+            life.pod = pod
+            life.departure = life.departure or departure
             if pod.node and not (type(old) is Pod and old.node):
                 life.bound = time
             if _is_ready(new):
                 self._ready.add(pod.uid)
             else:
                 self._ready.discard(pod.uid)
-        step, last = Step(time, len(self._ready), self._wanted(state), pod, departure), self.steps[-1]
+        step = Step(time, len(self._ready), self._wanted(state), pod, departure)
+        last = self.steps[-1]
         if departure or (step.ready, step.wanted) != (last.ready, last.wanted):
             self.steps.append(step)
 

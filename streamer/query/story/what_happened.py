@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 from streamer.clock import wall_clock
 from streamer.engine.core import Engine
 from streamer.engine.history.causes import BINDINGS, When, whole_change
-from streamer.model.checkpoint import Exposure
+from streamer.model.checkpoint import UnguardedPeriod
 from streamer.model.events import Event, KeyframeEnd, Write
 from streamer.model.incidents import Case, Incident, incidents
 from streamer.model.objects import Node, Object, Pod, Workload, path
@@ -43,11 +43,13 @@ class Past:
 
     def __init__(self, recording: Recording, engine: Engine, follow: str = "") -> None:
         """`follow` is the name of a pod or a workload whose story is wanted even if it breaks no rule."""
-        self.recording, self.engine, self._follow = recording, engine, follow
+        self.recording = recording
+        self.engine = engine
+        self._follow = follow
         self.records: list[Violation] = []  # of the period
         self.cases = {each.id: Case(each) for each in (recording.checkpoint.open if recording.checkpoint else ())}
         self.edits: list[Edit] = []
-        self.exposures: dict[str, list[Exposure]] = {}
+        self.unguarded_periods: dict[str, list[UnguardedPeriod]] = {}
         self.landings: dict[tuple[str, str], Landing] = {}  # by path and uid: a name can come back as another pod
         self.gone: dict[str, Object] = {}  # the last version of deleted objects that matter here
         self._gone_kept = 0  # for their violations' sake, by the last clean-up
@@ -69,7 +71,7 @@ class Past:
         for event in self.recording.afterwards:
             self.audited |= type(event) is Write
             self.engine.take_evidence(event)
-        self._note_exposures()
+        self._note_unguarded_periods()
         self.start, self.end = self.recording.covered.within(self.recording.period)
         self.cases = {
             key: case
@@ -136,7 +138,8 @@ class Past:
 
     def _follow_readiness(self, old: Object | None, new: Object | None, obj: Pod | Workload, time: int) -> None:
         key = obj.workload_key if isinstance(obj, Pod) else (obj.kind, obj.namespace, obj.name)
-        state, readiness = self.engine.state, self.readiness.get(key)
+        state = self.engine.state
+        readiness = self.readiness.get(key)
         if readiness is None and self._follow in (obj.name, key[2]):
             readiness = self.readiness[key] = Readiness(key)
             readiness.begin(state, old, new, self.engine.history.memory.began)
@@ -182,7 +185,7 @@ class Past:
             self.edits.append(edit := Edit(cause, old, new))
             self._recent_edits.add(edit)
         if isinstance(obj, Node) or obj.kind == "Scheduler":
-            self._note_exposures(obj.name if isinstance(obj, Node) else None)
+            self._note_unguarded_periods(obj.name if isinstance(obj, Node) else None)
 
     def _forget_bystanders(self) -> None:
         """Forgets the objects that went longest ago, with their edits, unless some violation has to do with them."""
@@ -199,7 +202,9 @@ class Past:
             return self.find(kind, namespace or "", name) is not None
 
         self.edits = [edit for edit in self.edits if is_known(*astuple(edit.cause.object)[:3])]
-        self.exposures = {node: each for node, each in self.exposures.items() if is_known("Node", "", node)}
+        self.unguarded_periods = {
+            node: each for node, each in self.unguarded_periods.items() if is_known("Node", "", node)
+        }
 
     def _note_landing(self, key: str, landing: Landing) -> None:
         recent = self._recent_landings
@@ -207,12 +212,12 @@ class Past:
         if len(recent) > 20 * BINDINGS:
             self._recent_landings = dict(list(recent.items())[len(recent) // 2 :])
 
-    def _note_exposures(self, only: str | None = None) -> None:
+    def _note_unguarded_periods(self, only: str | None = None) -> None:
         # The engine keeps only the last few, and updates them in place.
-        every = self.engine.history.memory.exposures
+        every = self.engine.history.memory.unguarded_periods
         for node in every if only is None else every.keys() & {only}:
-            known = self.exposures.setdefault(node, [])
-            known += [exposure for exposure in every[node] if not any(exposure is other for other in known[-40:])]
+            known = self.unguarded_periods.setdefault(node, [])
+            known += [period for period in every[node] if not any(period is other for other in known[-40:])]
 
     def note_records(self, records: list[Violation]) -> None:
         for record in records:
@@ -229,7 +234,7 @@ class Past:
     def _after(self, event: Event | None, records: list[Violation]) -> None:
         self.note_records(records)
         if type(event) is KeyframeEnd:
-            self._note_exposures()
+            self._note_unguarded_periods()
         self.audited |= type(event) is Write
 
 

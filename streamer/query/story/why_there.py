@@ -4,14 +4,14 @@ from streamer.model.objects import Pod, path
 from streamer.model.text import some
 from streamer.model.times import iso
 from streamer.query.story.what_happened import Past
-from streamer.scheduling.applicant import applicant_for
+from streamer.scheduling.pod_request import request_of
 from streamer.scheduling.taints import HARD, untolerated
 
 
 def why_there(past: Past, pod: Pod) -> list[str]:
     state = past.engine.state
     if not pod.node:
-        lines = [f"It {state.explain(pod, applicant_for(pod, state)).conclusion}"]
+        lines = [f"It {state.explain(pod, request_of(pod, state)).conclusion}"]
         if pod.unschedulable:
             lines.append(f"The scheduler says: {pod.unschedulable}")
         return lines

@@ -34,7 +34,8 @@ class Blanket(OnMasters, Check[Pod]):
         return arrival.cause if arrival.while_schedulable else cluster.change(pod)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        master, debug = cluster.node_of(pod), pod.name.startswith("node-debugger-")
+        master = cluster.node_of(pod)
+        debug = pod.name.startswith("node-debugger-")
         source = f"{pod.owner.kind} {pod.owner.name}, or of what owns it" if pod.owner else "this pod"
         advice = f"First replace the key-less toleration in the manifest of {source}, or the pod may come back."
         return Finding(

@@ -36,7 +36,8 @@ class Unlabelled(OnMasters, Check[NodeFacts]):
         return cluster.change(master.node, "kubelet", *label_aspects(ROLE_KEYS))
 
     def describe(self, cluster: Cluster, master: NodeFacts) -> Finding:
-        node, bare = master.node, not role_labels(master.node)
+        node = master.node
+        bare = not role_labels(master.node)
         # Copy the peers' labels, values included: a selector for "true" does not match "".
         peers = {key: peer.node.labels[key] for peer in cluster.masters() for key in role_labels(peer.node)}
         labels = {key: value for key, value in peers.items() if key not in node.labels and (bare or key != MASTER)}

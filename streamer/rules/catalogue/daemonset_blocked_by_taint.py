@@ -78,7 +78,8 @@ class Blocked(ByEligibility, Check[Pair]):
         return shut_out_by(cluster, pair)
 
     def describe(self, cluster: Cluster, pair: Pair) -> Finding:
-        daemon, near = pair.daemon, near_misses(pair.daemon, pair.node)
+        daemon = pair.daemon
+        near = near_misses(pair.daemon, pair.node)
         blocking = untolerated(daemon.placement, pair.node.lasting)
         severity: Severity = "warning" if near else "info"
         signs = [f"Its toleration {toleration} has that key, but its value or effect misses." for toleration in near]

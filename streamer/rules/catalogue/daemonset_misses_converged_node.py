@@ -34,7 +34,8 @@ class Repelled(OnMasters, Check[Pair]):
         )
 
     def describe(self, cluster: Cluster, pair: Pair) -> Finding:
-        daemon, nodes = pair.daemon, cluster.nodes()
+        daemon = pair.daemon
+        nodes = cluster.nodes()
         eligible = sum(daemon.refusal(node) is None for node in nodes)
         looks = "" if eligible else ", so it wants no pods and looks healthy"
         return Finding(

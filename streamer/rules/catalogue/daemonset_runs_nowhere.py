@@ -59,7 +59,8 @@ def _reported_elsewhere(cluster: Cluster, daemon: Daemon) -> bool:
 
 def _just_lost_its_last_node(cluster: Cluster, daemon: Daemon) -> bool:
     """Whether it lost its last node in the past 15 minutes. After that, the violation lingers."""
-    edit, last = cluster.change(daemon.obj, TEMPLATE_IN_USE), cluster.last_node(daemon.placement)
+    edit = cluster.change(daemon.obj, TEMPLATE_IN_USE)
+    last = cluster.last_node(daemon.placement)
     born = cluster.change(daemon.obj)
     edited = millis(edit.time) if edit and edit.verb == "update" else 0
     if last and last.until >= max(edited, millis(born.time) if born else 0):
@@ -93,11 +94,13 @@ class RunsNowhere(Check[Daemon]):
         return stranded.cause_for(cluster, daemon.obj, daemon.placement)
 
     def describe(self, cluster: Cluster, daemon: Daemon) -> Finding:
-        found, lost = stranded.why_stranded(cluster, daemon.placement), _just_lost_its_last_node(cluster, daemon)
+        found = stranded.why_stranded(cluster, daemon.placement)
+        lost = _just_lost_its_last_node(cluster, daemon)
         pod = next_pod(daemon.obj, cluster)
         fix = cluster.why(pod).nearest
         nearest = cluster.node(fix.node) if fix else None
-        reasons, remedy = found.reasons, stranded.way_out(cluster, pod, found)
+        reasons = found.reasons
+        remedy = stranded.way_out(cluster, pod, found)
         if cluster.any_node(accepts, daemon.placement):
             reasons = f"its namespace's node selector wants {' and '.join(map(str, daemon.namespace_filter))}"
             remedy = remedies.steps(

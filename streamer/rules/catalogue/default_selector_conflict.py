@@ -122,7 +122,8 @@ class PinnedOutside(ByEligibility, Check[Pair]):
         return own_change(cluster, pair.daemon.obj)
 
     def describe(self, cluster: Cluster, pair: Pair) -> Finding:
-        daemon, imposed = pair.daemon, pair.daemon.imposed
+        daemon = pair.daemon
+        imposed = pair.daemon.imposed
         assert imposed
         stuck = sorted(cluster.daemon_pods(daemon.obj, pair.node.name), key=lambda pod: pod.name)
         return Finding(

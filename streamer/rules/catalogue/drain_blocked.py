@@ -65,7 +65,8 @@ def _names(pods: list[Pod]) -> str:
 
 
 def _way_out(cluster: Cluster, refusing: Refusing, pod: Pod) -> Remedy:
-    allowance, workload = refusing.allowances[0], cluster.workload_of(pod)
+    allowance = refusing.allowances[0]
+    workload = cluster.workload_of(pod)
     budget = allowance.budget
     look = remedies.kubectl("-n", budget.namespace, "describe", "poddisruptionbudget", budget.name)
     if len(refusing.allowances) > 1:

@@ -50,7 +50,7 @@ def _placement(cluster: Cluster, workload: Deployment | StatefulSet) -> Placemen
 def _confined_there(cluster: Cluster, workload: Deployment | StatefulSet, nodes: list[NodeFacts]) -> bool:
     pod = next_pod(workload, cluster)
     return any(
-        matches(entry, pod, cluster.namespace(pod.namespace)) and any(node.standing(pool) for node in nodes)
+        matches(entry, pod, cluster.namespace(pod.namespace)) and any(node.membership(pool) for node in nodes)
         for pool, entry in cluster.policy.confined(pod.namespace)
     )
 
@@ -72,7 +72,8 @@ def _turns(cluster: Cluster, workload: Deployment | StatefulSet) -> list[Going]:
 
 
 def _evicted_again_and_again(workload: Deployment | StatefulSet, turns: list[Going]) -> Finding:
-    title, last = workload_title(workload), turns[-1]
+    title = workload_title(workload)
+    last = turns[-1]
     return Finding(
         "warning",
         f"Pods of {title} are evicted again and again",
@@ -107,7 +108,8 @@ class EvictionLoop(Check[Deployment | StatefulSet]):
     def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
         if not _loops_by_a_taint(cluster, workload):
             return _evicted_again_and_again(workload, _turns(cluster, workload))
-        title, placement = workload_title(workload), _placement(cluster, workload)
+        title = workload_title(workload)
+        placement = _placement(cluster, workload)
         nodes = cluster.survey(_evicting, placement)
         taints = sorted({t for node in nodes for t in node.lasting if eviction_delay(placement, (t,)) is not None})
         limited = [

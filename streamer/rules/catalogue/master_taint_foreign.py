@@ -24,7 +24,7 @@ from streamer.scheduling.taints import barring_effect, tolerates_every_key
 
 
 def _foreign(master: NodeFacts) -> tuple[Taint, ...]:
-    guards = {guard for standing in master.pools for guard in standing.guards}
+    guards = {guard for membership in master.pools for guard in membership.guards}
     return tuple(taint for taint in master.lasting if taint not in guards and taint.key != ETCD)
 
 

@@ -14,7 +14,7 @@ from streamer.model.violations import Cause
 from streamer.policy.nodes import NodeFacts
 from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
-from streamer.rules.questions import last_exposure
+from streamer.rules.questions import last_unguarded_period
 from streamer.rules.wording import dedication
 
 
@@ -27,28 +27,28 @@ class Unguarded(OnMasters, Check[NodeFacts]):
         return master.dedicated and not master.guards
 
     def witnessed(self, cluster: Cluster, master: NodeFacts) -> bool:
-        exposure = last_exposure(cluster, master)
-        return bool(exposure and exposure.lost)
+        period = last_unguarded_period(cluster, master)
+        return bool(period and period.lost)
 
     def excused(self, cluster: Cluster, master: NodeFacts) -> bool:
         return not master.dedicated
 
     def cause(self, cluster: Cluster, master: NodeFacts) -> Cause | None:
-        exposure = last_exposure(cluster, master)
-        return exposure.cause if exposure else None
+        period = last_unguarded_period(cluster, master)
+        return period.cause if period else None
 
     def describe(self, cluster: Cluster, master: NodeFacts) -> Finding:
-        exposure = last_exposure(cluster, master)
+        period = last_unguarded_period(cluster, master)
         remedy = remedies.restore_guard(cluster, master)
-        if exposure and exposure.lost:
-            what = f"lost its guard taint {', '.join(map(str, exposure.lost))}"
+        if period and period.lost:
+            what = f"lost its guard taint {', '.join(map(str, period.lost))}"
         else:
             what = f"lacks its guard taint {', '.join(map(str, remedies.guards_for(cluster, master)))}"
         effect = "Any pod can be scheduled on it."
-        if master.guards and exposure and exposure.end is not None:
+        if master.guards and period and period.end is not None:
             # After a restart both changes arrive together, which says nothing about how far apart they were made.
-            timed = exposure.cause and not exposure.cause.earliest
-            after = f" after {duration(exposure.end - exposure.start)}" if timed else ""
+            timed = period.cause and not period.cause.earliest
+            after = f" after {duration(period.end - period.start)}" if timed else ""
             effect = f"The taint was back{after}, but pods that landed meanwhile stay."
             remedy = remedies.steps(
                 remedies.kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={master.name}"),

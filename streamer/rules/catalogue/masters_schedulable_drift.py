@@ -43,7 +43,8 @@ class Drift(OnMasters, Check[NodeFacts]):
             labelled = replace(master.node, labels=master.node.labels | {WORKER: ""})
             lasting = tuple(taint for taint in master.lasting if taint not in master.guards)
             after = replace(master, node=labelled, lasting=lasting, converged=True)
-            faults, steps = [], remedies.keep_daemonsets(cluster, master, after)
+            faults = []
+            steps = remedies.keep_daemonsets(cluster, master, after)
             if WORKER not in master.node.labels:
                 faults.append(f"lacks the label {WORKER}")
                 steps.append(remedies.label(master, {WORKER: ""}))
@@ -51,7 +52,8 @@ class Drift(OnMasters, Check[NodeFacts]):
                 faults.append(f"still has the taint {', '.join(map(str, master.guards))}")
                 steps.append(remedies.untaint(master, master.guards))
         else:
-            faults, steps = [f"has the label {WORKER}"], [remedies.kubectl("label", "node", master.name, f"{WORKER}-")]
+            faults = [f"has the label {WORKER}"]
+            steps = [remedies.kubectl("label", "node", master.name, f"{WORKER}-")]
         setting = f"mastersSchedulable is {str(schedulable).lower()}"
         advice = "The machine-config operator should have done this: check that it runs. It undoes the opposite edit."
         return Finding(

@@ -21,7 +21,10 @@ from streamer.rules.stuck_nodes import cordoned_since, pressure_taints, stuck_pr
 from streamer.scheduling.taints import PRESSURE, start_up_taints
 
 _FORGOTTEN = 24 * HOUR
-_START_UP, _PRESSURE, _CORDON = "start-up", "pressure", "cordon"  # the cases, worst first
+# The cases, worst first.
+_START_UP = "start-up"
+_PRESSURE = "pressure"
+_CORDON = "cordon"
 _SHORT_OF = dict(zip(PRESSURE, ("disk space", "memory", "process ids"), strict=True))
 
 
@@ -73,7 +76,8 @@ def _lasting_pressure(name: str, stuck: list[Taint]) -> Finding:
 
 
 def _never_set_up(cluster: Cluster, name: str, stuck: list[Taint]) -> Finding:
-    taints, everywhere = ", ".join(map(str, stuck)), cluster.all_nodes_known and not cluster.any_node(_started, None)
+    taints = ", ".join(map(str, stuck))
+    everywhere = cluster.all_nodes_known and not cluster.any_node(_started, None)
     advice = (
         "Mend the agent that should lift the taint. Taking it off by hand lets pods onto a node that is not set up."
     )

@@ -26,12 +26,12 @@ from streamer.rules.prospects import Harm, Prospect, StuckPods
 from streamer.rules.questions import fits_nowhere, group_of, stranded_by_selector, stranded_by_spelling
 from streamer.rules.stuck_nodes import waits_for_a_stuck_node
 from streamer.rules.wording import deadlock, pod_family, pod_title, workload_title
-from streamer.scheduling.applicant import Needs, applicant_for, needs_of
 from streamer.scheduling.explanation import Explanation
 from streamer.scheduling.filters.taint_toleration import OutOfService, Untolerated
 from streamer.scheduling.judge import Effort, Host
 from streamer.scheduling.next_pod import is_current, next_pod
 from streamer.scheduling.packing import nodes_needed
+from streamer.scheduling.pod_request import Needs, needs_of, request_of
 from streamer.scheduling.taints import CORDON
 
 EXPLAINS = ("workload-fits-no-node",)
@@ -58,7 +58,8 @@ def _waited_too_long(cluster: Cluster, pod: Pod) -> bool:
 
 def _what_took_its_place(cluster: Cluster, pod: Pod) -> Cause | None:
     """A cordon or a taint that alone keeps it off a node; or what changed just before the scheduler gave up."""
-    why, began = cluster.why(pod), cluster.stamped(pod.refused_since)
+    why = cluster.why(pod)
+    began = cluster.stamped(pod.refused_since)
     taints = [
         (why.only_refused_by(each), each.taints) for each in why.refused if isinstance(each, Untolerated | OutOfService)
     ]
@@ -85,7 +86,7 @@ def _mended_template(cluster: Cluster, pod: Pod, why: Explanation) -> str:
     if workload.strategy and pod.name in workload.pod_names()[: workload.strategy.partition]:
         return ""  # below the partition, it would be made from the old template again
     made = next_pod(workload, cluster, name=pod.name)
-    if applicant_for(made, cluster).doubts != why.doubts or not cluster.why(made).fits:
+    if request_of(made, cluster).doubts != why.doubts or not cluster.why(made).fits:
         return ""
     return f" The template of {workload_title(workload)} has been mended since, and a new pod would fit."
 
@@ -138,14 +139,16 @@ class FitsNoNode(Check[Pod]):
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
         why = cluster.why(pod)
         look = remedies.kubectl("-n", pod.namespace, "describe", f"pod/{pod.name}")
-        message, remedy = f"{pod_title(pod)} {why.conclusion}", remedies.steps(look, remedies.note(why.advice))
+        message = f"{pod_title(pod)} {why.conclusion}"
+        remedy = remedies.steps(look, remedies.note(why.advice))
         if why.fits or not cluster.all_nodes_known:
             message = f'{pod_title(pod)} has found no node for 15 minutes. The scheduler says: "{pod.unschedulable}"'
             remedy = remedies.steps(
                 look, remedies.note("Streamer cannot see what is in the way. The events may say more.")
             )
         elif mended := _mended_template(cluster, pod, why):
-            message, remedy = message + mended, remedies.delete(pod)
+            message = message + mended
+            remedy = remedies.delete(pod)
         elif fits_nowhere(cluster, pod):
             found = stranded.why_stranded(cluster, needs_of(pod, cluster).nameless())
             if asks_for_master(pod.placement) and not cluster.masters():
@@ -157,7 +160,8 @@ class FitsNoNode(Check[Pod]):
             advice = "Add a node for the new pod or, if the service can spare one replica, set maxUnavailable to 1."
             if any(refusal.by == "claim-in-use" for refusal in why.refused):
                 advice = "No new node would help. If the service can be down for a moment, use the strategy Recreate."
-            message, remedy = message + stuck, remedies.steps(look, remedies.note(advice))
+            message = message + stuck
+            remedy = remedies.steps(look, remedies.note(advice))
         if event := cluster.last_event(pod, "NotTriggerScaleUp"):
             message += f' The autoscaler says: "{event.message}"'
         if why.lacks_only_room and (pod.owner is None or pod.owner.kind == "Job"):
@@ -170,7 +174,8 @@ class FitsNoNode(Check[Pod]):
 
 
 def _way_out(cluster: Cluster, stuck: StuckPods) -> str:
-    like, nearest = stuck.like, stuck.why.nearest
+    like = stuck.like
+    nearest = stuck.why.nearest
     if like is None or (nearest and all(each.effort is Effort.MEND_THE_NODE for each in nearest.refusals)):
         if nearest and any(refusal.by == "volume" for refusal in nearest.refusals):
             return "Its volume cannot move. Keep a replica with a volume elsewhere, or keep a node where the volume is."
@@ -190,7 +195,8 @@ def _group_of(host: Host) -> str:
 def forecast(cluster: Cluster, prospect: Prospect) -> Iterator[Harm]:
     for stuck in prospect.stuck:
         kind, namespace, name = stuck.workload
-        title, why = f"{kind} {namespace}/{name}", stuck.why
+        title = f"{kind} {namespace}/{name}"
+        why = stuck.why
         if len(stuck.pods) > 1:
             which = f"{count(len(stuck.pods), 'new pod')} of {title}"
         elif kind == "StatefulSet":

@@ -20,7 +20,7 @@ from streamer.model.objects import Pod, Taint
 from streamer.model.owners import lasting_workload
 from streamer.model.settings import PodMatch
 from streamer.model.violations import Cause, latest
-from streamer.policy.nodes import NodeFacts, Standing
+from streamer.policy.nodes import NodeFacts, PoolMembership
 from streamer.policy.verdicts import inside_declared_pool, is_daemon
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
@@ -31,30 +31,30 @@ from streamer.rules.wording import pod_title, pool_title, runs_on
 from streamer.scheduling.taints import tolerated_keys, untolerated_guards
 
 
-def _untolerated(cluster: Cluster, pod: Pod, standing: Standing) -> list[Taint]:
-    declared = cluster.policy.pools.get(standing.pool)
+def _untolerated(cluster: Cluster, pod: Pod, membership: PoolMembership) -> list[Taint]:
+    declared = cluster.policy.pools.get(membership.pool)
     if declared:
         return list(untolerated_guards(pod.placement, declared.guards_on(cluster.node_of(pod).node)))
     # An inferred pool is a guess, so a toleration for another value is taken as a wish to be there.
     keys = tolerated_keys(pod.placement)
-    guards = untolerated_guards(pod.placement, standing.missing + standing.guards)
+    guards = untolerated_guards(pod.placement, membership.missing + membership.guards)
     barring = [guard for guard in guards if guard.key not in keys]
     if not barring:
         return []
     # A pod that was there before the pool was guarded is no intruder.
-    lacked = {guard.aspect for guard in standing.missing + cluster.lacked_at_landing(pod)}
+    lacked = {guard.aspect for guard in membership.missing + cluster.lacked_at_landing(pod)}
     return [guard for guard in barring if guard.aspect in lacked]
 
 
-def _intrudes(cluster: Cluster, pod: Pod, node: NodeFacts, standing: Standing) -> bool:
-    if standing.pool in cluster.policy.pools:
-        return inside_declared_pool(cluster, pod, node, standing.pool).breach is not None
-    return bool(_untolerated(cluster, pod, standing)) and not is_daemon(cluster, pod)
+def _intrudes(cluster: Cluster, pod: Pod, node: NodeFacts, membership: PoolMembership) -> bool:
+    if membership.pool in cluster.policy.pools:
+        return inside_declared_pool(cluster, pod, node, membership.pool).breach is not None
+    return bool(_untolerated(cluster, pod, membership)) and not is_daemon(cluster, pod)
 
 
-def _broken(cluster: Cluster, pod: Pod) -> list[Standing]:
+def _broken(cluster: Cluster, pod: Pod) -> list[PoolMembership]:
     node = cluster.node_of(pod)
-    return [standing for standing in node.other_pools if _intrudes(cluster, pod, node, standing)]
+    return [membership for membership in node.other_pools if _intrudes(cluster, pod, node, membership)]
 
 
 class PodInReservedPool(Check[Pod]):
@@ -64,7 +64,7 @@ class PodInReservedPool(Check[Pod]):
     may_be_deliberate = True
 
     def applies_to(self, node: NodeFacts) -> bool:
-        return any(standing.reserved for standing in node.other_pools)
+        return any(membership.reserved for membership in node.other_pools)
 
     def depends_on(self, node: NodeFacts) -> object:
         return node.node.uid, node.pools
@@ -73,7 +73,7 @@ class PodInReservedPool(Check[Pod]):
         return bool(_broken(cluster, pod))
 
     def witnessed(self, cluster: Cluster, pod: Pod) -> bool:
-        return any(standing.pool in cluster.policy.pools for standing in _broken(cluster, pod))
+        return any(membership.pool in cluster.policy.pools for membership in _broken(cluster, pod))
 
     def excused(self, cluster: Cluster, pod: Pod) -> bool:
         return not self.holds(cluster, pod)
@@ -83,27 +83,30 @@ class PodInReservedPool(Check[Pod]):
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
         causes = []
-        for standing in _broken(cluster, pod):
-            arrival, entries = cluster.arrival(pod, standing.pool), tuple[PodMatch, ...]()
-            if standing.pool in cluster.policy.pools:
-                entries = cluster.policy.allowed(standing.pool, pod.namespace, is_daemon(cluster, pod)) or ()
+        for membership in _broken(cluster, pod):
+            arrival = cluster.arrival(pod, membership.pool)
+            entries = tuple[PodMatch, ...]()
+            if membership.pool in cluster.policy.pools:
+                entries = cluster.policy.allowed(membership.pool, pod.namespace, is_daemon(cluster, pod)) or ()
             keys = {wish.key for entry in entries for wish in parse_selector(entry.namespace_labels or "") or ()}
             relabelled = cluster.change(cluster.namespace(pod.namespace), *label_aspects(keys)) if keys else None
             # A missing guard did not let in a pod that tolerates it.
-            let_in = arrival.joined or _untolerated(cluster, pod, standing)
+            let_in = arrival.joined or _untolerated(cluster, pod, membership)
             causes += [arrival.cause if let_in else template_or_creation(cluster, pod), relabelled]
         return latest(*causes)
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        node, broken = cluster.node_of(pod), _broken(cluster, pod)
-        pools = " and ".join(pool_title(standing.pool) for standing in broken)
-        untolerated = [guard for standing in broken for guard in _untolerated(cluster, pod, standing)]
+        node = cluster.node_of(pod)
+        broken = _broken(cluster, pod)
+        pools = " and ".join(pool_title(membership.pool) for membership in broken)
+        untolerated = [guard for membership in broken for guard in _untolerated(cluster, pod, membership)]
         why = (
             f"It does not tolerate {', '.join(map(str, untolerated))}."
             if untolerated
             else "The pool does not allow it."
         )
-        source, advice = "/".join(lasting_workload(pod)) if pod.owner else "this pod", ""
+        source = "/".join(lasting_workload(pod)) if pod.owner else "this pod"
+        advice = ""
         pretends = pod.of_daemonset and not is_daemon(cluster, pod)
         if pretends:
             why += f" It names {source} as its owner, and there is no such DaemonSet."
@@ -121,7 +124,7 @@ class PodInReservedPool(Check[Pod]):
             advice = "This pod has no controller, so nothing will create it again."
         missing = guards_to_restore(cluster, node)
         return Finding(
-            pool_severity(cluster, (standing.pool for standing in broken)),
+            pool_severity(cluster, (membership.pool for membership in broken)),
             f"Pods that do not belong there run in {pools}",
             f"{pod_title(pod)} {runs_on(pod)} {node.name}, in {pools}. {why}",
             remedies.steps(
@@ -129,5 +132,5 @@ class PodInReservedPool(Check[Pod]):
                 remedies.note(advice),
                 moving.move(cluster, pod),
             ),
-            group=tuple(standing.pool for standing in broken),
+            group=tuple(membership.pool for membership in broken),
         )

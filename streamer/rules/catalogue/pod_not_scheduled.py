@@ -42,7 +42,8 @@ class NotScheduled(Check[Pod]):
         return template_or_creation(cluster, pod) if name and cluster.newest_bound_by(name) is None else None
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        name, newest = scheduler_of(pod), cluster.newest_bound_by(_own_scheduler(pod))
+        name = scheduler_of(pod)
+        newest = cluster.newest_bound_by(_own_scheduler(pod))
         acted = f"The newest pod that it has bound was created at {iso(newest)}." if newest else "It has bound no pod."
         if pod.unschedulable:
             look = remedies.kubectl("-n", pod.namespace, "describe", f"pod/{pod.name}")
@@ -54,9 +55,11 @@ class NotScheduled(Check[Pod]):
         severity: Severity = "critical"
         advice = "Check that kube-scheduler runs, and renews its lease."
         if _own_scheduler(pod) and newest is None:
-            severity, advice = "warning", f"Start the scheduler {name}, or correct schedulerName in the template."
+            severity = "warning"
+            advice = f"Start the scheduler {name}, or correct schedulerName in the template."
         elif _own_scheduler(pod):
-            severity, advice = "info", f"{name} may keep a queue. If it does not, check that it runs."
+            severity = "info"
+            advice = f"{name} may keep a queue. If it does not, check that it runs."
         return Finding(
             severity,
             f"The scheduler {name} does not act on pods",

@@ -46,7 +46,8 @@ class PodOnMaster(OnMasters, Check[Pod]):
         return cluster.arrival(pod, MASTERS).cause
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
-        master, arrival = cluster.node_of(pod), cluster.arrival(pod, MASTERS)
+        master = cluster.node_of(pod)
+        arrival = cluster.arrival(pod, MASTERS)
         lenient = arrival.while_schedulable or not master.dedicated
         severity: Severity = "info" if pod.debug else "warning" if lenient else "critical"
         if master.dedicated:
@@ -56,7 +57,8 @@ class PodOnMaster(OnMasters, Check[Pod]):
         else:
             problem = f"Pods were bound to master {master.name} while it was cordoned"
             message = f"{pod_title(pod)} was bound to master {master.name} while it was cordoned."
-        advice, workload = "", cluster.workload_of(pod)
+        advice = ""
+        workload = cluster.workload_of(pod)
         if pod.debug:
             message += " It is an `oc debug` pod, which should go when its shell exits."
         elif arrival.preset or (workload and workload.placement.node_name == master.name):

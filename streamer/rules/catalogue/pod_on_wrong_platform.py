@@ -33,7 +33,8 @@ def _differences(one: str, other: str) -> dict[str, str]:
 
 
 def _siblings_show_it(cluster: Cluster, pod: Pod) -> bool:
-    here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
+    here = cluster.node_of(pod).node.platform
+    works_on = _works_on(cluster, pod)
     return bool(works_on) and all(_differences(here, platform) for platform in works_on)
 
 
@@ -74,8 +75,10 @@ class WrongPlatform(Check[Pod]):
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
         if not _siblings_show_it(cluster, pod):
             return _by_the_pull_error(cluster, pod)
-        here, works_on = cluster.node_of(pod).node.platform, _works_on(cluster, pod)
-        workload, (first, *others) = cluster.workload_of(pod), [_differences(here, platform) for platform in works_on]
+        here = cluster.node_of(pod).node.platform
+        works_on = _works_on(cluster, pod)
+        workload = cluster.workload_of(pod)
+        first, *others = [_differences(here, platform) for platform in works_on]
         shared = [pair for pair in first.items() if all(pair in other.items() for other in others)][:1]
         look = remedies.kubectl("-n", pod.namespace, "describe", f"pod/{pod.name}")
         node = cluster.node_of(pod).node

@@ -79,7 +79,8 @@ class PodOutsidePool(Check[Pod]):
 
     def describe(self, cluster: Cluster, pod: Pod) -> Finding:
         names = _left(cluster, pod)
-        pools, workload = " and ".join(map(pool_title, names)), cluster.workload_of(pod)
+        pools = " and ".join(map(pool_title, names))
+        workload = cluster.workload_of(pod)
         wanted = workload.placement if workload else pod.placement
         for name in names:
             wanted = _confined(wanted, cluster.policy.pools[name])

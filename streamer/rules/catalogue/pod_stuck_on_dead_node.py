@@ -21,8 +21,8 @@ from streamer.rules import remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.prospects import Harm, Prospect
 from streamer.rules.wording import pod_title
-from streamer.scheduling.applicant import Needs, needs_of
 from streamer.scheduling.fit import accepts
+from streamer.scheduling.pod_request import Needs, needs_of
 from streamer.scheduling.taints import DEAD, dead_taints, eviction_delay
 
 _EITHER = tuple(Taint(key, "NoExecute") for key in sorted(DEAD))

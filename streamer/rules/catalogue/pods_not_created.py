@@ -72,7 +72,8 @@ class NotCreated(Check[Deployment | StatefulSet]):
         return _stalled_since(cluster, workload) is not None
 
     def cause(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Cause | None:
-        release, since = cluster.change(workload, "template", "rollout", "replicas"), _stalled_since(cluster, workload)
+        release = cluster.change(workload, "template", "rollout", "replicas")
+        since = _stalled_since(cluster, workload)
         return release if release and since and millis(release.time) >= since - _JUST_BEFORE else None
 
     def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:

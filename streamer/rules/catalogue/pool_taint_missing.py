@@ -13,7 +13,7 @@ Remedy: put the taint back, and add it to whatever creates the pool's nodes.
 
 from functools import partial
 
-from streamer.model.checkpoint import Exposure
+from streamer.model.checkpoint import UnguardedPeriod
 from streamer.model.labels import selects
 from streamer.model.objects import MachineSet, Node, NodePool, Taint
 from streamer.model.settings import Settings
@@ -30,11 +30,13 @@ from streamer.rules.wording import pool_title
 from streamer.scheduling.node_pools import fixed_labels, would_belong
 
 
-def _exposures(cluster: Cluster, node: NodeFacts) -> list[Exposure]:
-    """Returns the node's exposures that go on or, if all are over, those that were the last to end."""
-    every = [exposure for standing in node.other_pools for exposure in cluster.exposures(node.name, standing.pool)]
+def _unguarded_periods(cluster: Cluster, node: NodeFacts) -> list[UnguardedPeriod]:
+    """Returns the node's unguarded periods that go on or, if all are over, those that were the last to end."""
+    every = [
+        period for membership in node.other_pools for period in cluster.unguarded_periods(node.name, membership.pool)
+    ]
     last = None if any(each.end is None for each in every) else max((each.end or 0 for each in every), default=0)
-    return [exposure for exposure in every if exposure.end == last]
+    return [period for period in every if period.end == last]
 
 
 class PoolTaintMissing(Check[NodeFacts]):
@@ -43,33 +45,33 @@ class PoolTaintMissing(Check[NodeFacts]):
     may_be_deliberate = True
 
     def applies_to(self, node: NodeFacts) -> bool:
-        return any(standing.reserved for standing in node.other_pools)
+        return any(membership.reserved for membership in node.other_pools)
 
     def holds(self, cluster: Cluster, node: NodeFacts) -> bool:
-        return any(standing.missing for standing in node.other_pools)
+        return any(membership.missing for membership in node.other_pools)
 
     def wait(self, cluster: Cluster, node: NodeFacts) -> int:
         return pool_wait(node)
 
     def witnessed(self, cluster: Cluster, node: NodeFacts) -> bool:
-        return any(exposure.lost and not is_inferred(exposure.pool) for exposure in _exposures(cluster, node))
+        return any(period.lost and not is_inferred(period.pool) for period in _unguarded_periods(cluster, node))
 
     def excused(self, cluster: Cluster, node: NodeFacts) -> bool:
-        return not _exposures(cluster, node)  # it has left that pool
+        return not _unguarded_periods(cluster, node)  # it has left that pool
 
     def cause(self, cluster: Cluster, node: NodeFacts) -> Cause | None:
-        return latest(*(exposure.cause for exposure in _exposures(cluster, node)))
+        return latest(*(period.cause for period in _unguarded_periods(cluster, node)))
 
     def describe(self, cluster: Cluster, node: NodeFacts) -> Finding:
-        exposures = _exposures(cluster, node)
+        unguarded_periods = _unguarded_periods(cluster, node)
         missing: list[tuple[str, Taint]] = [(each.pool, guard) for each in node.other_pools for guard in each.missing]
-        broken = missing or [(exposure.pool, exposure.guard) for exposure in exposures]
+        broken = missing or [(period.pool, period.guard) for period in unguarded_periods]
         guards = " and ".join(f"{guard} of {pool_title(pool)}" for pool, guard in broken)
-        verb = "lost" if any(exposure.lost for exposure in exposures) else "lacks"
+        verb = "lost" if any(period.lost for period in unguarded_periods) else "lacks"
         effect = ", so any pod can be scheduled on it." if not node.lasting else "."
         remedy = remedies.guard(cluster, node, guards_to_restore(cluster, node))
         if not missing:
-            first = exposures[0]
+            first = unguarded_periods[0]
             timed = first.cause and not first.cause.earliest
             after = f" after {duration((first.end or 0) - first.start)}" if timed else ""
             effect = f". It was back{after}, but pods that landed meanwhile stay."
@@ -83,9 +85,9 @@ class PoolTaintMissing(Check[NodeFacts]):
             remedy = remedies.steps(
                 remedy, remedies.note("Set it in whatever creates these nodes too, or the next lacks it.")
             )
-        for standing in node.other_pools:
-            if standing.unlabelled:
-                selector = cluster.policy.pools[standing.pool].settings.nodes
+        for membership in node.other_pools:
+            if membership.unlabelled:
+                selector = cluster.policy.pools[membership.pool].settings.nodes
                 effect += f" It no longer matches {selector} either, but pods of the pool still run on it."
                 advice = f"Then make it match {selector} again or, if it is leaving the pool, drain it."
                 remedy = remedies.steps(remedy, remedies.note(advice))
@@ -102,15 +104,17 @@ class PoolTaintMissing(Check[NodeFacts]):
 
 def _lacked_by_new_nodes(cluster: Cluster, maker: NodePool | MachineSet) -> list[tuple[str, Taint]]:
     if isinstance(maker, NodePool):
-        labels, joined = fixed_labels(maker), partial(would_belong, maker)
+        labels = fixed_labels(maker)
+        joined = partial(would_belong, maker)
     else:
-        labels, joined = maker.labels, partial(selects, labels=maker.labels | {WORKER: ""})
+        labels = maker.labels
+        joined = partial(selects, labels=maker.labels | {WORKER: ""})
     node = Node(name=maker.name, labels=labels, taints=maker.taints)
     return [
         (name, guard)
         for name, declared in cluster.policy.pools.items()
         if joined(declared.selector)
-        for guard in declared.standing(node).missing
+        for guard in declared.membership(node).missing
     ]
 
 
@@ -128,7 +132,8 @@ class NextNodeLacksIt(Check[NodePool | MachineSet]):
         return cluster.change(maker, "spec")
 
     def describe(self, cluster: Cluster, maker: NodePool | MachineSet) -> Finding:
-        lacked, title = _lacked_by_new_nodes(cluster, maker), f"{maker.kind} {maker.name}"
+        lacked = _lacked_by_new_nodes(cluster, maker)
+        title = f"{maker.kind} {maker.name}"
         guards = " and ".join(f"{guard} of {pool_title(name)}" for name, guard in lacked)
         return Finding(
             pool_severity(cluster, (name for name, _ in lacked)),

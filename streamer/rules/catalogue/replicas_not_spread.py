@@ -17,8 +17,8 @@ from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Scope
 from streamer.rules.questions import group_of
 from streamer.rules.wording import workload_title
-from streamer.scheduling.applicant import Needs, applicant_for
 from streamer.scheduling.fit import accepts
+from streamer.scheduling.pod_request import Needs, request_of
 
 
 def _live(cluster: Cluster, workload: Workload) -> list[Pod]:
@@ -40,13 +40,13 @@ def _other_node_takes(about: tuple[Needs, str], node: NodeFacts) -> bool:
 
 
 def _could_move(cluster: Cluster, workload: Workload, pod: Pod) -> bool:
-    applicant = applicant_for(pod, cluster)
-    if applicant.doubts or workload.placement.node_name or any(term.key == HOSTNAME for term in applicant.demands.near):
+    request = request_of(pod, cluster)
+    if request.doubts or workload.placement.node_name or any(term.key == HOSTNAME for term in request.demands.near):
         return False
     shared = [cluster.get("PersistentVolumeClaim", pod.namespace, name) for name in workload.claims]
     if not all(claim and claim.many_nodes for claim in shared):
         return False
-    return cluster.any_node(_other_node_takes, (applicant.needs.nameless(), pod.node))
+    return cluster.any_node(_other_node_takes, (request.needs.nameless(), pod.node))
 
 
 def _youngest(cluster: Cluster, workload: Workload) -> int:
@@ -81,12 +81,15 @@ class NotSpread(Check[Deployment | StatefulSet]):
         return cluster.change(workload, "template", "replicas")
 
     def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
-        title, pods, label = workload_title(workload), _live(cluster, workload), _shared_label(cluster, workload)
+        title = workload_title(workload)
+        pods = _live(cluster, workload)
+        label = _shared_label(cluster, workload)
         constrained = len(_labels_to_spread_over(workload)) > 1
         meant_to_last = (
             constrained or workload.placement.priority_class.startswith("system-") or cluster.allowances(pods[0])
         )
-        place, advice = f"on {pods[0].node}, though another node could take one", ""
+        place = f"on {pods[0].node}, though another node could take one"
+        advice = ""
         if label:
             domain = cluster.node_of(pods[0]).node.labels.get(label, "")
             place = f"in {label}={domain}, though its own constraint spreads it by that label"

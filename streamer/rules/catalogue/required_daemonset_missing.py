@@ -75,7 +75,8 @@ class MissingOnNode(ByEligibility, Check[Pair]):
         assert pair.required
         if unready := _never_ready(cluster, pair):
             return _not_ready(pair, unready, pair.required.severity)
-        daemonset, blocking = pair.daemon.obj, untolerated(pair.daemon.placement, pair.node.lasting)
+        daemonset = pair.daemon.obj
+        blocking = untolerated(pair.daemon.placement, pair.node.lasting)
         look = remedies.kubectl("-n", daemonset.namespace, "describe", f"daemonset/{daemonset.name}")
         problem = f"Required {pair.daemon.title} is missing from nodes"
         opening = f"{pair.daemon.title} is required on {pair.node.name}, and has no pod there."

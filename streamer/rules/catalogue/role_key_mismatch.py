@@ -54,7 +54,8 @@ def _accepting_every_spelling(cluster: Cluster, template: Placement) -> Placemen
 
 
 def _daemonset_remedy(cluster: Cluster, pair: Pair) -> Remedy:
-    master, wanted = pair.node, pair.daemon.obj.placement
+    master = pair.node
+    wanted = pair.daemon.obj.placement
     blocking = untolerated(pair.daemon.placement, master.lasting)
     steps = []
     if cluster.scheduler and (alien := [taint for taint in blocking if taint.key != roles.MASTER]):

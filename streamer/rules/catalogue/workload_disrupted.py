@@ -62,8 +62,11 @@ class Disrupted(Check[Deployment | StatefulSet]):
         return _unmended(cluster, workload)[-1].cause
 
     def describe(self, cluster: Cluster, workload: Deployment | StatefulSet) -> Finding:
-        title, goings, budgets = workload_title(workload), _unmended(cluster, workload), _budgets(cluster, workload)
-        last, wanted = goings[-1], 1 if workload.replicas is None else workload.replicas
+        title = workload_title(workload)
+        goings = _unmended(cluster, workload)
+        budgets = _budgets(cluster, workload)
+        last = goings[-1]
+        wanted = 1 if workload.replicas is None else workload.replicas
         below = "".join(f" Its {each}." for each in budgets if each.healthy < each.desired)
         target = f"{workload.kind}/{workload.namespace}/{workload.name}"
         return Finding(

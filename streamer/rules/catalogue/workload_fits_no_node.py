@@ -22,10 +22,10 @@ from streamer.rules import remedies, stranded
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.questions import group_of, node_pool_may_take, stranded_by_selector
 from streamer.rules.wording import workload_title
-from streamer.scheduling.applicant import Needs, needs_of
 from streamer.scheduling.fit import accepts
 from streamer.scheduling.imposed import clashes
 from streamer.scheduling.next_pod import next_pod, replica_named, successor
+from streamer.scheduling.pod_request import Needs, needs_of
 
 
 def _selector_to_blame(cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
@@ -117,7 +117,8 @@ class FitsNoNode(Check[Deployment | StatefulSet]):
         pod = _homeless(cluster, workload)
         assert pod
         needs = needs_of(pod, cluster)
-        title, found = workload_title(workload), _lost_by_its_host(cluster, workload, needs)
+        title = workload_title(workload)
+        found = _lost_by_its_host(cluster, workload, needs)
         runtime_class = (workload.demands or NO_DEMANDS).runtime_class
         added_by_runtime = runtime_class and needs.placement.selector != workload.placement.selector
         source = f" That selector comes from its RuntimeClass {runtime_class}." if added_by_runtime else ""

@@ -1,8 +1,8 @@
 """The scheduler does not look at a pod until its scheduling gates are gone."""
 
-from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
+from streamer.scheduling.pod_request import PodRequest
 
 
 class Gated(Refusal, frozen=True):
@@ -17,5 +17,5 @@ class Gated(Refusal, frozen=True):
         return "wait for whatever set the gate to lift it"
 
 
-def refuse(applicant: Applicant, layout: Layout) -> Refused:
-    return {Gated(applicant.demands.gates): layout.nodes.all} if applicant.demands.gates else {}
+def refuse(request: PodRequest, layout: Layout) -> Refused:
+    return {Gated(request.demands.gates): layout.nodes.all} if request.demands.gates else {}

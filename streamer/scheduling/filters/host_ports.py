@@ -2,9 +2,9 @@
 
 from streamer.model.objects import Port, path
 from streamer.model.snapshot import Key
-from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
+from streamer.scheduling.pod_request import PodRequest
 
 
 class PortTaken(Refusal, frozen=True):
@@ -29,9 +29,9 @@ def _clash(one: Port, other: Port) -> bool:
     return same_address and one.number_and_protocol == other.number_and_protocol
 
 
-def refuse(applicant: Applicant, layout: Layout) -> Refused:
+def refuse(request: PodRequest, layout: Layout) -> Refused:
     refused: Refused = {}
-    for port in applicant.demands.ports:
+    for port in request.demands.ports:
         holders: dict[Key, list[str]] = {}
         for pod in layout.usage.ports.get(port.number_and_protocol, {}).values():
             if pod.demands and any(_clash(port, theirs) for theirs in pod.demands.ports):

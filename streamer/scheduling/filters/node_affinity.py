@@ -51,7 +51,8 @@ def unmet_in(term: Term, node: Node) -> Requirement | Term | None:
 def prepare(placement: Placement) -> Judge | None:
     if not placement.selector and placement.affinity is None:
         return None
-    pairs, terms = [SelectorUnmet(key, value) for key, value in placement.selector], placement.affinity
+    pairs = [SelectorUnmet(key, value) for key, value in placement.selector]
+    terms = placement.affinity
 
     def judge(host: Host) -> Refusal | None:
         node = host.node

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from streamer.model.labels import selects
 from streamer.model.objects import HOSTNAME, Pod, PodTerm, describe_selector, path
 from streamer.model.snapshot import Key
-from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
 from streamer.scheduling.node_sets import NodeSet, NodeSets, union
+from streamer.scheduling.pod_request import PodRequest
 from streamer.scheduling.pods_by_labels import matches, with_own_values
 
 
@@ -64,7 +64,7 @@ def _covers_namespace(term: PodTerm, own: str, namespace: str, layout: Layout) -
     return namespace in term.namespaces or selects(term.namespace_selector, layout.labels_of_namespace(namespace))
 
 
-def _covers(term: PodTerm, own: str, pod: Pod | Applicant, layout: Layout) -> bool:
+def _covers(term: PodTerm, own: str, pod: Pod | PodRequest, layout: Layout) -> bool:
     """Whether a term of a pod in the namespace `own` is about that other pod."""
     return matches(term.selector, pod.labels) and _covers_namespace(term, own, pod.namespace, layout)
 
@@ -85,13 +85,14 @@ def _domains_of(pods: Iterable[Pod], key: str, nodes: NodeSets) -> NodeSet:
     return union(nodes.domains(key)[value] for value in values if value is not None)
 
 
-def _affinity(applicant: Applicant, layout: Layout) -> Refused:
+def _affinity(request: PodRequest, layout: Layout) -> Refused:
     """A pod counts only if it matches every term. The first pod of its sort may go anywhere, or none ever could."""
-    nodes, own = layout.nodes, applicant.namespace
-    terms = [with_own_values(term, applicant.labels) for term in applicant.demands.near]
+    nodes = layout.nodes
+    own = request.namespace
+    terms = [with_own_values(term, request.labels) for term in request.demands.near]
     companions = [pod for pod in _pods_of(terms[0], own, layout) if all(_covers(t, own, pod, layout) for t in terms)]
     allowed = [_domains_of(companions, term.key, nodes) for term in terms]
-    if not any(allowed) and all(_covers(term, own, applicant, layout) for term in terms):
+    if not any(allowed) and all(_covers(term, own, request, layout) for term in terms):
         allowed = [nodes.with_label(term.key) for term in terms]
     return {NoCompanion(term): nodes.all & ~near for term, near in zip(terms, allowed, strict=True)}
 
@@ -105,14 +106,14 @@ def _keep_from(refused: Refused, why: type[Shuns], key: str, pods: Iterable[Pod]
         refused[refusal] = refused.get(refusal, 0) | _domains_of(theirs, key, nodes)
 
 
-def refuse(applicant: Applicant, layout: Layout) -> Refused:
-    refused = _affinity(applicant, layout) if applicant.demands.near else {}
-    for term in applicant.demands.apart:
-        pods = _pods_of(with_own_values(term, applicant.labels), applicant.namespace, layout)
+def refuse(request: PodRequest, layout: Layout) -> Refused:
+    refused = _affinity(request, layout) if request.demands.near else {}
+    for term in request.demands.apart:
+        pods = _pods_of(with_own_values(term, request.labels), request.namespace, layout)
         _keep_from(refused, Shuns, term.key, pods, layout.nodes)
-    for about in (applicant.namespace, ""):
+    for about in (request.namespace, ""):
         for (term, namespace), holders in layout.usage.repelling.get(about, {}).items():
-            if _covers(term, namespace, applicant, layout):
+            if _covers(term, namespace, request, layout):
                 _keep_from(refused, Shunned, term.key, holders.values(), layout.nodes)
     # Replicas that shun each other would otherwise be told so twice.
     for refusal in [each for each in refused if isinstance(each, Shunned)]:

@@ -3,10 +3,10 @@
 from functools import lru_cache
 
 from streamer.model.quantities import Amounts, format_amount, format_amounts
-from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.judge import Effort, Host, Judge, Refusal, Refused
 from streamer.scheduling.layout import Layout, sizes
 from streamer.scheduling.node_sets import NodeSet, NodeSets, set_from
+from streamer.scheduling.pod_request import PodRequest
 
 
 class TooSmall(Refusal, frozen=True):
@@ -86,12 +86,12 @@ def _slots(host: Host) -> int:
     return dict(host.node.allocatable).get("pods", 0)
 
 
-def refuse_room(applicant: Applicant, layout: Layout) -> Refused:
+def refuse_room(request: PodRequest, layout: Layout) -> Refused:
     """Leaves out the nodes that are too small anyway."""
     refused: Refused = {}
     if full := layout.room("pods").short_of(1):
         refused = {NoRoom("pods", slots): full & nodes for slots, nodes in layout.nodes.grouped(_slots).items()}
-    for resource, amount in applicant.needs.requests:
+    for resource, amount in request.needs.requests:
         if short := layout.room(resource).short_of(amount):
             refused[NoRoom(resource, amount)] = short & ~_smaller(layout.nodes, resource, amount)
     return refused

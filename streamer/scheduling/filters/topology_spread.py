@@ -3,11 +3,11 @@
 from collections import Counter
 
 from streamer.model.objects import HOSTNAME, Spread
-from streamer.scheduling.applicant import Applicant
 from streamer.scheduling.filters import node_affinity, taint_toleration
 from streamer.scheduling.judge import Effort, Host, Refusal, Refused
 from streamer.scheduling.layout import Layout
 from streamer.scheduling.node_sets import NodeSet, NodeSets, union
+from streamer.scheduling.pod_request import PodRequest
 from streamer.scheduling.pods_by_labels import matches, with_own_values
 from streamer.scheduling.taints import untolerated
 
@@ -53,12 +53,13 @@ class Skewed(Refusal, frozen=True):
         return self.key != HOSTNAME
 
 
-def _counted_nodes(spread: Spread, applicant: Applicant, layout: Layout) -> NodeSet:
+def _counted_nodes(spread: Spread, request: PodRequest, layout: Layout) -> NodeSet:
     """By default a node counts although it is tainted or cordoned, so a drained zone still holds the others back."""
-    nodes, placement = layout.nodes, applicant.needs.placement
+    nodes = layout.nodes
+    placement = request.needs.placement
 
     def work_out() -> NodeSet:
-        left_out = [nodes.domains(each.key).get(None, 0) for each in applicant.demands.spread]
+        left_out = [nodes.domains(each.key).get(None, 0) for each in request.demands.spread]
         if not spread.ignores_affinity:
             left_out += node_affinity.refuse(placement, nodes).values()
         if spread.honours_taints:
@@ -66,7 +67,7 @@ def _counted_nodes(spread: Spread, applicant: Applicant, layout: Layout) -> Node
             left_out += taint_toleration.refuse_passing(placement, nodes).values()
         return nodes.all & ~union(left_out)
 
-    counted: NodeSet = nodes.remembered((spread, placement, applicant.demands), work_out)
+    counted: NodeSet = nodes.remembered((spread, placement, request.demands), work_out)
     if spread.honours_taints:
         counted &= ~union(closed for taint, closed in layout.closed.items() if untolerated(placement, (taint,)))
     return counted
@@ -82,17 +83,21 @@ def _domains_among(nodes: NodeSets, key: str, counted: NodeSet) -> list[str]:
     return found
 
 
-def _skewed(spread: Spread, applicant: Applicant, layout: Layout) -> Refused:
-    nodes, counted, counts = layout.nodes, _counted_nodes(spread, applicant, layout), Counter[str]()
-    for pod in layout.labelled.matching(applicant.namespace, spread.selector or None):
+def _skewed(spread: Spread, request: PodRequest, layout: Layout) -> Refused:
+    nodes = layout.nodes
+    counted = _counted_nodes(spread, request, layout)
+    counts = Counter[str]()
+    for pod in layout.labelled.matching(request.namespace, spread.selector or None):
         position = nodes.position.get(pod.node)
         if position is not None and not pod.terminating_since and counted >> position & 1:
             counts[nodes.hosts[position].node.labels[spread.key]] += 1
-    domains, emptiest = _domains_among(nodes, spread.key, counted), None
+    domains = _domains_among(nodes, spread.key, counted)
+    emptiest = None
     if len(domains) >= spread.min_domains and domains:
         empty = next((domain for domain in domains if domain not in counts), None)
         emptiest = min(domains, key=counts.__getitem__) if empty is None else empty
-    least, itself = 0 if emptiest is None else counts[emptiest], int(matches(spread.selector, applicant.labels))
+    least = 0 if emptiest is None else counts[emptiest]
+    itself = int(matches(spread.selector, request.labels))
     by_count: dict[int, NodeSet] = {}
     for domain, has in counts.items():
         if has + itself - least > spread.max_skew:
@@ -103,10 +108,10 @@ def _skewed(spread: Spread, applicant: Applicant, layout: Layout) -> Refused:
     }
 
 
-def refuse(applicant: Applicant, layout: Layout) -> Refused:
+def refuse(request: PodRequest, layout: Layout) -> Refused:
     refused: Refused = {}
-    for spread in applicant.demands.spread:
+    for spread in request.demands.spread:
         refused[NoTopologyLabel(spread.key)] = layout.nodes.domains(spread.key).get(None, 0)
-        for refusal, nodes in _skewed(with_own_values(spread, applicant.labels), applicant, layout).items():
+        for refusal, nodes in _skewed(with_own_values(spread, request.labels), request, layout).items():
             refused[refusal] = refused.get(refusal, 0) | nodes
     return refused

@@ -1,11 +1,11 @@
 """A node must be able to reach each of the pod's bound volumes, and each claim must exist."""
 
 from streamer.model.objects import Node, Requirement, Term
-from streamer.scheduling.applicant import Applicant, Mount
 from streamer.scheduling.filters.node_affinity import distinctions, unmet_in
 from streamer.scheduling.judge import Effort, Host, Judge, Refusal, Refused
 from streamer.scheduling.layout import Layout
 from streamer.scheduling.node_sets import NodeSets
+from streamer.scheduling.pod_request import Mount, PodRequest
 
 _STABLE = {
     f"failure-domain.beta.kubernetes.io/{place}": f"topology.kubernetes.io/{place}" for place in ("region", "zone")
@@ -97,12 +97,12 @@ def refuse(mounts: tuple[Mount, ...], nodes: NodeSets) -> Refused:
     return nodes.judged(prepare(mounts), nodes.alike(apart))
 
 
-def refuse_missing(applicant: Applicant, layout: Layout) -> Refused:
-    return {NoSuchClaim(claim): layout.nodes.all for claim in applicant.missing_claims}
+def refuse_missing(request: PodRequest, layout: Layout) -> Refused:
+    return {NoSuchClaim(claim): layout.nodes.all for claim in request.missing_claims}
 
 
-def refuse_in_use(applicant: Applicant, layout: Layout) -> Refused:
-    if not applicant.sole_claims:
+def refuse_in_use(request: PodRequest, layout: Layout) -> Refused:
+    if not request.sole_claims:
         return {}
-    used = {claim for pod in layout.labelled.matching(applicant.namespace, ()) if pod.node for claim in pod.claims}
-    return {ClaimInUse(claim): layout.nodes.all for claim in applicant.sole_claims if claim in used}
+    used = {claim for pod in layout.labelled.matching(request.namespace, ()) if pod.node for claim in pod.claims}
+    return {ClaimInUse(claim): layout.nodes.all for claim in request.sole_claims if claim in used}

@@ -18,7 +18,11 @@ from streamer.model.times import millis
 from streamer.sources.audit import envelopes
 
 # What can become of an event.
-EVENTS, KEPT, DAMAGED, UNFINISHED, LATE = "events", "kept", "damaged", "unfinished", "late"
+EVENTS = "events"
+KEPT = "kept"
+DAMAGED = "damaged"
+UNFINISHED = "unfinished"
+LATE = "late"
 _MAX_LAYERS = 6
 _NULL = Raw(b"null")
 _VERBS: dict[str, Verb] = {"create": "create", "update": "update", "patch": "update", "delete": "delete"}
@@ -156,7 +160,8 @@ def _manager(event: AuditEvent) -> str:
 
 
 def _refused(event: AuditEvent, ref: _Reference, status: _Status) -> RefusedWrite | None:
-    denied, user = _DENIED.search(status.message), _user.decode(event.user)
+    denied = _DENIED.search(status.message)
+    user = _user.decode(event.user)
     if not (denied and user and user.username) or _dry_run(event):
         return None
     impersonated = _user.decode(event.impersonated_user)
@@ -177,8 +182,10 @@ def _refused(event: AuditEvent, ref: _Reference, status: _Status) -> RefusedWrit
 
 
 def _write(event: AuditEvent, ref: _Reference, status: _Status) -> Write | None:
-    kind, part = BY_PLURAL[ref.resource], (ref.resource, ref.subresource)
-    binding, to_status = part == ("pods", "binding"), part == ("nodes", "status")
+    kind = BY_PLURAL[ref.resource]
+    part = (ref.resource, ref.subresource)
+    binding = part == ("pods", "binding")
+    to_status = part == ("nodes", "status")
     eviction = _is_eviction(event)
     if ref.api_group != RESOURCES[kind].group or not (
         ref.subresource in ("", "scale") or binding or to_status or eviction
@@ -285,4 +292,5 @@ class AuditReader:
         return _write(event, ref, status) if wanted and 200 <= status.code < 300 else None
 
     def _cover(self, time: int) -> None:
-        self.first, self.last = min(self.first or time, time), max(self.last or time, time)
+        self.first = min(self.first or time, time)
+        self.last = max(self.last or time, time)

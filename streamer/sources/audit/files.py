@@ -29,7 +29,8 @@ def _inside(folder: Path) -> list[Path]:
 
 def read_writes(reader: AuditReader, paths: Sequence[Path]) -> Iterator[Audited]:
     for path in paths:
-        before, damaged = reader.tally[EVENTS], reader.tally[DAMAGED]
+        before = reader.tally[EVENTS]
+        damaged = reader.tally[DAMAGED]
         for file in _inside(path) if path.is_dir() else [path]:
             with files.open_file(file) as stream:
                 try:

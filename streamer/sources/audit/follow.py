@@ -17,7 +17,8 @@ _LOOK_BACK = 8 * MIB  # covers the writes made while a watcher restarts
 
 async def follow_file(path: Path, reader: AuditReader, accept: Accept) -> None:
     """Follows a file across rotation and truncation. The old file is read to its end before the new one is begun."""
-    look_back, complained = True, False
+    look_back = True
+    complained = False
     while True:
         try:
             with path.open("rb") as file:
@@ -35,11 +36,13 @@ async def follow_file(path: Path, reader: AuditReader, accept: Accept) -> None:
 
 
 async def _follow_until_replaced(path: Path, file: BinaryIO, reader: AuditReader, accept: Accept) -> None:
-    rest, replaced = b"", False
+    rest = b""
+    replaced = False
     while True:
         if chunk := file.read(MIB):
             block, _, rest = (rest + chunk).rpartition(b"\n")
-            damaged, rest = reader.tally[DAMAGED], rest[:MAX_LINE]
+            damaged = reader.tally[DAMAGED]
+            rest = rest[:MAX_LINE]
             await accept(reader.lines(block))
             if reader.tally[DAMAGED] > damaged:
                 log.warning("skipped damaged audit lines", path=str(path), total=reader.tally[DAMAGED])

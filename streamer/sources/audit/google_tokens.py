@@ -16,12 +16,14 @@ except ImportError:
 
 log = structlog.get_logger()
 _ISSUERS = ["https://accounts.google.com", "accounts.google.com"]
-_ASK_AT_MOST_EVERY, _KEEP_FOR = 10, 3600  # seconds
+_ASK_AT_MOST_EVERY = 10  # seconds
+_KEEP_FOR = 3600  # seconds
 
 
 class GoogleTokens:
     def __init__(self, settings: PubSub) -> None:
-        self._settings, self._lock = settings, asyncio.Lock()
+        self._settings = settings
+        self._lock = asyncio.Lock()
         self._keys: dict[str | None, jwt.PyJWK] = {}
         self._asked = float("-inf")
 

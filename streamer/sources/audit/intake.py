@@ -16,7 +16,8 @@ Accept = Callable[[list[Audited]], Awaitable[None]]
 
 class Intake:
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._journal = recorder, recorder.journal
+        self._recorder = recorder
+        self._journal = recorder.journal
         self.reader = AuditReader(tally=recorder.audit)
 
     def source(self, wait_seconds: float) -> Accept:

@@ -51,8 +51,10 @@ def _direct(settings: AuditWebhook, intake: Intake) -> web.RouteDef:
     async def receive(request: web.Request) -> web.Response:
         if not enabled or (token and not _offers(request, "Authorization", f"Bearer {token}")):
             raise web.HTTPUnauthorized(text="the bearer token is missing or wrong")
-        body, tally = await _body(request, MAX_BODY, intake), intake.reader.tally
-        events, damaged = tally[EVENTS], tally[DAMAGED]
+        body = await _body(request, MAX_BODY, intake)
+        tally = intake.reader.tally
+        events = tally[EVENTS]
+        damaged = tally[DAMAGED]
         writes = intake.reader.document(body)
         if not body.strip() or (tally[DAMAGED] > damaged and tally[EVENTS] == events):
             raise web.HTTPBadRequest(text="the body is no audit EventList, array of events, or lines of them")
@@ -89,7 +91,8 @@ def _firehose(settings: Firehose, intake: Intake) -> web.RouteDef:
 def _pubsub(settings: PubSub, intake: Intake) -> web.RouteDef:
     from streamer.sources.audit.google_tokens import GoogleTokens
 
-    tokens, accept = GoogleTokens(settings), intake.source(settings.wait_seconds)
+    tokens = GoogleTokens(settings)
+    accept = intake.source(settings.wait_seconds)
 
     async def receive(request: web.Request) -> web.Response:
         if why := await tokens.refusal(request.headers.get("Authorization", "").removeprefix("Bearer ")):

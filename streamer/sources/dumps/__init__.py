@@ -30,7 +30,8 @@ class _Collector:
     def __init__(self, progress: Callable[[str], None], locate: bool) -> None:
         self.snapshot = Snapshot(namespaces={kind: set() for kind in _NAMESPACED})
         self.found = 0
-        self._progress, self._locate = progress, locate
+        self._progress = progress
+        self._locate = locate
         self._versions: dict[tuple[Kind, str, str], str] = {}
         self._damaged: list[Hint] = []
 
@@ -49,7 +50,8 @@ class _Collector:
                 self._file(stream, str(path), hint_for(Path(path).absolute().as_posix()) or Hint())
 
     def _members(self, origin: str, members: Iterator[tuple[str, Opener]]) -> None:
-        damaged, laid_out = [], False
+        damaged = []
+        laid_out = False
         try:
             for number, (name, opener) in enumerate(members):
                 if number > MAX_MEMBERS:
@@ -101,7 +103,8 @@ class _Collector:
                 del self.snapshot.namespaces[kind]
 
     def _add(self, entry: Entry, file: str) -> None:
-        obj, version = entry.object, entry.version
+        obj = entry.object
+        version = entry.version
         self.snapshot.last_heard = max(self.snapshot.last_heard, entry.last_heard)
         key = (obj.kind, obj.namespace, obj.name)
         known = self._versions.get(key)
@@ -146,7 +149,8 @@ def read_dumps(
     collector = _Collector(progress, locate)
     empty = []
     for path in paths:
-        name, before = "standard input" if str(path) == "-" else path, collector.found
+        name = "standard input" if str(path) == "-" else path
+        before = collector.found
         try:
             collector.read(path)
         except Unusable as error:

@@ -16,7 +16,8 @@ from streamer.sources.trim.nodes import RawNode
 from streamer.sources.trim.pods import RawPod
 from streamer.sources.trim.workloads import RawCronJob, RawWorkload
 
-_BEFORE_1_0, _OF_BEFORE_1_0 = ("v1beta1", "v1beta2", "v1beta3"), re.compile("(Minion|Node|Pod)?(List)?")
+_BEFORE_1_0 = ("v1beta1", "v1beta2", "v1beta3")
+_OF_BEFORE_1_0 = re.compile("(Minion|Node|Pod)?(List)?")
 _BEFORE_1_6 = re.compile(r"v(0\.|1\.[0-5]\.)")
 
 
@@ -104,4 +105,5 @@ def read_documents(stream: IO[bytes], name: str, presumed: Kind | None) -> Itera
             kind = kind_of(str(part.kind).removesuffix("List"), part.api_version or "")
         entries += filter(None, (entry_of(item, kind) for item in kindless))
         yield Found(entries, kind if part.is_list else None)
-        entries, kindless = [], []
+        entries = []
+        kindless = []

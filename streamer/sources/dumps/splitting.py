@@ -93,7 +93,8 @@ def _whole(text: bytes, document: _Document, line: int) -> Iterator[Item | End]:
     for item in items or ():
         if len(text) < CHUNK:  # a larger file is no manifest, and nobody looks up its lines
             found = text.find(item, place)
-            line, place = line + text.count(b"\n", place, found), found
+            line = line + text.count(b"\n", place, found)
+            place = found
         yield Item(item, line)
     header = document if isinstance(document, Header) else Header()
     yield End(items is not msgspec.UNSET, header.kind, header.api_version)
@@ -104,7 +105,8 @@ def _json(head: bytes, stream: IO[bytes], name: str) -> Iterator[Item | End]:
     first = _FIRST_ITEM.search(head) if len(head) == CHUNK else None
     if first and (header := _list_header(head[: first.start(1)])):
         rest.write(head[: first.start(1)])
-        head, size = head[first.start(1) :], CHUNK
+        head = head[first.start(1) :]
+        size = CHUNK
         while len(head) < 4 * CHUNK and (more := stream.read(max(_PIECE, len(head)))):
             files.check_size(name, size := size + len(more))
             items, head = _leading_items(head + more, first[1].lstrip())
@@ -138,7 +140,8 @@ def _list_header(text: bytes) -> Header | None:
 
 def _leading_items(text: bytes, opening: bytes) -> tuple[list[Raw], bytes]:
     """Items begin alike. A cut at a look-alike inside one does not parse, so the one before it is tried."""
-    cut, tries = len(text), 0
+    cut = len(text)
+    tries = 0
     while tries < _CUTS_TRIED and (cut := text.rfind(opening, 0, cut)) > 0:
         if (comma := text.rfind(b",", max(cut - 100, 0), cut)) >= 0 and not text[comma + 1 : cut].strip():
             try:
@@ -152,12 +155,16 @@ class _WithoutLogs:
     """`kubectl cluster-info dump` puts containers' logs between its documents."""
 
     def __init__(self, head: bytes, stream: IO[bytes], name: str) -> None:
-        self._head, self._stream, self._name = head, stream, name
-        self._size, self._in_logs = 0, False
+        self._head = head
+        self._stream = stream
+        self._name = name
+        self._size = 0
+        self._in_logs = False
 
     def read(self, _: Any) -> bytes:
         while text := (self._head or self._stream.read(CHUNK)) + self._stream.readline(files.MAX_LINE):
-            self._head, self._size = b"", self._size + len(text)
+            self._head = b""
+            self._size = self._size + len(text)
             files.check_size(self._name, self._size)
             if self._in_logs or b"==== START logs" in text or b"Cluster info dumped" in text:
                 if self._in_logs:

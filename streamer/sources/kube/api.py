@@ -63,13 +63,17 @@ class Skew:
     """How far the server's clock is ahead of ours. Each `Date` header narrows the bounds by a little."""
 
     def __init__(self) -> None:
-        self._low, self._high = float("-inf"), float("inf")
+        self._low = float("-inf")
+        self._high = float("inf")
 
     def observe(self, sent: float, received: float, date: float) -> None:
-        low, high = date - received, date + 1 - sent
+        low = date - received
+        high = date + 1 - sent
         if low > self._high or high < self._low:  # one of the clocks was stepped
-            self._low, self._high = low, high
-        self._low, self._high = max(self._low, low), min(self._high, high)
+            self._low = low
+            self._high = high
+        self._low = max(self._low, low)
+        self._high = min(self._high, high)
 
     @property
     def millis(self) -> int:
@@ -213,7 +217,8 @@ async def _let_events_gather(response: aiohttp.ClientResponse, seconds: float) -
 
 
 async def _lines(response: aiohttp.ClientResponse, pause: float) -> AsyncIterator[list[bytes]]:
-    rest, woke = b"", 0.0
+    rest = b""
+    woke = 0.0
     async for chunk in response.content.iter_any():
         complete = io.BytesIO(chunk).readlines()  # three times as fast as `split`
         complete[0] = rest + complete[0]

@@ -35,7 +35,8 @@ class Credentials:
         settings: Any = client.Configuration()
         settings.verify_ssl = not self.cluster.insecure_skip_tls_verify
         settings.disable_strict_ssl_verification = True  # see `as_kubectl_verifies`
-        settings.tls_server_name, settings.proxy = self.cluster.tls_server_name or None, self.cluster.proxy_url or None
+        settings.tls_server_name = self.cluster.tls_server_name or None
+        settings.proxy = self.cluster.proxy_url or None
         settings.trust_env = not self.in_cluster  # there, a proxy in the environment is meant for the sinks
         try:
             with TemporaryDirectory() as folder:
@@ -70,7 +71,8 @@ def _impersonation(user: User) -> list[tuple[str, str]]:
 
 
 async def of_kubeconfig(choice: Choice) -> Credentials:
-    cluster, user = choice.cluster, choice.user
+    cluster = choice.cluster
+    user = choice.user
     if not cluster.server.startswith(("https://", "http://")):
         raise ApiError(0, f"the server of context {choice.context} must begin with https://")
     if cluster.proxy_url.startswith("socks"):

@@ -23,7 +23,10 @@ _REST = 5  # times as long as the last list took, so that a flapping connection 
 
 class CrossCheck:
     def __init__(self, server: ApiServer, recorder: Recorder, kind: Kind, end_watch: Callable[[], None]) -> None:
-        self._server, self._recorder, self._kind, self._end_watch = server, recorder, kind, end_watch
+        self._server = server
+        self._recorder = recorder
+        self._kind = kind
+        self._end_watch = end_watch
         self._agreed = recorder.journal.sure_until(kind)
         self._due = 0.0  # anything may have happened while no watcher ran
         self.changed: set[Name] | None = None  # by the watch, during a check
@@ -35,20 +38,23 @@ class CrossCheck:
 
     def listed(self, when: int) -> None:
         """The cache is a list itself, which also voids a check that is under way."""
-        self._agreed, self._due = when, time.monotonic() + EVERY
+        self._agreed = when
+        self._due = time.monotonic() + EVERY
         self.changed = self.differs_since = None
 
     async def run(self, turn: asyncio.Lock) -> None:
         while True:
             await asyncio.sleep(1)
             if time.monotonic() >= self._due and self._watched():
-                self._due, self.changed = time.monotonic() + EVERY, set()
+                self._due = time.monotonic() + EVERY
+                self.changed = set()
                 try:
                     await asyncio.sleep(_REST * await self._check(self.changed, turn))
                 except ApiError:
                     self._due = min(self._due, time.monotonic() + 10)
                 finally:
-                    self.changed, self.waiting = None, False
+                    self.changed = None
+                    self.waiting = False
 
     def _watched(self) -> bool:
         if RESOURCES[self._kind].best_effort:
@@ -57,7 +63,8 @@ class CrossCheck:
 
     async def _check(self, changed: set[Name], turn: asyncio.Lock) -> float:
         """Returns the seconds that the list took."""
-        journal, kind = self._recorder.journal, self._kind
+        journal = self._recorder.journal
+        kind = self._kind
         async with turn:
             began = self._recorder.clock.now()
             version, suspects = await self._differences()
@@ -78,12 +85,15 @@ class CrossCheck:
             self._end_watch()
         elif self.changed is changed:
             self._agreed = began
-        self.changed, self.waiting = None, False
+        self.changed = None
+        self.waiting = False
         return (ended - began) / 1000
 
     async def _differences(self) -> tuple[str, set[Name]]:
         cache = self._recorder.journal.objects[self._kind]
-        version, unseen, differing = "", set(cache), set()
+        version = ""
+        unseen = set(cache)
+        differing = set()
         async with self._server.connect() as connection:
             async for page in connection.pages(self._kind):
                 version = page.metadata.resource_version

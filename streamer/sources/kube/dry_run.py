@@ -18,7 +18,8 @@ def _pod_of(key: Key, manifests: Manifests) -> dict[str, Any]:
     metadata = {
         name: value for name, value in (template.get("metadata") or {}).items() if name in ("labels", "annotations")
     }
-    spec, workload = template.get("spec") or {}, manifests.objects.get(key)
+    spec = template.get("spec") or {}
+    workload = manifests.objects.get(key)
     if isinstance(workload, StatefulSet):  # its controller adds these
         claims = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in workload.claim_templates]
         spec["volumes"] = [*(spec.get("volumes") or ()), *claims]

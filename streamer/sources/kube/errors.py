@@ -17,4 +17,6 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         message = without_password(message[:2000])
         super().__init__(shorten(clean(f"HTTP {status}: {message}" if status else message), 400))
-        self.status, self.message, self.retry_after = status, message, retry_after
+        self.status = status
+        self.message = message
+        self.retry_after = retry_after

@@ -16,7 +16,8 @@ from streamer.sources.kube.kubeconfig import Choice, Exec
 from streamer.sources.kube.kuberc import require_allowed
 from streamer.tasks import waiting
 
-_TIMEOUT, _LOGIN_TIMEOUT = 60, 600  # seconds
+_TIMEOUT = 60  # seconds
+_LOGIN_TIMEOUT = 600  # seconds
 
 
 class Granted(Struct, rename="camel"):

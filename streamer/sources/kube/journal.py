@@ -20,12 +20,15 @@ class Clock:
     def __init__(
         self, not_before: int, wall: Callable[[], float] = time.time, steady: Callable[[], float] = time.monotonic
     ) -> None:
-        self._wall, self._steady = wall, steady
-        self._now, self._read = max(wall(), not_before / 1000 + 0.001), steady()
+        self._wall = wall
+        self._steady = steady
+        self._now = max(wall(), not_before / 1000 + 0.001)
+        self._read = steady()
 
     def now(self) -> int:
         read = self._steady()
-        elapsed, self._read = read - self._read, read
+        elapsed = read - self._read
+        self._read = read
         self._now = min(max(self._wall(), self._now + elapsed * (1 - _SLEW)), self._now + elapsed * (1 + _SLEW))
         return int(self._now * 1000)
 
@@ -51,7 +54,8 @@ class Journal:
         self._written = self._committed = 0
         self._commit = asyncio.Event()
         self._weight = 0
-        self._filled, self._drained = asyncio.Event(), asyncio.Event()
+        self._filled = asyncio.Event()
+        self._drained = asyncio.Event()
 
     def recall(self, record: Event) -> None:
         self.time = record.time
@@ -76,11 +80,13 @@ class Journal:
                     self.fields.pop(kind, None)
                 self.last_seen |= {kind: record.time for kind in KINDS if kind not in record.blind}
             case Started():
-                self.run, self.cluster_uid = record.run, record.cluster_uid
+                self.run = record.run
+                self.cluster_uid = record.cluster_uid
             case KeyframeStart():
                 self._begun |= {kind: record.fields.get(kind, FIELDS[kind]) for kind in record.kinds}
                 if record.full:
-                    self.run, self.cluster_uid = record.run, record.cluster_uid
+                    self.run = record.run
+                    self.cluster_uid = record.cluster_uid
                 else:
                     self.versions = {kind: v for kind, v in self.versions.items() if kind not in record.kinds}
             case KeyframeEnd():
@@ -114,7 +120,9 @@ class Journal:
         await self._filled.wait()
         self._filled.clear()
         self._drained.set()
-        taken, self._waiting, self._weight = self._waiting, [], 0
+        taken = self._waiting
+        self._waiting = []
+        self._weight = 0
         return taken
 
     def committed(self, records: int) -> None:

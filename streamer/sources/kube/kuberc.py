@@ -37,7 +37,8 @@ def require_allowed(command: str) -> None:
         preference = msgspec.convert(kubeconfig.read(file), _Preference)
     except msgspec.ValidationError as error:
         raise ApiError(0, f"{file} is no kuberc: {error}") from None
-    policy, listed = preference.credential_plugin_policy, preference.credential_plugin_allowlist or []
+    policy = preference.credential_plugin_policy
+    listed = preference.credential_plugin_allowlist or []
     if policy in (None, "", "AllowAll") and not listed:
         return
     if policy == "Allowlist":

@@ -33,7 +33,8 @@ async def _list(
 
 async def read_cluster(server: ApiServer, progress: Callable[[str], None]) -> Snapshot:
     """A kind that RBAC forbids is left unknown, unless it is the nodes: without them there is nothing to say."""
-    snapshot, kind = Snapshot(), KINDS[0]
+    snapshot = Snapshot()
+    kind = KINDS[0]
     try:
         async with server.connect() as connection:
             for kind in KINDS:
@@ -51,5 +52,6 @@ async def read_cluster(server: ApiServer, progress: Callable[[str], None]) -> Sn
                     snapshot.unread.append(f"RBAC forbids this account to list {RESOURCES[kind]}")
     except ApiError as error:
         raise server.explain(error, "list", str(RESOURCES[kind])) from None
-    snapshot.taken, snapshot.context = wall_clock() + server.skew.millis, server.context
+    snapshot.taken = wall_clock() + server.skew.millis
+    snapshot.context = server.context
     return snapshot

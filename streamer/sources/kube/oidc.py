@@ -48,7 +48,8 @@ async def _refresh(config: dict[str, str], choice: Choice) -> Any:
     key = "idp-certificate-authority"
     authority = kubeconfig.content(config.get(f"{key}-data", ""), config.get(key, ""), choice.user_file)
     tls = as_kubectl_verifies(ssl.create_default_context(cadata=authority.decode() or None))
-    client, secret = config["client-id"], config.get("client-secret", "")
+    client = config["client-id"]
+    secret = config.get("client-secret", "")
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
     basic = {"Authorization": "Basic " + b64encode(f"{quote_plus(client)}:{quote_plus(secret)}".encode()).decode()}
     async with aiohttp.ClientSession(
@@ -70,7 +71,8 @@ async def _refresh(config: dict[str, str], choice: Choice) -> Any:
 def _write_back(choice: Choice, renewed: dict[str, str]) -> None:
     """Saves new tokens in the kubeconfig, as kubectl does. A refresh token may be good only once."""
     file = choice.user_file.resolve()
-    document, draft = kubeconfig.read(file), file.with_name(f".{file.name}.partial")
+    document = kubeconfig.read(file)
+    draft = file.with_name(f".{file.name}.partial")
     for user in kubeconfig.entries(document, "user", choice.user_name):
         user["auth-provider"]["config"].update(renewed)
     try:

@@ -37,13 +37,17 @@ PART = 200  # objects in one record of a keyframe
 _SIGHTINGS = 1000  # in one tick
 _BUSY_FOR = 2 * MINUTE  # ticks come every second for this long after a change, so that holds end on time
 _VITALS_EVERY = 5 * SECOND
-_BUSY_TICK, _IDLE_TICK = 950, 10 * SECOND
+_BUSY_TICK = 950
+_IDLE_TICK = 10 * SECOND
 
 
 class Recorder:
     def __init__(self, server: ApiServer, journal: Journal, run: str, cluster_uid: str, keyframe_every: int) -> None:
-        self._server, self.journal, self._keyframe_every = server, journal, keyframe_every
-        self._run, self.cluster_uid = run, cluster_uid
+        self._server = server
+        self.journal = journal
+        self._keyframe_every = keyframe_every
+        self._run = run
+        self.cluster_uid = cluster_uid
         self.clock = Clock(journal.time)
         self.blind: dict[Kind, str] = dict.fromkeys(KINDS, NOT_LISTED)
         self.heard: dict[Kind, float] = dict.fromkeys(KINDS, time.monotonic())
@@ -53,10 +57,12 @@ class Recorder:
         self.skipped = 0  # Events that were damaged, or of no use
         self.vitals: Vitals | None = None
         self._vitals_taken = 0
-        self.audit, self.audit_wait = Counter[str](), 0
+        self.audit = Counter[str]()
+        self.audit_wait = 0
         self._told_complete: dict[Kind, int] = {}
         self.unread: dict[Kind, str] = {}
-        self._heartbeats, self._sightings = Heartbeats(), list[Sighting]()
+        self._heartbeats = Heartbeats()
+        self._sightings = list[Sighting]()
 
     def start(self) -> None:
         journal = self.journal
@@ -145,8 +151,10 @@ class Recorder:
         return self.vitals
 
     def _tick(self) -> None:
-        journal, told = self.journal, self._told_complete
-        self._ticked, self._told_complete = self.clock.now(), dict(journal.complete)
+        journal = self.journal
+        told = self._told_complete
+        self._ticked = self.clock.now()
+        self._told_complete = dict(journal.complete)
         news = {kind: time for kind, time in journal.complete.items() if told.get(kind) != time or kind in self.blind}
         journal.write(
             Tick(

@@ -48,7 +48,8 @@ class ApiServer:
             if self._credentials is None or time.monotonic() >= self._renew_at:
                 self._credentials = await self._load()
                 lasts = min(self._credentials.expires - time.time() - 10, _CREDENTIALS_LAST)
-                self._renew_at, self.host = time.monotonic() + max(lasts, 1), without_password(self._credentials.server)
+                self._renew_at = time.monotonic() + max(lasts, 1)
+                self.host = without_password(self._credentials.server)
             current = self._credentials
         client = current.client()
         try:
@@ -83,12 +84,15 @@ class ApiServer:
 
         An optional kind that RBAC forbids is no error, and is noted in `forbidden`.
         """
-        verb, resource, self.forbidden = "get", "namespaces", set()
+        verb = "get"
+        resource = "namespaces"
+        self.forbidden = set()
         try:
             async with self.connect() as connection:
                 uid = await connection.cluster_uid()
                 for kind in KINDS:
-                    verb, resource = "list", str(RESOURCES[kind])
+                    verb = "list"
+                    resource = str(RESOURCES[kind])
                     try:
                         if await connection.served(kind):
                             version = await connection.current_version(kind, everywhere=True)

@@ -64,7 +64,10 @@ async def watch_cluster(server: ApiServer, recorder: Recorder) -> None:
 
 class KindWatcher:
     def __init__(self, server: ApiServer, recorder: Recorder, kind: Kind, every_kind: list["KindWatcher"]) -> None:
-        self._server, self._recorder, self._journal, self._kind = server, recorder, recorder.journal, kind
+        self._server = server
+        self._recorder = recorder
+        self._journal = recorder.journal
+        self._kind = kind
         self.crosscheck = CrossCheck(server, recorder, kind, self._interrupt)
         self._why_list = "the log holds no version to resume from"  # empty: nothing was missed
         self._list_as_of = ""
@@ -78,7 +81,8 @@ class KindWatcher:
     async def run(self) -> None:
         backoff = Backoff(0.4, 8, random.random)
         while True:
-            began, wait = time.monotonic(), 0.0
+            began = time.monotonic()
+            wait = 0.0
             try:
                 async with self._server.connect(patient=False) as connection:
                     await self._watch_once(connection)
@@ -113,7 +117,9 @@ class KindWatcher:
 
     async def _go_without(self, why: str) -> None:
         self._recorder.set_unread(self._kind, why)
-        self._restored, self._why_list, self._list_as_of = None, "it could not be read for a while", ""
+        self._restored = None
+        self._why_list = "it could not be read for a while"
+        self._list_as_of = ""
         await asyncio.sleep(UNSERVED_RECHECK)
 
     def _history_lost(self, said: str) -> None:
@@ -122,7 +128,8 @@ class KindWatcher:
             # them. Not twice in a row: on a busy cluster that moment expires before the list ends.
             kept = None if self._rewound else _OLDEST_KEPT.search(said)
             self._why_list = "the server no longer has the changes since the last one seen"
-            self._list_as_of, self._rewound = kept[1] if kept else "", True
+            self._list_as_of = kept[1] if kept else ""
+            self._rewound = True
 
     def _distrust_every_kind(self, why: str, since: int) -> None:
         """A restore takes all of them back, even one that looks the same afterwards."""
@@ -132,13 +139,16 @@ class KindWatcher:
 
     async def _watch_once(self, connection: Connection) -> None:
         """Runs one watch, after making sure that the server is still the one that the log is about."""
-        journal, recorder, kind = self._journal, self._recorder, self._kind
+        journal = self._journal
+        recorder = self._recorder
+        kind = self._kind
         if (uid := await connection.cluster_uid()) != recorder.cluster_uid:
             raise OtherCluster(recorder.cluster_uid, self._server.host, uid)
         if not await connection.served(kind):
             return await self._unserved()
         self._denied_since = None
-        asked, current = recorder.clock.now(), await connection.current_version(kind)
+        asked = recorder.clock.now()
+        current = await connection.current_version(kind)
         if RESOURCES[kind].best_effort and behind(current, journal.versions.get(kind, "")):
             del journal.versions[kind]  # these may have an etcd of their own, which says nothing of the other kinds
         elif not self._restored and behind(current, journal.versions.get(kind, "")):
@@ -147,8 +157,10 @@ class KindWatcher:
         elif not self._restored and (since := self.crosscheck.differs_since) is not None:
             self._distrust_every_kind(f"a fresh list of {kind}s differs from what was watched", since)
         if self._restored:
-            (why, since), self._restored = self._restored, None
-            self._why_list, self._list_as_of = f"{why}, as after a restore of etcd", ""
+            why, since = self._restored
+            self._restored = None
+            self._why_list = f"{why}, as after a restore of etcd"
+            self._list_as_of = ""
             journal.complete[kind] = min(since, journal.sure_until(kind))
             journal.versions.pop(kind, None)
             recorder.set_blind(kind, self._why_list)
@@ -161,7 +173,8 @@ class KindWatcher:
             async with connection.watch(kind, current, 1):  # a list that cannot be followed would only go stale
                 del recorder.unread[kind]
         if kind not in journal.versions:
-            as_of, self._list_as_of = self._list_as_of, ""
+            as_of = self._list_as_of
+            self._list_as_of = ""
             await self._list(connection.pages(kind, as_of), self._why_list)
             self.crosscheck.listed(asked)
             if not as_of:
@@ -180,7 +193,9 @@ class KindWatcher:
             self._watching.reschedule(0)
 
     async def _unserved(self) -> None:
-        journal, recorder, kind = self._journal, self._recorder, self._kind
+        journal = self._journal
+        recorder = self._recorder
+        kind = self._kind
         self._denied_since = self._denied_since or time.monotonic()
         if journal.objects[kind] and time.monotonic() - self._denied_since < UNSERVED_AFTER:
             raise ApiError(0, "the server says that it has no such kind")
@@ -190,12 +205,17 @@ class KindWatcher:
             await self._list(_no_pages(), "the kind is no longer served")
         journal.versions.pop(kind, None)
         self._restored = None
-        journal.complete[kind], recorder.heard[kind], self._why_list = recorder.clock.now(), time.monotonic(), ""
+        journal.complete[kind] = recorder.clock.now()
+        recorder.heard[kind] = time.monotonic()
+        self._why_list = ""
         recorder.set_blind(kind, None)
         await asyncio.sleep(UNSERVED_RECHECK)
 
     async def _list(self, pages: AsyncIterator[Reply], why: str) -> None:
-        journal, kind, now, version = self._journal, self._kind, self._recorder.clock.now, None
+        journal = self._journal
+        kind = self._kind
+        now = self._recorder.clock.now
+        version = None
         async with self._recorder.listing[kind]:
             stale = set(journal.objects[kind])
             async for page in pages:
@@ -234,7 +254,10 @@ class KindWatcher:
 
     async def _watch(self, connection: Connection, asked: int, current: str) -> None:
         """The server was at version `current` when it was `asked`."""
-        journal, recorder, kind, events = self._journal, self._recorder, self._kind, 0
+        journal = self._journal
+        recorder = self._recorder
+        kind = self._kind
+        events = 0
         seconds = _HURRIED_SECONDS if self.crosscheck.waiting else random.randint(*WATCH_SECONDS)
         async with connection.watch(kind, journal.versions[kind], seconds) as chunks:
             sight = asyncio.get_running_loop().call_later(_REFUSAL_WITHIN, self._watch_accepted)
@@ -263,10 +286,12 @@ class KindWatcher:
 
     def _event(self, line: bytes) -> bool:
         """Returns whether it was about an object."""
-        journal, kind = self._journal, self._kind
+        journal = self._journal
+        kind = self._kind
         try:
             event = _EVENTS[kind].decode(line)
-            obj, version = event.object.trim(), event.object.metadata.resource_version
+            obj = event.object.trim()
+            version = event.object.metadata.resource_version
         except ValueError as error:
             return self._odd_event(line, error)
         verb = VERBS.get(event.type)
@@ -274,7 +299,8 @@ class KindWatcher:
             self._recorder.skipped += 1
         elif verb:
             known = journal.objects[kind].get(name := (obj.namespace, obj.name))
-            part, manager = None, ""
+            part = None
+            manager = ""
             if verb == "delete":
                 self._versions.deleted(kind, name)
             elif type(obj) is not Pod:

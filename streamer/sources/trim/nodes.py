@@ -76,9 +76,11 @@ class RawNode(RawResource, frozen=True, tag="Node"):
     status: _NodeStatus | None = None
 
     def trim(self) -> model.Node:
-        spec, status = self.spec or _NodeSpec(), self.status or _NodeStatus()
+        spec = self.spec or _NodeSpec()
+        status = self.status or _NodeStatus()
         condition = condition_of(status.conditions, "Ready")
-        ready, since = condition.status == "True", time_of(condition.last_transition_time)
+        ready = condition.status == "True"
+        since = time_of(condition.last_transition_time)
         taints = [(taint.trim(), taint.time_added) for taint in spec.taints or ()]
         annotations = self.metadata.annotations or _NodeAnnotations()
         update = annotations.update()
@@ -155,7 +157,8 @@ class RawScheduler(RawResource, frozen=True, tag="Scheduler"):
     spec: _SchedulerSpec | None = None
 
     def trim(self) -> model.Scheduler:
-        spec, managers = self.spec or _SchedulerSpec(), self.metadata.managed_fields or ()
+        spec = self.spec or _SchedulerSpec()
+        managers = self.metadata.managed_fields or ()
         writes = [time_of(entry.time) for entry in managers if b"f:mastersSchedulable" in bytes(entry.fields_v1)]
         return model.Scheduler(
             **identity_of(self.metadata),

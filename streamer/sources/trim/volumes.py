@@ -90,7 +90,8 @@ class RawStorageClass(RawResource, frozen=True, tag="StorageClass"):
     allowed_topologies: list[_Topology] | None = None
 
     def trim(self) -> model.StorageClass:
-        annotations, makes_volumes = self.metadata.annotations, self.provisioner != "kubernetes.io/no-provisioner"
+        annotations = self.metadata.annotations
+        makes_volumes = self.provisioner != "kubernetes.io/no-provisioner"
         return model.StorageClass(
             **identity_of(self.metadata),
             affinity=tuple(each.trim() for each in self.allowed_topologies or ()) or None,

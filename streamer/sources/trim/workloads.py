@@ -145,7 +145,8 @@ def _fingerprint(template: Raw) -> str:
 
 def _fields(metadata: Metadata, workload: _WorkloadSpec) -> dict[str, Any]:
     template = workload.pod_template()
-    spec, owner = template.spec, owner_of(bytes(metadata.owner_references))
+    spec = template.spec
+    owner = owner_of(bytes(metadata.owner_references))
     manager = dict(labels_of(bytes(metadata.labels))).get("app.kubernetes.io/managed-by", "")
     return identity_of(metadata) | {
         "namespace": metadata.namespace or "default",
@@ -185,7 +186,8 @@ class RawWorkload(RawResource, frozen=True):
 
     def _progress(self, in_order: bool) -> model.Progress | None:
         """`in_order` says that the controller makes the next pod only once all the others are available."""
-        status, generation = self.status, self.metadata.generation
+        status = self.status
+        generation = self.metadata.generation
         if status is None or not generation:
             return None
         wanted = 1 if self.spec.replicas is None else self.spec.replicas
@@ -283,7 +285,8 @@ class RawBudget(RawResource, frozen=True, tag="PodDisruptionBudget"):
 
     def trim(self) -> model.PodDisruptionBudget:
         spec = self.spec or _BudgetSpec()
-        selector, owner = selector_of(spec.selector), owner_of(bytes(self.metadata.owner_references))
+        selector = selector_of(spec.selector)
+        owner = owner_of(bytes(self.metadata.owner_references))
         allowed = condition_of(self.status.conditions if self.status else None, "DisruptionAllowed")
         if not selector and self.api_version == "policy/v1beta1":  # there, an empty selector matched no pod
             selector = None

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from streamer.delivery.digest import GATHER, Digest
-from streamer.delivery.outlets import Chat
+from streamer.delivery.dispatchers import Chat
 from streamer.model.silences import Silence
 from streamer.model.times import millis
 from streamer.sinks.api import NO_LINKS, Item

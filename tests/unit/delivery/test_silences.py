@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from streamer.delivery.digest import Digest
-from streamer.delivery.outlets import Chat
+from streamer.delivery.dispatchers import Chat
 from streamer.delivery.paging import Paging
 from streamer.log.packed import Packed
 from streamer.model.silences import Silence
@@ -78,10 +78,10 @@ def test_news_that_is_waiting_is_kept_back_by_a_silence_of_its_whole_incident(ma
     chat.take([Item.of(second)], START + 6000)
     pager.take([Item.of(first), Item.of(second)], START + 6000)
     track_open(still_open, [first, second])
-    for outlet in (chat, pager):
-        outlet.silences = [silence(**matcher)]
-        assert len(outlet.due(START + 60_000)) == (0 if kept_back else 1)
+    for dispatcher in (chat, pager):
+        dispatcher.silences = [silence(**matcher)]
+        assert len(dispatcher.due(START + 60_000)) == (0 if kept_back else 1)
         if kept_back:
-            outlet.silences = []
-            outlet.recall(still_open, still_open.values(), START + 60_000)
-            assert len(outlet.due(START + 90_000)) == 1
+            dispatcher.silences = []
+            dispatcher.recall(still_open, still_open.values(), START + 60_000)
+            assert len(dispatcher.due(START + 90_000)) == 1

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from streamer.delivery.digest import Digest
-from streamer.delivery.outlets import Chat
+from streamer.delivery.dispatchers import Chat
 from streamer.delivery.paging import Paging
 from streamer.log.packed import Packed
 from streamer.model.times import millis
@@ -69,17 +69,17 @@ def test_a_pool_that_is_mended_one_line_at_a_time_leaves_nothing_open():
     assert states.count("open") == states.count("resolved") == 2
 
 
-def sent_by(outlet, timeline, **settings):
-    """What an outlet gives, second by second, if it is told what is open whenever it asks."""
+def sent_by(dispatcher, timeline, **settings):
+    """What a dispatcher gives, second by second, if it is told what is open whenever it asks."""
     records, still_open, sent = timeline.records(**settings), Packed(), []
     for now in range(START, timeline.now + 900_000, 1000):
         while records and millis(records[0].time) <= now:
             track_open(still_open, records[:1])
-            outlet.take([Item.of(records.pop(0))], now)
-        if outlet.needs_recall(now):
-            outlet.recall(still_open, (), now)
-        for each in outlet.due(now):
-            outlet.sent(each, now)
+            dispatcher.take([Item.of(records.pop(0))], now)
+        if dispatcher.needs_recall(now):
+            dispatcher.recall(still_open, (), now)
+        for each in dispatcher.due(now):
+            dispatcher.sent(each, now)
             sent.append(each)
     return sent
 

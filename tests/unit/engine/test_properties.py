@@ -140,7 +140,7 @@ QUESTIONS = {
     "imposed": lambda cluster: cluster.imposed("shop"),
     "change": lambda cluster: [cluster.change(obj, "template") for obj in (D0, P0, trimmed(b.node("n1")))],
     "arrival": lambda cluster: cluster.any_node(is_named, "n1") and cluster.arrival(P0, MASTERS),
-    "exposures": lambda cluster: cluster.exposures("n1", MASTERS),
+    "unguarded_periods": lambda cluster: cluster.unguarded_periods("n1", MASTERS),
 }
 
 

@@ -17,7 +17,7 @@ from streamer.formats import events
 from streamer.formats.changes import ChangeRecord, Departure
 from streamer.model.events import Change, Gap
 from streamer.model.times import iso
-from streamer.sinks.api import NO_LINKS, Item, Links, Page, Verdict
+from streamer.sinks.api import NO_LINKS, Item, Links, Page, SendResult
 from streamer.sinks.documents import render
 from tests import builders as b
 from tests.lab import standins
@@ -90,9 +90,10 @@ async def send_all(sink, items):
 async def test_answers_are_classified_and_no_secret_is_repeated(pair):
     sink, receiver = pair
     table = {
-        (429, (("Retry-After", "7"),)): Verdict.RETRY, (503, ()): Verdict.RETRY, (408, ()): Verdict.RETRY,
-        (401, ()): Verdict.PAUSE, (404, ()): Verdict.PAUSE, (302, (("Location", "/elsewhere"),)): Verdict.PAUSE,
-        (413, ()): Verdict.SPLIT, "drop": Verdict.RETRY, "hang": Verdict.RETRY,
+        (429, (("Retry-After", "7"),)): SendResult.RETRY, (503, ()): SendResult.RETRY, (408, ()): SendResult.RETRY,
+        (401, ()): SendResult.PAUSE, (404, ()): SendResult.PAUSE,
+        (302, (("Location", "/elsewhere"),)): SendResult.PAUSE,
+        (413, ()): SendResult.SPLIT, "drop": SendResult.RETRY, "hang": SendResult.RETRY,
     }  # fmt: skip
     for answer, verdict in table.items():
         receiver.failing = answer if isinstance(answer, str) else (answer[0], dict(answer[1]))
@@ -152,7 +153,7 @@ async def test_a_file_survives_a_torn_line_and_an_absent_folder_is_retried(sink,
     path = write("out.jsonl", '{"torn')
     await send_all(sink("file", path=str(path)), [Item.of(RECORDS[0]), *TRAIL])
     assert [json.loads(line)["id"] for line in path.read_text().splitlines()[1:]] == [RECORDS[0].id, "t0", "t1"]
-    assert (await sink("file", path=str(tmp_path / "absent/out")).send(TRAIL)).verdict is Verdict.RETRY
+    assert (await sink("file", path=str(tmp_path / "absent/out")).send(TRAIL)).verdict is SendResult.RETRY
 
 
 async def test_a_file_can_be_a_pipe(sink):
@@ -187,7 +188,7 @@ async def test_a_receiver_that_is_switched_off_pauses_its_sink(sink, cleanup, na
     cleanup.callback(receiver.close)
     target = sink(name, url=receiver.url + HTTP[name][1], **HTTP[name][2])
     outcome = await target.send(one(target))
-    assert outcome.verdict is Verdict.PAUSE and said in outcome.reason
+    assert outcome.verdict is SendResult.PAUSE and said in outcome.reason
 
 
 def test_a_change_has_its_author_in_each_format_and_keeps_its_fields(sink):
@@ -245,7 +246,7 @@ async def test_otlp_follows_the_conventions_and_does_not_repeat_a_partial_succes
     assert {each.key: each.value.string_value for each in change.attributes}["k8s.node.name"] == "worker-0"
     receiver.partial = {"rejectedLogRecords": "1", "errorMessage": "too old"}
     outcome = await made.send(TRAIL)
-    assert outcome.verdict is Verdict.REJECTED and "1 of a batch of 2" in outcome.reason
+    assert outcome.verdict is SendResult.REJECTED and "1 of a batch of 2" in outcome.reason
 
 
 def test_each_native_record_has_a_type_a_timestamp_and_a_schema():

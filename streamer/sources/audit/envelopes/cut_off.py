@@ -8,7 +8,8 @@ from msgspec import Raw
 
 _BODY = re.compile(rb',\s*"(?:requestObject|responseObject)"\s*:')
 # The event's own times come after its bodies. The cloud's stands in for them, and may be in whole seconds.
-_EARLIER, _LATER = timedelta(seconds=2), timedelta(seconds=1)
+_EARLIER = timedelta(seconds=2)
+_LATER = timedelta(seconds=1)
 _fields = msgspec.json.Decoder(dict[str, Raw])
 
 

@@ -89,7 +89,8 @@ def _may_have_created(entry: _Entry) -> bool:
 
 def _event(text: bytes | Raw) -> list[bytes]:
     entry = msgspec.json.decode(text, type=_Entry, strict=False)
-    payload, caller = entry.proto_payload, entry.proto_payload.request_metadata
+    payload = entry.proto_payload
+    caller = entry.proto_payload.request_metadata
     found = _RESOURCE.fullmatch(payload.resource_name)
     if payload.service_name != "k8s.io" or not found or entry.timestamp.year < 2000:
         return []

@@ -14,7 +14,7 @@ from streamer.sinks.chat import Message
 _AT_ONCE = 2000
 
 
-class Outlet:
+class Dispatcher:
     """Decides what a sink is sent, and when. This base class suits a SIEM, which gets all at once, silenced or not."""
 
     def __init__(self) -> None:
@@ -60,13 +60,15 @@ def violations_among(items: Sequence[Item]) -> Iterable[tuple[Item, Violation]]:
     return ((item, item.record) for item in items if isinstance(item.record, Violation))
 
 
-class Firing(Outlet):
+class Firing(Dispatcher):
     """Serves a pager whose alerts lapse unless they are sent again."""
 
     def __init__(self, every: int) -> None:
         super().__init__()
-        self._open, self._round = Packed(), list[str]()
-        self._every, self._last = every, 0
+        self._open = Packed()
+        self._round = list[str]()
+        self._every = every
+        self._last = 0
 
     @property
     def busy(self) -> bool:
@@ -83,15 +85,18 @@ class Firing(Outlet):
 
     def due(self, now: int, everything: bool = False) -> Sequence[Item]:
         if not (everything or self._round or 0 <= now - self._last < self._every):
-            self._round, self._last = list(self._open), now
-        some, self._round = self._round[:_AT_ONCE], self._round[_AT_ONCE:]
+            self._round = list(self._open)
+            self._last = now
+        some = self._round[:_AT_ONCE]
+        self._round = self._round[_AT_ONCE:]
         return [Item.of(each) for each in filter(None, map(self._open.get, some)) if not self.muted(each)]
 
     def recall(self, still_open: Packed, untold: Iterable[Violation], now: int) -> None:
-        self._open, self._last = still_open, 0
+        self._open = still_open
+        self._last = 0
 
 
-class Chat(Outlet):
+class Chat(Dispatcher):
     """Serves a channel, through the digest that its cursor stores."""
 
     def __init__(self, digest: Digest, links: Links) -> None:

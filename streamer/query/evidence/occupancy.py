@@ -69,11 +69,12 @@ class _Lapse:
     until: int = 0
 
 
-class Witness:
+class Occupancy:
     """Writes a row when a period ends, and so holds only what is in the pool now. It can go on with another engine."""
 
     def __init__(self, pool: str, write: Callable[[Row], None]) -> None:
-        self._name, self._write = pool, write
+        self._name = pool
+        self._write = write
         self._nodes: dict[str, int] = {}  # since when each is in the pool
         self._deleted: dict[str, int] = {}  # when each of its recent nodes was deleted; a kubelet can outlive that
         self._stays: dict[Name, _Stay] = {}
@@ -84,7 +85,9 @@ class Witness:
         self._pool: str | None = None
 
     def follow(self, engine: Engine) -> None:
-        self._engine, self._state, self._view = engine, engine.state, View(engine.state, engine.history)
+        self._engine = engine
+        self._state = engine.state
+        self._view = View(engine.state, engine.history)
         engine.authors.listener = self.sign
 
     def look(self, now: int) -> None:
@@ -96,7 +99,8 @@ class Witness:
         self._look_at_pods([*self._stays, *self._state.objects["Pod"]], now, timed=False)
 
     def changed(self, old: Object | None, new: Object | None, when: When) -> None:
-        obj, timed = new or old, when.earliest is None
+        obj = new or old
+        timed = when.earliest is None
         if type(obj) is Pod:
             if new and obj.node and not (isinstance(old, Pod) and old.node):
                 self._bound(obj, when)
@@ -104,7 +108,7 @@ class Witness:
                 self._unplaced[obj.uid].until = self._unplaced[obj.uid].until or when.time
             self._look_at_pod((obj.namespace, obj.name), when.time, timed)
             node = self._state.nodes.get(obj.node)
-            was_last_tenant = obj.node in self._nodes and node and not node.standing(self._pool or MASTERS)
+            was_last_tenant = obj.node in self._nodes and node and not node.membership(self._pool or MASTERS)
             if obj.apiserver or was_last_tenant:
                 self._node_changed(obj.node, when)
         elif type(obj) is DaemonSet and (old is None or new is None):
@@ -151,22 +155,22 @@ class Witness:
 
     def _look_at_node(self, name: str, now: int) -> None:
         node = self._state.nodes.get(name)
-        standing = node.standing(self._pool) if node and self._pool is not None else None
+        membership = node.membership(self._pool) if node and self._pool is not None else None
         self._deleted.pop(name, None)
         if node is None and name in self._nodes:
             self._deleted = {other: time for other, time in self._deleted.items() if now - time < KEPT_FOR}
             self._deleted[name] = now
-        if standing is None:
+        if membership is None:
             return self._leave(name, now)
         self._nodes.setdefault(name, now)
         # A master that is meant to be schedulable is not isolated either.
-        missing = (ANY_GUARD,) if standing.pool == MASTERS and not standing.guards else standing.missing
+        missing = (ANY_GUARD,) if membership.pool == MASTERS and not membership.guards else membership.missing
         lapses = self._lapses.setdefault(name, {})
         for guard in [guard for guard in lapses if guard not in missing]:
             self._end_lapse(lapses.pop(guard), now)
         for guard in missing:
             if guard not in lapses:
-                lapses[guard] = self._begin_lapse(name, standing.pool, guard, now)
+                lapses[guard] = self._begin_lapse(name, membership.pool, guard, now)
 
     def _leave(self, name: str, now: int) -> None:
         if name in self._nodes:
@@ -175,8 +179,8 @@ class Witness:
                 self._end_lapse(lapse, now)
 
     def _begin_lapse(self, node: str, pool: str, guard: Taint, now: int) -> _Lapse:
-        exposures = self._engine.history.exposures(node, pool)
-        cause = next((each.cause for each in exposures if each.guard == guard and each.end is None), None)
+        unguarded_periods = self._engine.history.unguarded_periods(node, pool)
+        cause = next((each.cause for each in unguarded_periods if each.guard == guard and each.end is None), None)
         lapse = _Lapse(node, guard, now, cause and self._engine.authors.sign(cause))
         if cause:
             self._engine.authors.follow(cause, self._engine.now)
@@ -238,7 +242,8 @@ class Witness:
                 self._give_up_on_node(self._unplaced.pop(uid), now)
 
     def _give_up_on_node(self, unplaced: _Unplaced, now: int) -> None:
-        pod, until = unplaced.pod, unplaced.until or now
+        pod = unplaced.pod
+        until = unplaced.until or now
         lasted = until - unplaced.since > _COLLECTED_WITHIN
         if lasted and self._pool is not None and confined_to(self._view, pod, self._pool) is not False:
             self._write_stay(pod, _Judgement(False, None, _NODE_UNKNOWN), unplaced.since, until)
@@ -253,7 +258,8 @@ class Witness:
             return self._end_stay(key, now)
         if pod.node not in self._state.nodes:
             return
-        judgement, stay = self._judge(pod, now), self._stays.get(key)
+        judgement = self._judge(pod, now)
+        stay = self._stays.get(key)
         if stay and stay.pod.uid == pod.uid:
             if stay.judgement == judgement:
                 return

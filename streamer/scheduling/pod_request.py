@@ -63,7 +63,7 @@ class Doubt(StrEnum):
     NAMESPACES = "if the namespaces that its affinity selects allow it"
 
 
-class Applicant(Struct, frozen=True, gc=False, cache_hash=True):
+class PodRequest(Struct, frozen=True, gc=False, cache_hash=True):
     """A pod that wants a node. It has no name, so that the pods of one workload are equal."""
 
     namespace: str
@@ -97,7 +97,9 @@ def _class_of_new_volume(pod: Pod, name: str, objects: Objects) -> StorageClass 
 
 def _volumes(pod: Pod, objects: Objects) -> tuple[tuple[Mount, ...], tuple[str, ...], list[str]]:
     """Returns the pod's volumes that are tied to nodes, its claims that do not exist, and what is unknown."""
-    mounts, missing, doubts = [], [], list[str]()
+    mounts = []
+    missing = []
+    doubts = list[str]()
     for name in pod.claims:
         claim = objects.get("PersistentVolumeClaim", pod.namespace, name)
         volume = objects.get("PersistentVolume", "", claim.volume) if claim and claim.volume else None
@@ -124,7 +126,7 @@ def needs_of(pod: Pod, objects: Objects) -> Needs:
     return Needs(_pinned(pod), pod.demands.requests if pod.demands else (), mounts)
 
 
-def applicant_for(pod: Pod, objects: Objects) -> Applicant:
+def request_of(pod: Pod, objects: Objects) -> PodRequest:
     demands = pod.demands or NO_DEMANDS
     mounts, missing, doubts = _volumes(pod, objects)
     if pod.demands is None:
@@ -141,4 +143,4 @@ def applicant_for(pod: Pod, objects: Objects) -> Applicant:
     needs = Needs(_pinned(pod), demands.requests, mounts)
     claims = (objects.get("PersistentVolumeClaim", pod.namespace, name) for name in pod.claims)
     sole = tuple(claim.name for claim in claims if claim and claim.one_pod)
-    return Applicant(pod.namespace, pod.labels, needs, demands, missing, tuple(dict.fromkeys(doubts)), sole)
+    return PodRequest(pod.namespace, pod.labels, needs, demands, missing, tuple(dict.fromkeys(doubts)), sole)

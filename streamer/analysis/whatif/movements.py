@@ -10,7 +10,7 @@ from streamer.scheduling.node_sets import union
 
 
 @dataclass
-class Stirs:
+class Movements:
     """Where something has happened: a pod has come or gone, or a node has left service or come back."""
 
     nodes: set[str] = field(default_factory=set)

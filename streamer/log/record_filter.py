@@ -13,7 +13,7 @@ _GOING = re.compile(rb'"(?:terminating_since|finished)":|"verb":"delete"')
 _NO_POD = re.compile(rb'(?<!"owner":)\{"kind":"(?!Pod")')
 
 
-class Sieve:
+class RecordFilter:
     """Lets every record through that is not about objects. It can be narrowed while the log is being read."""
 
     def __init__(self) -> None:
