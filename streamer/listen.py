@@ -54,7 +54,7 @@ class Guesses:
 async def serving(
     app: web.Application, listen: str, setting: str, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
-    """`setting` is the flag or key that gave the address."""
+    """Serves the application for the length of the block. `setting` is the flag or key that gave the address."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

@@ -36,7 +36,7 @@ async def stop(tasks: Collection[asyncio.Task[Any]]) -> None:
 
 
 async def together(*work: Work, endless: bool = False) -> None:
-    """Until all have returned or one has failed. Unlike in a TaskGroup, a stray cancellation is a failure."""
+    """Runs the work until all has returned or one part has failed. A stray cancellation counts as a failure."""
     tasks = [asyncio.create_task(coroutine, name=getattr(coroutine, "__qualname__", None)) for coroutine in work]
     try:
         running = set(tasks)
@@ -93,7 +93,7 @@ def waiting(what: str) -> Iterator[None]:
 
 
 async def until_signalled(work: Work) -> None:
-    """SIGTERM or SIGINT cancels the work. Every role is safe to stop at any point: what is not committed is redone."""
+    """Runs the work until SIGTERM or SIGINT. A role is safe to stop at any point: what is not committed is redone."""
     task = asyncio.create_task(together(work))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)

@@ -51,7 +51,7 @@ def scope_of(rules: Rules, state: ClusterState, snapshot: Snapshot, excepted: It
 
 
 def scope_with_exceptions(rules: Rules, state: ClusterState, snapshot: Snapshot) -> Scope:
-    """For a state that was not scanned yet. It takes a scan to count what the exceptions take away."""
+    """Returns the scope of a state that was not scanned yet. It scans to count what the exceptions take away."""
     if not state.settings.exceptions:
         return scope_of(rules, state, snapshot)
     now = snapshot.present()

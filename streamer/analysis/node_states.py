@@ -24,7 +24,7 @@ def _is_full(state: ClusterState, node: NodeFacts) -> bool:
 
 
 def node_states(state: ClusterState) -> list[NodeState]:
-    """In the order of their zones, pools and names."""
+    """Returns each node with its troubles, in the order of their zones, pools and names."""
     found = []
     for node in state.nodes.values():
         troubles = {

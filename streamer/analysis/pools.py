@@ -25,7 +25,7 @@ class Pool(Struct):
 
 
 def pools_of(state: ClusterState) -> list[Pool]:
-    """The declared ones first. The masters are left out."""
+    """Returns every pool but that of the masters, the declared ones first."""
     found = []
     declared = state.policy.pools
     for key in [*declared, *sorted(state.pools.keys() - {MASTERS, *declared})]:

@@ -178,7 +178,7 @@ def _autoscaled_lines(state: ClusterState) -> Iterator[str]:
 
 
 def _required_lines(state: ClusterState) -> Iterator[str]:
-    """An agent looks required if it runs on every node of its kind."""
+    """Suggests as required each DaemonSet that can run on every node of its kind. A near miss is a comment."""
     for (namespace, name), daemon in sorted(state.daemons.items()):
         eligible = {node.name for node in state.nodes.values() if daemon.refusal(node) is None}
         skipped = [node for node in state.nodes.values() if node.name not in eligible]
@@ -202,7 +202,7 @@ def _section(key: str, about: str, lines: Iterable[str]) -> list[str]:
 
 
 def suggest(state: ClusterState, violations: Iterable[Violation]) -> str:
-    """`state` has no declared pool, and `violations` are what `check` finds in it."""
+    """Drafts a policy for a cluster that has no declared pool. `violations` are what `check` finds in it."""
     accepted = (
         exception_for(violation, state, "it ran there when this policy was written")
         for violation in violations

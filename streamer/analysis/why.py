@@ -69,7 +69,7 @@ class Why(NamedTuple):
 
     @property
     def is_about_fitting(self) -> bool:
-        """Where else a pod would fit is beside the point once it is bound, and cannot start."""
+        """Whether it matters where the pod would fit. It does not for one that is bound, and cannot start."""
         return not (isinstance(self.subject, Pod) and self.stage is Stage.NOT_STARTED)
 
     @property
@@ -148,7 +148,7 @@ def _explain(
     in_place_of: Collection[Pod] = (),
     pods: Collection[Pod] | None = None,
 ) -> Why:
-    """`pods` are those of the workload, if they are others than the new pod takes the place of."""
+    """Explains where a pod could go. `pods` are those of the workload, if they differ from `in_place_of`."""
     request = request_of(pod, state)
     if not state.knows("Pod", "") and Doubt.ROOM not in request.doubts:  # the pods of some namespaces are unknown
         request = replace(request, doubts=(*request.doubts, Doubt.ROOM))
@@ -175,7 +175,7 @@ def waiting_pods(state: ClusterState, namespace: str | None = None) -> Iterator[
 
 
 def _of_daemonset(state: ClusterState, daemonset: DaemonSet, pods: list[Pod]) -> Why:
-    """A DaemonSet wants every node, so each sort of node that it misses gets a fix of its own."""
+    """Explains a DaemonSet, with a fix for each sort of node that it misses, since it wants them all."""
     found = _explain(state, daemonset, next_pod(daemonset, state, pods), pods)
     nodes = found.explanation.nodes
     refused = found.explanation.refused

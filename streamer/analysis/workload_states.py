@@ -20,7 +20,7 @@ def ready_pods(state: ClusterState, workload: Key) -> int:
 
 
 def workload_states(state: ClusterState) -> list[WorkloadState]:
-    """Those that are short come first."""
+    """Counts the ready and wanted pods of each Deployment and StatefulSet. Those that are short come first."""
     found = []
     for workload in (*state.objects["Deployment"].values(), *state.objects["StatefulSet"].values()):
         key = workload.kind, workload.namespace, workload.name

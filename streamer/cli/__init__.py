@@ -70,7 +70,7 @@ def _root(
 
 
 def _return_large_blocks() -> None:
-    """Left to itself, glibc keeps every table that the pod dictionary has outgrown, and a heap for each thread."""
+    """Makes glibc give freed memory back. It would keep every outgrown table of pods, and a heap for each thread."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(-3, 4_000_000)  # M_MMAP_THRESHOLD
         mallopt(-1, 8_000_000)  # M_TRIM_THRESHOLD

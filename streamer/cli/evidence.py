@@ -103,7 +103,7 @@ async def _inquire(
 
 
 def _every_row(form: Form, inquire: Callable[[Callable[["Row"], None]], "VerdictRow"], file: IO[bytes]) -> "VerdictRow":
-    """The verdict comes first and is known last, so the other rows wait on the disk."""
+    """Writes the verdict and then every row. The verdict is known last, so the rows wait on the disk."""
     encode = _csv_row if form is Form.csv else terminal.json_line
     with tempfile.TemporaryFile() as rows:
 

@@ -111,6 +111,8 @@ def source_or_default(given: str | None) -> str:
 
 
 class Source:
+    """Opens the SOURCE that a command was given, for the clusters, period and policy that its options choose."""
+
     def __init__(
         self,
         location: str | None,

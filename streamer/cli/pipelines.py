@@ -47,7 +47,7 @@ class GateResult(NamedTuple):
         return self.origins[min(self.origins, key=remoteness)] if self.origins else None
 
     def worst_first(self) -> list[Violation]:
-        """GitHub shows only ten annotations of a step, and shows those with a file beside the change."""
+        """Sorts by severity, and then puts those with a file first. GitHub shows only ten annotations of a step."""
         return sorted(self.violations, key=lambda each: (-RANK[each.severity], self.origin(each) is None))
 
 

@@ -27,12 +27,12 @@ def styled(text: str, colour: str | None = None) -> str:
 
 
 def say(text: str = "", heading: str = "") -> None:
-    """`heading` is made by `styled`."""
+    """Prints cleaned text after a heading that `styled` has made."""
     typer.echo(no_workflow_command(heading + clean(text)))
 
 
 def field(label: str, lines: Iterable[str], *, width: int = 7, wrap: bool = True) -> None:
-    """Commands are not wrapped, so that they can be pasted."""
+    """Prints lines beside a label. Turn `wrap` off for commands, so that they can be pasted."""
     columns = min(shutil.get_terminal_size((120, 0)).columns, 120) - width - 2
     for line in map(clean, lines):
         for piece in (
@@ -105,7 +105,7 @@ def progress(doing: str = "reading ") -> Iterator[Callable[[str], None]]:
 
 
 def dump_stacks_if_silent() -> None:
-    """A start that logs nothing for half a minute prints where each thread is. That works whatever it is stuck in."""
+    """Prints where each thread is if the start logs nothing for half a minute, whatever it is stuck in."""
     faulthandler.dump_traceback_later(_SILENT_START)
 
 
@@ -133,7 +133,7 @@ def start_logging(as_json: bool, quiet: bool = False) -> None:
 
 
 def run(work: Coroutine[Any, Any, _T]) -> _T:
-    """For a command that ends, a log that is unavailable is an error and not something to wait out."""
+    """Runs the work of a command that ends. An unavailable log is then an error, and is not waited out."""
     import asyncio
 
     from streamer.log.protocol import LogUnavailable

@@ -77,7 +77,7 @@ def _tell_where_it_went(source: inputs.Source, pod: tuple[str, str, str], output
 
 
 def tell(answers: Iterable["Why"], everything: bool) -> bool:
-    """Pods of one owner that get the same answer are told once. Returns whether there was any."""
+    """Prints the answers, and returns whether there was any. Pods of one owner with the same answer are told once."""
     alike: dict[object, list[Why]] = {}
     for number, each in enumerate(answers):
         same = (each.pod.namespace, each.pod.owner, *each.explanation.refused.items())

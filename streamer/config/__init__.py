@@ -121,7 +121,10 @@ def _config(document: Any, uses: tuple[Use, ...]) -> Config:
 
 
 def load_config(path: Path | None, *uses: Use) -> Config:
-    """A section that can hold secrets is read only for its use, so that no command needs another's."""
+    """Reads and checks the configuration file.
+
+    A section that can hold secrets is read only for its use, so that no command needs another's.
+    """
     if path is None:
         return WithoutPolicy()
     lines = yaml_text.Lines()

@@ -155,7 +155,7 @@ def _lists(settings: Any, settable: list[str]) -> Mistakes:
 
 
 def silence_mistakes(silence: Silence) -> Mistakes:
-    """For a silence in the log. Whoever adds it may lack the configuration, so any house rule may be named."""
+    """Checks the rule of a silence for the log. Any house rule passes, as its author may lack the configuration."""
     if not silence.rule.startswith(HOUSE):
         yield from _rule_pattern(("rule",), silence.rule, list(_routed_rules()))
 

@@ -40,7 +40,7 @@ class _Reading(NamedTuple):
 
 
 class LiveConfig:
-    """`current` is always a configuration that was whole and valid. `problem` says why the file is not in force."""
+    """Follows the configuration file. `current` is always whole and valid; `problem` says why the file is not used."""
 
     def __init__(self, path: Path | None, load: Callable[[], Config]) -> None:
         self._path = path

@@ -63,6 +63,8 @@ class Web(Section, frozen=True, kw_only=True):
 
 
 class Config(Settings, frozen=True, kw_only=True):
+    """The whole configuration: the policy, its overrides by cluster, and the settings of each role."""
+
     states_policy: ClassVar[bool] = True
     clusters: dict[str, ClusterSettings] = msgspec.field(default_factory=dict)
     silences: tuple[Silence, ...] = ()

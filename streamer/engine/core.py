@@ -59,9 +59,10 @@ class Engine:
     """
 
     def __init__(self, cluster: str, rules: Rules, settings: Settings, checkpoint: Checkpoint | None = None) -> None:
-        """With a checkpoint, the first record must be the start of the keyframe that it was taken at.
+        """Starts empty, or from a checkpoint.
 
-        The engine takes over the checkpoint's tables and changes them, so it cannot be used a second time.
+        With a checkpoint, the first record must be the start of the keyframe that it was taken at. The engine takes
+        over the checkpoint's tables and changes them, so it cannot be used a second time.
         """
         self.state = ClusterState(settings)
         self.history = History()
@@ -178,7 +179,10 @@ class Engine:
         return self.state.remembered(self.history.memory)
 
     def checkpoint(self) -> Checkpoint:
-        """Call this only right after the end of a full keyframe, and store it before the next record is fed."""
+        """Returns what the engine knows, apart from the objects.
+
+        Call this only right after the end of a full keyframe, and store it before the next record is fed.
+        """
         return Checkpoint(
             time=self.now,
             visibility=self.visibility,
@@ -284,7 +288,7 @@ class Engine:
         )
 
     def _forget_kind(self, kind: Kind) -> None:
-        """An optional kind is no longer read. Its objects become unknown, which is not the same as deleted."""
+        """Drops the objects of an optional kind that is not read any more. They become unknown, and not deleted."""
         self.visibility.listed.discard(kind)
         self._unseen.pop(kind, None)
         for name in list(self.state.objects[kind]):

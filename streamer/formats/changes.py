@@ -24,7 +24,10 @@ class Departure(Stored, frozen=True, kw_only=True):
 
 
 class ChangeRecord(Stored, frozen=True, kw_only=True):
-    """With `earliest`, it happened at some point from then to `time`. A `gap` has no object, and may hide changes."""
+    """A change to placement, a refused write, or a gap.
+
+    With `earliest`, it happened at some point from then to `time`. A `gap` has no object, and may hide changes.
+    """
 
     time: Moment
     cluster: str

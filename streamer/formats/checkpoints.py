@@ -61,7 +61,7 @@ class UnguardedPeriod(Stored, frozen=True):
 
 
 class NodeAsItWas(Node, frozen=True, kw_only=True, tag="Node"):
-    """No SIEM reads a checkpoint, so its amounts stay numbers and need no conversion."""
+    """A node in a checkpoint. No SIEM reads that, so its amounts stay numbers and need no conversion."""
 
     allocatable: tuple[tuple[str, int], ...] = ()  # type: ignore[assignment]
 

@@ -209,7 +209,7 @@ class Pod(_Object, frozen=True, kw_only=True):
 
 
 class Namespace(_Object, frozen=True, kw_only=True):
-    """An annotation that is present but empty differs from one that is absent (null)."""
+    """What a namespace imposes on its pods. An empty annotation differs from one that is absent (null)."""
 
     kind = "Namespace"
     upstream_selector: str | None = None

@@ -53,7 +53,7 @@ class Cause(Stored, frozen=True, kw_only=True):
 
 
 class Violation(Stored, frozen=True, kw_only=True):
-    """Written when it opens, and again with the same `id` when it is attributed or resolved."""
+    """One fault. It is written when it opens, and again with the same `id` when it is attributed or resolved."""
 
     schema: Literal[1] = 1
     id: str

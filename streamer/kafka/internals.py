@@ -18,7 +18,10 @@ logging.getLogger("aiokafka").setLevel(logging.CRITICAL + 1)
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:
-    """When its sender or a connection dies, it also fails futures that nobody holds. The caller reports the cause."""
+    """Whether to keep a line of asyncio's log.
+
+    When its sender or a connection dies, aiokafka also fails futures that nobody holds. The caller reports the cause.
+    """
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, OSError):
         return not any("aiokafka" in frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__))
@@ -33,7 +36,10 @@ async def _severed(*_: object, **__: object) -> NoReturn:
 
 
 def _sever(owner: Any) -> None:
-    """A task left running would reconnect, and keep its place in the group or take a transactional id back."""
+    """Cancels a client's tasks and closes its connections.
+
+    A task left running would reconnect, and keep its place in the group or take a transactional id back.
+    """
     client = getattr(owner, "client", None) or owner._client
     client._get_conn = _severed
     names = ("_sender", "_message_accumulator", "_fetcher", "_coordinator")

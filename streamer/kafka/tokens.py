@@ -27,6 +27,8 @@ class _Grant(msgspec.Struct):
 
 
 class Tokens(AbstractTokenProvider):
+    """Reads a token from a file each time, or gets one from an OAuth endpoint or AWS and keeps it for half its life."""
+
     def __init__(self, sasl: Sasl) -> None:
         if sasl.mechanism == "AWS_MSK_IAM" and not find_spec("aws_msk_iam_sasl_signer"):
             raise StreamerError("AWS_MSK_IAM needs an extra. In a clone, run: pip install '.[msk]'")
@@ -53,7 +55,7 @@ class Tokens(AbstractTokenProvider):
         return self._token
 
     async def _from_file(self) -> tuple[str, float]:
-        """Read each time, since whoever writes it renews it."""
+        """Reads the token file. It is read each time, since whoever writes it renews it."""
         try:
             with open(self._sasl.token_file or "", encoding="utf-8-sig", errors="replace") as file:
                 return file.read(2**20).strip(), 0

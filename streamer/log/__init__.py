@@ -17,7 +17,7 @@ def is_kafka(location: str) -> bool:
 
 
 async def open_log(location: str, settings: LogSettings, *, create: bool) -> Log:
-    """`location` is a SQLite path or `kafka://host:port[,host:port…]`. Only the back end in use is imported."""
+    """Opens the log at a SQLite path or at `kafka://host:port[,host:port…]`. Only that back end is imported."""
     if is_kafka(location):
         from streamer.log.kafka import KafkaLog
 

@@ -23,7 +23,7 @@ _POLICY_KEY = b"policy"
 
 
 def _drained(items: list[_T]) -> Iterator[_T]:
-    """Each is freed once it has been used."""
+    """Yields the items and empties the list, so that each is freed once it has been used."""
     items.reverse()
     while items:
         yield items.pop()

@@ -10,6 +10,8 @@ _WINDOW = 12  # bits; a small one is quick to set up
 
 
 class Packed(MutableMapping[str, Violation]):
+    """A mapping that compresses each violation against the first one of its rule."""
+
     def __init__(self) -> None:
         self._records: dict[str, tuple[bytes, bytes]] = {}  # each with the record that it is compressed against
         self._models: dict[str, bytes] = {}  # by rule

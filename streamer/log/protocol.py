@@ -39,7 +39,7 @@ class Fenced(LogUnavailable):
 
 
 class TopicDeleted(LogUnavailable):
-    """Offsets in it mean nothing any more, even if it has been created again."""
+    """A topic was deleted. Offsets in it mean nothing any more, even if it has been created again."""
 
 
 class Overrun(Exception):
@@ -95,15 +95,18 @@ class Writer(Protocol):
 
 
 class ClusterLog(Protocol):
+    """One cluster's topics, and each role's position in its events."""
+
     name: str
 
     async def prepare(self) -> None:
         """Create what is missing, and refuse what is unfit."""
 
     def writer(self, role: Role, *, take_over: bool = False) -> AbstractAsyncContextManager[Writer]:
-        """Once entered, no earlier writer of this role can commit, and its last commit is settled.
+        """Opens the one writer of a role.
 
-        A back end that can tell that one is still running refuses, unless it is told to `take_over`.
+        Once entered, no earlier writer of this role can commit, and its last commit is settled. A back end that can
+        tell that one is still running refuses, unless it is told to `take_over`.
         """
 
     async def add_silence(self, record: Outgoing) -> None:
@@ -130,7 +133,7 @@ class ClusterLog(Protocol):
         """The identity of the role's first topic when it last stored its position."""
 
     async def check(self, topics: Iterable[Topic]) -> None:
-        """Raises TopicDeleted."""
+        """Fails if one of these topics has been deleted since the log was opened."""
 
 
 class Member(Protocol):
@@ -146,8 +149,10 @@ class Member(Protocol):
 
 
 class Log(Protocol):
+    """An open log, which lists its clusters and shares them among the processes of a role."""
+
     async def clusters(self) -> list[str]:
-        """Raises TopicDeleted if the whole log is gone, and must be opened again."""
+        """Lists the clusters. Raises TopicDeleted if the whole log is gone, and must be opened again."""
 
     def cluster(self, name: str) -> ClusterLog: ...
 

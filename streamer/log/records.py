@@ -20,7 +20,7 @@ def event_id(time: int, value: bytes) -> str:
 
 
 def outgoing_event(event: Event) -> Iterator[Outgoing]:
-    """One record, unless it is too large: then a keyframe's part is split, and a lone object becomes a gap."""
+    """Encodes an event as one record. If that is too large, a keyframe's part is split and an object becomes a gap."""
     value = events.encode(event)
     tag = event.type
     if len(value) <= MAX_RECORD:

@@ -149,7 +149,7 @@ class SilenceBook:
         return self
 
     async def read_if_possible(self, cluster: ClusterLog) -> "SilenceBook":
-        """Alerts must go on where the silences cannot be read, as when an ACL forbids that."""
+        """Reads the silences, or notes why it cannot. Alerts must go on even if an ACL forbids the reading."""
         try:
             await self.read(cluster)
             self.trouble = ""
@@ -202,7 +202,7 @@ class SilenceBook:
         return added
 
     async def end(self, cluster: ClusterLog, id_: str, by: Author) -> StoredSilence:
-        """Ending one that is over changes nothing."""
+        """Ends a silence early. Ending one that is over changes nothing."""
         _check_texts(by.name)
         added = self.changes[id_, "added"]
         now = self.clock.now()

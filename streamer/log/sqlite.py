@@ -75,7 +75,10 @@ def _unavailable(path: Path) -> Iterator[None]:
 
 
 def _reading_mode(path: Path) -> str:
-    """A reader makes two files beside the log. Where it cannot, nobody is writing unless they are there already."""
+    """Picks the mode in which to open the log for reading.
+
+    A reader makes two files beside the log. Where it cannot, nobody is writing unless they are there already.
+    """
     alone = not Path(f"{path.resolve()}-wal").exists()
     return "ro&immutable=1" if alone and not os.access(path.resolve().parent, os.W_OK) else "ro"
 
@@ -99,6 +102,8 @@ def _unopenable(path: Path, error: Exception) -> Exception:
 
 
 class SqliteLog:
+    """Opens or creates the file, and refuses one that is no Streamer log or is from a later release."""
+
     def __init__(self, path: Path, settings: LogSettings, *, create: bool) -> None:
         self.path = path
         self.settings = settings
@@ -133,7 +138,7 @@ class SqliteLog:
         return Volume(db, self.path, self.settings.max_bytes)
 
     def deleted(self) -> bool:
-        """SQLite would go on writing to a file that nobody can open."""
+        """Whether the file was deleted or replaced. SQLite would go on writing to a file that nobody can open."""
         return not (self.path.exists() and os.path.samestat(self._file, self.path.stat()))
 
     def connect(self, mode: str = "") -> sqlite3.Connection:
@@ -180,6 +185,8 @@ class SqliteLog:
 
 
 class SqliteCluster:
+    """Opens writers and readers on the file's one cluster, and looks up how far each role has got."""
+
     def __init__(self, owner: SqliteLog, name: str) -> None:
         self._log = owner
         self._db = owner.db
@@ -318,6 +325,8 @@ class _Reader:
 
 
 class _Writer:
+    """Commits one role's records on a thread of its own, and refuses once another writer has taken the role."""
+
     def __init__(self, owner: SqliteLog, db: sqlite3.Connection, thread: ThreadPoolExecutor, role: Role) -> None:
         self._log = owner
         self._db = db
@@ -371,7 +380,7 @@ class _Writer:
         cutoff = wall_clock() - self._log.settings.retention
 
         def step(topic: Topic) -> bool:
-            """A few thousand rows at a time, so that no other role waits long for the write lock."""
+            """Drops a few thousand old rows at most, so that no other role waits long for the write lock."""
             keep = tables.number(self._db, "position watch" if topic == "events" else f"end {topic}")
             rows = self._db.execute(
                 f"SELECT offset, stored FROM {topic} WHERE offset < ? ORDER BY offset LIMIT 5000", (keep,)
@@ -388,7 +397,7 @@ class _Writer:
             await asyncio.sleep(0.01)
 
     def _give_space_back(self) -> bool:
-        """A little at a time. Returns whether there is more."""
+        """Returns a little free space to the file system, and says whether there is more."""
         db = self._db
         with _unavailable(self._log.path):
             mode, free, pages, size = (

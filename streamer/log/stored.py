@@ -28,7 +28,7 @@ def decoded(decode: Callable[[bytes], _T], entry: Entry, cluster: str) -> _T | N
 
 
 def event_of(entry: Entry, cluster: str, now: int) -> Event:
-    """A record that is not ours may have displaced one that was, so it counts as a gap."""
+    """Decodes an event. A record that is not ours counts as a gap, since it may have displaced one that was."""
     return decoded(decode_event, entry, cluster) or Gap(
         time=now, since=now, kinds=(), reason=f"the record at offset {entry.offset} could not be decoded"
     )

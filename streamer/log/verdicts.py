@@ -18,7 +18,7 @@ def _packed(still_open: Iterable[Violation]) -> Packed:
 
 
 def since_checkpoint(cluster: ClusterLog, saved: Saved | None) -> AsyncIterator[list[Violation]]:
-    """The checkpoint stands in for the earlier records, which may be older than retention."""
+    """Reads the violations since the checkpoint. It stands in for the earlier ones, which may be past retention."""
     return violations(cluster, "violations", saved.violations if saved else 0)
 
 

@@ -116,7 +116,7 @@ class Departure(Struct, frozen=True, kw_only=True):
 
 
 def _how(going: Going, request: Cause) -> How:
-    """A controller's deletion sets no condition, so only its author tells it from a direct one."""
+    """Decides how a pod went. A controller's deletion sets no condition, so only its author tells it from a user's."""
     if going.how not in (*OWN, "unknown"):
         return going.how
     senders = {request.actor} if request.actor else set(request.candidates)
@@ -130,7 +130,10 @@ def _how(going: Going, request: Cause) -> How:
 
 
 def departure_of(going: Going, request: Cause, behind: Cause | None) -> Departure:
-    """`request` is `going.told`, and `behind` is `going.behind`, each with its author if that is known."""
+    """Says why a pod went, and who made it go.
+
+    `request` is `going.told`, and `behind` is `going.behind`, each with its author if that is known.
+    """
     how = _how(going, request)
     direct = how in ("evicted", "deleted")
     cause = request if direct else behind if how == going.how else None

@@ -62,7 +62,7 @@ class Listed(_Record, frozen=True, kw_only=True, tag="listed"):
 
 
 class KeyframeEnd(_Record, frozen=True, kw_only=True, tag="keyframe-end"):
-    """Objects of these kinds that were not seen since the start no longer exist."""
+    """The end of a keyframe. Objects of these kinds that were not seen since the start no longer exist."""
 
     type = "keyframe-end"
     kinds: tuple[Kind, ...]

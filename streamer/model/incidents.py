@@ -26,6 +26,8 @@ class Case:
 
 @dataclass
 class Incident:
+    """Holds an incident's violations, or some of them and a count of the rest, and works out its causes and fix."""
+
     cases: list[Case]  # oldest first
     left_out: Counter[tuple[str, bool]] = field(default_factory=Counter)  # of a large one: by rule, and whether open
     matching: int | None = None  # how many of its violations a filter matches, if there is one

@@ -58,7 +58,7 @@ def well_formed(requirement: Requirement) -> bool:
 
 
 def satisfies(labels: Mapping[str, str], requirement: Requirement) -> bool:
-    """A malformed requirement matches nothing."""
+    """Whether the labels meet the requirement. A malformed one matches nothing."""
     if not well_formed(requirement):
         return False
     value = labels.get(requirement.key)
@@ -85,7 +85,7 @@ def selects(selector: tuple[Requirement, ...], labels: Mapping[str, str]) -> boo
 
 @lru_cache(maxsize=1024)
 def parse_pairs(text: str) -> Selector | None:
-    """Admission's `key=value,…` syntax. None when it would refuse the text."""
+    """Parses admission's `key=value,…` syntax. Returns None if admission would refuse the text."""
     pairs = {}
     for part in text.split(",") if text.strip() else ():
         key, equals, value = (piece.strip() for piece in part.partition("="))
@@ -123,6 +123,6 @@ def format_pairs(selector: Selector) -> str:
 
 
 def namespace_selected(selector: str, namespace: str | None, labels: tuple[str, ...]) -> bool:
-    """`labels` are `key=value`. Nothing outside a namespace is selected."""
+    """Whether the selector matches a namespace, whose `labels` are `key=value`. None is never selected."""
     given = dict(pair.partition("=")[::2] for pair in labels) | {NAMESPACE_NAME: namespace or ""}
     return namespace is not None and selects(parse_selector(selector) or (), given)

@@ -30,7 +30,7 @@ _STOPPED_WHILE_RUNNING = (
 
 
 class Value(Struct, frozen=True, gc=False, omit_defaults=True):
-    """These never form cycles; keeping 150,000 pods out of the garbage collector's sight saves most of its work."""
+    """A frozen value that forms no cycles. The garbage collector skips it, which saves most of the collector's work."""
 
 
 class Taint(Value, frozen=True, order=True):
@@ -258,6 +258,8 @@ class Node(_Object, frozen=True, kw_only=True):
 
 
 class Pod(_Object, frozen=True, kw_only=True):
+    """A pod: what it asks of a node, where it is bound, and how far it has got in starting or ending."""
+
     kind = "Pod"
     node: str = ""
     placement: Placement = Placement()
@@ -318,7 +320,7 @@ class Pod(_Object, frozen=True, kw_only=True):
 
 
 class Namespace(_Object, frozen=True, kw_only=True):
-    """An annotation that is present but empty differs from one that is absent (null)."""
+    """What a namespace imposes on its pods. An empty annotation differs from one that is absent (null)."""
 
     kind = "Namespace"
     upstream_selector: str | None = None  # scheduler.alpha.kubernetes.io/node-selector
@@ -431,7 +433,7 @@ class NodePool(_Object, frozen=True, kw_only=True):
 
 
 class ResourceQuota(_Object, frozen=True, kw_only=True):
-    """Its amounts go by the quota's own names, such as `requests.cpu` and `pods`."""
+    """A namespace's limits and usage, by the quota's own names, such as `requests.cpu` and `pods`."""
 
     kind = "ResourceQuota"
     hard: Amounts = ()
@@ -488,7 +490,7 @@ class MachineSet(_MachineSpec, frozen=True, kw_only=True):
 
 
 class Machine(_MachineSpec, frozen=True, kw_only=True):
-    """OpenShift puts back each of its taints that its node loses."""
+    """The OpenShift Machine behind a node. OpenShift puts back each of its taints that its node loses."""
 
     kind = "Machine"
     machine_set: str = ""
@@ -556,7 +558,7 @@ def _shared_pair(pair: tuple[str, str]) -> tuple[str, str]:
 
 @lru_cache(maxsize=8192)
 def shared_labels(labels: Selector) -> Selector:
-    """A StatefulSet's pods differ in a label or two, and still share the rest."""
+    """Returns the labels with each pair shared in memory. A StatefulSet's pods differ in only a label or two."""
     return tuple(map(_shared_pair, labels))
 
 

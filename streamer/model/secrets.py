@@ -61,7 +61,7 @@ def is_in_the_clear(url: str, proxied: bool = False) -> bool:
 
 
 def as_kubectl_verifies(context: ssl.SSLContext) -> ssl.SSLContext:
-    """Python 3.13 also wants extensions that the CAs of older clusters lack. Chain, dates and host are checked."""
+    """Verifies chain, dates and host, but not the extensions that Python 3.13 wants and older clusters' CAs lack."""
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 

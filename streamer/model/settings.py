@@ -35,7 +35,7 @@ class PodMatch(Section, frozen=True, kw_only=True):
 
     @property
     def can_match(self) -> bool:
-        """False if `namespace` has something that no namespace's name has, such as a comma or a capital."""
+        """Whether `namespace` could match any namespace. It cannot with a comma or a capital, for example."""
         return self.namespace is None or _NAMESPACE_PATTERN.fullmatch(self.namespace) is not None
 
     def __str__(self) -> str:

@@ -23,7 +23,7 @@ def in_labelled_namespace(violation: Violation, selector: str | None) -> bool:
 
 
 def _on_labelled_node(violation: Violation, selector: str | None) -> bool:
-    """A record without its node's labels matches no selector, not even one for a label's absence."""
+    """Whether the violation's node matches the selector. Without its labels it matches none, not even `!key`."""
     if selector is None:
         return True
     labels = dict(pair.partition("=")[::2] for pair in violation.node_labels)

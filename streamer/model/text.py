@@ -17,7 +17,7 @@ def clean_lines(text: str) -> str:
 
 
 def no_workflow_command(line: str) -> str:
-    """GitHub's runner obeys a line of any output that begins with `::` after blanks, or has `##[` anywhere."""
+    """Breaks up what GitHub's runner would obey in any output: `::` at the start of a line, and `##[` anywhere."""
     if line.lstrip().startswith("::"):
         line = line.replace("::", ": :", 1)
     return line.replace("##[", "# #[")

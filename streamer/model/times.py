@@ -30,12 +30,12 @@ def _second(second: int) -> str:
 
 
 def iso(time: int) -> str:
-    """Fixed width, so that these strings sort as their times do."""
+    """Formats a time in UTC at a fixed width, so that these strings sort as their times do."""
     return f"{_second(time // 1000)}.{time % 1000:03}Z"
 
 
 def millis(moment: datetime | str) -> int:
-    """A moment without a zone is in UTC, as every time in Kubernetes is."""
+    """Converts to epoch milliseconds. A moment without a zone is in UTC, as every time in Kubernetes is."""
     if isinstance(moment, str):
         moment = datetime.fromisoformat(moment)
     if moment.tzinfo is None:

@@ -67,7 +67,7 @@ class Cause(Struct, frozen=True, gc=False, kw_only=True):
 
     @property
     def key(self) -> str:
-        """The same for everything that one write changed, and for nothing else."""
+        """Identifies the write: it is the same for everything that one write changed, and for nothing else."""
         return f"{self.time} {self.verb} {self.object}{f' #{self.sequence}' if self.sequence else ''}"
 
     @property
@@ -86,7 +86,7 @@ class Cause(Struct, frozen=True, gc=False, kw_only=True):
 
 
 class Violation(Struct, frozen=True, gc=False, kw_only=True):
-    """Written when it opens, and again with the same `id` when it is attributed or resolved."""
+    """One fault. It is written when it opens, and again with the same `id` when it is attributed or resolved."""
 
     id: str
     incident: str  # shared by the violations that one action led to

@@ -18,7 +18,7 @@ class Vitals(Struct, frozen=True, gc=False):
 
     @property
     def many_down(self) -> bool:
-        """A large cluster always has a node down, but not one in twenty."""
+        """Whether at least one node in twenty is down. A large cluster always has one down."""
         return self.nodes_down > 0 and 20 * self.nodes_down >= self.nodes
 
     def troubles(self) -> list[str]:

@@ -74,6 +74,8 @@ class DeclaredPool:
 
 
 class Policy:
+    """Answers which pools a node is in, who may run there, which DaemonSets it needs, and which exceptions apply."""
+
     def __init__(self, settings: Settings) -> None:
         self.pools = {
             pool.name: DeclaredPool(
@@ -110,7 +112,7 @@ class Policy:
         return tuple(found)
 
     def _pools_that_select(self, values: tuple[str | None, ...]) -> set[str]:
-        """`values` are a node's, for each label that some pool's selector names."""
+        """Names the pools that select a node. `values` are its own, for each label that some selector names."""
         labels = {key: value for key, value in zip(self._pool_keys, values, strict=True) if value is not None}
         return {name for name, pool in self.pools.items() if selects(pool.selector, labels)}
 

@@ -22,6 +22,8 @@ def is_about_node(rule: HouseRule, node: Node) -> bool:
 
 
 class HouseRules:
+    """Finds the enabled house rules that may apply to a pod, and remembers the answer for pods like it."""
+
     def __init__(self, settings: Settings) -> None:
         self.enabled = [rule for rule in settings.house_rules if settings.enabled(rule.rule)]
         entries = [entry for rule in self.enabled for entry in rule.pods + rule.never_beside]

@@ -20,7 +20,7 @@ FARGATE = Taint("eks.amazonaws.com/compute-type", "NoSchedule", "fargate")
 
 
 def inferred_pool(node: Node) -> str | None:
-    """Its name is its selector, which no declared pool's name can be."""
+    """Names the pool that a node's labels suggest. The name is its selector, which no declared pool's can be."""
     for label in POOL_LABELS:
         if label in node.labels:
             return f"{label}={node.labels[label]}"

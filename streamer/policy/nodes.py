@@ -97,7 +97,7 @@ def lasting_taints(node: Node | NodePool | MachineSet, settings: Settings) -> tu
 def facts(
     node: Node, master: bool, pools: tuple[PoolMembership, ...], policy: MasterPolicy, settings: Settings
 ) -> NodeFacts:
-    """`pools` are those beside the masters."""
+    """Works out what the policy makes of a node. `pools` are those beside the masters."""
     hard = [taint for taint in node.taints if taint.effect in HARD]
     lasting = lasting_taints(node, settings)
     steady = node.ready and not node.cordoned and len(lasting) == len(hard)

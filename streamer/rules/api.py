@@ -116,7 +116,7 @@ class Cluster(Surroundings, Protocol):
         """The node of the bound pod, or of the DaemonSet, that the rule is asked about."""
 
     def nodes(self) -> Collection[NodeFacts]:
-        """A verdict that reads these is asked again whenever any node changes: in `holds`, prefer `any_node`."""
+        """Every node. A verdict that reads these is asked again when any changes: in `holds`, prefer `any_node`."""
 
     def any_node(self, test: Callable[[Q, NodeFacts], bool], about: Q) -> bool:
         """Whether `test(about, node)` is true of some node. `test` must depend on its arguments alone.
@@ -126,7 +126,7 @@ class Cluster(Surroundings, Protocol):
         """
 
     def survey(self, look: Callable[["Cluster", Q], A], about: Q) -> A:
-        """`look` may read nodes and their history, and nothing else. Its answer is shared until a node changes."""
+        """Calls `look`, and shares its answer until a node changes. It may read only nodes and their history."""
 
     def pool(self, name: str) -> list[NodeFacts]: ...
     def masters(self) -> list[NodeFacts]: ...
@@ -267,7 +267,7 @@ class Check(ABC, Generic[S]):
         return [(kind, on_node) for kind in kinds]
 
     def wanted(self, settings: Settings, /) -> bool:
-        """False spares the engine a check that these settings give nothing to do."""
+        """Whether these settings give the check anything to do. If not, the engine skips it."""
         return True
 
     def applies_to(self, node: NodeFacts, /) -> bool:
@@ -296,23 +296,23 @@ class Check(ABC, Generic[S]):
         return GRACE if self.self_mending else SETTLE
 
     def may_open(self, cluster: Cluster, subject: S, /) -> bool:
-        """False keeps a finding from opening, but does not resolve an open one."""
+        """Whether a finding may open. False does not resolve an open one."""
         return True
 
     def lingers(self, cluster: Cluster, subject: S, opened: Violation, /) -> bool:
-        """True keeps a violation open although `holds` has turned false. Go by its `case` and its `group`."""
+        """Whether a violation stays open although `holds` has turned false. Go by its `case` and its `group`."""
         return False
 
     def outdated(self, cluster: Cluster, subject: S, opened: Violation, /) -> bool:
-        """True ends a violation although `holds` is still true, so that one about another fault can open."""
+        """Whether a violation ends although `holds` is still true, so that one about another fault can open."""
         return False
 
     def witnessed(self, cluster: Cluster, subject: S, /) -> bool:
-        """True reports the finding even if it clears during its hold, unless it is `excused`."""
+        """Whether to report the finding even if it clears during its hold, unless it is `excused`."""
         return False
 
     def excused(self, cluster: Cluster, subject: S, /) -> bool:
-        """True drops a witnessed finding during its hold, because it has turned out to be no fault."""
+        """Whether to drop a witnessed finding during its hold, because it has turned out to be no fault."""
         return False
 
 

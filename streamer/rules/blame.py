@@ -27,7 +27,7 @@ def own_change(cluster: Cluster, obj: Object) -> Cause | None:
 
 
 def template_or_creation(cluster: Cluster, pod: Pod) -> Cause | None:
-    """A controller creates a pod only because somebody wrote its template."""
+    """Blames the last change to the pod's template, which made its controller create it, or else its creation."""
     return cluster.change(cluster.workload_of(pod), "template") or cluster.change(pod)
 
 

@@ -46,5 +46,5 @@ def near_misses(daemon: Daemon, node: NodeFacts) -> list[Toleration]:
 
 
 def may_be_awaited(daemon: Daemon, node: NodeFacts) -> bool:
-    """It may be the network plugin, without which the node does not become Ready."""
+    """Whether the DaemonSet may be the network plugin that a node needs to become Ready."""
     return daemon.placement.host_network and not node.node.ready

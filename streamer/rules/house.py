@@ -75,6 +75,8 @@ class HouseCheck(Check[Pod]):
 
 
 class OnWrongNode(HouseCheck):
+    """Reports a pod on a node that a house rule keeps it off."""
+
     def holds(self, cluster: Cluster, pod: Pod) -> bool:
         return is_among(self.declared.pods, pod, cluster.namespace)
 
@@ -126,7 +128,7 @@ class BesideWrongPod(HouseCheck):
         return is_among(self.declared.pods, pod, cluster.namespace) and bool(self._beside(cluster, pod))
 
     def cause(self, cluster: Cluster, pod: Pod) -> Cause | None:
-        """Whichever of the two came last is to blame."""
+        """Blames whichever pod came to match the rule last."""
         rule = self.declared
         others = self._beside(cluster, pod)
         causes = [_came_to_match(cluster, other, rule.never_beside) for other in others]

@@ -16,7 +16,7 @@ def is_being_removed(node: Node) -> bool:
 
 
 def _marked_since(cluster: Cluster, node: Node, mark: Taint) -> int:
-    """The Cluster Autoscaler writes the time, in seconds, as the taint's value."""
+    """Returns when the node got this taint. The Cluster Autoscaler writes that, in seconds, as the taint's value."""
     stamp = node.tainted_since.get(mark.aspect) or (int64(mark.value[:10]) or 0) * SECOND
     return cluster.since(node, mark.aspect, stamp)
 

@@ -11,7 +11,7 @@ from streamer.rules.api import Cluster
 
 
 def _restart_is_safe(cluster: Cluster, workload: Workload, pod: Pod) -> bool:
-    """A restart follows the rollout strategy, and pays no heed to a budget."""
+    """Whether a rolling restart would stay within the pod's budgets. It heeds only the rollout strategy."""
     strategy = workload.strategy
     if strategy is None or strategy.type != "RollingUpdate" or strategy.partition:
         return False

@@ -28,7 +28,10 @@ def pool_severity(cluster: Cluster, pools: Iterable[str]) -> Severity:
 
 
 def pool_wait(node: NodeFacts) -> int:
-    """An inferred pool is a guess, and people roll taints over one by hand."""
+    """Returns how long a finding about the node's pool must last.
+
+    An inferred pool is a guess, and people roll taints over one by hand.
+    """
     return GRACE if is_inferred(node.other_pools[0].pool) else SETTLE
 
 

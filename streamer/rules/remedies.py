@@ -277,6 +277,6 @@ def guards_to_restore(cluster: Cluster, node: NodeFacts) -> list[Taint]:
 
 
 def see_what_keeps(pod: Pod) -> Remedy:
-    """For a pod that stays although it was told to go. Forcing it could leave two that write to one volume."""
+    """Advises finding out why a pod stays that was told to go. Forcing it could leave two writing to one volume."""
     look = kubectl("-n", pod.namespace, "get", f"pod/{pod.name}", "-o", "yaml")
     return steps(look, note("See its finalizers and its grace period, and then the log of the kubelet there."))

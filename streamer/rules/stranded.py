@@ -55,7 +55,7 @@ def why_stranded(cluster: Cluster, wish: Needs | Placement) -> Stranded:
 
 
 def cause_for(cluster: Cluster, obj: Object, wish: Needs | Placement) -> Cause | None:
-    """A pod that is made after its nodes have changed is a victim, and its creation is no cause."""
+    """Finds the change that left the object with no node. A pod made after its nodes changed is only a victim."""
     found = why_stranded(cluster, wish)
     if isinstance(obj, Pod) and obj.owner:
         template = cluster.change(cluster.workload_of(obj), "template")

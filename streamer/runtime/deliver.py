@@ -43,6 +43,8 @@ def _count_failure(cluster: str, sink: str, verdict: str) -> None:
 
 
 class DeliverJob:
+    """Sends one cluster's records to the sinks that serve it, each from its own stored cursor."""
+
     topics = tuple(topic for topic in TOPICS if topic != "checkpoints")
 
     def __init__(
@@ -74,7 +76,7 @@ class DeliverJob:
 
     @property
     def all_well(self) -> bool:
-        """The cluster is watched, judged and delivered."""
+        """Whether the cluster is watched, judged and delivered."""
         keeping_up = (follower.keeps_up(self._config.unwatched_seconds) for follower in self._followers.values())
         return self._alarm is not None and self._alarm.all_well and all(keeping_up)
 
@@ -117,7 +119,7 @@ class DeliverJob:
         return Follower(cluster, writer, sink, cursor, self._config.silences, failed, trail, self._book)
 
     async def _keep_following(self, cluster: ClusterLog, writer: Writer, sink: Sink[Any]) -> None:
-        """A bug in one sink starts that sink again from its stored cursor, and leaves the others alone."""
+        """Runs one sink's follower. After a bug it starts again from its stored cursor, and the others go on."""
         name = sink.settings.name
         backoff = Backoff(1, 60, random.random)
         while True:

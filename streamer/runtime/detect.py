@@ -65,6 +65,12 @@ class DetectJob:
 
 
 class Detector:
+    """Feeds one cluster's events to the engine, and commits what it finds.
+
+    It starts by rebuilding the engine from the last checkpoint and the events since. What the violations log says is
+    open then counts, so a restart does not announce it again.
+    """
+
     def __init__(self, job: DetectJob, cluster: ClusterLog, writer: Writer, progress: Progress) -> None:
         self._job = job
         self._cluster = cluster
@@ -94,7 +100,7 @@ class Detector:
                     await self._commit(self._judge(part), position)
 
     async def _commit(self, records: list[Violation | Outgoing], position: int) -> None:
-        """The records, and the position of the events that led to them, are stored together or not at all.
+        """Stores the records and the position of the events that led to them, together or not at all.
 
         After a crash, the next detector replays up to the stored position in silence and speaks from there on.
         """
@@ -179,7 +185,7 @@ class Detector:
         return position
 
     async def _violations_are_lost(self, saved: Saved | None) -> bool:
-        """Their topic was deleted, and they have not been written again yet."""
+        """Whether their topic was deleted, and they have not been written again yet."""
         if wrote_to := await self._cluster.wrote_to("detect"):
             return replaced(wrote_to, self._identities["violations"])
         # The position went with the events. But writing again is the first commit, so any record shows that it is done.
@@ -195,7 +201,10 @@ class Detector:
         return truth
 
     async def _rest_of_the_moment(self, start: int, end: int) -> list[Entry]:
-        """A policy changes between two milliseconds, and the last detector may have stopped inside one."""
+        """Returns the events that are left of the engine's current millisecond.
+
+        A policy changes between two milliseconds, and the last detector may have stopped inside one.
+        """
         rest = list[Entry]()
         now = self._engine.now
         async with aclosing(scan(self._cluster, "events", start, end)) as batches:
@@ -207,7 +216,10 @@ class Detector:
         return rest
 
     def _change_policy(self) -> list[Violation | Outgoing]:
-        """It is recorded with what it resolves, so that a replay changes over at the same moment."""
+        """Puts the job's policy in force, and returns its record with what it resolves.
+
+        They are stored together, so that a replay changes over at the same moment.
+        """
         engine = self._engine
         change = PolicyChange(time=engine.now and engine.now + 1, settings=self._job.settings)
         engine.policies.append(change)

@@ -9,7 +9,7 @@ from streamer.runtime.supervisor import Supervisor
 
 
 def application(supervisors: list[Supervisor[Any]]) -> web.Application:
-    """The list is empty while the process starts."""
+    """Serves /healthz, /readyz and /metrics. The list is empty while the process starts."""
 
     def answer(failing: list[str], what: str) -> web.Response:
         return web.Response(

@@ -48,7 +48,10 @@ class LogOutageAlarm:
         self._failure = self._failure or (time.monotonic(), why)
 
     def _is_due(self) -> bool:
-        """An idle deliverer seldom writes, so it can learn late of an outage. One failure is not yet an outage."""
+        """Whether the log has been failing for long enough to raise the alarm.
+
+        An idle deliverer seldom writes, so it can learn late of an outage. One failure is not yet an outage.
+        """
         now = time.monotonic()
         patience = self._config.unwatched_seconds
         return self._failure is not None and now - self._worked_at > patience and now - self._failure[0] > patience / 4

@@ -81,5 +81,5 @@ def hide(role: str, cluster: str, *more: Gauge) -> None:
 
 
 def forget(role: str, cluster: str) -> None:
-    """A cluster that has moved to another process must not be reported by both."""
+    """Drops a role's metrics for a cluster, so that one that has moved is not reported by two processes."""
     hide(role, cluster, STOPPED)

@@ -15,6 +15,8 @@ _KEYS = ("sinks", "silences", "heartbeat", "external_url", "unwatched_seconds")
 
 
 class Outputs:
+    """Opens the sinks and runs the heartbeat. When their settings change, it restarts every delivery with new ones."""
+
     def __init__(self, live: LiveConfig, log: str) -> None:
         self._live = live
         self._log = log

@@ -41,7 +41,7 @@ class Where:
 
 
 async def cluster_name(log: Log, where: Where, context: str | None) -> str:
-    """The one given; else the one that an embedded log already holds; else the kubeconfig context's, made to fit."""
+    """Picks the name that was given, or else the embedded log's, or else the kubeconfig context's, made to fit."""
     held = [] if is_kafka(where.log) else await log.clusters()
     return held[0] if held and not where.cluster else where.name(context)
 
@@ -83,7 +83,7 @@ async def _after(event: asyncio.Event, supervisor: Supervisor[Any]) -> None:
 
 
 async def _follow_policy(live: LiveConfig, detector: Supervisor[DetectJob]) -> None:
-    """A new detector records its policy in the log, just as after a restart."""
+    """Restarts each detector whose policy has changed. The new one records its policy in the log."""
 
     def outdated(name: str, job: DetectJob) -> bool:
         return job.settings != live.current.judging(name)
@@ -181,6 +181,9 @@ async def serve(
 
 
 def _all_well(supervisors: list[Supervisor[Any]], deliverer: "Supervisor[DeliverJob]") -> bool:
-    """A member with no cluster proves nothing, and its calls would hide the silence of one that has some."""
+    """Whether the heartbeat may be sent.
+
+    A member with no cluster proves nothing, and its calls would hide the silence of one that has some.
+    """
     jobs = [assignment.job for assignment in deliverer.assignments.values()]
     return bool(jobs) and all(job.all_well for job in jobs) and not any(each.unready() for each in supervisors)

@@ -43,7 +43,7 @@ class Progress:
     _failing: bool = False
 
     def made(self) -> None:
-        """A task that fails again soon after each start is getting nowhere, however busy it is."""
+        """Notes progress. It does not count for a task that fails again soon after each start."""
         now = time.monotonic()
         if self._ready_since is not None and now - self._ready_since > _RECOVERED_AFTER:
             self._failing = False
@@ -101,6 +101,12 @@ class Assignment(Generic[J]):
 
 
 class Supervisor(Generic[J]):
+    """Keeps a job running for each cluster, and tells the health checks which are unready or stuck.
+
+    A job that fails by a log outage or a bug is tried again after a growing wait. One whose cluster is refused is tried
+    again after a long wait, while the others go on.
+    """
+
     def __init__(self, role: str, log: Log, member: Member, job_for: Callable[[str], J], *, alone: bool) -> None:
         """`alone`: there can be no other cluster to go on for, so one that is refused ends the process."""
         self._role = role
@@ -231,7 +237,7 @@ class Supervisor(Generic[J]):
         await forever(job.run(cluster, progress), _notice_deletion(cluster, job.topics))
 
     async def _notice_outages(self) -> None:
-        """A task that can still read has nothing to write while the watchers cannot, so it would never find out."""
+        """Keeps asking whether the log can take writes. An idle task would never find out that it cannot."""
         for probe in count():
             names = sorted(self.assignments)
             if not names or await self._log.reachable(names[probe % len(names)]):
@@ -239,7 +245,7 @@ class Supervisor(Generic[J]):
             await asyncio.sleep(CHECK_EVERY)
 
     async def _excuse_outages(self) -> None:
-        """Starting the process again would not bring the log back."""
+        """Keeps a task from counting as stuck while the log is down. A restart would not bring the log back."""
         while True:
             await asyncio.sleep(CHECK_EVERY)
             for name, progress in self._progress().items():
@@ -248,7 +254,7 @@ class Supervisor(Generic[J]):
 
 
 async def _sit_out(progress: Progress) -> None:
-    """A restart cannot mend a log that is refused, and would interrupt every other cluster."""
+    """Waits to try a refused log again, without counting as stuck. A restart would only interrupt other clusters."""
     until = time.monotonic() + STOPPED_RETRY
     while time.monotonic() < until:
         progress.excuse()

@@ -41,6 +41,8 @@ def _notice(cluster: str, role: str, what: str, span: int, now: int) -> Violatio
 
 
 class UnwatchedAlarm:
+    """Opens a notice when the watcher is silent or blind, or the detector is behind, and resolves it on recovery."""
+
     def __init__(self, cluster: ClusterLog, writer: Writer, patience: float, ticked: Callable[[int], None]) -> None:
         """`ticked` is given the time of each tick that it reads, which shows that the log takes writes."""
         self._on_tick = ticked

@@ -61,6 +61,8 @@ class _KeyframePace:
 
 
 class WatchJob:
+    """Watches one cluster and commits its records. As a standby, it first waits its turn behind the active watcher."""
+
     topics = WRITES["watch"]
 
     def __init__(
@@ -91,7 +93,7 @@ class WatchJob:
             metrics.BLIND.labels(self._name, kind).set_function(partial(blind.__contains__, kind))
 
     async def run(self, cluster: ClusterLog, progress: Progress) -> None:
-        """Nothing of the cluster is kept from the last run: the log alone says where to resume."""
+        """Resumes watching from where the log says. Nothing of the cluster is kept from the last run."""
         journal = Journal()
         read = await _recall(cluster, journal, await cluster.position("watch") or 0, progress)
         self._refuse_if_not_ours(journal)  # before the writer, which fences whoever is there
@@ -135,7 +137,7 @@ class WatchJob:
             self._count(recorder)
 
     def _count(self, recorder: Recorder) -> None:
-        """A vital sign that is unknown is NaN, and never a reassuring 0."""
+        """Updates the metrics. A vital sign that is unknown is NaN, and never a reassuring 0."""
         for sign, gauge in metrics.VITALS.items():
             gauge.labels(self._name).set(getattr(recorder.vitals, sign, math.nan))
         metrics.EVENTS_SKIPPED.labels(self._name).inc(recorder.skipped)

@@ -32,7 +32,7 @@ _EVERY_NO_SCHEDULE = Toleration(operator="Exists", effect="NoSchedule")
 
 
 def _as_judged(placement: Placement) -> Placement:
-    """A pod with nodeName is never shown to a scheduler, so only a NoExecute taint keeps it off."""
+    """Lets a pod with nodeName tolerate every NoSchedule taint, since no scheduler ever sees it."""
     if placement.node_name:
         return replace(placement, tolerations=(*placement.tolerations, _EVERY_NO_SCHEDULE))
     return placement

@@ -41,7 +41,7 @@ def imposed_on(namespace: Namespace, scheduler: Scheduler | None) -> Imposed | N
 
 
 def daemonset_filter(namespace: Namespace) -> tuple[Requirement, ...]:
-    """OpenShift's DaemonSet controller honours the annotations, but not the cluster's default."""
+    """Returns the selector that OpenShift's DaemonSet controller takes from a namespace. It ignores the default one."""
     annotation = _annotation(namespace, openshift=True)
     return (parse_selector(annotation[1]) if annotation else None) or ()
 

@@ -17,7 +17,7 @@ _AMOUNTS_KEPT = 2000
 
 
 def _occupies(pod: Pod) -> bool:
-    """A terminating pod still holds its room and its ports."""
+    """Whether the pod holds room and ports on a node. A terminating one still does."""
     return bool(pod.node) and not pod.finished
 
 

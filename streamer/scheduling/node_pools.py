@@ -21,7 +21,7 @@ _SOME_OTHER = "some-other-value"
 
 
 def _stable(key: str) -> str:
-    """Karpenter takes a CSI driver's zone label, and the beta labels, for the usual ones."""
+    """Maps a CSI driver's zone label, or a beta label, to the usual one, as Karpenter does."""
     if key.endswith("/zone") and key.startswith(("topology.", "failure-domain.")):
         return ZONE
     return key.removeprefix("beta.")
@@ -62,7 +62,7 @@ def would_belong(pool: NodePool, selector: tuple[Requirement, ...]) -> bool:
 
 
 def _alternatives(terms: tuple[Term, ...]) -> list[tuple[Requirement, ...]]:
-    """A term that names a node, and an empty one, match no new node."""
+    """Returns the requirements of each term that a new node could match. One that is empty or names a node cannot."""
     possible = [term for term in terms if term != Term() and all(each.operator != "In" for each in term.fields)]
     return [term.expressions for term in possible]
 
@@ -74,7 +74,7 @@ _COMBINATIONS_TRIED = 1000
 def may_make_node(
     pool: NodePool, needs: Needs, like: Iterable[Requirement] = (), unlike: tuple[Requirement, ...] = ()
 ) -> bool:
-    """`like` is a selector that the new node must match too, and `unlike` one that it must not."""
+    """Whether the pool could make a node for these needs that matches the selector `like`, and not `unlike`."""
     placement = needs.placement
     if pool.idle or placement.node_name or untolerated(placement, pool.taints):
         return False

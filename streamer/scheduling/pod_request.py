@@ -41,7 +41,7 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
 
     @classmethod
     def of(cls, wish: "Needs | Placement") -> "Needs":
-        """A placement alone stands for a pod with no requests and no volumes."""
+        """Turns a bare placement into the needs of a pod with no requests and no volumes."""
         return wish if isinstance(wish, Needs) else cls(wish)
 
     def nameless(self) -> "Needs":

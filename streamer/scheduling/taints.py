@@ -132,7 +132,7 @@ def untolerated_guards(placement: Placement, guards: tuple[Taint, ...]) -> tuple
 
 
 def parse_taint(text: str) -> Taint | None:
-    """`KEY[=VALUE]:EFFECT`."""
+    """Parses `KEY[=VALUE]:EFFECT`. Returns None if it is malformed."""
     pair, _, effect = text.rpartition(":")
     key, _, value = pair.partition("=")
     well_formed = effect in (*HARD, "PreferNoSchedule") and valid_key(key) and valid_value(value)

@@ -102,6 +102,8 @@ T = TypeVar("T")
 
 
 class Sink(ABC, Generic[T]):
+    """Sends batches to one receiver, and says of each attempt how it went."""
+
     audience: ClassVar[Literal["siem", "pager", "incident pager", "chat"]] = "siem"
     batch: ClassVar[int] = 1
     per_second: ClassVar[float | None] = None  # the service's own limit
@@ -116,7 +118,7 @@ class Sink(ABC, Generic[T]):
 
     @abstractmethod
     async def send(self, batch: Sequence[T]) -> Outcome:
-        """Try once."""
+        """Tries once to send the batch."""
 
     async def close(self) -> None:
         pass
@@ -130,7 +132,7 @@ class Sink(ABC, Generic[T]):
             await asyncio.sleep(mine - now)
 
     def scrub(self, text: str) -> str:
-        """Receivers and libraries quote what they were sent."""
+        """Takes this sink's secrets out of a message. Receivers and libraries quote what they were sent."""
         for value in parts_of(self.settings):
             if isinstance(value, Secret):
                 whole = value.reveal()

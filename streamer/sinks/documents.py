@@ -218,7 +218,10 @@ def _ecs(item: Item, url: str | None) -> dict[str, Any]:
 
 
 def render(item: Item, format: str, links: Links) -> bytes:
-    """In OCSF, a change keeps our own fields beside those of an API Activity, and a gap has only ours."""
+    """Encodes a record in the sink's format.
+
+    In OCSF, a change keeps our own fields beside those of an API Activity, and a gap has only ours.
+    """
     record = item.record
     url = links.violation(record.id) if isinstance(record, Violation) else None
     if format == "ecs":

@@ -25,6 +25,8 @@ def _key(item: Item) -> bytes:
 
 
 class KafkaSink(Sink[Item]):
+    """Produces each batch, and accepts it only once the brokers have acknowledged every record."""
+
     settings: Kafka
     batch = 1000
 

@@ -48,7 +48,10 @@ def _about(item: Item) -> dict[str, str | None]:
 
 
 def _after_acceptance(body: bytes, sent: int) -> Outcome:
-    """A receiver says how many records it has dropped, but not which, and the specification forbids a retry."""
+    """Finds out from a successful answer whether records were dropped.
+
+    A receiver says how many records it has dropped, but not which, and the specification forbids a retry.
+    """
     try:
         partial = msgspec.json.decode(body or b"{}", type=_Response, strict=False).partial_success
     except ValueError:

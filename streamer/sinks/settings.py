@@ -35,7 +35,7 @@ def _check_url(name: str, url: Secret | None) -> None:
 
 
 def _check_not_in_the_clear(url: Secret, proxy: Secret | None, credential: str) -> None:
-    """`credential` names what would be sent there, beside any password in the address itself."""
+    """Refuses to send the named `credential`, or a password in the address, unencrypted."""
     if not credential and urlsplit(url.reveal()).username:
         credential = "the password in url"
     if credential and is_in_the_clear(url.reveal(), proxied=proxy is not None):
@@ -69,6 +69,8 @@ class Heartbeat(Section, frozen=True, kw_only=True):
 
 
 class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
+    """What every sink has: a name, the filters that choose what it gets, a rate limit and a timeout."""
+
     name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
     min_severity: Severity = "info"
     rules: tuple[str, ...] = ()  # these three are patterns; none means all
@@ -87,7 +89,7 @@ class SinkSettings(Section, frozen=True, kw_only=True, tag_field="type"):
 
     @property
     def wants_events(self) -> bool:
-        """Only the SIEMs have that key."""
+        """Whether the sink gets changes too. Only the SIEMs have that key."""
         return getattr(self, "events", False)
 
     def serves(self, cluster: str) -> bool:
@@ -194,7 +196,7 @@ class PagerDuty(HttpSettings, frozen=True, kw_only=True, tag="pagerduty"):
 
 
 class Slack(HttpSettings, frozen=True, kw_only=True, tag="slack"):
-    """Either `url`, an incoming webhook; or a bot's `token` and a `channel`."""
+    """A Slack channel: either `url`, an incoming webhook; or a bot's `token` and a `channel`."""
 
     url_is_secret = True
     url: Secret = field(default_factory=lambda: Secret("https://slack.com/api"))

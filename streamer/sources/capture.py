@@ -86,6 +86,8 @@ def _texts(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
 
 
 class Capture:
+    """Reads a capture once, and yields the keyframe, changes, ticks and gaps that a watcher would have written."""
+
     def __init__(self, stream: io.BufferedReader, name: str, warn: Callable[[str], None]) -> None:
         self._stream = stream
         self._name = name
@@ -166,7 +168,7 @@ class Capture:
         )
 
     def _estimate(self, text: bytes) -> int:
-        """kubectl prints no time, but an event is no older than anything in its object."""
+        """Guesses an event's time, which kubectl does not print. It is no older than anything in its object."""
         try:
             return max(self._now + 1, millis(max(_PAST_MOMENT.findall(text)).decode()))
         except ValueError:

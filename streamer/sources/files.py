@@ -77,7 +77,7 @@ class _Recoded(io.RawIOBase):
 
 
 def as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
-    """The one place where a file's encoding matters. PowerShell's `>` writes UTF-16."""
+    """Recodes a stream to UTF-8 if need be. PowerShell's `>` writes UTF-16."""
     encoding = json.detect_encoding(stream.peek(4)[:4])
     return stream if encoding == "utf-8" else io.BufferedReader(_Recoded(io.TextIOWrapper(stream, encoding)), MIB)
 

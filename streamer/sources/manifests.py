@@ -147,7 +147,7 @@ def _add(manifests: Manifests, raw: dict[str, Any], origin: Origin, namespace: s
 
 
 def read_manifests(paths: Sequence[str], namespace: str | None) -> Manifests:
-    """`namespace` is for those that name none."""
+    """Reads the objects in these paths. `namespace` is for those that name none."""
     manifests = Manifests()
     where = ""
     try:

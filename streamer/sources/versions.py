@@ -27,7 +27,7 @@ class _Managed(Struct, frozen=True, gc=False):
 
 
 class Made(NamedTuple):
-    """`part` is None if it is unknown, or is one that no audit event is kept of."""
+    """Which write made a version. `part` is None if it is unknown, or is one that no audit event is kept of."""
 
     part: Part | None = None
     manager: str = ""

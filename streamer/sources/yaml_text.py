@@ -66,7 +66,7 @@ class Node(NamedTuple):
 
 
 def documents(data: bytes, lines: Lines | None = None) -> Iterator[Any]:
-    """`lines` is filled in as they are read."""
+    """Yields the documents, and fills in `lines` as they are read."""
     return (node.value for node in nodes(data, lines))
 
 

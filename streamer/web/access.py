@@ -41,6 +41,8 @@ async def form_of(request: web.Request) -> dict[str, str]:
 
 
 class Access:
+    """Checks each request's host, origin and credentials, and signs browsers in and out."""
+
     def __init__(self, address: str, config: Config) -> None:
         self._token = config.web.token.reveal() if config.web.token else ""
         self._local = is_loopback(listen.address(address)[0])
@@ -71,7 +73,7 @@ class Access:
         return origin is None or origin.partition("://")[2] in ours
 
     def _meant_for_us(self, request: web.Request) -> bool:
-        """Another site can point its own name at 127.0.0.1."""
+        """Whether a console on loopback was asked for by its own name. Another site can point one at 127.0.0.1."""
         try:
             host = urlsplit(f"//{request.headers.get('Host', '')}").hostname
         except ValueError:
@@ -109,7 +111,7 @@ class Access:
         return reply
 
     async def sign_in(self, request: web.Request) -> web.Response:
-        """It always redirects, so that Back never sends the form again."""
+        """Checks the token and sets the cookie. It always redirects, so that Back never sends the form again."""
         form = await form_of(request)
         place = own_page(form.get("next"))
         if not self._token or not self._guesses.is_right(request, form.get("token", "").strip(), self._token):

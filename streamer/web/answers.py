@@ -107,6 +107,8 @@ def last_day(member: Member) -> Period:
 
 
 class Answers:
+    """Looks up or works out what the pages and the API show. It raises NotYet if too many readings are waiting."""
+
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
         self._turn = asyncio.Lock()

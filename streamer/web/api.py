@@ -41,14 +41,17 @@ _Moment = Annotated[int, Meta(ge=0, lt=2**47)]
 
 
 class Page(Struct, Generic[_T]):
-    """`next` is null on the last page, and otherwise goes back as `after`."""
+    """One page of a list. `next` is null on the last page, and otherwise goes back as `after`."""
 
     items: list[_T]
     next: str | None
 
 
 class Cluster(Struct):
-    """`healthy`: it is watched and judged, and no sink is failing. `open` counts violations by severity."""
+    """One cluster's health and what is open in it.
+
+    `healthy`: it is watched and judged, and no sink is failing. `open` counts violations by severity.
+    """
 
     cluster: str
     healthy: bool
@@ -62,7 +65,7 @@ class ViolationWithStory(Violation, frozen=True, kw_only=True):
 
 
 class IncidentSummary(Struct):
-    """`open` and `total` count its violations, and `lead` is the one that speaks for it."""
+    """An incident in brief. `open` and `total` count its violations, and `lead` is the one that speaks for it."""
 
     id: str
     cluster: str
@@ -75,7 +78,7 @@ class IncidentSummary(Struct):
 
 
 class WholeIncident(IncidentSummary):
-    """The lists hold the worst 400, the open ones first. `fix` is for those of them that are open."""
+    """An incident in full. The lists hold the worst 400, the open ones first. `fix` is for the open ones listed."""
 
     causes: list[Cause]
     violations: list[Violation]
@@ -112,19 +115,21 @@ def _paging(request: web.Request, shape: type[_T]) -> tuple[int, _T | None]:
 
 
 def _page(items: list[_T], limit: int, place: Callable[[list[_T]], object]) -> Page[_T]:
-    """`items` has one too many if there is another page."""
+    """Makes a page, with the mark of the next. `items` has one too many if there is another page."""
     mark = urlsafe_b64encode(msgspec.json.encode(place(items[:limit]))).decode() if len(items) > limit else None
     return Page(items[:limit], mark and mark.rstrip("="))
 
 
 class Api:
+    """Serves the endpoints under /api/v1. Each handler's docstring is its summary in /openapi.json."""
+
     def __init__(self, answers: Answers, silencing: Silencing) -> None:
         self._answers = answers
         self._fleet = answers.fleet
         self._silencing = silencing
 
     def _require_sure(self, clusters: Sequence[str] = ()) -> None:
-        """A list that may lack something is no answer."""
+        """Raises NotYet if a list about these clusters may lack something."""
         if doubt := self._fleet.doubt(clusters):
             raise NotYet(doubt)
 

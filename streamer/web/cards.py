@@ -94,6 +94,8 @@ class Context:
 
 @dataclass
 class Card:
+    """What a template needs to draw one incident: its headline, colour, timeline and fix."""
+
     incident: Incident
     axis: Axis
     rows: list[Row] = field(default_factory=list)

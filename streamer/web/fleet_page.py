@@ -33,6 +33,8 @@ _COLUMNS = {
 
 
 class _Row(NamedTuple):
+    """One cluster's line: its health, what is open, and its last day."""
+
     name: str
     stages: list[Stage]
     counts: Counter[str]  # of all that is open, since a filter must not turn a cluster green
@@ -46,7 +48,7 @@ class _Row(NamedTuple):
 
     @property
     def state(self) -> Tag:
-        """Only a cluster that is known to be well is green."""
+        """The tag that sums the cluster up. Only a cluster that is known to be well is green."""
         for stage in self.stages:
             if stage.well is False:
                 return stage_tag(stage)
@@ -70,7 +72,7 @@ class _Row(NamedTuple):
         return any(stage.well is False for stage in self.stages)
 
     def order(self, column: str) -> tuple[object, ...]:
-        """The worst come first, in any column."""
+        """Returns the sort key for a column, by which the worst come first."""
         by_state = self.tone != "critical", self.tone != "warning", *(-self.counts[each] for each in reversed(RANK))
         own = {"name": (), "state": by_state, "open": (-self.counts.total(),), "last_day": (-sum(self.last_day),)}
         return *own.get(column, (-getattr(self.vitals, column, 0),)), self.name

@@ -26,13 +26,15 @@ def _muting(silences: list[StoredSilence], still_open: list[Violation]) -> set[s
 
 
 class IncidentPages:
+    """Renders these pages from the index, and adds the story from the events if they can be read."""
+
     def __init__(self, answers: Answers, silencing: Silencing) -> None:
         self._answers = answers
         self._fleet = answers.fleet
         self._silencing = silencing
 
     async def _story(self, case: Case, incident: Incident) -> tuple[Story, Context | None]:
-        """Whoever was paged gets the fix, whatever else fails. There is no context then."""
+        """Returns the story, with no context if the events cannot be read. Whoever was paged still gets the fix."""
         if not self._fleet.members[case.opened.cluster].trouble:
             with suppress(*UNREADABLE):
                 return await self._answers.story(case, incident)

@@ -44,7 +44,10 @@ def _zone(name: str, cells: list[Cell], room: int, well_too: bool) -> Zone:
 
 
 def node_map(nodes: list[NodeState], hit: set[str]) -> Few[Zone]:
-    """Dead zones come first, and then those with something amiss. In a large cluster the well nodes share a cell."""
+    """Draws the nodes by zone.
+
+    Dead zones come first, and then those with something amiss. In a large cluster the well nodes share a cell.
+    """
     cells = {}
     for zone, members in groupby(nodes, lambda node: node.zone):
         cells[zone] = [

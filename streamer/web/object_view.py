@@ -93,7 +93,7 @@ def _lacking_agents(state: ClusterState, name: str) -> list[tuple[Name, str]]:
 
 
 def view_of(past: Past, key: Key) -> ObjectView:
-    """Raises a StreamerError, with near matches, if the past has no such object."""
+    """Gathers what an object's page shows. Raises a StreamerError, with near matches, if there is no such object."""
     story = explain(past, path(*key))
     state = past.engine.state
     obj = past.find(*key)

@@ -61,6 +61,8 @@ def _mistyped(filters: Filters, known: list[str]) -> list[str]:
 
 
 class Pages:
+    """Renders these pages. A tab still shows its incidents when the events cannot be read."""
+
     def __init__(self, answers: Answers, silencing: Silencing) -> None:
         self._answers = answers
         self._fleet = answers.fleet

@@ -29,7 +29,7 @@ def _stamp(time: int | str) -> str:
 
 
 def _ago(time: int | str) -> str:
-    """Such as `4 min ago`. What is a week old, or lies ahead, gets its date."""
+    """Words a time as an age, such as `4 min ago`. What is a week old, or lies ahead, gets its date."""
     age = wall_clock() - (time if isinstance(time, int) else millis(time))
     if not -MINUTE < age < 7 * _DAY:
         return f"{_stamp(time)[:16]} UTC"

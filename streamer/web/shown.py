@@ -64,7 +64,7 @@ def stage_tag(stage: Stage) -> Tag:
 
 
 def sink_tag(sink: SinkStatus, served: bool) -> Tag:
-    """`served` says that its deliverer is known to be running."""
+    """Returns the tag for a sink's state. `served` says that its deliverer is known to be running."""
     if sink.state != "ok":
         return Tag("critical", sink.state)
     if not served:

@@ -27,7 +27,10 @@ _DOUBLE_TAP = 10  # seconds
 
 
 class NewSilence(Struct, kw_only=True, forbid_unknown_fields=True):
-    """It needs `for` or `until`. `cluster` may be left out if there is only one, or if `incident` is given."""
+    """A silence to add.
+
+    It needs `for` or `until`. `cluster` may be left out if there is only one, or if `incident` is given.
+    """
 
     reason: str
     lasts: str | None = field(default=None, name="for")
@@ -46,6 +49,8 @@ class NewSilence(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class Silencing:
+    """Lists a cluster's silences and, if web.allow_silences is set, writes changes to its log with their author."""
+
     def __init__(self, fleet: Fleet, config: Config) -> None:
         self._fleet = fleet
         self._configured = config.silences

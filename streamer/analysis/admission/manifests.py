@@ -156,7 +156,7 @@ def _preamble(settings: Settings, enforce: bool) -> str:
 
 
 def manifests(settings: Settings, enforce: bool, now: int) -> str:
-    """`now` tells which exceptions have ended."""
+    """Returns the admission policies and their bindings, as YAML. `now` tells which exceptions have ended."""
     if not settings.pools and settings.masters != "dedicated":
         raise StreamerError("There is nothing to enforce. Declare a pool, or set `masters: dedicated`.")
     refused = bans(settings, now)

@@ -67,7 +67,7 @@ class Reasons:
         return cause if cause and millis(cause.time) >= going.created else None
 
     def _preempted(self, going: Going) -> Going:
-        """Only the scheduler's Event names the preemptor."""
+        """Marks a departure as a preemption, and adds the preemptor if the scheduler's Event names it."""
         event = self._state.last_event(self._as_pod(going), "Preempted")
         going = replace(going, how="preempted", certain=True)
         if event is None or event.related.count("/") != 2:

@@ -64,7 +64,7 @@ def _ripe_at(request: Request) -> int:
 
 
 def _matched_at(request: Request) -> int:
-    """Late writes come by the thousand, as after a watcher's restart. Those of one second are matched together."""
+    """Returns when to match a write. Late ones come by the thousand, so those of one second are matched together."""
     ripe = _ripe_at(request)
     if request.write.time - request.completed > MINUTE:
         return ripe + -ripe % SECOND
@@ -72,8 +72,7 @@ def _matched_at(request: Request) -> int:
 
 
 class Authorship:
-    """Holds the last half hour of each object's versions and of the audit events about it, and the authors found so
-    far.
+    """Finds who made each change, from the last half hour of each object's versions and audit events.
 
     Each piece of evidence sets a time at which its object is matched again. That is when its rivals have had time to
     arrive, so a name is seldom given and then corrected; but later evidence does correct it. The detector, `changes`,
@@ -94,7 +93,10 @@ class Authorship:
     # Evidence
 
     def add_change(self, cause: Cause, after: int, record: Change | None, listed: bool) -> None:
-        """`cause` tells of all that the write changed, which was made `after` that time. A list gives no `record`."""
+        """Notes a version that changed an object, so that its author is looked for.
+
+        `cause` tells of all that the write changed, which was made `after` that time. A list gives no `record`.
+        """
         version = _version_of(
             cause, after, millis(cause.time) + SETTLE, record.resource_version if record else "", listed
         )

@@ -21,7 +21,7 @@ def set_blind(visibility: Visibility, blind: dict[Kind, str], now: int) -> None:
 
 
 def backdate_blindness(visibility: Visibility, since: dict[Kind, int]) -> None:
-    """A watch can hang for a while before it is known to be blind. `since` is when each was last sure to work."""
+    """Dates each blind kind back to `since`, when its watch was last sure to work. A watch can hang unnoticed."""
     for kind in since.keys() & visibility.last_seen.keys() & visibility.blind.keys():
         visibility.last_seen[kind] = min(visibility.last_seen[kind], since[kind])
 

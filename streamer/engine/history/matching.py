@@ -73,7 +73,7 @@ def _could_make(request: Request, version: Version, previous: int) -> bool:
 
 
 def _possible(version: Version, previous: int, requests: Sequence[Request]) -> list[Request]:
-    """`requests` are in the order in which they were received."""
+    """Returns the writes that could have made this version. `requests` are in the order of their arrival."""
     first = bisect_left(requests, version.after - _LONGEST_REQUEST, key=lambda request: request.received)
     last = bisect_right(requests, version.seen + CLOCKS_DIFFER, key=lambda request: request.received)
     found = [request for request in requests[first:last] if _could_make(request, version, previous)]
@@ -89,9 +89,7 @@ def _may_precede(earlier: Request, later: Request) -> bool:
 
 
 def _kept_up(version: Version, requests: Iterable[Request], following: Version) -> bool:
-    """Whether the watch showed this version the moment that these writes were made, and the following one only
-    later.
-    """
+    """Whether the watch showed this version as soon as these writes were made, and the following one only later."""
     at_once = all(each.received <= version.seen <= each.completed + _AT_ONCE for each in requests)
     return at_once and following.seen - version.seen > _AT_ONCE
 

@@ -173,7 +173,7 @@ class Subjects:
         return subject != self.identity(target) or (isinstance(obj, Workload) and obj.terminating)
 
     def undecided(self, target: Target) -> bool:
-        """On OpenShift, a DaemonSet cannot be judged without its namespace."""
+        """Whether the target is a DaemonSet that cannot be judged yet, as on OpenShift without its namespace."""
         state = self._state
         kind, namespace, name, node = astuple(target)
         if kind != "DaemonSet" or (namespace, name) in state.daemons or (node and node not in state.nodes):

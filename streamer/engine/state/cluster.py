@@ -61,13 +61,12 @@ class Changed:
 
 
 class ClusterState:
-    """Holds the latest version of each object, and what follows from them: each node's pools and guards, each
-    DaemonSet as its controller sees it, and indexes of the pods.
+    """Holds the latest version of each object, and what follows from them.
 
-    All of that is right again by the time that `put` returns, except the guards of inferred pools, which wait for
-    `infer_guards`. Each change is noted in `changed` and `reads`, so that the verdicts that rest on it are asked for
-    again. It knows nothing of time or of causes. A few facts about pools outlast the objects that showed them: see
-    `remembered`.
+    That is each node's pools and guards, each DaemonSet as its controller sees it, and indexes of the pods. All of it
+    is right again by the time that `put` returns, except the guards of inferred pools, which wait for `infer_guards`.
+    Each change is noted in `changed` and `reads`, so that the verdicts that rest on it are asked for again. It knows
+    nothing of time or of causes. A few facts about pools outlast the objects that showed them: see `remembered`.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -288,7 +287,7 @@ class ClusterState:
             self._machine_sets_changed()
 
     def _machine_sets_changed(self) -> None:
-        """The guards of an inferred pool are the taints that all its MachineSets give, if there are any such."""
+        """Sets the guards of each inferred pool to the taints that all its MachineSets give, if there are any."""
         shared: dict[str, set[Taint]] = {}
         for each in self.objects["MachineSet"].values():
             if pool := inferred_pool(Node(name=each.name, labels=each.labels)):

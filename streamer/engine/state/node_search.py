@@ -86,7 +86,7 @@ class NodeSearch:
                 yield question
 
     def _answer_again(self, question: Question, before: bool, name: str, new: NodeFacts | None) -> bool:
-        """An answer that nobody depends on is forgotten, unless this node alone settles it."""
+        """Updates an answer after a node's change. One that nobody needs is forgotten, unless this node settles it."""
         test, about = question
         if before:
             del self._example[question]

@@ -11,6 +11,8 @@ from streamer.model.errors import StreamerError
 
 
 class KafkaLog:
+    """Finds the clusters that have topics on these brokers, opens their logs, and checks the brokers' health."""
+
     def __init__(self, location: str, settings: LogSettings) -> None:
         self._settings = settings
         self._brokers = Brokers(location, settings.kafka)

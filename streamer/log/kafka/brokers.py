@@ -42,6 +42,8 @@ def _state(topic: dict[str, Any]) -> TopicState:
 
 
 class Brokers:
+    """Sends a request to one broker, to a group's coordinator, or to whichever broker answers first."""
+
     def __init__(self, location: str, settings: KafkaSettings) -> None:
         self._settings = settings
         self._options = connection_options(settings.tls, settings.sasl)
@@ -57,14 +59,14 @@ class Brokers:
         return self._options | {"bootstrap_servers": client.spelled(self.answering), "metadata_max_age_ms": 5000}
 
     async def topics(self, names: Iterable[str] | None) -> dict[str, TopicState]:
-        """Describes those of the named topics that exist or, if none is named, all."""
+        """Describes those of the named topics that exist or, given None, all."""
         reply = (await self.ask_any(Metadata(None if names is None else list(names)))).to_object()
         self.nodes = {broker["node_id"]: (broker["host"], broker["port"]) for broker in reply["brokers"]}
         self.controller = reply["controller_id"]
         return {topic["topic"]: _state(topic) for topic in reply["topics"] if topic["partitions"]}
 
     async def all_answer(self, nodes: Iterable[int]) -> bool:
-        """Without a quorum, the brokers that are left go on naming the dead ones."""
+        """Whether each of these brokers answers. Without a quorum, those that are left go on naming the dead ones."""
         asked = (self.ask(node, Metadata([])) for node in nodes)
         return not any(
             isinstance(reply, BaseException) for reply in await asyncio.gather(*asked, return_exceptions=True)

@@ -67,7 +67,7 @@ def check(code: int) -> None:
 
 @asynccontextmanager
 async def bounded(what: str, seconds: float = 20) -> AsyncIterator[None]:
-    """aiokafka retries some things for ever, so every call gets a deadline."""
+    """Gives calls to Kafka a deadline, and turns their errors into ours. aiokafka retries some things for ever."""
     try:
         with waiting(f"Kafka, while {what}"):
             async with asyncio.timeout(seconds):

@@ -27,6 +27,8 @@ COORDINATOR_BUSY = (
 
 
 class KafkaCluster(ClusterTopics):
+    """Opens writers and readers on a cluster's topics, and looks up how far each role has got."""
+
     @asynccontextmanager
     async def writer(self, role: Role, *, take_over: bool = False) -> AsyncIterator[KafkaWriter]:
         compression = self._settings.kafka.compression

@@ -45,7 +45,7 @@ async def of_brokers(brokers: Brokers) -> list[Flaw]:
 
 
 async def _no_coordinator(brokers: Brokers) -> bool:
-    """A service can list the requests, and refuse them in its lower tiers."""
+    """Whether the service refuses to name a transaction coordinator, as a lower tier can that lists the request."""
     try:
         code = (await brokers.ask_any(FindCoordinatorRequest("streamer.doctor", 1))).error_code
     except (LogUnavailable, NotImplementedError):

@@ -29,6 +29,8 @@ _VERIFY_EVERY = 2  # seconds
 
 
 class GroupMember(ConsumerRebalanceListener):
+    """Shares a role's clusters with its other processes. After a failure it leaves the group, and joins afresh."""
+
     def __init__(self, brokers: Brokers, settings: KafkaSettings, role: Role, only: str | None) -> None:
         self._brokers = brokers
         self._only = only
@@ -75,7 +77,7 @@ class GroupMember(ConsumerRebalanceListener):
         self._verified = self._in_order = time.monotonic()
 
     async def _verify(self) -> None:
-        """The consumer does not tell when it has dropped out of the group, or when a cluster has no owner."""
+        """Fails if this member has dropped out of the group, or a cluster has no owner. The consumer tells neither."""
         wanted = {topic.removeprefix(self._prefix) for topic in self._consumer.subscription()}
         owners = None
         async with bounded(f"describing group {self._group}"):
@@ -117,7 +119,7 @@ class GroupMember(ConsumerRebalanceListener):
         raise LogUnavailable(f"topic {self._prefix}{name} does not exist")
 
     async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
-        """Every rebalance revokes everything. Most of it comes back, so the work goes on meanwhile."""
+        """Does nothing. Every rebalance revokes everything and most of it comes back, so the work goes on."""
 
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         self._consumer.pause(*assigned)

@@ -50,7 +50,7 @@ class KafkaReader:
         ]
 
     async def _question_silence(self) -> None:
-        """A consumer that is cut off or stuck looks just like one with nothing to read."""
+        """Fails if records are waiting that do not come. A consumer that is cut off looks just like an idle one."""
         for partition, end in self._ends.items():
             if (position := self.positions[self._topics[partition]]) < end:
                 raise LogUnavailable(f"reading {partition.topic} has stalled at offset {position} of {end}")

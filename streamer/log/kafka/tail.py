@@ -18,6 +18,8 @@ _RECOUNT_EVERY = 60  # rounds of at most a second
 
 
 class Tail:
+    """Reads every partition of one topic, and after a failure goes on from where it was."""
+
     def __init__(self, location: str, settings: KafkaSettings, topic: str) -> None:
         self._brokers = Brokers(location, settings)
         self._topic = topic
@@ -34,9 +36,7 @@ class Tail:
         self._brokers.close()
 
     async def follow(self, since: int, take: Callable[[bytes], Awaitable[None]]) -> None:
-        """Reads the topic from that time on, for ever. No failure ends it, since the watcher has more to do than
-        this.
-        """
+        """Reads the topic from that time on, for ever. No failure ends it, since the watcher has more to do."""
         said = ""
         try:
             while True:
@@ -50,7 +50,7 @@ class Tail:
             self.close()
 
     async def _read(self, since: int, take: Callable[[bytes], Awaitable[None]]) -> None:
-        """Until the topic has gained a partition."""
+        """Passes each record to `take`, until the topic has gained a partition."""
         partitions = await self.partitions()
         consumer = AIOKafkaConsumer(
             **await self._brokers.client_options(), enable_auto_commit=False, auto_offset_reset="earliest"

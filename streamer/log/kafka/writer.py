@@ -31,7 +31,10 @@ class KafkaWriter:
         self._spent = False
 
     async def commit(self, records: Iterable[Outgoing], position: int | None = None) -> list[int]:
-        """A crash before step 4 leaves an open transaction, which the next writer aborts. After it, all is stored."""
+        """Stores the records and the position in one transaction.
+
+        A crash before step 4 leaves an open transaction, which the next writer aborts. After it, all is stored.
+        """
         producer = self._producer
         topics = self._topics
         async with self._one_at_a_time, bounded(f"committing to the topics of {topics.name}"):
@@ -76,4 +79,4 @@ class KafkaWriter:
         return [first.offset + step for first, (size, _) in zip(stored, sent, strict=True) for step in range(size)]
 
     async def expire(self) -> None:
-        """The broker does it, by each topic's retention.ms."""
+        """Does nothing, since the broker applies each topic's retention.ms."""

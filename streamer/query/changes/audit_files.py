@@ -33,14 +33,20 @@ class Landmarks(dict[tuple[str, str], int]):
 
 
 def _lead(write: Write, seen: int) -> int:
-    """A slow request, as behind an admission webhook, takes effect near its end, and is no sign of skew."""
+    """Returns how much later the audit log dates a write than the watch did.
+
+    A slow request, as behind an admission webhook, takes effect near its end, and is no sign of skew.
+    """
     if write.received <= seen <= write.completed + SECOND:
         return 0
     return max(write.received, write.completed - _RESPONSE) - seen
 
 
 def _skew(leads: list[int]) -> int:
-    """Each lead is a request's arrival less its watch event's: the skew, less a latency that is never negative."""
+    """Estimates how far the audit log's clock is ahead of the watch's.
+
+    Each lead is a request's arrival less its watch event's: the skew, less a latency that is never negative.
+    """
     middle = median_low(leads)
     top = max(lead for lead in leads if lead - middle < SECOND // 4)
     return 0 if -SECOND <= top <= 0 else top + _MARGIN

@@ -21,6 +21,8 @@ def _only_in(one: Object | None, other: Object | None) -> list[Setting]:
 
 @dataclass
 class Edit:
+    """One write, with its diff and, if it made a pod go, the reason for that."""
+
     cause: Cause  # it tells of every aspect that the write changed
     old: Object | None
     new: Object | None
@@ -43,7 +45,7 @@ class Edit:
         return self.cause, *self.evidence
 
     def sign(self, named: Mapping[str, Authors]) -> None:
-        """`named` is by the key of a cause."""
+        """Puts the authors on its causes. `named` is by the key of a cause."""
         signed = [named[cause.key].sign(cause) if cause.key in named else cause for cause in self.causes]
         if signed:
             self.cause = signed[0]

@@ -46,7 +46,7 @@ class Tracker:
         self._attempts: dict[RefusedWrite, None] = {}  # the latest
 
     def is_new(self, attempt: RefusedWrite) -> bool:
-        """An audit event can come twice, as when its sender tries again."""
+        """Notes a refused write, and returns whether it is new. An audit event comes twice if its sender retries."""
         known = (key := replace(attempt, time=0)) in self._attempts
         self._attempts[key] = None
         if len(self._attempts) > _ATTEMPTS_KEPT:

@@ -26,7 +26,7 @@ _FOLLOWED: tuple[Kind, ...] = (*AUDITED_KINDS, "Pod", "Event")
 
 
 def _untracked(change: Change) -> Edit:
-    """Words for the change of a pod, whose earlier version is not kept, or for one that has no differences."""
+    """Describes the change of a pod, whose earlier version is not kept, or one that has no differences."""
     obj = change.object
     where = f" on {obj.node}" if isinstance(obj, Pod) and obj.node else ""
     subject = Subject(obj.kind, obj.namespace or None, obj.name, obj.uid)
@@ -66,7 +66,7 @@ class _LeanTracker(Tracker):
 
 
 def _simply_runs(obj: Object) -> bool:
-    """A pod of some priority is kept, since it may have preempted another."""
+    """Whether it is a live, bound pod of no priority. One of some priority may have preempted another."""
     return type(obj) is Pod and bool(obj.node) and obj.live and obj.priority <= 0
 
 
@@ -150,7 +150,10 @@ class Trail:
         return found
 
     def _hold_corrections(self, entry: Entry) -> None:
-        """They take the offset just before this entry, so that the cursor cannot pass it before it has been sent."""
+        """Queues the revised edits to be sent again.
+
+        They take the offset just before this entry, so that the cursor cannot pass it before it has been sent.
+        """
         for edit in self._revised:
             cause = edit.cause
             obj = edit.new or edit.old

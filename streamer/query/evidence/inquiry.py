@@ -78,7 +78,7 @@ class _Reading:
 
     @property
     def complete_until(self) -> int:
-        """A watch can lag, or hang unnoticed. Every change to nodes and pods before this time is in the source."""
+        """Returns the time before which the source has every change to nodes and pods. A watch can lag, or hang."""
         complete = dict(self.engine.visibility.complete)
         for event in self.recording.afterwards:
             if type(event) is Tick:
@@ -148,9 +148,10 @@ async def in_order(sources: list[Recorded]) -> list[Recorded]:
 
 
 class Inquiry:
-    """Is given each source in turn, and then asked for the verdict. It passes every other row to `write`.
+    """Judges one pool over a period, from one source after another.
 
-    `instead` gives the settings to judge a cluster by, or None for those that its log has recorded.
+    It returns the verdict at the end, and passes every other row to `write`. `instead` gives the settings to judge a
+    cluster by, or None for those that its log has recorded.
     """
 
     def __init__(
@@ -262,7 +263,7 @@ class Inquiry:
                 self._policies.add(settings, first, last, "log", applied=False)
 
     def _refuse_other_cluster(self, reading: _Reading, follows_on: bool) -> None:
-        """A capture does not say which cluster it is of, but no cluster replaces all its nodes in no time."""
+        """Refuses a source that follows on from the last and shares no node with it. A capture names no cluster."""
         if follows_on and self._nodes.isdisjoint(reading.nodes):
             raise StreamerError(
                 "Two of the sources share no node, so they are of different clusters. Evidence is about one."
@@ -299,7 +300,7 @@ class Inquiry:
         return gaps
 
     def conclude(self, now: int, stopped: bool) -> VerdictRow:
-        """`stopped` says that the last source is a log that has had no record for a while, though it should."""
+        """Returns the verdict. `stopped` says that the last source is a log that has been silent for too long."""
         if self._pool not in self._pools:
             raise StreamerError(
                 f"No policy has a pool named {self._pool}. There is: {some(self._pools, 10)}. A capture holds no "

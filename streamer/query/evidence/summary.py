@@ -49,6 +49,8 @@ def _line_of(workload: _Workload) -> Line:
 
 
 class Summary:
+    """Sorts rows into tables as they come, and counts those that do not fit."""
+
     def __init__(self, limit: int) -> None:
         """`limit` is the most lines that a table has. The rows beyond it are only counted."""
         self._limit = limit
@@ -107,7 +109,7 @@ class Summary:
             self._pods[pod.allowed].left_out += 1
 
     def tables(self) -> list[Table]:
-        """What speaks against the pool comes first."""
+        """Returns the tables to show. What speaks against the pool comes first."""
         for allowed, table in self._pods.items():
             table.lines = list(map(_line_of, self._workloads[allowed].values()))
         faults = [self._pods[False], self._unguarded, self._gaps, self._arriving, self._pods[None]]

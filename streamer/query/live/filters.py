@@ -45,7 +45,10 @@ def filters_among(parameters: Iterable[tuple[str, str]]) -> dict[str, list[str]]
 
 
 class Filters(Struct, frozen=True, kw_only=True):
-    """`actor` and `q` are parts of a text, in any case. The others are exact, and any one of their values will do."""
+    """What a request narrows a list to.
+
+    `actor` and `q` are parts of a text, in any case. The others are exact, and any one of their values will do.
+    """
 
     state: tuple[str, ...] = ()
     cluster: tuple[str, ...] = ()
@@ -87,7 +90,7 @@ class Filters(Struct, frozen=True, kw_only=True):
         return self.q.lower() in " ".join(texts).lower()
 
     def keeps(self, change: ChangeRecord) -> bool:
-        """A gap may hide anything."""
+        """Whether a change passes the filters. A gap always does, since it may hide anything."""
         if (obj := change.object) is None:
             return True
         authors = " ".join(filter(None, (change.actor, change.impersonated, *change.candidates)))

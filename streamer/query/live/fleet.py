@@ -82,6 +82,8 @@ class _Recorded:
 
 
 class _Live:
+    """A cluster of a live log, as its follower last read it."""
+
     estimated = False
 
     def __init__(self, cluster: Callable[[], ClusterLog], follower: Follower, fleet: "Fleet") -> None:
@@ -123,6 +125,8 @@ class _Live:
 
 
 class Fleet:
+    """Loads a recording or follows a live log into one index, and says when that index may be incomplete."""
+
     def __init__(self, judge: Judge, patience: float, audit_logs: AuditLogs | None) -> None:
         self.judge = judge
         self.patience = patience

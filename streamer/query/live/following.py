@@ -32,6 +32,8 @@ _TOPICS: tuple[Topic, ...] = (*ALERT_TOPICS, "events", "deliveries")
 
 
 class Follower:
+    """Loads what the log holds of a cluster and then reads on. After a failure it says why, and loads again."""
+
     def __init__(self, name: str, index: Index, retention: int) -> None:
         self._name = name
         self._index = index
@@ -52,7 +54,7 @@ class Follower:
         return self._trouble
 
     def stages(self, patience: float) -> list[Stage]:
-        """What cannot be read is never said to be well."""
+        """Says whether the cluster is watched, judged and delivered. What cannot be read is never said to be well."""
         if self.trouble or self.status is None:
             return [Stage("watched", False, f"unknown, because {self.trouble}")]
         return self.status.stages(patience)
@@ -70,7 +72,10 @@ class Follower:
                 await asyncio.sleep(_ASK_EVERY)
 
     async def _load(self, cluster: ClusterLog) -> dict[Topic, int]:
-        """What the index has already stays there meanwhile, and is not added twice."""
+        """Reads the violations and the status so far, and returns the offsets to follow from.
+
+        What the index has already stays there meanwhile, and is not added twice.
+        """
         await cluster.check(_TOPICS)
         await self.silences.read_if_possible(cluster)
         offsets = {topic: (await cluster.bounds(topic))[1] for topic in _TOPICS}
@@ -130,9 +135,7 @@ class Follower:
                     sink.rejected = [*sink.rejected[-999:], record]
 
     def _mark(self, offset: int, time: int) -> None:
-        """Notes the time of an unjudged record. Marks lie further apart as the backlog ages, which bounds their
-        number.
-        """
+        """Notes the time of an unjudged record. Marks lie further apart as the backlog ages, so they stay few."""
         marks = self._unjudged
         if not marks or time - marks[-1][1] >= max(SECOND, (time - marks[0][1]) // 20):
             marks.append((offset, time))

@@ -67,6 +67,8 @@ def _case(record: bytes, ended: str | None, reason: Any) -> Case:
 
 
 class Index:
+    """Keeps one row for each violation of every cluster, with running counts for each incident."""
+
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
@@ -185,7 +187,7 @@ class Index:
         return _case(*row) if row else None
 
     def incident(self, id_: str, cases: int, skip: int = 0) -> Incident | None:
-        """With its worst few cases, the open ones first."""
+        """Finds an incident by its id or the start of that, with its worst few cases, the open ones first."""
         whole = self._whole_id("incidents", id_)
         return self._incident(whole, Filters(), cases, skip) if whole else None
 
@@ -262,7 +264,7 @@ class Index:
         )
 
     def incidents(self, cluster: str, filters: Filters, limit: int, cases: int) -> tuple[list[Incident], bool]:
-        """Open ones first, and then the worst, each with its worst few cases; and whether there are more."""
+        """Returns the incidents, open and worst first, each with its worst few cases; and whether there are more."""
         where, values = _where(replace(filters, cluster=(cluster,)))
         if filters.narrow or filters.state == ("resolved",):
             query = (
@@ -277,7 +279,7 @@ class Index:
         return [self._incident(id_, filters, cases) for (id_,) in ids[:limit]], len(ids) > limit
 
     def _incident(self, id_: str, filters: Filters, limit: int, skip: int = 0) -> Incident:
-        """Its cases are among those that match. Its counts are of all, so that they are the same on every page."""
+        """Loads an incident with some cases that match. It counts all of them, so that every page says the same."""
         where, values = _where(replace(filters, cluster=()))
         chosen = f"FROM violations INDEXED BY worst WHERE incident = ? AND {where}"
         query = f"SELECT record, ended, reason {chosen} {_WORST_FIRST} LIMIT ? OFFSET ?"
@@ -290,7 +292,7 @@ class Index:
         return Incident(cases, left_out, matching, self._cases_of_nodes(id_) if left_out and limit > 1 else [])
 
     def _cases_of_nodes(self, incident: str) -> list[Case]:
-        """The odd weights are those of violations whose subject is a node."""
+        """Returns some of the incident's cases whose subject is a node. Those have the odd weights."""
         query = (
             "SELECT record, ended, reason FROM violations INDEXED BY worst WHERE incident = ? AND open IN (0, 1) AND "
             "weight IN (1, 3, 5) ORDER BY open DESC LIMIT ?"

@@ -55,7 +55,7 @@ class SinkStatus(Struct):
 
 
 class Stage(Struct):
-    """`well` is null where that is unknown, or where the question does not arise, as with no sink."""
+    """Whether a cluster is watched, judged or delivered. `well` is null if that is unknown, or there is no sink."""
 
     name: Literal["watched", "judged", "delivered"]
     well: bool | None
@@ -67,6 +67,8 @@ def _older(moment: str | None, patience: float) -> bool:
 
 
 class Status(Struct):
+    """One cluster's health: its last tick and its gaps, how far the detector lags, and the state of each sink."""
+
     cluster: str
     last_tick: str | None
     blind: dict[Kind, str]
@@ -144,7 +146,7 @@ async def _sink_status(cluster: ClusterLog, cursor: Cursor, rejections: list[Rej
 
 
 async def read_status(cluster: ClusterLog, saved: Saved | None) -> Status:
-    """`saved` is the last checkpoint."""
+    """Reads a cluster's status from its log, starting at `saved`, the last checkpoint."""
     position = await cluster.position("detect") or 0
     gaps, count = (list(saved.head.visibility.gaps), saved.head.visibility.gap_count) if saved else ([], 0)
     tick = None

@@ -36,7 +36,7 @@ def as_it_is(value: _T, /) -> _T:
 
 
 class Anonymizer:
-    """Its key is random and is not kept, so nobody can try out a guess at a name."""
+    """Replaces names with pseudonyms. Its key is random and is not kept, so nobody can try out a guess at a name."""
 
     def __init__(self) -> None:
         self._key = secrets.token_bytes(32)

@@ -70,7 +70,7 @@ def _damaged(name: str, why: object) -> StreamerError:
 
 
 def verify(name: str) -> None:
-    """gzip's checksum comes last, and nothing may be told of an export before it is known to be sound."""
+    """Reads an export to its end, and refuses a damaged one before any of it is told. gzip's checksum comes last."""
     try:
         with files.open_file(name) as stream:
             while stream.read1(files.MIB):

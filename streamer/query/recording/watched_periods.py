@@ -24,7 +24,7 @@ class Period(NamedTuple):
 
 @dataclass
 class BlindPeriod:
-    """Its ends are bounds: the last sign that the cluster was watched, and the next."""
+    """A period in which some kinds were not watched, from the last sign that they were to the next."""
 
     start: int
     end: int
@@ -51,6 +51,8 @@ class BlindPeriod:
 
 
 class Covered:
+    """Works out from the events when a source begins and ends, and when the cluster was not watched in between."""
+
     def __init__(self, checkpoint: Checkpoint | None, limits: Period) -> None:
         """`limits` are those of an export, which holds a little more than it is about."""
         self._limits = limits
@@ -76,7 +78,7 @@ class Covered:
         return self._ongoing is not None
 
     def ongoing_gap(self) -> Gap | None:
-        """Blindness that lasts to the end has no record of its own yet."""
+        """Returns a gap for blindness that lasts to the end, which has no record of its own yet."""
         if (blind := self._ongoing) is None:
             return None
         return Gap(

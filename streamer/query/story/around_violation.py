@@ -26,7 +26,10 @@ from streamer.query.story.what_happened import Past
 async def past_around(
     cluster: ClusterLog, violation: Violation, engine: Callable[[Recording], Engine], audit_logs: AuditLogs | None
 ) -> Past:
-    """The events are judged for half an hour past its opening. What followed comes from the detector's records."""
+    """Reads what happened around a violation.
+
+    The events are judged for half an hour past its opening. What followed comes from the detector's records.
+    """
     cause = violation.cause
     start = millis(min(cause.time, violation.since) if cause else violation.since)
     # A cause can be weeks older than its violation, and it tells its own story.

@@ -55,7 +55,7 @@ class Readiness:
         self.steps.append(Step(time, len(self._ready), wanted, None))
 
     def _wanted(self, state: ClusterState) -> int:
-        """A workload that states no number, as a DaemonSet, is taken to want the most that it has had."""
+        """Returns how many pods the workload wants. If it states no number, that is the most that it has had."""
         kind, _, _ = self.workload
         workload = state.workload(self.workload)
         if workload and workload.replicas is not None:

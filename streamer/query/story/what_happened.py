@@ -63,7 +63,7 @@ class Past:
         self._short_since: dict[str, int] = {}
 
     async def read(self, audit_logs: AuditLogs | None = None) -> "Past":
-        """With `audit_logs`, it keeps all the evidence about authors, so that `name_actors` can add theirs."""
+        """Replays the recording. With `audit_logs`, it keeps all the evidence about authors, for `name_actors`."""
         self.engine.authors.keeps_everything = audit_logs is not None
         self.engine.observer = self._changed
         async for records in replay(self.recording, self.engine, self._after):
@@ -125,7 +125,7 @@ class Past:
         yield from (cause for edit in (*self.edits, *self.departures()) for cause in edit.causes)
 
     def departures(self) -> Iterator[Edit]:
-        """Those from the workloads that are followed."""
+        """Yields the departures of pods from the workloads that are followed."""
         return (step.departure for each in self.readiness.values() for step in each.steps if step.departure)
 
     def life_of(self, namespace: str, name: str) -> tuple[Readiness, Life] | None:

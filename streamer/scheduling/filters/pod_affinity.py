@@ -86,7 +86,10 @@ def _domains_of(pods: Iterable[Pod], key: str, nodes: NodeSets) -> NodeSet:
 
 
 def _affinity(request: PodRequest, layout: Layout) -> Refused:
-    """A pod counts only if it matches every term. The first pod of its sort may go anywhere, or none ever could."""
+    """Refuses the nodes that are not near a pod that the affinity asks for.
+
+    A pod counts only if it matches every term. The first pod of its sort may go anywhere, or none ever could.
+    """
     nodes = layout.nodes
     own = request.namespace
     terms = [with_own_values(term, request.labels) for term in request.demands.near]

@@ -47,7 +47,7 @@ class NoRoom(Refusal, frozen=True):
 
 
 def _awaits_its_device(resource: str, allocatable: Amounts) -> bool:
-    """After a reboot, a node lists none of a device until its plugin is back."""
+    """Whether a node lists none of a device, as after a reboot until its plugin is back."""
     return "/" in resource and (resource, 0) in allocatable
 
 

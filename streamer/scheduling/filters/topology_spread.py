@@ -42,7 +42,7 @@ class Skewed(Refusal, frozen=True):
         return f"that {domain} has {self.has} of its pods and {other}; maxSkew is {self.max_skew}"
 
     def cost(self) -> int:
-        """The domain that needs the smallest maxSkew is the nearest."""
+        """Ranks the refusal, so that the domain that needs the smallest maxSkew is the nearest."""
         return self.effort + min(self.skew, 99)
 
     def mend(self, host: Host) -> str:
@@ -54,7 +54,10 @@ class Skewed(Refusal, frozen=True):
 
 
 def _counted_nodes(spread: Spread, request: PodRequest, layout: Layout) -> NodeSet:
-    """By default a node counts although it is tainted or cordoned, so a drained zone still holds the others back."""
+    """Returns the nodes that a spread constraint counts.
+
+    By default a node counts although it is tainted or cordoned, so a drained zone still holds the others back.
+    """
     nodes = layout.nodes
     placement = request.needs.placement
 

@@ -44,7 +44,7 @@ class _Reference(Struct, gc=False, rename="camel"):
 
 
 class AuditEvent(Struct, gc=False, rename="camel"):
-    """Nearly every event is dropped on its verb or object, so the rest is left unparsed until then."""
+    """An audit event, mostly unparsed, since nearly every one is dropped on its verb or object."""
 
     stage: str
     verb: str
@@ -101,14 +101,17 @@ _moment = msgspec.json.Decoder(datetime)
 
 
 def _address(event: AuditEvent) -> str | None:
-    """The last is the connection's own. A caller can put anything ahead of it."""
+    """Returns the last source address, which is the connection's own. A caller can put anything ahead of it."""
     with suppress(ValueError, IndexError, RecursionError):
         return str(ipaddress.ip_address((_texts.decode(event.source_ips) or [])[-1].partition("%")[0]))
     return None
 
 
 def _dry_run(event: AuditEvent) -> bool:
-    """A delete or an eviction can say so in its body, which is logged only from the level Request up."""
+    """Whether the request was a dry run.
+
+    A delete or an eviction can say so in its body, which is logged only from the level Request up.
+    """
     in_the_url = "dryRun" in parse_qs((_text.decode(event.uri) or "").partition("?")[2])
     body = bytes(event.request_object) if event.verb == "delete" or _is_eviction(event) else b"null"
     if event.verb == "delete" and body.startswith(b"{"):
@@ -124,7 +127,7 @@ def _is_eviction(event: AuditEvent) -> bool:
 
 
 def _time(stamp: Raw) -> int:
-    """Raises ValueError for a time that no cluster's clock shows."""
+    """Parses a timestamp. Raises ValueError for a time that no cluster's clock shows."""
     moment = _moment.decode(stamp)
     if not 2000 <= moment.year < 2200:
         raise ValueError("the time is out of range")
@@ -138,7 +141,10 @@ def _version_returned(event: AuditEvent) -> str:
 
 
 def _only_annotates(event: AuditEvent) -> bool:
-    """An apply names its kind, and so never passes for such a patch: it can remove fields by leaving them out."""
+    """Whether the request is a patch of nothing but annotations, and none of OpenShift's machine configuration.
+
+    An apply names its kind, and so never passes for such a patch: it can remove fields by leaving them out.
+    """
     try:
         _annotation_patch.decode(event.request_object)
     except ValueError:
@@ -221,7 +227,7 @@ def _write(event: AuditEvent, ref: _Reference, status: _Status) -> Write | None:
 
 
 class AuditReader:
-    """`names`, if given, are the only objects whose successful writes are of interest."""
+    """Picks the writes out of audit events. `names`, if given, are the only objects whose successful writes count."""
 
     def __init__(self, names: set[str] | None = None, tally: Counter[str] | None = None) -> None:
         self._names = names
@@ -246,7 +252,7 @@ class AuditReader:
             return self.lines(text)
 
     def each(self, texts: Iterable[bytes | Raw]) -> list[Audited]:
-        """Each is an event, or an envelope."""
+        """The writes in several texts, each of which is an event or an envelope."""
         return [write for text in texts for event in self._events(text, 0) for write in self._writes([event])]
 
     def _events(self, text: bytes | Raw, layer: int) -> Iterator[AuditEvent]:

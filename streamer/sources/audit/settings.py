@@ -26,7 +26,10 @@ class PubSub(Section, frozen=True, kw_only=True):
 
 
 class AuditWebhook(Section, frozen=True, kw_only=True):
-    """Callers need the `token`, or a client certificate signed by `tls.ca_file`, or both if both are set."""
+    """Where audit events are received.
+
+    Callers need the `token`, or a client certificate signed by `tls.ca_file`, or both if both are set.
+    """
 
     listen: str
     token: Secret | None = None

@@ -106,7 +106,10 @@ def _pubsub(settings: PubSub, intake: Intake) -> web.RouteDef:
 
 
 def application(settings: AuditWebhook, intake: Intake) -> web.Application:
-    """A batch is acknowledged once it is in the log, apart from the heartbeats of nodes that have not changed."""
+    """Serves the audit webhook.
+
+    A batch is acknowledged once it is in the log, apart from the heartbeats of nodes that have not changed.
+    """
     app = web.Application()
     app[_GUESSES] = Guesses("the audit webhook")
     app.add_routes([_firehose(settings.firehose, intake)] if settings.firehose else [])

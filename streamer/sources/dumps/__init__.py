@@ -27,6 +27,8 @@ DAMAGE = (ValueError, RecursionError, OSError, zipfile.BadZipFile, tarfile.TarEr
 
 
 class _Collector:
+    """Gathers the objects of several dumps, and notes which kinds and namespaces they show in full."""
+
     def __init__(self, progress: Callable[[str], None], locate: bool) -> None:
         self.snapshot = Snapshot(namespaces={kind: set() for kind in _NAMESPACED})
         self.found = 0

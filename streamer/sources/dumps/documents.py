@@ -87,7 +87,10 @@ def _kindless(item: Item) -> bool:
 
 
 def read_documents(stream: IO[bytes], name: str, presumed: Kind | None) -> Iterator[Found]:
-    """`presumed` is the kind of objects that do not state theirs. Raises ValueError for a damaged file."""
+    """Yields the objects of each document in a file.
+
+    `presumed` is the kind of objects that do not state theirs. Raises ValueError for a damaged file.
+    """
     entries: list[Entry] = []
     kindless: list[Item] = []  # a list may state its kind after its items
     for part in split(stream, name):

@@ -61,7 +61,7 @@ _items = msgspec.json.Decoder(list[Raw])
 
 
 def split(stream: IO[bytes], name: str) -> Iterator[Item | End]:
-    """Raises ValueError for a damaged file."""
+    """Yields each item of a JSON or YAML file, and the end of each document. Raises ValueError for a damaged file."""
     head = stream.read(CHUNK)
     if _TABLE.match(head) or _DESCRIPTION.match(head):
         form = "get` table" if _TABLE.match(head) else "describe`"
@@ -79,7 +79,7 @@ def split(stream: IO[bytes], name: str) -> Iterator[Item | End]:
 
 
 def _goes_on_as_yaml(head: bytes) -> bool:
-    """Containers' logs, which `kubectl cluster-info dump` puts between its documents, can hold such a line too."""
+    """Whether a `---` line starts another document. One in the logs of `kubectl cluster-info dump` does not."""
     return _NEXT_YAML_DOCUMENT.search(head) is not None and b"==== START logs" not in head
 
 
@@ -139,7 +139,10 @@ def _list_header(text: bytes) -> Header | None:
 
 
 def _leading_items(text: bytes, opening: bytes) -> tuple[list[Raw], bytes]:
-    """Items begin alike. A cut at a look-alike inside one does not parse, so the one before it is tried."""
+    """Parses the whole items at the start of the text, and returns them with the rest.
+
+    Items begin alike. A cut at a look-alike inside one does not parse, so the one before it is tried.
+    """
     cut = len(text)
     tries = 0
     while tries < _CUTS_TRIED and (cut := text.rfind(opening, 0, cut)) > 0:
@@ -152,7 +155,7 @@ def _leading_items(text: bytes, opening: bytes) -> tuple[list[Raw], bytes]:
 
 
 class _WithoutLogs:
-    """`kubectl cluster-info dump` puts containers' logs between its documents."""
+    """A stream without the containers' logs that `kubectl cluster-info dump` puts between its documents."""
 
     def __init__(self, head: bytes, stream: IO[bytes], name: str) -> None:
         self._head = head

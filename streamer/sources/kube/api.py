@@ -83,6 +83,8 @@ class Skew:
 
 @dataclass
 class Connection:
+    """Makes requests with one set of credentials, and changes nothing in the cluster. A failure is an ApiError."""
+
     _client: Any
     credentials: Credentials
     _skew: Skew
@@ -93,7 +95,7 @@ class Connection:
     async def _get(
         self, path: str, query: dict[str, Any], silence: float, dry_run: Any = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """With `dry_run`, it posts that object instead. There is no way here to post one in earnest."""
+        """Sends a GET or, with `dry_run`, posts that object as a dry run. It cannot post one in earnest."""
         sent = time.time()
         try:
             response = await self._client.request(
@@ -151,7 +153,7 @@ class Connection:
             return await response.read()
 
     async def cluster_uid(self) -> str:
-        """A cluster has no identity of its own, but kube-system lives as long as it does."""
+        """Returns the UID of kube-system, which lives as long as the cluster and so identifies it."""
         return (await self._read("/api/v1/namespaces/kube-system", {})).metadata.uid
 
     async def current_version(self, kind: Kind, *, everywhere: bool = False) -> str:
@@ -166,7 +168,7 @@ class Connection:
         return (await self._read(path, {"limit": 1})).metadata.resource_version
 
     async def served(self, kind: Kind) -> bool:
-        """Asks discovery, because without the RBAC rule a kind that is not served answers 403 too."""
+        """Whether the server has this kind. It asks discovery, as RBAC answers 403 even for one that is not served."""
         resource = RESOURCES[kind]
         if not resource.custom:
             return True

@@ -22,6 +22,8 @@ _REST = 5  # times as long as the last list took, so that a flapping connection 
 
 
 class CrossCheck:
+    """Lists one kind from time to time, and ends its watch if there is a difference that lag does not explain."""
+
     def __init__(self, server: ApiServer, recorder: Recorder, kind: Kind, end_watch: Callable[[], None]) -> None:
         self._server = server
         self._recorder = recorder
@@ -37,7 +39,7 @@ class CrossCheck:
         self._due = 0
 
     def listed(self, when: int) -> None:
-        """The cache is a list itself, which also voids a check that is under way."""
+        """Notes that the cache was just listed, which puts off the next check and voids one that is under way."""
         self._agreed = when
         self._due = time.monotonic() + EVERY
         self.changed = self.differs_since = None

@@ -12,7 +12,7 @@ def without_password(text: str) -> str:
 
 
 class ApiError(Exception):
-    """`status` is 0 when there was no usable answer."""
+    """A request to the API server has failed. `status` is 0 when there was no usable answer."""
 
     def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         message = without_password(message[:2000])

@@ -37,7 +37,10 @@ class Clock:
 
 
 class Journal:
-    """Every record passes through `recall`, old or new, so a restarted watcher knows what the last one knew."""
+    """Queues records for the log, and keeps the cluster as they describe it.
+
+    Every record passes through `recall`, old or new, so a restarted watcher knows what the last one knew.
+    """
 
     def __init__(self) -> None:
         self.objects: dict[Kind, dict[Name, Object]] = {kind: {} for kind in KINDS}

@@ -66,7 +66,7 @@ class _Context(_Entry):
 
 
 class Choice(NamedTuple):
-    """Each entry comes with its file, since its relative paths start there."""
+    """A context's cluster and user. Each entry comes with its file, since its relative paths start there."""
 
     context: str
     cluster: Cluster
@@ -106,7 +106,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _first(documents: dict[Path, dict[str, Any]], section: str, name: str, shape: type[_T]) -> tuple[_T, Path] | None:
-    """The first file to name an entry supplies all of it."""
+    """Finds an entry, and the first file to name it. That file supplies all of it."""
     for file, document in documents.items():
         for entry in entries(document, section, name):
             try:

@@ -32,7 +32,7 @@ async def _list(
 
 
 async def read_cluster(server: ApiServer, progress: Callable[[str], None]) -> Snapshot:
-    """A kind that RBAC forbids is left unknown, unless it is the nodes: without them there is nothing to say."""
+    """Lists every kind once. One that RBAC forbids is left unknown, but without the nodes that is an error."""
     snapshot = Snapshot()
     kind = KINDS[0]
     try:

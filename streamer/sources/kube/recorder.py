@@ -42,6 +42,8 @@ _IDLE_TICK = 10 * SECOND
 
 
 class Recorder:
+    """Tracks which kinds can be watched, and writes that to the journal with the audit events worth keeping."""
+
     def __init__(self, server: ApiServer, journal: Journal, run: str, cluster_uid: str, keyframe_every: int) -> None:
         self._server = server
         self.journal = journal
@@ -200,7 +202,7 @@ class Recorder:
                     self.keyframe_wanted = False
 
     async def _keyframe(self) -> None:
-        """The whole cache, a little at a time, so that live changes are not kept waiting behind it."""
+        """Writes the whole cache, a little at a time, so that live changes are not kept waiting behind it."""
         journal = self.journal
         journal.write(
             KeyframeStart(

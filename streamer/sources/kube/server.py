@@ -18,6 +18,8 @@ _CREDENTIALS_LAST = 240  # seconds; well inside the 15 minutes of an EKS token
 
 
 class ApiServer:
+    """Opens connections by a kubeconfig or the pod's service account, and turns their errors into advice."""
+
     forbidden: set[Kind]
 
     def __init__(self, kubeconfig_file: Path | None = None, context: str | None = None) -> None:

@@ -63,6 +63,8 @@ async def watch_cluster(server: ApiServer, recorder: Recorder) -> None:
 
 
 class KindWatcher:
+    """Keeps one kind watched: it resumes from the last version seen, and lists again when it cannot."""
+
     def __init__(self, server: ApiServer, recorder: Recorder, kind: Kind, every_kind: list["KindWatcher"]) -> None:
         self._server = server
         self._recorder = recorder
@@ -111,7 +113,7 @@ class KindWatcher:
         return time.monotonic() - began > 5 and self._kind not in self._recorder.blind
 
     def _can_do_without(self, error: ApiError) -> bool:
-        """An optional kind that is being watched is given up only if the server will not serve it."""
+        """Whether to go on without this kind. It must be optional and, once listed, be refused by the server."""
         never_listed = self._kind not in self._journal.listed and error.status != 410
         return self._kind in OPTIONAL_KINDS and (never_listed or error.status in (403, 404))
 
@@ -132,7 +134,7 @@ class KindWatcher:
             self._rewound = True
 
     def _distrust_every_kind(self, why: str, since: int) -> None:
-        """A restore takes all of them back, even one that looks the same afterwards."""
+        """Makes every kind list again. A restore takes all of them back, even one that looks the same afterwards."""
         for watcher in self._every_kind:
             watcher._restored = why, since
             watcher._interrupt()
@@ -253,7 +255,7 @@ class KindWatcher:
             return None
 
     async def _watch(self, connection: Connection, asked: int, current: str) -> None:
-        """The server was at version `current` when it was `asked`."""
+        """Writes the changes of one watch until it ends. The server was at version `current` when it was `asked`."""
         journal = self._journal
         recorder = self._recorder
         kind = self._kind

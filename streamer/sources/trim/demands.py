@@ -16,7 +16,7 @@ class Resources(Part, frozen=True):
     limits: RawAmounts = None
 
     def amounts(self) -> Amounts:
-        """A request that is missing defaults to its limit."""
+        """Returns the requests. One that is missing defaults to its limit."""
         return amounts_of((self.limits or {}) | (self.requests or {}))
 
 
@@ -99,6 +99,8 @@ _NO_AFFINITY = _Affinity()
 
 
 class PodSpec(Part, frozen=True):
+    """The fields of a spec that bear on placement. The larger ones stay unparsed until they are needed."""
+
     node_name: str | None = None
     node_selector: Raw = NULL
     affinity: _Affinity | None = None
@@ -160,7 +162,7 @@ class PodSpec(Part, frozen=True):
         return scratch, ephemeral
 
     def demands(self) -> model.Demands:
-        """They are worked out once for all the pods whose specs have the same bytes in these places."""
+        """Returns the demands, worked out once for all the pods whose specs have the same bytes in these places."""
         affinity = self.affinity or _NO_AFFINITY
         parts = [self.resources, self.overhead, self.topology_spread_constraints]
         parts += affinity.pod_affinity, affinity.pod_anti_affinity

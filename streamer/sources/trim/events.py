@@ -45,7 +45,7 @@ class _Series(Part, frozen=True):
 
 
 class RawEvent(RawResource, frozen=True, tag="Event"):
-    """Its parts stay raw until the reason is known to be one of ours, so a damaged Event is only skipped."""
+    """An Event, unparsed until its reason is known to be one of ours, so that a damaged one is only skipped."""
 
     metadata: Identity = Identity()
     reason: Raw = NULL

@@ -115,7 +115,7 @@ class _NamespaceMetadata(Labelled, frozen=True):
 
 
 def _tolerations(annotation: str | None) -> tuple[model.Toleration, ...]:
-    """Anybody who may edit a namespace can write this, so a damaged one must not hide the namespace."""
+    """Parses an annotation's tolerations. A damaged one gives none, or its writer could hide the namespace."""
     try:
         return placement_of(b"null", b"null", (annotation or "null").encode(), False, "", "").tolerations
     except ValueError:

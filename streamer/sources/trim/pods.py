@@ -81,6 +81,8 @@ class _ClaimStatus(Part, frozen=True):
 
 
 class _PodStatus(Part, frozen=True):
+    """A pod's status. Its conditions and containers stay unparsed until they are needed."""
+
     phase: str | None = None
     reason: str | None = None
     message: str | None = None
@@ -151,7 +153,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def _while_resizing(spec: PodSpec, status: _PodStatus) -> Amounts:
-    """The scheduler counts the largest of what is asked for, what is allocated, and what is in force."""
+    """Returns the largest of what is asked for, what is allocated and what is in force, as the scheduler counts."""
     containers = status.containers()
     allocated = {each.name: amounts_of(each.allocated_resources) for each in containers if each.allocated_resources}
     in_force = {each.name: each.resources.amounts() for each in containers if each.resources}
@@ -162,13 +164,15 @@ def _while_resizing(spec: PodSpec, status: _PodStatus) -> Amounts:
 
 
 def _with_devices_claimed(demands: model.Demands, claimed: _ClaimStatus) -> model.Demands:
-    """A resource that the scheduler has met through a device claim takes none of a node's allocatable."""
+    """Drops the requests that were met through a device claim, since they take none of a node's allocatable."""
     names = {each.resource_name for each in claimed.request_mappings or ()}
     requests = tuple(pair for pair in demands.requests if pair[0] not in names)
     return model.shared_demands(replace(demands, requests=requests, devices=True))
 
 
 class RawPod(RawResource, frozen=True, tag="Pod"):
+    """A pod as the API server sends it, which `trim` reduces to what is stored."""
+
     metadata: Metadata = Metadata()
     spec: PodSpec = PodSpec()
     status: _PodStatus | None = None
@@ -258,7 +262,7 @@ class RawPod(RawResource, frozen=True, tag="Pod"):
         return pod
 
     def _terminating_since(self) -> int:
-        """The deletionTimestamp is when the grace period ends."""
+        """Returns when the pod was told to go. The deletionTimestamp is when the grace period ends."""
         grace = (self.metadata.deletion_grace_period_seconds or 0) * SECOND
         return max(time_of(self.metadata.deletion_timestamp) - max(grace, 0), 1)
 

@@ -139,7 +139,7 @@ def _strategy(raw: _Strategy | None, default: model.Strategy) -> model.Strategy:
 
 
 def _fingerprint(template: Raw) -> str:
-    """It has 32 bits, as the pod-template-hash label has, and so reveals no more than that does."""
+    """Hashes a template to 32 bits, so that it reveals no more than the pod-template-hash label does."""
     return f"{crc32(msgspec.json.format(bytes(template), indent=-1)):08x}"
 
 
@@ -185,7 +185,10 @@ class RawWorkload(RawResource, frozen=True):
         return max(map(time_of, times), default=0)
 
     def _progress(self, in_order: bool) -> model.Progress | None:
-        """`in_order` says that the controller makes the next pod only once all the others are available."""
+        """Reads from the status whether pods are missing, outdated or not ready.
+
+        `in_order` says that the controller makes the next pod only once all the others are available.
+        """
         status = self.status
         generation = self.metadata.generation
         if status is None or not generation:

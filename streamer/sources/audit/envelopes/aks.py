@@ -34,7 +34,7 @@ def _event(text: bytes | Raw) -> list[bytes]:
 
 
 def _records(text: bytes | Raw) -> list[Raw]:
-    """Firehose names its list so too."""
+    """Returns the `records` of a batch. Firehose names its list so too."""
     return msgspec.json.decode(text, type=_Batch).records
 
 

@@ -35,7 +35,7 @@ _documents = msgspec.json.Decoder(Raw)
 
 
 def _messages(text: bytes | Raw) -> list[bytes]:
-    """The control plane's other streams, and CloudWatch's probes, are plain text."""
+    """Returns the JSON messages. The control plane's other streams, and CloudWatch's probes, are plain text."""
     page = msgspec.json.decode(text, type=_Page)
     return [entry.event() for entry in page.events + page.log_events if entry.message.startswith('{"')]
 

@@ -13,7 +13,7 @@ def _items(text: bytes | Raw) -> list[Raw]:
 
 
 def _other_log(_: bytes | Raw) -> list[Raw]:
-    """auditd and OVN share the forwarder's audit input."""
+    """Skips a record of auditd or OVN, which share the forwarder's audit input."""
     return []
 
 
