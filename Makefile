@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 # Most tests wait for a server, so there are more workers than cores. Each takes one test at a time, to share the slow ones.
-WORKERS := -n 4 --maxschedchunk 1
+WORKERS := -n 6 --maxschedchunk 1
 # The random histories would take half of the time.
 QUICK := -n 3 tests/unit --ignore tests/unit/engine/test_properties.py
 

@@ -32,6 +32,7 @@ class Cursor(Struct, kw_only=True):
     last_violation: str = ""  # the time of the last record read
     repeats_until: str = ""  # a deleted topic is written again, and chat must not count its records twice
     paged: dict[str, int] = field(default_factory=dict)  # the rank of each alert that a pager is yet to see resolved
+    outdated: dict[str, int] = field(default_factory=dict)  # when each of those that is out of date is sent again
     retired: bool = False  # its sink is not configured now; should it return, it goes on from here
 
     @classmethod

@@ -30,9 +30,17 @@ class Dispatcher:
         """Whether it has taken records that it has neither sent nor stored, so that the cursor must not pass them."""
         return False
 
-    def needs_recall(self, now: int) -> bool:
-        """Whether it must be told all that is open before it can say what is due."""
+    @property
+    def needs_recall(self) -> bool:
+        """Whether its cursor alone cannot tell it what is open."""
         return False
+
+    def needs_samples(self, now: int) -> bool:
+        """Whether it must be shown the open violations, to have the words for what is due."""
+        return False
+
+    def take_samples(self, still_open: Packed) -> None:
+        pass
 
     def take(self, items: Sequence[Item], now: int) -> Sequence[Any]:
         """What to send at once."""
@@ -107,9 +115,13 @@ class Chat(Dispatcher):
         self._lacking_samples: set[str] = set()  # the incidents whose next message could only tell of what is mended
         self._repairs_made: dict[str, set[str]] = {}  # by incident: the steps that a new sample must not repeat
 
-    def needs_recall(self, now: int) -> bool:
+    @property
+    def needs_recall(self) -> bool:
+        return self._must_recount
+
+    def needs_samples(self, now: int) -> bool:
         incidents = filter(None, map(self._digest.incidents.get, self._lacking_samples))
-        return self._must_recount or any(each.still_open and (each.due or now + 1) <= now for each in incidents)
+        return any(each.still_open and (each.due or now + 1) <= now for each in incidents)
 
     def take(self, items: Sequence[Item], now: int) -> Sequence[Message]:
         for _, record in violations_among(items):
@@ -141,8 +153,11 @@ class Chat(Dispatcher):
 
     def recall(self, still_open: Packed, untold: Iterable[Violation], now: int) -> None:
         self._digest.recount(still_open.values(), filterfalse(self.muted, untold), now)
+        self._must_recount = False
+        self.take_samples(still_open)
+
+    def take_samples(self, still_open: Packed) -> None:
         for violation in filterfalse(self.muted, still_open.values()):
             if incident := self._digest.incidents.get(violation.incident):
                 incident.keep_sample(violation, self._repairs_made.get(violation.incident, ()))
-        self._must_recount = False
         self._lacking_samples.clear()

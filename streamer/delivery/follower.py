@@ -51,7 +51,7 @@ def dispatcher_for(sink: Sink[Any], cursor: Cursor) -> Dispatcher:
         case "chat":
             return Chat(cursor.digest, sink.links)
         case "incident pager":
-            return Paging(cursor.paged)
+            return Paging(cursor.paged, cursor.outdated)
     return Dispatcher()
 
 
@@ -141,6 +141,7 @@ class Follower:
                 await self._forward(read)
                 if len(entries) < 200:  # a digest is written from the whole backlog, not from its first page
                     await self._tell_what_was_hidden(reader.positions)
+                    await self._show_what_is_open(reader.positions)
                     await self._send_what_is_due()
 
     def _overrun(self, what: str) -> None:
@@ -260,9 +261,7 @@ class Follower:
     async def _tell_what_was_hidden(self, positions: dict[Topic, int]) -> None:
         """What a silence or an overrun kept from the sink, and is still open afterwards, is told then."""
         ended = [silence for silence in self._cursor.silences if silence not in self._dispatcher.silences]
-        if not (ended or self._overran or self._dispatcher.needs_recall(wall_clock())) or not await self._at_the_end(
-            positions
-        ):
+        if not (ended or self._overran or self._dispatcher.needs_recall) or not await self._at_the_end(positions):
             return
         still_open = await self._still_open()
         # A record that is counted here and read afterwards would be counted twice, and never get its all-clear.
@@ -273,6 +272,11 @@ class Follower:
             self._cursor.silences = list(self._dispatcher.silences)
             self._overran = False
             await self._save()
+
+    async def _show_what_is_open(self, positions: dict[Topic, int]) -> None:
+        """Gives chat new samples, once all that it had of a large incident have been mended."""
+        if self._dispatcher.needs_samples(wall_clock()) and await self._at_the_end(positions):
+            self._dispatcher.take_samples(await self._still_open())
 
     async def _at_the_end(self, positions: dict[Topic, int]) -> bool:
         topics: tuple[Topic, ...] = ("violations", "notices")

@@ -17,7 +17,10 @@ from streamer.sinks.api import Item, Page
 _VICTIMS_FOLLOW = 15 * SECOND  # a guard can be back before the pods that it let in are reported
 _NEXT_POD_AFTER = 5 * MINUTE  # an alert that names a mended pod misleads nobody, and pods are mended one by one
 _NODES_IN_A_FIX = 20
-_PAGES_KEPT = 20_000  # so that the cursor fits one record
+_AFTER_THE_SILENCE = 2**53  # in place of the time of an update that must wait for that
+# These keep the cursor within one record.
+_PAGES_KEPT = 20_000
+_UPDATES_KEPT = 2000
 
 
 class Paging(Dispatcher):
@@ -27,7 +30,7 @@ class Paging(Dispatcher):
     sent again, which updates it and wakes nobody, when its words or its fix have gone out of date.
     """
 
-    def __init__(self, paged: dict[str, int]) -> None:
+    def __init__(self, paged: dict[str, int], update_at: dict[str, int]) -> None:
         super().__init__()
         self._paged = paged  # stored with the cursor, so it changes only once the pager has accepted
         self._asked = dict(paged)  # the rank of each alert that is live or queued
@@ -35,7 +38,7 @@ class Paging(Dispatcher):
         self._violations = Packed()  # all that are open
         self._open: dict[str, dict[str, tuple[int, bool]]] = {}  # by incident: the weight of each open one, by its id
         self._mended_nodes: dict[str, dict[tuple[str, str], Case]] = {}  # by incident, and then by rule and node
-        self._update_at: dict[str, int] = {}  # the alerts that have gone out of date
+        self._update_at = update_at  # for each alert that has gone out of date; it is stored with the cursor too
         self._empty_since = dict.fromkeys(paged, 0)
         self._last_opened: dict[str, int] = {}
         self._leads: dict[str, Violation] = {}  # the violation that each alert tells of
@@ -77,7 +80,7 @@ class Paging(Dispatcher):
         if lead and lead.cause and cause and cause.key == lead.cause.key and cause.author != lead.cause.author:
             self._leads[lead.incident] = replace(lead, cause=cause.about(lead.cause.differences))
             if lead.id not in self._violations and lead.incident in self._open and lead.incident not in self._queue:
-                self._update_at[lead.incident] = 0
+                self._plan_update(lead.incident, 0)
             elif not self.muted(lead):
                 self._queue[lead.incident] = Page(lead.incident, self._leads[lead.incident])
 
@@ -90,34 +93,51 @@ class Paging(Dispatcher):
             del self._open[incident]
             self._empty_since[incident] = now
 
+    def _plan_update(self, incident: str, due: int) -> None:
+        if incident in self._asked and (incident in self._update_at or len(self._update_at) < _UPDATES_KEPT):
+            self._update_at[incident] = min(due, self._update_at.get(incident, due))
+
     def _note_if_outdated(self, record: Violation, now: int) -> None:
-        """Plans an update of the alert if a node has joined or left its fix, or if its own violation has ended."""
+        """Plans an update of the alert if its own violation has ended, or if a node has joined or left its fix."""
         lead = self._leads.get(record.incident)
-        if lead is None or (record.state == "open" and record.id == lead.id):
-            return
-        if record.subject.kind == "Node":
-            due = now + _VICTIMS_FOLLOW
-        elif record.id == lead.id:
-            due = now + _NEXT_POD_AFTER
-        else:
-            return
-        self._update_at[record.incident] = min(due, self._update_at.get(record.incident, due))
+        is_lead = lead is not None and lead.id == record.id
+        of_node = record.subject.kind == "Node"
+        if is_lead and record.state == "resolved":
+            self._plan_update(record.incident, now + (_VICTIMS_FOLLOW if of_node else _NEXT_POD_AFTER))
+        elif of_node and not is_lead and not self.muted(record):
+            self._plan_update(record.incident, now + _VICTIMS_FOLLOW)
+
+    def _heaviest(self, incident: str) -> Violation | None:
+        """Returns the open violation that speaks for an incident. One that is silenced does not."""
+        weights = self._open.get(incident, {})
+        heaviest_first = map(self._violations.__getitem__, sorted(weights, key=weights.__getitem__, reverse=True))
+        return next(filterfalse(self.muted, heaviest_first), None)
 
     def _queue_updates(self, now: int) -> None:
         for incident in [incident for incident, due in self._update_at.items() if due <= now]:
-            del self._update_at[incident]
-            weights = self._open.get(incident, {})
-            heaviest_first = map(self._violations.__getitem__, sorted(weights, key=weights.__getitem__, reverse=True))
-            lead = next(filterfalse(self.muted, heaviest_first), None)
-            if lead and incident in self._asked and incident not in self._queue:
+            if incident in self._queue:
+                continue
+            if incident not in self._open or incident not in self._asked:
+                del self._update_at[incident]
+            elif lead := self._heaviest(incident):
+                self._asked[incident] = RANK[lead.severity]
                 self._leads[incident] = lead
                 self._queue[incident] = Page(incident, lead)
+            else:
+                self._update_at[incident] = _AFTER_THE_SILENCE
 
-    def _with_the_whole_fix(self, page: Page) -> Page:
-        """Puts the repair of each open node ahead of the lead's own fix, and leaves out what has been done."""
+    def _as_things_are(self, page: Page) -> Page:
+        """Gives a page that goes out now the words of what is still open, and the fix of the whole incident.
+
+        A fault that has come and gone keeps its page if nothing as bad is left, since nobody has heard of it yet.
+        """
         lead = page.lead
         if lead is None:
             return page
+        if lead.id not in self._violations:
+            heir = self._heaviest(page.id)
+            if heir and RANK[heir.severity] >= RANK[lead.severity]:
+                lead = self._leads[page.id] = heir
         if lead.id in self._violations:
             self._update_at.pop(page.id, None)
         nodes = [id_ for id_, (_, of_node) in self._open.get(page.id, {}).items() if of_node]
@@ -163,7 +183,7 @@ class Paging(Dispatcher):
         pages = heapq.nlargest(number, self._queue.values(), key=_urgency)
         for page in pages:
             del self._queue[page.id]
-        return list(map(self._with_the_whole_fix, pages))
+        return list(map(self._as_things_are, pages))
 
     def _queue_resolutions(self, now: int, everything: bool) -> None:
         for incident, since in list(self._empty_since.items()):
@@ -172,6 +192,7 @@ class Paging(Dispatcher):
                 self._last_opened.pop(incident, None)
                 self._leads.pop(incident, None)
                 self._mended_nodes.pop(incident, None)
+                self._update_at.pop(incident, None)
                 if self._asked.pop(incident, None) is not None:
                     self._queue[incident] = Page(incident, None)
 
@@ -187,6 +208,13 @@ class Paging(Dispatcher):
         self._empty_since = dict.fromkeys(self._asked, now)
         for violation in still_open.values():
             self._page(violation, recalled=True)
+        for incident, due in self._update_at.items():
+            if due == _AFTER_THE_SILENCE:
+                self._update_at[incident] = now
+        for violation in untold:
+            lead = self._leads.get(violation.incident)
+            if violation.subject.kind == "Node" and lead and violation.opened > lead.opened:
+                self._plan_update(violation.incident, now)
 
 
 def _urgency(page: Page) -> int:

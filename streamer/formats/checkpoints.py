@@ -10,6 +10,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import force_setattr, replace
 
+from streamer.formats import old_sentences
 from streamer.formats.changes import How
 from streamer.formats.codec import Format, Stored, Undecodable, convert, to_json
 from streamer.formats.events import FIRST_FIELDS, Gap, Verb, Write, with_shared_client
@@ -140,7 +141,7 @@ class Finding(Stored, frozen=True):
 
     def __post_init__(self) -> None:
         if isinstance(self.remedy, str):  # before version 3
-            force_setattr(self, "remedy", (Step(note=self.remedy),))
+            force_setattr(self, "remedy", tuple(Step(*each) for each in old_sentences.steps_in(self.remedy)))
 
 
 class Target(Stored, frozen=True, array_like=True):

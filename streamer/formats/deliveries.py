@@ -66,6 +66,7 @@ class Cursor(Stored, frozen=True, kw_only=True, tag="cursor"):
     last_violation: str = ""
     repeats_until: str = ""
     paged: dict[str, int] = {}
+    outdated: dict[str, int] = {}
     retired: bool = False
     silences_told: int = 0
 

@@ -1,4 +1,4 @@
-"""A migration: the facts of a record from 3b1fde9 or 7f4b589, which stored only the sentences about them.
+"""A migration: the facts of a record from an earlier release, which stored only the sentences about them.
 
 This is the only code that reads a sentence. Its patterns are the wording of those releases, and must never change.
 """
@@ -66,3 +66,9 @@ def case_in(rule: str, message: str) -> tuple[str, tuple[str, ...]]:
     case = next((case for words, case in _CASES.get(rule, {}).items() if words in message), "")
     taints = _START_UP.search(message) if case == "start-up" else None
     return case, tuple(taints[1].split(", ")) if taints else ()
+
+
+def steps_in(remedy: str) -> list[tuple[tuple[str, ...], str]]:
+    """Returns the commands and the note of each line of a remedy that a checkpoint before version 3 has."""
+    lines = remedy.splitlines()
+    return [((), line) if line.startswith("#") else (tuple(line.split(" 2>/dev/null || ")), "") for line in lines]

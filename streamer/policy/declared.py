@@ -1,9 +1,11 @@
 """What the user has declared, parsed and arranged to be asked for every pod."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,7 +17,7 @@ from streamer.model.objects import (
     Taint,
     Traits,
 )
-from streamer.model.settings import Accepted, PodMatch, PoolSettings, RequiredDaemonSet, Settings
+from streamer.model.settings import HOUSE, Accepted, PodMatch, PoolSettings, RequiredDaemonSet, Settings
 from streamer.model.snapshot import Key
 from streamer.model.times import millis
 from streamer.model.violations import RANK
@@ -73,6 +75,21 @@ class DeclaredPool:
         return PoolMembership(self.settings.name, True, tuple(carried.values()), missing)
 
 
+class Breach(StrEnum):
+    """The ways in which a pod can be in the wrong place. Each value is the rule that reports it."""
+
+    INTRUDER = "pod-in-reserved-pool"
+    STRAY = "pod-outside-pool"
+    ON_MASTER = "pod-on-master"
+    BLANKET = "blanket-toleration-on-master"
+
+
+class Ban(NamedTuple):
+    rule: str  # the one that would report the pod there
+    reason: str
+    nodes: NodeSet
+
+
 class Policy:
     """Answers which pools a node is in, who may run there, which DaemonSets it needs, and which exceptions apply."""
 
@@ -125,23 +142,26 @@ class Policy:
         guards = declared.guards_on(node) if node else declared.guards
         return of_daemonset or not untolerated_guards(pod.placement, guards)
 
-    def limits(self, pod: Pod, nodes: NodeSets, namespaces: Namespaces) -> Limits:
-        """Returns what advice about a pod must respect, so that following it opens no violation."""
-        barred: dict[str, NodeSet] = {}
+    def bans(self, pod: Pod, nodes: NodeSets, namespaces: Namespaces) -> Iterator[Ban]:
+        """Yields each reason for which the pod must not run on some of these nodes, before any exception."""
         for name, pool in self.pools.items():
-            members = nodes.selected(pool.selector)
             entries = self.allowed(name, pod.namespace, pod.of_daemonset)
             if entries is not None and not matches_any(entries, pod, namespaces):
-                barred[f"the policy does not allow it in pool {name}"] = members
+                members = nodes.selected(pool.selector)
+                yield Ban(Breach.INTRUDER, f"the policy does not allow it in pool {name}", members)
         for name, entry in self.confined(pod.namespace):
             if matches_any([entry], pod, namespaces):
-                barred[f"the policy confines it to pool {name}"] = nodes.all & ~nodes.selected(
-                    self.pools[name].selector
-                )
+                outside = nodes.all & ~nodes.selected(self.pools[name].selector)
+                yield Ban(Breach.STRAY, f"the policy confines it to pool {name}", outside)
         for rule in self.house.enabled:
             if rule.nodes and is_among(rule.pods, pod, namespaces):
                 selected = nodes.selected(parse_selector(rule.nodes) or ())
-                barred[f"the house rule {rule.name} forbids it"] = selected if rule.never_on else nodes.all & ~selected
+                forbidden = selected if rule.never_on else nodes.all & ~selected
+                yield Ban(HOUSE + rule.name, f"the house rule {rule.name} forbids it", forbidden)
+
+    def limits(self, pod: Pod, nodes: NodeSets, namespaces: Namespaces) -> Limits:
+        """Returns what advice about a pod must respect, so that following it opens no violation."""
+        barred = {ban.reason: ban.nodes for ban in self.bans(pod, nodes, namespaces)}
         return Limits(barred, reserved=nodes.grouped(_is_reserved).get(True, 0), may_label=self.may_label)
 
     def may_label(self, key: str) -> bool:

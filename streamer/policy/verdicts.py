@@ -1,7 +1,6 @@
 """May this pod be in that pool? The rules and `evidence` both ask here, so that they cannot disagree."""
 
 from collections.abc import Callable
-from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
@@ -10,7 +9,7 @@ from streamer.model.kinds import Kind
 from streamer.model.objects import Namespace, Placement, Pod, Taint
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause
-from streamer.policy.declared import Policy
+from streamer.policy.declared import Breach, Policy
 from streamer.policy.matching import matches_any
 from streamer.policy.nodes import NodeFacts
 from streamer.policy.roles import ARBITER
@@ -19,15 +18,6 @@ from streamer.scheduling.pod_request import Objects
 from streamer.scheduling.taints import barring_effect, tolerated_keys, tolerates_every_key, untolerated_guards
 
 _PLATFORM_NAMESPACES = ("kube-*", "openshift", "openshift-*")
-
-
-class Breach(StrEnum):
-    """The ways in which a pod can be in the wrong place. Each value is the rule that reports it."""
-
-    INTRUDER = "pod-in-reserved-pool"
-    STRAY = "pod-outside-pool"
-    ON_MASTER = "pod-on-master"
-    BLANKET = "blanket-toleration-on-master"
 
 
 class PoolVerdict(NamedTuple):

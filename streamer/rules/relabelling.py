@@ -5,29 +5,82 @@ from collections.abc import Mapping
 from streamer.model.labels import selects, states_a_fact
 from streamer.model.objects import Pod
 from streamer.model.steps import Remedy
-from streamer.policy.nodes import NodeFacts
+from streamer.policy.declared import Breach
+from streamer.policy.nodes import NodeFacts, is_master
 from streamer.rules import remedies
 from streamer.rules.api import Cluster
+from streamer.scheduling.fit import labels_match
 from streamer.scheduling.node_sets import NodeSets
+from streamer.scheduling.taints import untolerated_guards
 
 
-def _bans(cluster: Cluster, pod: Pod, alone: NodeSets) -> set[str]:
-    """Returns the policy's reasons against the pod on the one node of that set."""
-    barred = cluster.policy.limits(pod, alone, cluster.namespace).barred
-    return {reason for reason, nodes in barred.items() if nodes}
+def _is_excepted(cluster: Cluster, rule: str, pod: Pod, node: NodeFacts) -> bool:
+    ever = cluster.policy.exceptions(0, rule, pod.workload_key, pod.name, node.name, pod.traits)
+    return any(end is None or not cluster.passed(end) for _, end in ever)
+
+
+def _bans(cluster: Cluster, pod: Pod, node: NodeFacts) -> set[str]:
+    """Returns the policy's reasons against the pod on that node."""
+    if not cluster.policy.pools and not cluster.policy.house.enabled:
+        return set()
+    bans = cluster.policy.bans(pod, NodeSets([node]), cluster.namespace)
+    return {ban.reason for ban in bans if ban.nodes and not _is_excepted(cluster, ban.rule, pod, node)}
 
 
 def _overwrites_a_fact(cluster: Cluster, node: NodeFacts, edits: Mapping[str, str | None]) -> bool:
-    """Whether an edit changes what or where the node is. A label that marks a declared pool is the operator's own."""
-    of_pools = {wish.key for pool in cluster.policy.pools.values() for wish in pool.selector}
-    return any(key in node.node.labels and states_a_fact(key) and key not in of_pools for key in edits)
+    """Whether an edit changes what or where the node is. A pool's label with no prefix is the operator's own."""
+    own = {wish.key for pool in cluster.policy.pools.values() for wish in pool.selector if "/" not in wish.key}
+    return any(key in node.node.labels and states_a_fact(key) and key not in own for key in edits)
 
 
-def _bans_a_pod_that_is_there(cluster: Cluster, before: NodeFacts, after: NodeFacts) -> bool:
-    was = NodeSets([before])
-    now = NodeSets([after])
-    one_of_each = {pod.workload_key: pod for pod in cluster.pods_on(before.name) if pod.ordinary}
-    return any(_bans(cluster, pod, now) - _bans(cluster, pod, was) for pod in one_of_each.values())
+def _harms(cluster: Cluster, pod: Pod, before: NodeFacts, after: NodeFacts) -> bool:
+    """Whether a pod that is on the node would no longer select it, or would break the policy there."""
+    if labels_match(pod.placement, before) and not labels_match(pod.placement, after):
+        return True
+    bans = _bans(cluster, pod, after)
+    return bool(bans and bans - _bans(cluster, pod, before))
+
+
+def _makes_an_open_master(cluster: Cluster, before: NodeFacts, after: NodeFacts, pods: list[Pod]) -> bool:
+    """Whether the node would become a master that lacks its guard, or that has pods which its guard keeps out."""
+    if before.master or not is_master(after.node, runs_apiserver=False):
+        return False
+    guards = tuple(taint for taint in after.lasting if taint.key in cluster.guard_keys)
+    if not guards:
+        return bool(cluster.guards_seen()) or any(master.dedicated for master in cluster.masters())
+    return any(untolerated_guards(pod.placement, guards) for pod in pods)
+
+
+def _requires_a_daemonset_in_vain(cluster: Cluster, before: NodeFacts, after: NodeFacts) -> bool:
+    """Whether the policy would come to require a DaemonSet on the node that cannot run there."""
+    for daemon in cluster.daemons():
+        name = daemon.obj.namespace, daemon.obj.name
+        was_missing = cluster.policy.requirement(name, before.node) and daemon.refusal(before)
+        if cluster.policy.requirement(name, after.node) and daemon.refusal(after) and not was_missing:
+            return True
+    return False
+
+
+def _guards_of_new_pools(cluster: Cluster, before: NodeFacts, after: NodeFacts, pods: list[Pod]) -> Remedy | None:
+    """Returns the steps that guard the pools which the node joins. None says that it must not change its pools."""
+    steps: Remedy = ()
+    for name, pool in cluster.policy.pools.items():
+        is_member = selects(pool.selector, before.node.labels)
+        would_be_member = selects(pool.selector, after.node.labels)
+        if is_member and not would_be_member:
+            return None
+        if is_member or not would_be_member:
+            continue
+        missing = pool.membership(after.node).missing
+        for pod in pods:
+            if untolerated_guards(pod.placement, missing):
+                return None  # the guard would keep its successor out
+            allowed = cluster.policy.allows(name, pod, after.node, False, cluster.namespace)
+            if not allowed and not _is_excepted(cluster, Breach.INTRUDER, pod, after):
+                return None
+        if missing:
+            steps += remedies.guard(cluster, before, missing)
+    return steps
 
 
 def relabel_if_harmless(cluster: Cluster, pod: Pod, name: str, edits: Mapping[str, str | None]) -> Remedy:
@@ -37,22 +90,12 @@ def relabel_if_harmless(cluster: Cluster, pod: Pod, name: str, edits: Mapping[st
         return ()
     labels = {key: value for key, value in {**before.node.labels, **edits}.items() if value is not None}
     after = before.with_labels(labels)
-    if _bans(cluster, pod, NodeSets([after])):
+    there = list({each.workload_key: each for each in cluster.pods_on(name) if each.ordinary}.values())
+    if _bans(cluster, pod, after) or any(_harms(cluster, each, before, after) for each in there):
         return ()
-    if all(map(cluster.policy.may_label, edits)):
-        return remedies.label(before, edits)
-    if _bans_a_pod_that_is_there(cluster, before, after):
+    if _makes_an_open_master(cluster, before, after, there) or _requires_a_daemonset_in_vain(cluster, before, after):
         return ()
-    guards: Remedy = ()
-    for pool_name, pool in cluster.policy.pools.items():
-        is_member = selects(pool.selector, before.node.labels)
-        would_be_member = selects(pool.selector, labels)
-        if is_member and not would_be_member:
-            return ()
-        if would_be_member and not is_member:
-            there = (each for each in cluster.pods_on(name) if each.ordinary)
-            if not all(cluster.policy.allows(pool_name, each, after.node, False, cluster.namespace) for each in there):
-                return ()
-            if missing := pool.membership(after.node).missing:
-                guards += remedies.guard(cluster, before, missing)
+    guards = _guards_of_new_pools(cluster, before, after, there)
+    if guards is None:
+        return ()
     return remedies.steps(guards, remedies.label(before, edits))

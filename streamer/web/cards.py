@@ -154,7 +154,8 @@ class Card:
     def span(self) -> tuple[int, int | None]:
         cases = self.incident.cases
         ends = [case.resolved.time for case in cases if case.resolved]
-        return millis(min(case.opened.since for case in cases)), millis(max(ends)) if len(ends) == len(cases) else None
+        start = millis(min(case.opened.since for case in cases))
+        return start, None if self.incident.open_count else millis(max(ends))
 
 
 def _change(cause: Cause) -> Row:

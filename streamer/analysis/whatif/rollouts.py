@@ -26,9 +26,11 @@ def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
     """Takes old pods away as far as maxUnavailable allows, and adds new ones within maxSurge, until nothing moves."""
     old = _pods_left(play, edit)
     new = list[Move]()
+    # A Job that is running keeps its template, so its pod must still find a place if it has to move.
+    take_away = play.remove if edit.runs_to_its_end else play.retire
     if not edit.replaces:
         for pod in old[replicas:]:
-            play.retire(pod)
+            take_away(pod)
         replicas -= len(old)
         old = []
     surge, unavailable = (edit.workload.strategy or Strategy("Recreate")).limits(replicas)
@@ -39,7 +41,7 @@ def _replica_set(play: Play, edit: Edit, replicas: int) -> None:
         while old and (old[-1].unready or ready + len(new) - len(waiting) > replicas - unavailable):
             if not old[-1].unready:
                 ready -= 1
-            play.retire(old.pop())
+            take_away(old.pop())
         if waiting and play.retry():
             waiting = [move for move in waiting if move.stuck]
         while len(new) < replicas and len(new) + len(old) < replicas + surge:

@@ -16,7 +16,8 @@ from streamer.model.owners import lasting_workload
 from streamer.model.settings import Settings
 from streamer.model.times import MINUTE, SETTLE, iso
 from streamer.model.violations import Cause
-from streamer.policy.verdicts import Breach, confined_to, verdict_on
+from streamer.policy.declared import Breach
+from streamer.policy.verdicts import confined_to, verdict_on
 from streamer.scheduling.taints import tolerated_keys
 
 _LABELS_UNKNOWN = "it depends on the labels of its namespace, which the source does not hold"

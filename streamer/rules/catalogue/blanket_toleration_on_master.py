@@ -12,7 +12,8 @@ Remedy: replace the toleration with ones that name the taints the pod needs, the
 from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Pod
 from streamer.model.violations import Cause
-from streamer.policy.verdicts import Breach, on_master
+from streamer.policy.declared import Breach
+from streamer.policy.verdicts import on_master
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.questions import group_of

@@ -15,7 +15,8 @@ it a toleration that names the guard.
 from streamer.model.checkpoint import MASTERS
 from streamer.model.objects import Pod
 from streamer.model.violations import Cause, Severity
-from streamer.policy.verdicts import Breach, on_master
+from streamer.policy.declared import Breach
+from streamer.policy.verdicts import on_master
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, OnMasters, Scope
 from streamer.rules.wording import dedication, pod_title, runs_on

@@ -17,9 +17,9 @@ from streamer.model.labels import parse_selector
 from streamer.model.objects import Placement, Pod, Term
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, latest
-from streamer.policy.declared import DeclaredPool
+from streamer.policy.declared import Breach, DeclaredPool
 from streamer.policy.nodes import NodeFacts
-from streamer.policy.verdicts import Breach, verdict_on
+from streamer.policy.verdicts import verdict_on
 from streamer.rules import moving, remedies
 from streamer.rules.api import Check, Cluster, Finding, Scope
 from streamer.rules.blame import template_or_creation

@@ -114,3 +114,9 @@ def test_the_best_order_is_chosen_after_the_exceptions():
     for name in ("small", "large"):
         dump = Dump(*nodes, *small, *large, exceptions=[{"workload": f"Deployment/{name}", "reason": "r"}])
         assert dump.whatif(nodes=["old"], drain=True).verdict == "tight"
+
+
+def test_a_new_template_of_a_cronjob_does_not_help_the_job_that_is_running():
+    pod = b.pod("run", "a", owner=b.workload("Job", "web-29123456"), selector={b.ZONE: "a"})
+    forecast = Dump(*NODES, pod).whatif(b.cron_job("web", selector={b.ZONE: "b"}), nodes=["a"], drain=True)
+    assert forecast.verdict == "unsafe"

@@ -189,29 +189,3 @@ def test_a_pod_that_has_lost_its_sandbox_still_counts_for_its_budget():
     dump = Dump(b.worker("a"), b.worker("b"), workload, lost, second, b.budget("web", minAvailable=2))
     assert dump.why("Pod", "web-0").stage == "not started"
     assert dump.whatif(nodes=["a"], drain=True).verdict == "unsafe"
-
-
-def remedy_after(old, new, wanted, *others, namespace="shop"):
-    """What a workload is told when the only node that took it changes from `old` to `new`."""
-    web = b.workload("Deployment", "web", namespace, 1, selector=wanted, tolerations=b.EVERYTHING)
-    timeline = Timeline(b.worker(), b.worker("n", *old), *running(web, "worker-0")).wait(5)
-    timeline.put(b.worker("n", *new)).wait(5).put(*others).wait(120)
-    (found,) = (each for each in timeline.records(pools=[b.PCI]) if each.rule == "workload-fits-no-node")
-    return found.remedy
-
-
-def test_a_lost_label_is_put_back_only_where_that_opens_nothing_and_is_true():
-    plain, batch = ([], {}), ([], {"pool": "batch"})
-    assert "label node n pool=batch" in remedy_after(batch, plain, {"pool": "batch"})
-    moved_into_the_pool = [b.PCI_GUARD], {"zone": "pci"}
-    assert "label node" not in remedy_after(([], {"zone": "dmz"}), moved_into_the_pool, {"zone": "dmz"})
-    assert "label node" not in remedy_after(([], {b.ZONE: "a"}), ([], {b.ZONE: "b"}), {b.ZONE: "a"})
-    assert f"label node n {b.ZONE}=a" in remedy_after(([], {b.ZONE: "a"}), plain, {b.ZONE: "a"})
-
-
-def test_a_node_goes_back_into_its_pool_with_its_guard_and_with_no_stranger_on_it():
-    change = ([b.PCI_GUARD], {"zone": "pci"}), ([], {}), {"zone": "pci"}
-    commands = [line.split()[1] for line in remedy_after(*change, namespace="payments").splitlines()[:2]]
-    assert commands == ["taint", "label"]
-    assert "label node" not in remedy_after(*change, b.pod("stranger", "n"), namespace="payments")
-    assert "label node" not in remedy_after(*change)  # the pool does not allow the workload itself

@@ -118,7 +118,7 @@ def test_a_digest_that_does_not_say_which_incidents_it_folded_learns_that_from_w
     (lost,) = Timeline(M, b.worker()).wait(5).put(OPEN).wait(5).records()
     digest = crowded_digest(lost, 62)
     folded, digest.folded = digest.folded, {}  # as 7f4b589 stored it
-    assert Chat(digest, NO_LINKS).needs_recall(0)
+    assert Chat(digest, NO_LINKS).needs_recall
     digest.recount(
         [replace(lost, id=f"other {n}", incident=f"other {n}", severity="warning") for n in range(62)], (), 0
     )

@@ -19,7 +19,7 @@ def test_an_incident_pages_once_and_again_after_a_quiet_spell():
     timeline, pod = Timeline(b.master(), b.master("master-1"), b.worker()).wait(5), b.pod("p", "master-0")
     timeline.put(b.master(taints=[])).wait(1).put(b.pod("p"), pod, b.master()).wait(3 * 86400)
     timeline.put(b.master(taints=[])).wait(5).put(b.master()).delete(pod).wait(5)
-    dispatcher, pages = Paging({}), []
+    dispatcher, pages = Paging({}, {}), []
     for record in timeline.records():
         pages += [*dispatcher.due(millis(record.time)), *dispatcher.take([Item.of(record)], millis(record.time))]
     pages += dispatcher.due(timeline.now + 20_000)
@@ -45,7 +45,7 @@ def test_a_sink_that_is_taken_out_is_retired_and_keeps_its_place():
 def test_a_critical_overtakes_the_warnings_that_wait():
     (critical,) = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[])).wait(5).records()
     warnings = [replace(critical, id=f"w{n}", incident=f"i{n}", severity="warning") for n in range(300)]
-    dispatcher = Paging({})
+    dispatcher = Paging({}, {})
     dispatcher.take(list(map(Item.of, warnings)), 0)
     assert len(dispatcher.due(0)) == 1
     dispatcher.take([Item.of(critical)], 0)
@@ -54,7 +54,7 @@ def test_a_critical_overtakes_the_warnings_that_wait():
 
 def test_an_alert_gains_the_author_that_is_found_later():
     timeline = Timeline(b.master(), b.worker()).wait(5).put(b.master(taints=[])).wait(5)
-    dispatcher, pages = Paging({}), []
+    dispatcher, pages = Paging({}, {}), []
     for record in timeline.audit("tuner", "master-0", ago=5.02).wait(9).records():
         dispatcher.take([Item.of(record)], 0)
         pages += dispatcher.due(0)

@@ -74,7 +74,7 @@ def test_chat_names_what_opened_under_a_silence_although_the_count_is_as_before(
 @pytest.mark.parametrize(("matcher", "kept_back"), [({}, True), ({"name": "first"}, False), ({"incident": "0"}, False)])
 def test_news_that_is_waiting_is_kept_back_by_a_silence_of_its_whole_incident(matcher, kept_back):
     first, second, _ = one_replaces_another()
-    chat, pager, still_open = chat_that_has_told(first), Paging({}), Packed()
+    chat, pager, still_open = chat_that_has_told(first), Paging({}, {}), Packed()
     chat.take([Item.of(second)], START + 6000)
     pager.take([Item.of(first), Item.of(second)], START + 6000)
     track_open(still_open, [first, second])

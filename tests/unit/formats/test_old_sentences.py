@@ -2,10 +2,14 @@
 
 import json
 
+import msgspec
 import pytest
 
-from streamer.formats import old_sentences, violations
+from streamer.formats import checkpoints, old_sentences, violations
+from streamer.formats.codec import convert
 from streamer.model.differences import Difference, summarize
+from streamer.model.steps import script
+from streamer.model.violations import Finding
 from tests.histories import random_timeline
 from tests.unit.engine.test_incidents import cases_that_outlast_their_words
 
@@ -61,3 +65,11 @@ def test_a_record_without_facts_gets_them_back():
                 summarize(cause.object.kind, cause.object.namespace, cause.object.name, cause.differences)
                 == cause.summary
             )
+
+
+def test_a_held_finding_of_an_older_checkpoint_gets_its_context():
+    text = "kubectl a 2>/dev/null || kubectl b\n# Then wait."
+    stored = {"severity": "info", "problem": "p", "message": "m", "remedy": text}
+    finding = convert(msgspec.convert(stored, checkpoints.Finding), Finding)
+    assert script(finding.remedy) == text
+    assert script(finding.remedy, "x") == "kubectl a --context=x 2>/dev/null || kubectl b --context=x\n# Then wait."
