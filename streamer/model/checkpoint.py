@@ -12,7 +12,7 @@ from streamer.model.objects import Node, Pod, Taint
 from streamer.model.settings import Settings
 from streamer.model.violations import Cause, Finding, Subject, Violation
 
-MASTERS = ""  # their name among the pools
+MASTERS = ""  # their name among the pools: it is empty, so that no other pool can have it
 MASTERS_BY_NAME = "masters"  # as people name that pool
 ANY_GUARD = Taint("", "")  # what a master lacks: any one of the guard keys will do
 Tenants = dict[str, dict[str, set[str]]]  # the uids of pods, by their node and then by the pool that allowed them

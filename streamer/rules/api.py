@@ -108,6 +108,10 @@ class Cluster(Surroundings, Protocol):
     def scheduler(self) -> Scheduler | None: ...
 
     @property
+    def has_history(self) -> bool:
+        """Whether the cluster was watched for a while. If not, all that is known is one dump."""
+
+    @property
     def all_nodes_known(self) -> bool: ...
     @property
     def masters_only(self) -> bool: ...

@@ -21,8 +21,6 @@ def _is_excepted(cluster: Cluster, rule: str, pod: Pod, node: NodeFacts) -> bool
 
 def _bans(cluster: Cluster, pod: Pod, node: NodeFacts) -> set[str]:
     """Returns the policy's reasons against the pod on that node."""
-    if not cluster.policy.pools and not cluster.policy.house.enabled:
-        return set()
     bans = cluster.policy.bans(pod, NodeSets([node]), cluster.namespace)
     return {ban.reason for ban in bans if ban.nodes and not _is_excepted(cluster, ban.rule, pod, node)}
 
@@ -33,12 +31,14 @@ def _overwrites_a_fact(cluster: Cluster, node: NodeFacts, edits: Mapping[str, st
     return any(key in node.node.labels and states_a_fact(key) and key not in own for key in edits)
 
 
-def _harms(cluster: Cluster, pod: Pod, before: NodeFacts, after: NodeFacts) -> bool:
+def _harms_its_pods(cluster: Cluster, before: NodeFacts, after: NodeFacts, pods: list[Pod]) -> bool:
     """Whether a pod that is on the node would no longer select it, or would break the policy there."""
-    if labels_match(pod.placement, before) and not labels_match(pod.placement, after):
+    if any(labels_match(pod.placement, before) and not labels_match(pod.placement, after) for pod in pods):
         return True
-    bans = _bans(cluster, pod, after)
-    return bool(bans and bans - _bans(cluster, pod, before))
+    edited = (key for key, _ in before.node.labels.items() ^ after.node.labels.items())
+    if all(map(cluster.policy.may_label, edited)):  # the policy names none of them
+        return False
+    return any(_bans(cluster, pod, after) - _bans(cluster, pod, before) for pod in pods)
 
 
 def _makes_an_open_master(cluster: Cluster, before: NodeFacts, after: NodeFacts, pods: list[Pod]) -> bool:
@@ -90,8 +90,8 @@ def relabel_if_harmless(cluster: Cluster, pod: Pod, name: str, edits: Mapping[st
         return ()
     labels = {key: value for key, value in {**before.node.labels, **edits}.items() if value is not None}
     after = before.with_labels(labels)
-    there = list({each.workload_key: each for each in cluster.pods_on(name) if each.ordinary}.values())
-    if _bans(cluster, pod, after) or any(_harms(cluster, each, before, after) for each in there):
+    there = [each for each in cluster.pods_on(name) if each.ordinary]
+    if _bans(cluster, pod, after) or _harms_its_pods(cluster, before, after, there):
         return ()
     if _makes_an_open_master(cluster, before, after, there) or _requires_a_daemonset_in_vain(cluster, before, after):
         return ()

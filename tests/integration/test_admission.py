@@ -39,7 +39,7 @@ POLICY = {
             "name": "Keys_1",
             "nodes": "keys,zone notin (pci,pci-2)",
             "taints": ["compliance=keys:NoSchedule", SECOND_GUARD],
-            "allow": [{"workload": "CronJob/backup"}, {"namespace": "vault"}],
+            "allow": [{"workload": "CronJob/backup"}, {"workload": "DeploymentConfig/keys"}, {"namespace": "vault"}],
             "confine": [{"namespace": "vault"}],
         },
     ],
@@ -94,6 +94,8 @@ def random_pod(chance, name):
             ("DaemonSet", "other"),
             ("Job", "backup-29000000"),
             ("Job", "backup"),
+            ("ReplicationController", "keys-3"),
+            ("ReplicationController", "keys-old"),
         ]
     )
     tolerations = [

@@ -109,17 +109,20 @@ def selector_ensures(node_selector: str, wish: Requirement) -> str:
 def term_ensures(term: str, wish: Requirement) -> str:
     """Tests whether every node that one term of a node affinity accepts meets the requirement."""
     values = text(wish.values)
-    absent = 'e.operator == "DoesNotExist"'
+    expressions = f"{term}.?matchExpressions.orValue([])"
+    # The expressions about one key count together: `In (a, b)` beside `NotIn (a)` leaves only b.
+    refuses = 'o.operator == "DoesNotExist" || (o.operator == "In" && !(v in o.values))'
+    refuses += ' || (o.operator == "NotIn" && v in o.values)'
+    ruled_out = f"{expressions}.exists(o, o.key == {text(wish.key)} && ({refuses}))"
+    if wish.operator == "NotIn":
+        return f"{values}.all(v, {ruled_out})"
     if wish.operator == "In":
-        test = f'(e.operator == "In" && e.values.all(v, v in {values}))'
-    elif wish.operator == "NotIn":
-        others = f'(e.operator == "In" && !e.values.exists(v, v in {values}))'
-        test = any_of([absent, others, f'(e.operator == "NotIn" && {values}.all(v, v in e.values))'])
+        test = f'(e.operator == "In" && e.values.all(v, v in {values} || {ruled_out}))'
     elif wish.operator == "Exists":
         test = 'e.operator in ["In", "Exists", "Gt", "Lt"]'
     else:
-        test = absent
-    return f"{term}.?matchExpressions.orValue([]).exists(e, e.key == {text(wish.key)} && {test})"
+        test = 'e.operator == "DoesNotExist"'
+    return f"{expressions}.exists(e, e.key == {text(wish.key)} && {test})"
 
 
 def carries(taints: str, guard: Taint) -> str:

@@ -116,6 +116,10 @@ class View:
         return self._state.guard_keys
 
     @property
+    def has_history(self) -> bool:
+        return bool(self._history.memory.began)
+
+    @property
     def all_nodes_known(self) -> bool:
         return self._state.all_nodes_known
 

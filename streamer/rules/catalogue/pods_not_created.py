@@ -30,6 +30,13 @@ _JUST_BEFORE = 5 * MINUTE
 _NO_CONTROLLER = "Check that kube-controller-manager runs, and renews this lease."
 
 
+def _waits_for_its_controller(cluster: Cluster, workload: Deployment | StatefulSet) -> bool:
+    """Whether nothing refuses its pods. Of a StatefulSet, only an Event would tell, and a dump may lack those."""
+    if refusal_of(cluster, workload):
+        return False
+    return isinstance(workload, Deployment) or (workload.progress is not None and workload.progress.unseen)
+
+
 def _stalled_since(cluster: Cluster, workload: Deployment | StatefulSet) -> int | None:
     if not (lacks_pods(workload) or may_wait_for_old_pods(workload)):
         return None
@@ -39,6 +46,9 @@ def _stalled_since(cluster: Cluster, workload: Deployment | StatefulSet) -> int 
     imposed = cluster.imposed(workload.namespace)
     if imposed and clashes(workload.placement, imposed.selector):
         return None  # `default-selector-conflict` has the fix
+    if not cluster.has_history and _waits_for_its_controller(cluster, workload):
+        # A dump can catch a controller between two steps. If that has made any pod lately, it is at work.
+        return max(found.since, cluster.newest_bound_by("") or 0)
     return cluster.short_since(workload) or cluster.stamped(found.since)
 
 

@@ -189,3 +189,36 @@ def test_a_pod_that_has_lost_its_sandbox_still_counts_for_its_budget():
     dump = Dump(b.worker("a"), b.worker("b"), workload, lost, second, b.budget("web", minAvailable=2))
     assert dump.why("Pod", "web-0").stage == "not started"
     assert dump.whatif(nodes=["a"], drain=True).verdict == "unsafe"
+
+
+def test_a_manifest_breaks_the_policy_exactly_if_its_pod_would_on_a_node_that_takes_it():
+    nodes, seen = [b.worker(), b.pci()], set()
+    for seed in range(120):
+        chance = random.Random(seed)
+        namespace = chance.choice(["shop", "payments"])
+        wishes = {
+            "selector": chance.choice([None, {"zone": "pci"}, {b.HOSTNAME: "worker-0"}]),
+            "tolerations": chance.choice([[], [b.tolerate("compliance")]]),
+        }
+        manifest, owner, name = chance.choice(
+            [
+                (b.workload("Deployment", "web", namespace, 1, **wishes), ("ReplicaSet", "web-5d9c"), "Deployment/web"),
+                (
+                    b.cron_job("web", namespace, **wishes),
+                    ("Job", "web-29123456"),
+                    chance.choice(["CronJob/*", "Job/*"]),
+                ),
+            ]
+        )
+        pool = b.PCI | {"confine": chance.choice([[], [{"namespace": "payments", "workload": name}]])}
+        policy = {"pools": [pool], "exceptions": [{"workload": name, "reason": "r"}] * (chance.random() < 0.3)}
+        cluster, made = [*nodes, b.namespace(namespace)], {"owner": b.workload(*owner), **wishes}
+        waiting = Dump(*cluster, b.pod("p", None, namespace, **made), **policy)
+        fits = waiting.why("Pod", "p", namespace).answer().fits
+        running_there = (Dump(*cluster, b.pod("p", node, namespace, **made), **policy) for node in fits)
+        by_check = {rule for dump in running_there for rule in rules_of(dump.check())}
+        foreseen = set(rules_of(Dump(*cluster, **policy).whatif(manifest).opened))
+        assert foreseen - {"pod-fits-no-node"} == by_check, seed
+        assert policy["exceptions"] or ("pod-fits-no-node" in foreseen) == (not fits), seed
+        seen |= foreseen
+    assert seen == {"pod-fits-no-node", "pod-in-reserved-pool", "pod-outside-pool"}

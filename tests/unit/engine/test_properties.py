@@ -106,6 +106,7 @@ QUESTIONS = {
     "scheduler": lambda cluster: cluster.scheduler,
     "guard_keys": lambda cluster: sorted(cluster.guard_keys),
     "all_nodes_known": lambda cluster: cluster.all_nodes_known,
+    "has_history": lambda cluster: cluster.has_history,
     "masters_only": lambda cluster: cluster.masters_only,
     "node": lambda cluster: cluster.node("n1"),
     "node_of": lambda cluster: cluster.any_node(is_named, "n1") and cluster.node_of(P0),

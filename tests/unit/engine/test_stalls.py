@@ -103,3 +103,13 @@ def test_check_on_a_capture_describes_its_end(write):
     capture = write("capture.jsonl", "\n".join(lines))
     (then,), (now,) = jsonl("replay", capture, exits=(0, 1)), jsonl("check", capture, exits=(1,))
     assert "small" in then["message"] and "small" not in now["message"] + now["remedy"] and now["id"] == then["id"]
+
+
+@pytest.mark.parametrize("caught", [web(generation=2), web(wanted=4)], ids=["unseen", "missing"])
+def test_a_dump_that_catches_a_busy_controller_between_two_steps_is_quiet(caught):
+    def rules(pod_made, workload=caught):
+        pod = b.replica(web("other"), "other-0", "worker-0", created=iso(START - pod_made * 1000))
+        return [each.rule for each in Dump(b.worker(), workload, pod).check()]
+
+    assert rules(pod_made=30) == [] and rules(pod_made=600) == ["pods-not-created"]
+    assert rules(30, web(wanted=4, refusal=QUOTA)) == ["pods-not-created"]
