@@ -3,6 +3,7 @@
 Each group's figures go into docs/performance.md as soon as it has ended.
 """
 
+import compileall
 import sys
 import tempfile
 import time
@@ -24,6 +25,7 @@ from benchmarks import (
     watcher,
 )
 from benchmarks.publish import publish
+from tests.lab.tools import ROOT
 
 ALL = {
     benchmark.__name__: benchmark
@@ -40,6 +42,8 @@ ALL = {
 
 if unknown := set(sys.argv[1:]) - ALL.keys():
     sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from: {' '.join(ALL)}")
+# The last release is measured compiled. With PYTHONDONTWRITEBYTECODE, this source would be compiled in each round.
+compileall.compile_dir(ROOT / "streamer", quiet=1)
 broken = []
 for name in sys.argv[1:] or ALL:
     began = time.monotonic()

@@ -87,7 +87,7 @@ def released(folder):
     files = {"replay": inputs.capture(1000, 30_000, 60_000), "check": inputs.dump(1000, 30_000)}
     for command, path in files.items():
         arguments = command, path, "--config", policy_file(folder)
-        ours, theirs = side_by_side(streamer(*arguments), [*old, *arguments], rounds=5)
+        ours, theirs = side_by_side(streamer(*arguments), [*old, *arguments], rounds=9)
         ratio(f"{command}: CPU against {RELEASE}", ours.cpu, theirs.cpu, at_most=1)
         ratio(f"{command}: memory against {RELEASE}", ours.peak, theirs.peak, "MiB", at_most=1.1)
     sizes = []
