@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from streamer.model.labels import parse_selector, selects
-from streamer.model.objects import Node, Pod, Selector
+from streamer.model.objects import Node, Pod, Traits
 from streamer.model.settings import HouseRule, PodMatch, Settings
 from streamer.policy.matching import Namespaces, has_traits, in_namespace, matches_any
 
@@ -26,14 +26,9 @@ class HouseRules:
 
     def __init__(self, settings: Settings) -> None:
         self.enabled = [rule for rule in settings.house_rules if settings.enabled(rule.rule)]
-        entries = [entry for rule in self.enabled for entry in rule.pods + rule.never_beside]
-        self._keys = {wish.key for entry in entries for wish in parse_selector(entry.pod_labels or "") or ()}
-        self._relevant = lru_cache(_SORTS_OF_POD)(self._relevant_labels)
         self._in_namespace = lru_cache(_SORTS_OF_POD)(self._entries_in)
-        self._known: dict[object, frozenset[str]] = {}
-
-    def _relevant_labels(self, labels: Selector) -> Selector:
-        return tuple(pair for pair in labels if pair[0] in self._keys)
+        self._known: dict[tuple[str, int, int], tuple[frozenset[str], Traits]] = {}
+        self._answers: dict[frozenset[str], frozenset[str]] = {}  # there are few, so each is kept once
 
     def _entries_in(self, namespace: str) -> list[tuple[str, PodMatch]]:
         """Each entry that can match there. Those of `never_beside` go under the rule's bare name."""
@@ -52,13 +47,15 @@ class HouseRules:
 
     def maybe_about(self, pod: Pod) -> frozenset[str]:
         """Names the rules that can be about the pod, going by its namespace's name, its labels and its requests."""
-        labels, demands = pod.traits
-        traits = self._relevant(labels), demands
-        sort = pod.namespace, traits
-        found = self._known.get(sort)
-        if found is None:
-            if len(self._known) >= _SORTS_OF_POD:
-                self._known.clear()
-            found = frozenset(rule for rule, entry in self._in_namespace(pod.namespace) if has_traits(entry, traits))
-            self._known[sort] = found
+        # Siblings share their labels and demands, and hashing those would be most of what a house rule costs.
+        traits = pod.traits
+        sort = pod.namespace, id(traits[0]), id(traits[1])
+        if known := self._known.get(sort):
+            return known[0]
+        if len(self._known) >= _SORTS_OF_POD:
+            self._known.clear()
+            self._answers.clear()
+        found = frozenset(rule for rule, entry in self._in_namespace(pod.namespace) if has_traits(entry, traits))
+        found = self._answers.setdefault(found, found)
+        self._known[sort] = found, traits  # keeping the traits keeps their ids from being used again
         return found
