@@ -3,7 +3,6 @@
 Every fault has a subject of its own, so the ledger says exactly what must be reported.
 """
 
-import http.client
 import itertools
 import threading
 import time
@@ -56,8 +55,6 @@ class Driver:
                 if (method, error.code) in (("POST", 409), ("DELETE", 404)):
                     return {"kind": "Status"}
                 raise
-            except http.client.HTTPException as error:
-                raise OSError(error) from None
 
         began, answer = time.time(), wait_for(attempt, f"{method} {path}", 180, 0.2)
         if answer["kind"] != "Status":

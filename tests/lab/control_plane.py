@@ -6,11 +6,9 @@ With `readies`, that thread also reports each bound pod as Running and Ready.
 import base64
 import contextlib
 import copy
-import http.client
 import json
 import os
 import shutil
-import ssl
 import subprocess
 import threading
 import urllib.error
@@ -18,6 +16,7 @@ import urllib.request
 from pathlib import Path
 
 import trustme
+import urllib3
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
@@ -90,6 +89,10 @@ class ControlPlane:
         self.port, self._etcd_url = free_port(), f"http://127.0.0.1:{free_port()}"
         self.audit_log = self.folder / "audit.log"
         self._write_secrets()
+        # The tests poll, and a TLS handshake costs several times as much as the answer.
+        self._connections = urllib3.HTTPSConnectionPool(
+            "127.0.0.1", self.port, maxsize=16, retries=False, ca_certs=str(self.folder / "ca.pem")
+        )
         self._peer = peer = f"http://127.0.0.1:{free_port()}"
         self.etcd = self._process(
             "etcd", f"--data-dir={self.folder}/etcd", "--unsafe-no-fsync", f"--listen-client-urls={self._etcd_url}",
@@ -144,7 +147,6 @@ class ControlPlane:
         self.authority = authority = trustme.CA()
         authority.cert_pem.write_to_path(self.folder / "ca.pem")
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(self.folder / "server.pem")
-        self._tls = ssl.create_default_context(cafile=self.folder / "ca.pem")
         form = (
             serialization.Encoding.PEM,
             serialization.PrivateFormat.TraditionalOpenSSL,
@@ -184,6 +186,7 @@ class ControlPlane:
         self._stopping.set()
         for process in [*self.controllers, self.apiserver, self.etcd]:
             process.kill()
+        self._connections.close()
 
     def start_apiserver(self, timeout=120):
         self.apiserver.start()
@@ -200,13 +203,13 @@ class ControlPlane:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {token or token_of(user)}", "Content-Type": kind} | (headers or {})
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(f"https://127.0.0.1:{self.port}{path}", data, headers, method=method)
         try:
-            with urllib.request.urlopen(request, context=self._tls, timeout=timeout) as response:
-                return json.load(response) if "json" in response.headers["Content-Type"] else response.read()
-        except urllib.error.HTTPError as error:
-            error.msg = error.read().decode()[:500]
-            raise
+            response = self._connections.urlopen(method, path, data, headers, timeout=timeout)
+        except urllib3.exceptions.HTTPError as error:
+            raise ConnectionError(f"{method} {path}: {error}") from error
+        if response.status >= 400:
+            raise urllib.error.HTTPError(path, response.status, response.data.decode()[:500], response.headers, None)
+        return response.json() if "json" in response.headers["Content-Type"] else response.data
 
     def create(self, *objects, user="admin"):
         for obj in map(copy.deepcopy, objects):
@@ -317,7 +320,7 @@ class ControlPlane:
 
     def _finish_deletions(self):
         while not self._stopping.wait(0.1 if self._readies else 0.5):
-            with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+            with contextlib.suppress(OSError, ValueError):
                 for pod in self.items("/api/v1/pods?resourceVersion=0&fieldSelector=metadata.namespace%3Dshop"):
                     if "deletionTimestamp" in pod["metadata"]:
                         path = f"/api/v1/namespaces/shop/pods/{pod['metadata']['name']}?gracePeriodSeconds=0"
