@@ -1,5 +1,6 @@
 """Child processes that can be killed, frozen and started again, and that never outlive their parent."""
 
+import fcntl
 import json
 import os
 import random
@@ -14,18 +15,34 @@ from pathlib import Path
 from tests.lab.forks import Forked, die_with_parent
 
 STREAMER = [sys.executable, "-m", "streamer"]
+# Below the ephemeral range, so that no outgoing connection can take a port while its server is being restarted.
+_PORTS = range(15000, 32000)
+_untried_ports = random.SystemRandom().sample(_PORTS, len(_PORTS))
+_reservations = os.open(
+    Path(tempfile.gettempdir(), f"streamer-lab-ports-{os.getuid()}"), os.O_WRONLY | os.O_CREAT, 0o600
+)
+
+
+def reserve_port(port):
+    """Keeps a port from the lab's other processes until this one ends. Returns whether it was free.
+
+    Seconds may pass before a server listens on it, so the reservation is a lock on one byte of a shared file.
+    """
+    with socket.socket() as probe:
+        try:
+            fcntl.lockf(_reservations, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
 
 
 def free_port():
-    # Below the ephemeral range, so that no outgoing connection can take it while its server is being restarted.
+    """Returns a port that nothing listens on, and that no other test has been given."""
     while True:
-        port = random.SystemRandom().randrange(15000, 32000)
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-                return port
-            except OSError:
-                continue
+        port = _untried_ports.pop()
+        if reserve_port(port):
+            return port
 
 
 def wait_for(condition, what="the condition", timeout=90, every=0.05):
