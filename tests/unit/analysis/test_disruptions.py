@@ -5,6 +5,7 @@ import pytest
 from streamer.model.errors import StreamerError
 from tests import builders as b
 from tests.dumps import Dump, rules_of, running
+from tests.lab.processes import jsonl
 
 
 def zoned(*zones, cpu="4"):
@@ -62,6 +63,23 @@ def test_a_zone_that_takes_the_control_plane_with_it_is_never_safe_to_lose(objec
     assert lost.verdict == dump.each(b.ZONE, lose=True)["a"] == verdict
     assert rules_of(lost.opened) == ["control-plane-lost"] * (verdict == "unsafe")
     assert dump.whatif(selector=f"{b.ZONE}=a", drain=True).verdict == "safe"
+
+
+@pytest.mark.parametrize(
+    ("zones", "etcd", "flags", "status", "verdicts"),
+    [
+        ("abc", [ETCD_POD], [], 0, ["safe", "safe", "safe"]),
+        ("abb", [ETCD_POD], [], 1, ["safe", "unsafe"]),
+        ("abb", [], [], 0, ["safe", "not-proved"]),
+        ("abb", [], ["--fail-on", "info"], 1, ["safe", "not-proved"]),
+    ],
+)
+def test_the_loss_of_each_zone_exits_by_its_worst_verdict(zones, etcd, flags, status, verdicts, write):
+    dns = b.workload("Deployment", "dns", namespace="kube-system", replicas=1)  # or the dump looks like one namespace's
+    pods = [*running(web(), "a0", "b1"), *running(dns, "b1"), *etcd]
+    dump = write("dump.json", b.as_list([*zoned("a", "b"), *masters(*zones), *pods]))
+    rows = jsonl("whatif", dump, "--each", b.ZONE, "--lose", *flags, exits=(status,))
+    assert [row["verdict"] for row in rows if "verdict" in row] == verdicts
 
 
 def test_a_template_for_a_node_that_does_not_exist_is_not_pointed_at_a_master():
